@@ -1,0 +1,33 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+UV := $(shell grep '^uv==' constraints.txt)
+
+.PHONY: setup bench test lint pins
+
+setup: $(VENV)/.installed
+
+$(VENV)/.installed: pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("feedbench needs Python 3.11 or newer. Name one: make PYTHON=python3.12")'
+	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet '$(UV)'
+	$(BIN)/uv pip install --python $(BIN)/python --compile-bytecode \
+		--constraint constraints.txt --editable '.[all,dev]'
+	touch $@
+
+# The table and the site are made even if a cell failed; the failure is then make's own.
+bench: setup
+	$(BIN)/asv run --attribute rounds=1 --append-samples --show-stderr; status=$$?; \
+	$(BIN)/asv publish && $(BIN)/python -m feedbench.history.table && exit $$status
+
+test: lint
+	$(BIN)/pytest
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy -p feedbench -p benchmarks
+
+pins: setup
+	$(BIN)/uv pip compile pyproject.toml --all-extras --universal --python-version 3.11 \
+		--no-annotate --no-header --quiet --output-file constraints.txt

@@ -1,0 +1,63 @@
+"""Generated datasets, kept in the user's cache folder."""
+
+import os
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+
+from filelock import FileLock
+from platformdirs import user_cache_path
+
+from feedbench.datasets.errors import DatasetError
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("FEEDBENCH_CACHE") or user_cache_path("feedbench")).absolute()
+
+
+def generated(name: str, generate: Callable[[Path], None]) -> Path:
+    """The folder `name`, generated first unless it is there and whole.
+
+    It appears by a rename, so an interrupted run leaves no half dataset, and under a lock, so a
+    second run waits for the first.
+    """
+    folder = cache_folder() / name
+    try:
+        if _is_whole(folder):
+            return folder
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(f"{folder}.lock"):
+            if not _is_whole(folder):
+                _replace(folder, generate)
+    except OSError as error:
+        raise DatasetError(
+            f"cannot write the default data to {folder}: {error.strerror or error}. "
+            "Set FEEDBENCH_CACHE to another folder."
+        ) from error
+    return folder
+
+
+def _replace(folder: Path, generate: Callable[[Path], None]) -> None:
+    partial = Path(f"{folder}.partial")
+    shutil.rmtree(partial, ignore_errors=True)
+    partial.mkdir()
+    try:
+        generate(partial)
+        (partial / ".whole").write_text(_tally(partial))
+        shutil.rmtree(folder, ignore_errors=True)
+        partial.rename(folder)
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+
+
+def _is_whole(folder: Path) -> bool:
+    """Cache cleaners delete old files one by one, and a power cut leaves empty ones."""
+    try:
+        return (folder / ".whole").read_text() == _tally(folder)
+    except FileNotFoundError:
+        return False
+
+
+def _tally(folder: Path) -> str:
+    sizes = [path.stat().st_size for path in folder.rglob("[!.]*") if path.is_file()]
+    return f"{len(sizes)} files, {sum(sizes)} bytes"

@@ -1,0 +1,1 @@
+"""How data is read: the workloads, and a reader for each framework."""

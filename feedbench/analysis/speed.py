@@ -1,0 +1,130 @@
+"""What one launch shows about speed."""
+
+import statistics
+from collections.abc import Iterator
+
+from feedbench.result import Finding, Result
+from feedbench.units import counted, duration
+
+FED_STALL = 0.1  # MLPerf Storage calls a device fed at 90% utilisation.
+_SHORT_EPOCH_STEPS = 8
+
+
+def speed_findings(result: Result) -> list[Finding]:
+    if result.status != "ok":
+        return []
+    checks = _input_bound, _straggler, _oversubscribed, _epoch_stall, _epoch_too_short, _unsteady
+    return [finding for check in checks for finding in check(result)]
+
+
+def is_input_bound(result: Result) -> bool:
+    return bool(result.scenario.step_time) and (result.metrics.stall_fraction or 0) > FED_STALL
+
+
+def epoch_steps(result: Result) -> int | None:
+    """The length of the first epoch, if the run saw it end."""
+    epochs = result.series.steps.epoch
+    return epochs.count(0) if epochs and (epochs[-1] > 0 or result.scenario.epochs) else None
+
+
+def _short_of_cores(result: Result) -> bool:
+    return (result.metrics.cores_needed or 0) > result.environment.usable_cpus
+
+
+def _input_bound(result: Result) -> Iterator[Finding]:
+    metrics = result.metrics
+    if not is_input_bound(result):
+        return
+    if _short_of_cores(result):
+        advice = "More workers will not help here: add cores, or do less work a sample."
+    elif metrics.cores_needed is not None:
+        advice = "This host has the cores for it, so try more workers or faster storage."
+    else:
+        advice = "Run it without --epochs to learn how many cores it needs."
+    yield Finding(
+        "input-bound",
+        "warning",
+        f"The devices wait for data {metrics.stall_fraction:.0%} of the time. {advice}",
+        {"stall_fraction": metrics.stall_fraction, "break_even_step_s": metrics.break_even_step_s},
+    )
+
+
+def _straggler(result: Result) -> Iterator[Finding]:
+    fetches = result.series.rank_fetch_s
+    if len(fetches) < 2 or not is_input_bound(result):
+        return
+    slowest = max(fetches)
+    rank = fetches.index(slowest)
+    others = statistics.median(fetches[:rank] + fetches[rank + 1 :])
+    # Ranks that compete for too few cores take turns at being last.
+    if (
+        slowest > 1.5 * others
+        and slowest > 0.8 * (result.metrics.step_s or 0)
+        and not _short_of_cores(result)
+    ):
+        yield Finding(
+            "straggler",
+            "warning",
+            f"Rank {rank} takes {duration(slowest)} to fetch a batch and the others "
+            f"{duration(others)}, and every step waits for it. Check its share of the data.",
+            {"rank": rank, "fetch_s": slowest, "others_fetch_s": others},
+        )
+
+
+def _oversubscribed(result: Result) -> Iterator[Finding]:
+    scenario, cores = result.scenario, result.environment.usable_cpus
+    busy = scenario.ranks * max(1, scenario.workers or 0)
+    if busy > cores and _short_of_cores(result):
+        yield Finding(
+            "oversubscribed",
+            "info",
+            f"{counted(busy, 'worker')} share {counted(cores, 'core')}. These figures describe "
+            f"this host; a machine with {counted(scenario.gpus, 'GPU')} usually has more cores.",
+            {"workers": busy, "usable_cpus": cores},
+        )
+
+
+def _epoch_stall(result: Result) -> Iterator[Finding]:
+    metrics, steps = result.metrics, epoch_steps(result)
+    gap, step = metrics.epoch_gap_s, metrics.step_s
+    if gap and step and steps and gap > max(0.1, 0.1 * steps * step):
+        yield Finding(
+            "epoch-stall",
+            "warning",
+            f"Each epoch of {counted(steps, 'step')} starts with an extra wait of {duration(gap)}. "
+            "Keep workers alive between epochs, or refill a smaller shuffle buffer.",
+            {"epoch_gap_s": gap, "epoch_steps": steps},
+        )
+
+
+def _epoch_too_short(result: Result) -> Iterator[Finding]:
+    steps = epoch_steps(result)
+    if steps is None or steps >= _SHORT_EPOCH_STEPS:
+        return
+    effect = (
+        "too few to time"
+        if result.metrics.step_s is None
+        else "so its start weighs on every figure"
+    )
+    advice = "Repeat the data with --samples" if result.scenario.reader else "Give it more data"
+    yield Finding(
+        "epoch-too-short",
+        "warning",
+        f"An epoch has only {counted(steps, 'step')}, {effect}. {advice} to stand for a long job.",
+        {"epoch_steps": steps},
+    )
+
+
+def _unsteady(result: Result) -> Iterator[Finding]:
+    names = {"steady": "step time", "capacity": "capacity"}
+    windows = result.series.windows
+    if unsettled := [
+        label for name, label in names.items() if name in windows and not windows[name].settled
+    ]:
+        yield Finding(
+            "unsteady",
+            "warning",
+            f"The {' and the '.join(unsettled)} had not settled when the run ended. "
+            "Stop other work on this host, or time more steps with --steps.",
+            {"unsettled": unsettled},
+        )

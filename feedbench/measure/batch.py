@@ -1,0 +1,109 @@
+"""Count a batch's samples and read its memory, whichever framework made it."""
+
+import dataclasses
+import mmap
+import sys
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+MAX_DEPTH = 32
+_SCALARS = (str, bytes, int, float, type(None))
+
+
+def count_samples(batch: Any, id_key: str, batch_size: int | None) -> int | None:
+    """The length of its ids, else the leading length that its fields share, else `batch_size`."""
+    if isinstance(batch, list) and _holds_samples(batch, batch_size):
+        return len(batch)
+    fields = list(_fields(batch))
+    for name, value in fields:
+        if name == id_key and (length := _length(value)) is not None:
+            return length
+    lengths = {_length(value) for _, value in fields} - {None}
+    return lengths.pop() if len(lengths) == 1 else batch_size
+
+
+def _holds_samples(items: list[Any], batch_size: int | None) -> bool:
+    """Tell a list of samples from torch's list of fields, `[images, labels]`."""
+    kinds = {type(item) for item in items}
+    if len(kinds) > 1:
+        return False
+    lengths = {_length(value) for _, value in _fields(items)}
+    if None in lengths or not lengths:
+        return True  # A field has a value for each sample, so it is never a scalar.
+    if batch_size in lengths and len(items) != batch_size:
+        return False
+    if len(items) == batch_size:
+        return True
+    # A short last batch, or no declared size: samples look alike, and fields seldom do.
+    layouts = {tuple((name, _layout(value)) for name, value in _fields(item)) for item in items}
+    return len(layouts) == 1 and (len(items) != 2 or len(lengths) > 1)
+
+
+def _layout(value: Any) -> tuple[int, str]:
+    return len(getattr(value, "shape", ())), str(getattr(value, "dtype", ""))
+
+
+def _fields(value: Any, name: Any = None, depth: int = 0) -> Iterator[tuple[Any, Any]]:
+    """The leaves of a nest, each with its key. A list under a key, or of scalars, is one leaf."""
+    if depth > MAX_DEPTH:
+        raise ValueError(f"a batch is nested more than {MAX_DEPTH} deep")
+    children = _children(value)
+    is_column = isinstance(value, list | tuple) and not hasattr(value, "_fields") and depth > 0
+    if is_column and name is None:
+        is_column = all(isinstance(item, _SCALARS) for item in value)
+    if children is None or is_column:
+        yield name, value
+        return
+    for key, child in children:
+        yield from _fields(child, key, depth + 1)
+
+
+def _children(value: Any) -> list[tuple[Any, Any]] | None:
+    if isinstance(value, Mapping):
+        return list(value.items())
+    if isinstance(value, list | tuple):
+        names = getattr(value, "_fields", [None] * len(value))
+        return list(zip(names, value, strict=True))
+    if dataclasses.is_dataclass(value):
+        return [(each.name, getattr(value, each.name)) for each in dataclasses.fields(value)]
+    return None
+
+
+def _length(value: Any) -> int | None:
+    if isinstance(value, list | tuple):
+        return len(value)
+    try:
+        return int(value.shape[0])
+    except (AttributeError, IndexError, TypeError, RuntimeError):
+        return None
+
+
+def read_memory(value: Any, depth: int = 0) -> None:
+    """Read from every page, so that a mapped or shared batch is paid for as a copy would pay.
+
+    Moving the bytes is the copy engine's work, not the CPU's, so one byte a page is enough.
+    """
+    if isinstance(value, _SCALARS) or depth > MAX_DEPTH:
+        return
+    if isinstance(value, list) and all(isinstance(end, _SCALARS) for end in value[:1] + value[-1:]):
+        return  # A long list of numbers is already in this process's memory.
+    if (children := _children(value)) is not None:
+        for _, child in children:
+            read_memory(child, depth + 1)
+    elif hasattr(value, "__array__"):
+        _read_array(value)
+
+
+def _read_array(value: Any) -> None:
+    import numpy as np  # Not at the top: the loader's module may set its thread counts first.
+
+    if not isinstance(value, np.ndarray):
+        if not hasattr(value, "is_shared"):
+            return  # Only NumPy and torch map memory; asking another framework would copy it.
+        try:
+            value = value.detach().view(-1).view(sys.modules["torch"].uint8).numpy()
+        except (RuntimeError, TypeError):
+            return  # Sparse, strided or already on a device.
+    if value.nbytes >= mmap.PAGESIZE and not value.dtype.hasobject:
+        stride = max(1, mmap.PAGESIZE // value.itemsize)
+        (value.ravel("K") if value.flags.forc else value.flat)[::stride].copy()

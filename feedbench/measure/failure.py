@@ -1,0 +1,134 @@
+"""Why a run ended early, in words that give the cause and the next thing to try."""
+
+import re
+import signal
+from collections.abc import Sequence
+
+from feedbench import units
+from feedbench.measure.protocol import Raised
+from feedbench.result import Finding
+
+_FATAL = {
+    signal.SIGKILL,
+    signal.SIGSEGV,
+    signal.SIGABRT,
+    signal.SIGBUS,
+    signal.SIGILL,
+    signal.SIGFPE,
+}
+_FRAME = re.compile(r'File "(.+?)", line (\d+),? in (\S+)')
+_LIBRARY = re.compile(r"site-packages|dist-packages|/lib/python3|/feedbench/measure/|^<")
+_EXCEPTION = re.compile(r"^(?:[\w.]+\.)?(\w+(?:Error|Exception|Exit)\b.*)$", re.MULTILINE)
+
+
+class RunFailed(Exception):
+    def __init__(self, code: str, message: str, **evidence: object) -> None:
+        super().__init__(message)
+        self.finding = Finding(code, "error", message, evidence)
+
+
+def is_fatal(status: int) -> bool:
+    return -status in _FATAL
+
+
+def raised(rank: int, report: Raised, batches: int) -> RunFailed:
+    error = _original_error(report.error)
+    if report.code == "bad-file":
+        message = f"{error.partition(': ')[2]}. Mend or remove it, or pass --skip-bad."
+    else:
+        message = (
+            f"The loader raised {error}{_place(report.traceback, -1)}, on rank {rank} after "
+            f"{units.counted(batches, 'step')}. The traceback is in the JSON evidence."
+        )
+    return RunFailed(report.code, message, rank=rank, error=error, traceback=report.traceback)
+
+
+def _original_error(text: str) -> str:
+    """torch wraps a worker's exception, traceback and all, in a message of its own."""
+    if "Original Traceback" in text and (inner := _EXCEPTION.findall(text)):
+        return inner[-1][:600]
+    head, colon, rest = text.partition(":")
+    return " ".join(f"{head.rpartition('.')[2]}{colon}{rest}".split())[:600]
+
+
+def _place(traceback: str, innermost: int) -> str:
+    """The innermost frame that is not a library's."""
+    frames = [frame for frame in _FRAME.findall(traceback) if not _LIBRARY.search(frame[0])]
+    return " at {}:{} in {}".format(*frames[innermost]) if frames else ""
+
+
+def ended(who: str, pid: int, status: int, peak: int | None, output: str) -> RunFailed:
+    traceback = "".join(output.rpartition("Traceback (most recent call last)")[1:])
+    if (
+        status == 1
+        and traceback.startswith("Traceback")
+        and (errors := _EXCEPTION.findall(traceback))
+    ):
+        message = f"{who} raised {errors[-1]}{_place(traceback, -1)}."
+        return RunFailed("loader-error", message, pid=pid, traceback=traceback)
+    if status == -signal.SIGKILL:
+        held = f" and the run's peak was {units.size(peak)}" if peak else ""
+        advice = (
+            f"The kernel reports no out-of-memory kill{held}, so look for another sender: "
+            "a scheduler, a watchdog or the loader itself."
+        )
+    else:
+        advice = "Run the loader with no workers to find the sample that does it."
+    how = f"was killed by {_signal_name(-status)}" if status < 0 else f"exited with status {status}"
+    evidence = {"signal": -status} if status < 0 else {"exit_status": status}
+    message = f"{who} (pid {pid}) {how}. {advice}"
+    return RunFailed("worker-died", message, pid=pid, output=output, **evidence)
+
+
+def _signal_name(number: int) -> str:
+    name = signal.Signals(number).name if number in set(signal.Signals) else "a signal"
+    return f"{name} (signal {number})"
+
+
+def over_limit(used: int, limit: int, explicit: bool) -> RunFailed:
+    source = "--memory-limit" if explicit else "what this host has free"
+    message = (
+        f"The loader's processes reached {units.size(used)}, past {source} ({units.size(limit)}), "
+        "and were stopped. Lower its workers, prefetch, shuffle buffer or cache."
+    )
+    return RunFailed("out-of-memory", message, memory_bytes=used, limit_bytes=limit)
+
+
+def kernel_killed(who: str, pid: int, peak: int | None) -> RunFailed:
+    message = (
+        f"{who} (pid {pid}) was killed as the kernel's count of out-of-memory kills rose; the "
+        f"run's peak was {units.size(peak or 0)}. Use less memory, or give the job more."
+    )
+    return RunFailed("out-of-memory", message, pid=pid, memory_bytes=peak)
+
+
+def shm_full(size: int, output: str) -> RunFailed:
+    message = (
+        f"/dev/shm ({units.size(size)}) had no room for the workers' batches. Enlarge it "
+        "(docker run --shm-size), or lower the workers, prefetch or batch size."
+    )
+    return RunFailed("shm-full", message, shm_bytes=size, output=output)
+
+
+def hang(rank: int, waited_s: float, batches: int, stack: str) -> RunFailed:
+    # faulthandler lists the main thread last, innermost frame first.
+    place = _place(stack.rpartition("most recent call first")[2], 0)
+    message = (
+        f"Rank {rank} gave no batch for {waited_s:.0f} s after {units.counted(batches, 'step')}, "
+        f"and is waiting{place or ' in a library'}. Look for a queue with no end mark or a lock "
+        "held across a fork; if it is only slow, raise --timeout."
+    )
+    return RunFailed("hang", message, rank=rank, waited_s=waited_s, stack=stack)
+
+
+def uneven(epoch: int, batches: int, short: Sequence[int], longer: Sequence[int]) -> RunFailed:
+    message = (
+        f"Rank {short[0]} ended epoch {epoch} after {units.counted(batches, 'batch')}, while rank "
+        f"{longer[0]} had more. Real training would hang there. Give every rank equally many."
+    )
+    evidence = {"short_ranks": list(short), "longer_ranks": list(longer)}
+    return RunFailed("uneven-ranks", message, epoch=epoch, batches=batches, **evidence)
+
+
+def interrupted() -> RunFailed:
+    return RunFailed("interrupted", "The run was stopped before it ended.")

@@ -1,0 +1,72 @@
+"""Notice which frameworks a loader imports, and when. Runs in a rank."""
+
+import importlib.machinery
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable, Sequence
+from types import ModuleType
+
+from feedbench.measure import procfs
+
+NAMES = ("torch", "tensorflow", "paddle")
+
+
+def builds() -> dict[str, dict[str, str | None]]:
+    """The version of each imported framework, and the CUDA that it was built for."""
+    return {
+        name: {"version": str(module.__version__), "cuda": _cuda_version(name, module)}
+        for name in NAMES
+        if hasattr(module := sys.modules.get(name), "__version__") and module
+    }
+
+
+def _cuda_version(name: str, module: ModuleType) -> str | None:
+    if name == "torch":
+        return module.version.cuda
+    if name == "paddle":
+        return module.version.cuda() if module.is_compiled_with_cuda() else None
+    return module.sysconfig.get_build_info().get("cuda_version")
+
+
+def join_torch_group(rank: int, world_size: int, scratch: str) -> None:
+    """Give a bare `DistributedSampler(dataset)` the process group that it asks for."""
+    group = getattr(sys.modules.get("torch"), "distributed", None)
+    if group and group.is_available() and not group.is_initialized():
+        store = group.FileStore(os.path.join(scratch, "torch-group"), world_size)
+        group.init_process_group("gloo", store=store, rank=rank, world_size=world_size)
+
+
+class LateImports:
+    """Calls back, with the bytes and CPU time taken, when a function imports a framework."""
+
+    def __init__(self, after: Callable[[int, float], None]) -> None:
+        self._after = after
+        self._pid = os.getpid()
+        self._importing = False
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> importlib.machinery.ModuleSpec | None:
+        in_rank = os.getpid() == self._pid and threading.current_thread() is threading.main_thread()
+        if name not in NAMES or self._importing or not in_rank:
+            return None
+        spec = importlib.machinery.PathFinder.find_spec(name, path)
+        if not spec or not isinstance(spec.loader, importlib.machinery.SourceFileLoader):
+            return None
+        execute = spec.loader.exec_module
+
+        def execute_and_tell(module: ModuleType) -> None:
+            before = procfs.resident_anonymous(self._pid) or 0
+            cpu_before = time.process_time()
+            self._importing = True
+            try:
+                execute(module)
+            finally:
+                self._importing = False
+            grown = (procfs.resident_anonymous(self._pid) or 0) - before
+            self._after(grown, time.process_time() - cpu_before)
+
+        spec.loader.exec_module = execute_and_tell  # type: ignore[method-assign]
+        return spec

@@ -1,0 +1,82 @@
+"""Describe the host, so that a figure can be understood and repeated."""
+
+import importlib.metadata
+import os
+import platform
+import re
+from datetime import UTC, datetime
+from pathlib import Path
+
+import psutil
+
+import feedbench
+from feedbench.measure import procfs, segments
+from feedbench.measure.cgroup import Cgroup
+from feedbench.result import Environment
+
+_VARIABLES = re.compile(
+    r"MALLOC_.*|LD_PRELOAD|GLIBC_TUNABLES|PYTHONMALLOC|\w+_NUM_\w*THREADS|CUDA_VISIBLE_DEVICES"
+)
+_MEMORY_MARGIN = 0.95  # The limit is polled, so it must trip before the kernel's does.
+
+
+def usable_cpus() -> float:
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return float(min(allowed or 1, Cgroup().cpu_quota() or float("inf")))
+
+
+def default_memory_limit() -> int:
+    available = psutil.virtual_memory().available
+    return int(min(available, Cgroup().memory_available() or available) * _MEMORY_MARGIN)
+
+
+def describe() -> Environment:
+    memory = psutil.virtual_memory().total
+    model = re.search(rb"model name\s*: (.*)", procfs.read("/proc/cpuinfo") or b"")
+    shm = segments.space()
+    return Environment(
+        feedbench=feedbench.__version__,
+        feedbench_path=str(Path(feedbench.__file__).parent),
+        started=datetime.now(UTC).isoformat(timespec="seconds"),
+        host=platform.node(),
+        platform=platform.platform(),
+        python=platform.python_version(),
+        cpu_model=model[1].decode() if model else platform.machine(),
+        cpus=os.cpu_count(),
+        cpu_quota=Cgroup().cpu_quota(),
+        usable_cpus=usable_cpus(),
+        memory_bytes=memory,
+        memory_limit_bytes=min(memory, Cgroup().memory_limit() or memory),
+        shm_bytes=shm[0] if shm else None,
+        allocator=_allocator(),
+        variables={key: value for key, value in os.environ.items() if _VARIABLES.fullmatch(key)},
+        packages=packages(),
+    )
+
+
+def packages() -> dict[str, str]:
+    """Where two installs of a package are on the path, the first is the one that gets imported."""
+    found: dict[str, str] = {}
+    for distribution in importlib.metadata.distributions():
+        # Only the head: parsing each package's whole description would take half a second.
+        head = (distribution.read_text("METADATA") or distribution.read_text("PKG-INFO") or "")[
+            :2000
+        ]
+        fields = dict(re.findall(r"^(Name|Version): (\S+)", head, re.MULTILINE)[:2])
+        if len(fields) == 2:
+            found.setdefault(re.sub(r"[-_.]+", "-", fields["Name"]).lower(), fields["Version"])
+    return dict(sorted(found.items()))
+
+
+def file_system(data: str) -> str | None:
+    """The type of the file system that holds a path or a glob."""
+    if "://" in data:
+        return None
+    path = Path(os.path.realpath(os.path.expanduser(data)))
+    mounts = {Path(mount.mountpoint): mount.fstype for mount in psutil.disk_partitions(all=True)}
+    return next((mounts[folder] for folder in (path, *path.parents) if folder in mounts), None)
+
+
+def _allocator() -> str | None:
+    loaded = re.search(rb"lib((?:je|tc|mi)malloc)", procfs.read("/proc/self/maps") or b"")
+    return loaded[1].decode() if loaded else " ".join(platform.libc_ver()).strip() or None

@@ -1,0 +1,82 @@
+"""Run a scenario under a supervisor process, and bring back its Result.
+
+The supervisor has a session of its own and ends the run when its input closes. So the run is
+cleaned up however this process dies, and the caller's process is never made a reaper.
+"""
+
+import os
+import pickle
+import subprocess
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import IO, Any, NamedTuple
+
+from feedbench.measure import child
+from feedbench.measure.protocol import Rejected
+from feedbench.result import Environment, Finding, Result
+from feedbench.scenario import Scenario
+
+
+@dataclass(frozen=True)
+class Job:
+    """The loader must take `explicit`, and gets `defaults` where it has none of its own."""
+
+    scenario: Scenario
+    environment: Environment
+    explicit: dict[str, Any]
+    defaults: dict[str, Any]
+    step_time_for: tuple[int, float, str]
+    scratch: str
+
+
+class Progress(NamedTuple):
+    phase: str
+    steps: int = 0
+    memory_bytes: int = 0
+
+
+class Interrupted(KeyboardInterrupt):
+    """Carries the measurements so far."""
+
+    def __init__(self, result: Result) -> None:
+        self.result = result
+
+
+def launch(job: Job, on_progress: Callable[[Progress], None]) -> Result | Rejected:
+    with subprocess.Popen(
+        child.command("feedbench.measure.supervisor"),
+        env=os.environ | child.path_variable(),
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        start_new_session=True,
+    ) as supervisor:
+        assert supervisor.stdin and supervisor.stdout
+        try:
+            pickle.dump(job, supervisor.stdin)
+            supervisor.stdin.flush()
+            outcome = _follow(supervisor.stdout, on_progress)
+        except KeyboardInterrupt:
+            supervisor.stdin.close()
+            if isinstance(outcome := _follow(supervisor.stdout, lambda _: None), Result):
+                raise Interrupted(outcome) from None
+            raise
+    if outcome is None:
+        message = f"feedbench's own supervisor ended with status {supervisor.returncode}."
+        finding = Finding("supervisor-died", "error", message)
+        return Result(
+            status="failed", scenario=job.scenario, environment=job.environment, findings=[finding]
+        )
+    return outcome
+
+
+def _follow(
+    messages: IO[bytes], on_progress: Callable[[Progress], None]
+) -> Result | Rejected | None:
+    while True:
+        try:
+            message = pickle.load(messages)
+        except (EOFError, pickle.UnpicklingError):
+            return None
+        if not isinstance(message, Progress):
+            return message
+        on_progress(message)

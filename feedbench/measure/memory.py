@@ -1,0 +1,97 @@
+"""The memory of a whole process tree: proportional anonymous and swap, plus shared counted once."""
+
+import time
+from typing import NamedTuple
+
+from feedbench.measure import procfs
+from feedbench.measure.segments import Segments
+from feedbench.measure.tree import ProcessTree
+
+_MIB = 2**20
+_SETTLE_S = 0.01  # Until a vfork child execs, it shows all of its parent's memory as its own.
+
+
+class Reading(NamedTuple):
+    at: float
+    total: int
+    shared: int
+    file: int
+    processes: int
+
+
+class _Share(NamedTuple):
+    proportional: int
+    resident: int
+    file: int
+    mapped_shared: int
+
+
+class TreeMemory:
+    """`exact` costs milliseconds a process. `estimate` cheaply adds what has changed since."""
+
+    def __init__(self, tree: ProcessTree, segments: Segments) -> None:
+        self._tree = tree
+        self._segments = segments
+        self._shares: dict[int, _Share] = {}
+        self._first_seen: dict[int, float] = {}
+        self._held = 0
+        self._host_shared = 0
+        self.stale = False
+
+    def estimate(self, rescan_shared: bool) -> Reading:
+        """Errs low: it cannot see copy-on-write, or what a process took before it was found."""
+        now = time.monotonic()
+        residents = self._residents()
+        host_shared = _host_shared()
+        if rescan_shared and abs(host_shared - self._host_shared) > _MIB:
+            self._held = sum(self._segments.held(residents, set(self._tree.ever)).values())
+            self._host_shared = host_shared
+        self.stale |= residents.keys() != self._shares.keys()
+        self._shares = {
+            pid: self._shares.get(pid) or _Share(0, resident, 0, 0)
+            for pid, resident in residents.items()
+        }
+        anonymous = sum(
+            max(0, share.proportional + residents[pid] - share.resident)
+            for pid, share in self._shares.items()
+        )
+        return self._reading(now, anonymous, self._held - max(0, self._host_shared - host_shared))
+
+    def exact(self) -> Reading | None:
+        """`None` if a process ended meanwhile: its share of a page may have been counted twice."""
+        now = time.monotonic()
+        pids = [pid for pid in self._residents() if now - self._first_seen[pid] > _SETTLE_S]
+        rollups = {pid: procfs.counters(f"/proc/{pid}/smaps_rollup") for pid in pids}
+        host_shared = _host_shared()
+        held = self._segments.held(pids, set(self._tree.ever))
+        shares = {pid: self._share(pid, rollup, held) for pid, rollup in rollups.items() if rollup}
+        alive = self._residents()
+        for pid in shares.keys() - alive.keys():
+            share = shares.pop(pid)
+            if share.resident - share.proportional > _MIB:
+                return None
+        self.stale = shares.keys() != alive.keys()
+        self._shares, self._held, self._host_shared = shares, sum(held.values()), host_shared
+        return self._reading(now, sum(share.proportional for share in shares.values()), self._held)
+
+    def _share(self, pid: int, rollup: dict[str, int], held: dict[tuple[int, int], int]) -> _Share:
+        # Before Linux 5.3 the proportional size is not split by kind.
+        anonymous = rollup.get("Pss_Anon", min(rollup["Pss"], rollup["Anonymous"]))
+        mapped = self._segments.only_mapped(pid, held) if rollup.get("Pss_Shmem", 0) > _MIB else 0
+        proportional = anonymous + rollup.get("SwapPss", 0)
+        return _Share(proportional, rollup["Anonymous"], rollup.get("Pss_File", 0), mapped)
+
+    def _residents(self) -> dict[int, int]:
+        now = time.monotonic()
+        sizes = {pid: procfs.resident_anonymous(pid) for pid in self._tree.pids()}
+        self._first_seen = {pid: self._first_seen.get(pid, now) for pid in sizes}
+        return {pid: size for pid, size in sizes.items() if size is not None}
+
+    def _reading(self, at: float, anonymous: int, held: int) -> Reading:
+        shares = self._shares.values()
+        shared = max(0, held) + sum(share.mapped_shared for share in shares)
+        return Reading(at, anonymous + shared, shared, sum(s.file for s in shares), len(shares))
+
+
+def _host_shared() -> int:
+    return procfs.counters("/proc/meminfo").get("Shmem", 0)

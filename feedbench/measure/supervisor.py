@@ -1,0 +1,59 @@
+"""The supervisor process: takes a Job on its input, and writes progress and then the outcome."""
+
+import contextlib
+import os
+import pickle
+import select
+import shutil
+import signal
+import sys
+import time
+
+from feedbench.measure import failure, procfs
+from feedbench.measure.launch import Job, Progress
+from feedbench.measure.session import Session
+
+_PROGRESS_EVERY_S = 0.25
+
+
+class _Command:
+    """The process that started this one. The run lasts only as long as it listens."""
+
+    def __init__(self) -> None:
+        self._pid = os.getppid()
+        self._signalled = False
+        self._told_at = 0.0
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            signal.signal(number, self._note_signal)
+
+    def tell(self, message: object) -> None:
+        data = memoryview(pickle.dumps(message))
+        with contextlib.suppress(BrokenPipeError):
+            while data:
+                data = data[os.write(sys.stdout.fileno(), data) :]
+
+    def on_progress(self, progress: Progress) -> None:
+        closed = select.select([sys.stdin], [], [], 0)[0]
+        if closed or self._signalled or os.getppid() != self._pid:
+            raise failure.interrupted()
+        if time.monotonic() > self._told_at + _PROGRESS_EVERY_S:
+            self._told_at = time.monotonic()
+            if select.select([], [sys.stdout], [], 0)[1]:  # A suspended command must not stall us.
+                self.tell(progress)
+
+    def _note_signal(self, *_: object) -> None:
+        self._signalled = True
+
+
+def main() -> None:
+    command = _Command()
+    procfs.adopt_orphans()
+    sys.setswitchinterval(0.0005)  # The sampler's thread must not hold up a step.
+    try:
+        job: Job = pickle.load(sys.stdin.buffer)
+    except (EOFError, pickle.UnpicklingError):
+        return
+    try:
+        command.tell(Session(job, command.on_progress).run())
+    finally:
+        shutil.rmtree(job.scratch, ignore_errors=True)

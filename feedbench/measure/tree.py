@@ -1,0 +1,88 @@
+"""The processes that descend from this one."""
+
+import contextlib
+import os
+import resource
+import signal
+import threading
+import time
+
+from feedbench.measure import procfs
+
+# These remove their clients' shared memory when the clients die, so they get time to do it.
+_CLEANERS = (b"resource_tracker", b"torch_shm_manager")
+
+
+class ProcessTree:
+    def __init__(self) -> None:
+        self._root = os.getpid()
+        self._members: set[int] = set()
+        self._others: set[int] = set()
+        self._lock = threading.Lock()
+        self.ever: set[int] = set()
+
+    def pids(self) -> set[int]:
+        """Only new pids are looked up, so a busy host costs one listing of /proc."""
+        if not procfs.AVAILABLE:
+            return set()
+        with self._lock:
+            alive = {int(name) for name in os.listdir("/proc") if name.isdigit()}
+            self._members &= alive
+            self._others &= alive
+            new = alive - self._members - self._others
+            parents = {pid: found.parent for pid in new if (found := procfs.status(pid))}
+            ours = self._members | {self._root}
+            while children := {pid for pid, parent in parents.items() if parent in ours} - ours:
+                ours |= children
+            self._members = ours - {self._root}
+            # One whose parent has just gone is about to be adopted, perhaps by us.
+            known = parents.keys() | self._others | {0}
+            self._others |= {pid for pid in parents.keys() - ours if parents[pid] in known}
+            self.ever |= self._members
+            return set(self._members)
+
+    def cpu_seconds(self) -> float | None:
+        """Of all members, ended ones included: a parent's count takes in those that it reaps."""
+        if not procfs.AVAILABLE:
+            return None
+        for _ in range(5):
+            pids = self.pids()
+            usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+            total = usage.ru_utime + usage.ru_stime
+            for pid in pids:
+                if found := procfs.status(pid):
+                    total += found.reaped_cpu_s + (procfs.cpu_seconds(pid) or 0.0)
+            if pids <= self.pids():  # Else one was reaped meanwhile, and counted twice or never.
+                break
+        return total
+
+    def bytes_read(self) -> tuple[int, int] | None:
+        """What live members and those that they reaped have read: in all, and from storage."""
+        counts = [found for pid in self.pids() if (found := procfs.counters(f"/proc/{pid}/io"))]
+        if not counts:
+            return None
+        return sum(each["rchar"] for each in counts), sum(each["read_bytes"] for each in counts)
+
+    def zombies(self, group: int) -> dict[int, int]:
+        """The exit status of a rank's workers that ended badly and have not been asked about."""
+        return {
+            pid: os.waitstatus_to_exitcode(found.exit_status)
+            for pid in self.pids()
+            if (found := procfs.status(pid))
+            and found.zombie
+            and found.exit_status
+            and found.group == group != pid
+        }
+
+    def end(self) -> None:
+        started = time.monotonic()
+        while (pids := self.pids()) and time.monotonic() < started + 30:
+            for pid in pids:
+                command = procfs.read(f"/proc/{pid}/cmdline") or b""
+                if time.monotonic() > started + 2 or not any(name in command for name in _CLEANERS):
+                    with contextlib.suppress(OSError):
+                        os.kill(pid, signal.SIGKILL)
+            time.sleep(0.005)
+            with contextlib.suppress(ChildProcessError):
+                while os.waitpid(-1, os.WNOHANG)[0]:
+                    pass

@@ -1,0 +1,137 @@
+"""Wait for the ranks, and raise `RunFailed` with the real cause if they cannot go on."""
+
+import re
+import signal
+import time
+from collections import deque
+from collections.abc import Callable
+
+from feedbench.measure import failure, segments
+from feedbench.measure.cgroup import Cgroup
+from feedbench.measure.protocol import Finished, Imported, Raised, Ready, Rejected, WorkerEnded
+from feedbench.measure.ranks import Ranks
+from feedbench.measure.sampler import Sampler
+from feedbench.measure.tree import ProcessTree
+from feedbench.scenario import Scenario
+
+_CHECK_EVERY_S = 0.05
+_SUSPECT_AFTER_S = 2.0  # A wait this long makes a dead worker the likely cause.
+_NO_ROOM = re.compile(r"shared memory|</?torch_\w+>|/dev/shm|shm_open")
+
+
+class TargetRejected(Exception):
+    def __init__(self, rejection: Rejected) -> None:
+        self.rejection = rejection
+
+
+class Watchdog:
+    """`on_check` runs a few times a second, and may raise to end the run."""
+
+    def __init__(
+        self,
+        scenario: Scenario,
+        ranks: Ranks,
+        tree: ProcessTree,
+        sampler: Sampler,
+        on_check: Callable[[], None],
+    ) -> None:
+        self._scenario = scenario
+        self._ranks = ranks
+        self._tree = tree
+        self._sampler = sampler
+        self._on_check = on_check
+        self._inboxes: list[deque[Ready | Finished]] = [deque() for _ in range(scenario.ranks)]
+        self._dead_workers: list[tuple[int, WorkerEnded, float]] = []
+        self._oom_kills = Cgroup().oom_kills()
+        self._next_check = 0.0
+        self._steps = 0
+        self.imported: dict[int, Imported] = {}
+
+    def await_imports(self, limit_s: float) -> None:
+        ranks = range(self._scenario.ranks)
+        self._await(lambda: [r for r in ranks if r not in self.imported], time.monotonic(), limit_s)
+
+    def gather(self, due: float, limit_s: float) -> list[Ready | Finished]:
+        """Each rank's next step, which it cannot have begun to fetch before `due`."""
+        self._await(lambda: [r for r, box in enumerate(self._inboxes) if not box], due, limit_s)
+        self._steps += 1
+        return [box.popleft() for box in self._inboxes]
+
+    def idle(self, seconds: float) -> None:
+        until = time.monotonic() + seconds
+        while (left := until - time.monotonic()) > 0:
+            self._listen(min(left, _CHECK_EVERY_S))
+
+    def check(self) -> None:
+        self._next_check = time.monotonic() + _CHECK_EVERY_S
+        self._on_check()
+        if self._sampler.error:
+            raise self._sampler.error
+        if used := self._sampler.over_limit:
+            explicit = self._scenario.memory_limit is not None
+            raise failure.over_limit(used, self._sampler.limit, explicit)
+        for rank, member in enumerate(self._ranks.members):
+            if (status := member.process.poll()) is not None:
+                raise self._death(f"Rank {rank}", rank, WorkerEnded(member.process.pid, status))
+
+    def _await(self, missing: Callable[[], list[int]], due: float, limit_s: float) -> None:
+        due = max(due, time.monotonic())
+        suspect_at = due + min(_SUSPECT_AFTER_S, limit_s)
+        while late := missing():
+            self._listen(_CHECK_EVERY_S)
+            if (now := time.monotonic()) < suspect_at:
+                continue
+            suspect_at = now + 0.5
+            hung = now > due + limit_s and bool(missing())
+            if death := self._dead_worker(late[0], since=due, only_fatal=not hung):
+                raise death
+            if hung:
+                stack = self._ranks.members[late[0]].stack()
+                raise failure.hang(late[0], now - due, self._steps, stack)
+
+    def _listen(self, timeout: float) -> None:
+        for rank, message in self._ranks.receive(timeout):
+            if isinstance(message, Ready | Finished):
+                self._inboxes[rank].append(message)
+            elif isinstance(message, Imported):
+                self.imported[rank] = message
+            elif isinstance(message, Rejected):
+                raise TargetRejected(message)
+            elif isinstance(message, WorkerEnded):
+                if failure.is_fatal(message.status):
+                    raise self._death(f"A worker of rank {rank}", rank, message)
+                self._dead_workers.append((rank, message, time.monotonic()))
+            else:
+                raise self._explain(rank, message)
+        if time.monotonic() >= self._next_check:
+            self.check()
+
+    def _explain(self, rank: int, report: Raised) -> failure.RunFailed:
+        """An exception may be only the echo of a death, in this rank or in one that it talks to."""
+        time.sleep(0.2)  # A dying process closes its pipes before it has an exit status.
+        self.check()
+        if death := self._dead_worker(rank, since=time.monotonic(), only_fatal=False):
+            return death
+        space = segments.space()
+        if space and "No space left" in report.error and _NO_ROOM.search(report.traceback):
+            return failure.shm_full(space[0], report.traceback)
+        return failure.raised(rank, report, self._steps)
+
+    def _dead_worker(self, rank: int, since: float, only_fatal: bool) -> failure.RunFailed | None:
+        recent = since - 5 * _SUSPECT_AFTER_S
+        dead = [end for owner, end, at in self._dead_workers if owner == rank and at > recent]
+        group = self._ranks.members[rank].process.pid
+        dead += [WorkerEnded(*zombie) for zombie in self._tree.zombies(group).items()]
+        for end in sorted(dead, key=lambda each: not failure.is_fatal(each.status)):
+            if failure.is_fatal(end.status) or not only_fatal:
+                return self._death(f"A worker of rank {rank}", rank, end)
+        return None
+
+    def _death(self, who: str, rank: int, end: WorkerEnded) -> failure.RunFailed:
+        output = self._ranks.members[rank].output()
+        if end.status == -signal.SIGKILL and Cgroup().oom_kills() > self._oom_kills:
+            return failure.kernel_killed(who, end.pid, self._sampler.peak)
+        space = segments.space()
+        if end.status == -signal.SIGBUS and space and space[1] < 0.1 * space[0]:
+            return failure.shm_full(space[0], output)
+        return failure.ended(who, end.pid, end.status, self._sampler.peak, output)

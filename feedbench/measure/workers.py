@@ -1,0 +1,67 @@
+"""Learn what only a worker's parent can know: how it ended, and what it named in /dev/shm.
+
+Runs in a rank. A framework reaps a dead worker before the supervisor could read its status, and
+then raises any of several exceptions, or none.
+"""
+
+import multiprocessing
+import multiprocessing.popen_fork
+import os
+import signal
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from feedbench.measure.protocol import WorkerEnded
+
+
+def watch_exits(tell: Callable[[WorkerEnded], None]) -> None:
+    """Report each multiprocessing child that ends badly without having been asked to end."""
+    import multiprocessing.popen_forkserver
+
+    rank_pid = os.getpid()
+    settled: set[int] = set()
+
+    def wrap_poll(popen: Any) -> None:
+        poll = popen.poll
+
+        def poll_and_tell(self: Any, flag: int = os.WNOHANG) -> int | None:
+            status = poll(self, flag)
+            if status and self.pid not in settled and os.getpid() == rank_pid:
+                settled.add(self.pid)
+                tell(WorkerEnded(self.pid, status))
+            return status
+
+        popen.poll = poll_and_tell
+
+    wrap_poll(multiprocessing.popen_fork.Popen)
+    wrap_poll(multiprocessing.popen_forkserver.Popen)
+    kill = os.kill
+
+    def kill_on_purpose(pid: int, number: int, /) -> None:
+        if number in (signal.SIGTERM, signal.SIGKILL, signal.SIGINT):
+            settled.add(pid)
+        kill(pid, number)
+
+    os.kill = kill_on_purpose
+
+
+def record_segment_names(ledger: str) -> None:
+    """Note each `SharedMemory` that is made: its name holds no pid, and may never be seen open."""
+    posix: Any = sys.modules.get("_posixshmem") or __import__("_posixshmem")
+    shm_open = posix.shm_open
+
+    def open_and_record(path: str, flags: int, mode: int = 0o777) -> int:
+        descriptor = shm_open(path, flags, mode)
+        if flags & os.O_EXCL:
+            with open(ledger, "a") as file:
+                file.write(path.lstrip("/") + "\n")
+        return descriptor
+
+    posix.shm_open = open_and_record
+
+
+def keep_temporaries_in(folder: str) -> None:
+    """multiprocessing removes its socket folders only at a clean exit, which a killed run lacks."""
+    if len(folder) < 70:  # A socket's path has at most 107 bytes.
+        multiprocessing.current_process()._config["tempdir"] = folder  # type: ignore[attr-defined]

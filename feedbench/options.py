@@ -1,0 +1,137 @@
+"""Turn a target and options into a Scenario, or say what is wrong with them."""
+
+import math
+import numbers
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from feedbench import units
+from feedbench.errors import UsageError, flag, nearest
+from feedbench.pipelines.catalog import READERS, WORKLOADS
+from feedbench.scenario import Scenario
+from feedbench.target import parse_target
+
+_WHOLE_NUMBERS = {
+    "gpus": (1, 256),
+    "batch_size": (1, 2**20),
+    "workers": (0, 1024),
+    "seed": (0, 2**31 - 1),
+    "samples": (1, 10**8),
+    "steps": (1, 10**6),
+    "epochs": (1, 10**5),
+}
+_NUMBERS = {"step_time": (0.0, 3600.0), "host_share": (0.0, 1.0), "timeout": (0.1, 10.0**6)}
+_CHOICES = {"workload": tuple(WORKLOADS), "device": ("emulated",), "feed": ("per-gpu", "shared")}
+_SWITCHES = ("cold", "skip_bad")
+_OPTIONS = (*_WHOLE_NUMBERS, *_NUMBERS, *_CHOICES, *_SWITCHES, "data", "id_key", "memory_limit")
+_LOADER_OPTIONS = ("batch_size", "workers", "seed", "data", "samples")
+
+
+def resolve(text: str, options: Mapping[str, Any]) -> Scenario:
+    if not isinstance(text, str):
+        raise UsageError(f"the target must be text, such as 'torch' or 'loader.py:build': {text!r}")
+    target = parse_target(text)
+    given = {name: value for name, value in options.items() if value is not None}
+    settings = _plain_settings(given.pop("set", {})) | target.settings
+    for name in _OPTIONS if target.reader else _LOADER_OPTIONS:
+        if name in settings:
+            given[name] = settings.pop(name)
+    values = {name: _checked(name, value) for name, value in given.items()}
+    if "steps" in values and "epochs" in values:
+        raise UsageError("--steps and --epochs both set how long to run; give one of them")
+    if target.reader:
+        _check_reader(target.reader, settings)
+    elif values.get("skip_bad"):
+        raise UsageError("--skip-bad is for the reference readers; your loader opens its own files")
+    workload = WORKLOADS[values.get("workload", "classify")]
+    if "step_time" in values:
+        values["step_time_source"] = "--step-time"
+    else:
+        values.setdefault("host_share", workload.host_share)
+    return Scenario(
+        target=text,
+        module=target.module,
+        function=target.function,
+        reader=target.reader,
+        workload_version=workload.version if target.reader else None,
+        settings=settings,
+        **values,
+    )
+
+
+def _checked(name: str, value: Any) -> Any:
+    if name in _WHOLE_NUMBERS:
+        return _whole_number(flag(name), value, *_WHOLE_NUMBERS[name])
+    if name in _NUMBERS:
+        least, most = _NUMBERS[name]
+        if not _is_number(value) or not least <= value <= most:
+            raise UsageError(f"{flag(name)} must be from {least:g} to {most:,.0f}, not {value!r}")
+        return float(value)
+    if name in _CHOICES:
+        return _choice(flag(name), value, _CHOICES[name])
+    if name in _SWITCHES:
+        if not isinstance(value, bool):
+            raise UsageError(f"{flag(name)} must be true or false, not {value!r}")
+        return value
+    if name in ("data", "id_key"):
+        if not isinstance(value, str | os.PathLike) or not str(value) or "\0" in str(value):
+            raise UsageError(f"{flag(name)} must be some text, not {value!r}")
+        return os.fspath(value)
+    if name == "memory_limit":
+        return _memory_limit(value)
+    raise UsageError(f"there is no option {name!r}. {nearest(name, (*_OPTIONS, 'set'))}")
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, numbers.Real) and not isinstance(value, bool)
+
+
+def _whole_number(label: str, value: Any, least: int, most: int) -> int:
+    if not _is_number(value) or not least <= value <= most or value != int(value):
+        raise UsageError(f"{label} must be a whole number from {least} to {most:,}, not {value!r}")
+    return int(value)
+
+
+def _choice(label: str, value: Any, choices: tuple[str, ...]) -> str:
+    if value not in choices:
+        raise UsageError(f"{label} cannot be {value!r}. {nearest(str(value), choices)}")
+    return value
+
+
+def _memory_limit(value: Any) -> int:
+    try:
+        limit = units.parse_size(str(value))
+    except ValueError as error:
+        raise UsageError(f"--memory-limit: {error}") from None
+    if not 2**20 <= limit < 2**60:
+        raise UsageError(f"--memory-limit {value} is {units.size(limit)}; give a size such as 2GiB")
+    return limit
+
+
+def _plain_settings(settings: Any) -> dict[str, Any]:
+    if not isinstance(settings, Mapping):
+        raise UsageError(f"set must map names to values, not {settings!r}")
+    for name, value in settings.items():
+        finite = isinstance(value, float) and math.isfinite(value)
+        if not isinstance(name, str) or not (finite or isinstance(value, str | int)):
+            raise UsageError(f"the setting {name!r} must be text, a number or a boolean: {value!r}")
+    return dict(settings)
+
+
+def _check_reader(name: str, settings: dict[str, Any]) -> None:
+    reader = READERS[name]
+    for key, value in settings.items():
+        if key not in reader.settings:
+            known = (*reader.settings, *_LOADER_OPTIONS)
+            raise UsageError(f"{name} has no setting {key!r}. {nearest(key, known)}")
+        setting, label = reader.settings[key], f"{name}'s {key}"
+        if setting.choices:
+            _choice(label, value, setting.choices)
+        else:
+            settings[key] = _whole_number(label, value, setting.least, 10**9)
+    if missing := reader.missing_packages():
+        raise UsageError(
+            f"the {name} reader needs packages that are not installed. "
+            f"Run: pip install {' '.join(missing)}"
+        )

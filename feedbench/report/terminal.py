@@ -1,0 +1,119 @@
+"""Show a Result, and a run's progress, in a terminal."""
+
+import bisect
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from itertools import pairwise
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from feedbench.analysis.speed import is_input_bound
+from feedbench.measure.launch import Progress
+from feedbench.report import summary
+from feedbench.result import MemorySeries, Result
+from feedbench.units import counted, duration, size
+
+_CONTROL = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+_COLOURS = {"info": "cyan", "warning": "yellow", "error": "red"}
+_CHART_ROWS = 4
+_ACTIVITIES = {
+    "generate": "generating the default data, once",
+    "index": "listing and checking the data",
+    "import": "starting the ranks",
+    "first": "waiting for the first batch",
+    "cold": "timing the first epoch",
+    "drain": "pulling batches with no compute",
+    "refill": "letting buffers fill",
+    "steady": "timing steady steps",
+}
+
+
+def plain(text: str, style: str = "") -> Text:
+    """Users' text, with no markup or escape code taking effect."""
+    return Text(_CONTROL.sub("?", text), style)
+
+
+def console(stderr: bool = False) -> Console:
+    """In a file or a pipe, a line is never broken, so a path can be copied or searched for."""
+    made = Console(stderr=stderr, highlight=False)
+    if hasattr(made.file, "reconfigure"):
+        made.file.reconfigure(errors="replace")
+    return made if made.is_terminal else Console(stderr=stderr, highlight=False, width=10_000)
+
+
+def show(result: Result, out: Console) -> None:
+    colour = "red" if result.status == "failed" else "yellow" if is_input_bound(result) else "green"
+    out.print(plain(summary.headline(result), f"bold {colour}"), soft_wrap=True)
+    _show_rows(summary.figures(result), out)
+    if len(result.series.memory.time_s) > 1:
+        out.print()
+        bars = " .:-=+*#@" if out.options.ascii_only else " ▁▂▃▄▅▆▇█"
+        for line in memory_chart(result.series.memory, min(60, out.width - 16), bars):
+            out.print(plain(line))
+    _show_rows(summary.conditions(result), out)
+    for finding in result.findings:
+        out.print()
+        label = plain(f"{finding.severity} {finding.code}: ", _COLOURS[finding.severity])
+        out.print(label + plain(finding.message), soft_wrap=True)
+
+
+def _show_rows(rows: summary.Rows, out: Console) -> None:
+    if not rows:
+        return
+    out.print()
+    table = Table.grid(padding=(0, 2))
+    table.add_column(style="dim", min_width=14, no_wrap=True)
+    table.add_column(overflow="fold")
+    for label, value in rows:
+        table.add_row(f"  {label}", plain(value))
+    for line in out.render_lines(table, pad=False):
+        text = Text.assemble(*((part.text, part.style or "") for part in line))
+        text.rstrip()
+        out.print(text)
+
+
+def memory_chart(memory: MemorySeries, width: int, bars: str) -> list[str]:
+    """Each column is the highest reading in its time, so that no spike is lost."""
+    end, peak = memory.time_s[-1], max(memory.total_bytes) or 1
+    edges = [
+        bisect.bisect_right(memory.time_s, end * column / width) for column in range(width + 1)
+    ]
+    heights = [
+        max(memory.total_bytes[min(start, max(0, stop - 1)) : stop], default=0) / peak
+        for start, stop in pairwise(edges)
+    ]
+    lines = []
+    for row in reversed(range(_CHART_ROWS)):
+        label = size(peak) if row == _CHART_ROWS - 1 else "0" if row == 0 else ""
+        cells = (
+            bars[min(8, max(0, round((height * _CHART_ROWS - row) * 8)))] for height in heights
+        )
+        lines.append(f"  {label:>10} |{''.join(cells)}".rstrip())
+    return [*lines, f"{'':14}memory over {duration(end)}"]
+
+
+@contextmanager
+def progress_display(err: Console) -> Iterator[Callable[[Progress], None]]:
+    """One live line in a terminal; elsewhere, a line for each phase."""
+    if not err.is_terminal:
+        seen: set[str] = set()
+
+        def log(progress: Progress) -> None:
+            if progress.phase not in seen:
+                seen.add(progress.phase)
+                err.print(f"feedbench: {_ACTIVITIES[progress.phase]}")
+
+        yield log
+        return
+    with err.status("starting", refresh_per_second=4) as status:
+
+        def update(progress: Progress) -> None:
+            parts = [_ACTIVITIES[progress.phase]]
+            parts += [counted(progress.steps, "step")] if progress.steps else []
+            parts += [size(progress.memory_bytes)] if progress.memory_bytes else []
+            status.update(", ".join(parts))
+
+        yield update

@@ -1,0 +1,148 @@
+"""What a run found, and its JSON form. Fields may be added, and never change meaning."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct, field
+
+from feedbench.errors import UsageError
+from feedbench.files import write_atomically
+from feedbench.scenario import Scenario
+
+SCHEMA = 1
+MAX_FILE_BYTES = 2**28
+
+
+class Finding(Struct, frozen=True):
+    code: str
+    severity: Literal["info", "warning", "error"]
+    message: str
+    evidence: dict[str, Any] = {}
+
+
+class Metrics(Struct, frozen=True, kw_only=True):
+    """Rates are totals over all GPUs. What was not measured is `None`."""
+
+    step_s: float | None = None
+    step_p95_s: float | None = None
+    cold_step_s: float | None = None
+    first_batch_s: float | None = None
+    epoch_gap_s: float | None = None
+    stall_fraction: float | None = None
+    samples: int | None = None
+    samples_per_s: float | None = None
+    capacity_samples_per_s: float | None = None
+    break_even_step_s: float | None = None
+    cpu_s_per_sample: float | None = None
+    cores_needed: float | None = None
+    peak_memory_bytes: int | None = None
+    baseline_memory_bytes: int | None = None
+    peak_device_memory_bytes: int | None = None
+    storage_read_bytes: int | None = None
+
+
+class Storage(Struct, frozen=True, kw_only=True):
+    file_system: str | None = None
+    page_cache_served: bool | None = None
+    files: int | None = None
+    classes: int | None = None
+
+
+class Environment(Struct, frozen=True, kw_only=True):
+    feedbench: str = ""
+    feedbench_path: str = ""
+    started: str = ""
+    host: str = ""
+    platform: str = ""
+    python: str = ""
+    cpu_model: str | None = None
+    cpus: int | None = None
+    cpu_quota: float | None = None
+    usable_cpus: float = 1.0
+    memory_bytes: int | None = None
+    memory_limit_bytes: int | None = None
+    shm_bytes: int | None = None
+    allocator: str | None = None
+    variables: dict[str, str] = {}
+    frameworks: dict[str, dict[str, str | None]] = {}
+    packages: dict[str, str] = {}
+    storage: Storage = field(default_factory=Storage)
+
+
+class StepSeries(Struct, frozen=True):
+    """One entry for each step that all ranks took. Times count from the launch."""
+
+    time_s: list[float] = []
+    phase: list[str] = []
+    epoch: list[int] = []
+    step_s: list[float] = []
+    wait_s: list[float] = []
+    samples: list[int] = []
+
+
+class MemorySeries(Struct, frozen=True):
+    """`total_bytes` includes `shared_bytes`, and leaves out `file_bytes`."""
+
+    time_s: list[float] = []
+    total_bytes: list[int] = []
+    shared_bytes: list[int] = []
+    file_bytes: list[int] = []
+    processes: list[int] = []
+
+
+class Window(Struct, frozen=True):
+    """The steps from `start` up to `stop` that a figure was taken over."""
+
+    start: int
+    stop: int
+    whole_epochs: bool = False
+    cpu_s: float | None = None
+    settled: bool = True
+
+
+class Series(Struct, frozen=True):
+    steps: StepSeries = field(default_factory=StepSeries)
+    memory: MemorySeries = field(default_factory=MemorySeries)
+    windows: dict[str, Window] = {}
+    rank_fetch_s: list[float] = []
+
+
+class Result(Struct, frozen=True, kw_only=True):
+    """One launch of one loader. A failed one holds the measurements so far."""
+
+    schema: int = SCHEMA
+    kind: str = "run"
+    status: Literal["ok", "failed"]
+    scenario: Scenario
+    environment: Environment
+    metrics: Metrics = field(default_factory=Metrics)
+    series: Series = field(default_factory=Series)
+    findings: list[Finding] = []
+
+    def to_dict(self) -> dict[str, Any]:
+        """The same data as the JSON file."""
+        return msgspec.to_builtins(self)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        write_atomically(Path(path), encode(self))
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> "Result":
+        try:
+            if os.path.getsize(path) > MAX_FILE_BYTES:
+                raise ValueError(f"it is larger than {MAX_FILE_BYTES >> 20} MiB")
+            content = json.loads(Path(path).read_bytes())
+            if isinstance(content, dict) and content.get("schema") != SCHEMA:
+                raise ValueError(f"its schema is {content.get('schema')!r}; expected {SCHEMA}")
+            return msgspec.convert(content, cls)
+        except (OSError, ValueError, RecursionError, msgspec.ValidationError) as error:
+            cause = error.strerror if isinstance(error, OSError) else error
+            raise UsageError(f"{path} cannot be read as a Result: {cause}") from None
+
+
+def encode(record: Struct) -> bytes:
+    # Unlike msgspec's, this encoder can write a file name that is not UTF-8.
+    return json.dumps(msgspec.to_builtins(record), allow_nan=False).encode() + b"\n"

@@ -1,0 +1,82 @@
+"""Parse a TARGET: a reader or a user's function, with optional settings."""
+
+import math
+import os
+import re
+import tomllib
+from dataclasses import dataclass
+from typing import Any
+
+from feedbench.datasets.listing import suggest_path
+from feedbench.errors import UsageError, nearest
+from feedbench.pipelines.catalog import READERS
+
+MAX_LENGTH = 4096
+_FILE = re.compile(r"(.+?\.py)(?::(.*))?", re.DOTALL)
+# A comma parts two settings only if a name and `=` follow it, and it is not inside quotes.
+_SETTING = re.compile(
+    r"""\s*([\w-]+)\s*=\s*("(?:\\.|[^"\\])*"|'[^']*'|.*?)\s*(?:,(?=\s*[\w-]+\s*=)|,?$)"""
+)
+
+
+@dataclass(frozen=True)
+class Target:
+    """`module` is a dotted name or the absolute path of a file."""
+
+    module: str
+    function: str
+    settings: dict[str, Any]
+    reader: str | None = None
+
+
+def parse_target(text: str) -> Target:
+    if len(text) > MAX_LENGTH:
+        raise UsageError(f"the target is longer than {MAX_LENGTH} characters")
+    name, _, rest = text.partition(":")
+    if name in READERS:
+        return Target(READERS[name].module, "build", parse_settings(rest), reader=name)
+    if file := _FILE.fullmatch(text):
+        name, rest = file[1], file[2] or ""
+        module = os.path.abspath(os.path.expanduser(name))
+        if not os.path.isfile(module):
+            raise UsageError(f"the target's file {name} does not exist.{suggest_path(module)}")
+    elif (
+        "=" in rest.partition(":")[0] or not rest or not all(map(str.isidentifier, name.split(".")))
+    ):
+        raise UsageError(
+            f"{name!r} is not a reader. {nearest(name, READERS)} "
+            "For your own loader, write file.py:function or package.module:function."
+        )
+    else:
+        module = name
+    function, _, settings = rest.partition(":")
+    if not function.isidentifier():
+        raise UsageError(f"the target {text!r} names no function. Write {name}:function.")
+    return Target(module, function, parse_settings(settings))
+
+
+def parse_settings(text: str) -> dict[str, Any]:
+    settings: dict[str, Any] = {}
+    position = 0
+    while position < len(text):
+        match = _SETTING.match(text, position)
+        if not match:
+            raise UsageError(f"the setting {text[position:]!r} is not KEY=VALUE")
+        key = match[1].replace("-", "_")
+        if key in settings:
+            raise UsageError(f"the setting {key!r} is given twice")
+        settings[key] = parse_value(match[2])
+        position = match.end()
+    return settings
+
+
+def parse_value(text: str) -> Any:
+    """A TOML string, number or boolean; anything else stays text."""
+    if text.lstrip().startswith(("[", "{")) or ("#" in text and text[0] not in "\"'"):
+        return text
+    try:
+        value = tomllib.loads(f"value = {text}")["value"]
+    except ValueError:
+        return text
+    finite = isinstance(value, float) and math.isfinite(value)
+    return value if finite or isinstance(value, str | int) else text

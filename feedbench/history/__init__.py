@@ -1,0 +1,1 @@
+"""Track Results across commits with asv."""

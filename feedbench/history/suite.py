@@ -1,0 +1,80 @@
+"""The base class of an asv suite: five metrics of `(reader, gpus)`, which share launches."""
+
+import abc
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+from feedbench.history.launches import Launches
+
+Sample = dict[str, Any]
+Track = TypeVar("Track", bound=Callable[..., Sample])
+
+ROUNDS = 5  # asv's test can never find 6 launches different from 6; use 5, or 7 and more.
+_LEAST_EPOCH_STEPS = 16
+
+
+def fixed_epochs(gpus: int, batch_size: int, samples: int) -> dict[str, object]:
+    """One cold, one drained and one steady epoch, so that every launch does the same work."""
+    steps = max(_LEAST_EPOCH_STEPS, samples // (batch_size * gpus))
+    return {"batch_size": batch_size, "samples": steps * batch_size * gpus, "steps": steps}
+
+
+def _tracked(unit: str) -> Callable[[Track], Track]:
+    def mark(method: Track) -> Track:
+        method.__dict__.update(unit=unit, rounds=ROUNDS)  # asv reads `rounds` only from here.
+        return method
+
+    return mark
+
+
+class Suite(abc.ABC):
+    """Higher is worse in every metric, as asv assumes.
+
+    A subclass sets `version`: asv's default is a hash of the source, and it drops the history of
+    any other version.
+    """
+
+    version: str
+    param_names = ("reader", "gpus")
+    timeout = 1800  # Of silence. feedbench's own limits end a stuck run well before it.
+
+    @abc.abstractmethod
+    def options(self, gpus: int) -> dict[str, object]:
+        """The options of `feedbench run`."""
+
+    def setup_cache(self) -> None:
+        """Empty, but it makes asv run all the metrics in one scratch folder."""
+
+    def setup(self, reader: str, gpus: int) -> None:
+        self._launches(reader, gpus).skip_if_unavailable()
+
+    @_tracked("seconds")
+    def track_step_time(self, reader: str, gpus: int) -> Sample:
+        return self._sample(reader, gpus, "step_s")
+
+    @_tracked("bytes")
+    def track_peak_memory(self, reader: str, gpus: int) -> Sample:
+        return self._sample(reader, gpus, "peak_memory_bytes")
+
+    @_tracked("seconds")
+    def track_seconds_per_sample(self, reader: str, gpus: int) -> Sample:
+        return self._sample(reader, gpus, "capacity_samples_per_s", lambda rate: 1 / rate)
+
+    @_tracked("seconds")
+    def track_cpu_per_sample(self, reader: str, gpus: int) -> Sample:
+        return self._sample(reader, gpus, "cpu_s_per_sample")
+
+    @_tracked("seconds")
+    def track_first_batch(self, reader: str, gpus: int) -> Sample:
+        return self._sample(reader, gpus, "first_batch_s")
+
+    def _launches(self, reader: str, gpus: int) -> Launches:
+        folder = Path(f"{type(self).__name__}-{reader}-{gpus}")
+        return Launches(folder, reader, {"gpus": gpus} | self.options(gpus))
+
+    def _sample(
+        self, reader: str, gpus: int, metric: str, convert: Callable[[float], float] = float
+    ) -> Sample:
+        # One sample a launch: steps of one launch are too alike to count as independent.
+        return {"samples": [convert(self._launches(reader, gpus).next(metric))], "number": 1}

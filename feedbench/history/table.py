@@ -1,0 +1,84 @@
+"""Print asv's results for HEAD on this machine as one table. `make bench` ends with it."""
+
+import ast
+import itertools
+import math
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from asv import util
+from asv.benchmarks import Benchmarks
+from asv.config import Config
+from asv.environment import get_environments
+from asv.machine import Machine
+from asv.repo import get_repo
+from asv.results import iter_results_for_machine_and_hash
+from rich import box
+from rich.table import Table
+
+from feedbench import units
+from feedbench.history import plugin
+from feedbench.history.launches import unavailable
+from feedbench.report.terminal import console, plain
+
+_COLUMNS: dict[str, tuple[str, Callable[[float], str]]] = {
+    "track_step_time": ("step", units.duration),
+    "track_peak_memory": ("peak memory", units.size),
+    "track_seconds_per_sample": ("capacity/s", lambda seconds: f"{1 / seconds:,.0f}"),
+    "track_cpu_per_sample": ("CPU/sample", units.duration),
+    "track_first_batch": ("first batch", units.duration),
+}
+
+
+def _rows(results: Any, suite: str, params: list[list[str]]) -> Iterator[list[str]]:
+    stored = set(results.get_all_result_keys())
+    cells = list(itertools.product(*params))
+    columns = [
+        results.get_result_value(name, params) if name in stored else [math.nan] * len(cells)
+        for name in (f"{suite}.{track}" for track in _COLUMNS)
+    ]
+    for (reader, gpus), *values in zip(cells, *columns, strict=True):
+        shown = [
+            "failed" if value is None else "skipped" if math.isnan(value) else show(value)
+            for value, (_, show) in zip(values, _COLUMNS.values(), strict=True)
+        ]
+        yield [ast.literal_eval(reader), gpus, *shown]
+
+
+def main() -> None:
+    plugin.setup()
+    conf, out = Config.load(), console()
+    commit = get_repo(conf).get_hash_from_name("HEAD")
+    machine = Machine.load().machine
+    names = {each.name for each in get_environments(conf, None)}
+    suites = {
+        name.rpartition(".")[0]: each["params"] for name, each in Benchmarks.load(conf).items()
+    }
+    for results in iter_results_for_machine_and_hash(conf.results_dir, machine, commit):
+        if results.env_name not in names:
+            continue
+        readers = set()
+        for suite, params in suites.items():
+            if not any(key.startswith(f"{suite}.") for key in results.get_all_result_keys()):
+                continue
+            title = plain(f"{suite} at {commit[:8]}, emulated GPUs")
+            table = Table("reader", title=title, title_justify="left", box=box.SIMPLE_HEAD)
+            for heading in ("GPUs", *(heading for heading, _ in _COLUMNS.values())):
+                table.add_column(heading, justify="right")
+            for row in _rows(results, suite, params):
+                readers.add(row[0])
+                table.add_row(*map(plain, row))
+            out.print()
+            out.print(table)
+        for reader in sorted(readers):
+            if reason := unavailable(reader):
+                out.print(plain(f"{reader} was skipped ({reason})"))
+    out.print(plain(f"The site is in {conf.html_dir}; `asv preview` serves it."))
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except util.UserError as error:
+        sys.exit(str(error))

@@ -43,7 +43,7 @@ class Suite(abc.ABC):
     def options(self, gpus: int) -> dict[str, object]:
         """The options of `feedbench run`."""
 
-    def setup_cache(self) -> None:
+    def setup_cache(self) -> None:  # noqa: B027
         """Empty, but it makes asv run all the metrics in one scratch folder."""
 
     def setup(self, reader: str, gpus: int) -> None:

@@ -5,6 +5,7 @@ import contextlib
 import faulthandler
 import multiprocessing
 import os
+import pickle
 import signal
 import sys
 import threading
@@ -48,7 +49,7 @@ class Rank:
 
     def _send(self, message: tuple[Any, ...]) -> None:
         with self._sending:
-            self._supervisor.send(message)
+            self._supervisor.send_bytes(pickle.dumps(message))  # `send` takes 0.1 ms more.
 
     def _announce(self, loader: Loader) -> None:
         def imported(more_bytes: int, cpu_s: float) -> None:

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import pickle
 import selectors
 import signal
 import socket
@@ -68,9 +69,10 @@ class Ranks:
             ours.send(assignment._replace(rank=rank))
 
     def send(self, message: tuple[Any, ...]) -> None:
+        data = pickle.dumps(message)
         for member in self.members:
             with contextlib.suppress(OSError):  # A dead rank is found by its exit status.
-                member.connection.send(message)
+                member.connection.send_bytes(data)
 
     def receive(self, timeout: float) -> Iterator[tuple[int, Any]]:
         for key, _ in self._selector.select(timeout):

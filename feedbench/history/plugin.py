@@ -48,8 +48,8 @@ class RunningPython(environment.Environment):
                 "The feedbench environment is the running Python and its packages, so it takes no "
                 "`pythons` or `req` matrix. Run asv from each environment that you want measured."
             )
-        identity = framework_versions() | {"device": "emulated"}
-        super().__init__(conf, python, identity, tagged_env_vars)
+        self._requirements = framework_versions() | {"device": "emulated"}
+        super().__init__(conf, python, self._requirements, tagged_env_vars)
 
     def _setup(self) -> None:
         os.makedirs(self._path, exist_ok=True)

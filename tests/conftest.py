@@ -1,0 +1,97 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+from hypothesis import settings
+from PIL import Image
+
+from feedbench.datasets import photos
+
+ROOT = Path(__file__).parent.parent
+LOADERS = Path(__file__).parent / "loaders"
+FEEDBENCH = [sys.executable, "-m", "feedbench"]
+
+settings.register_profile("quick", max_examples=60, derandomize=True, deadline=None, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    os.environ["FEEDBENCH_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+class Outcome(NamedTuple):
+    status: int
+    output: str
+    result: dict | None
+
+    def finding(self, code):
+        [found] = [each for each in self.result["findings"] if each["code"] == code]
+        return found
+
+
+@pytest.fixture
+def command(tmp_path):
+    """Run `feedbench ARGS --json FILE` as a user would, from the folder of test loaders."""
+
+    def run(*args):
+        saved = tmp_path / "result.json"
+        saved.unlink(missing_ok=True)
+        words = [*FEEDBENCH, args[0], "--json", saved, *map(str, args[1:])]
+        done = subprocess.run(words, cwd=LOADERS, capture_output=True, text=True, timeout=300)
+        output = done.stdout + done.stderr
+        assert "Traceback" not in output
+        result = json.loads(saved.read_text()) if saved.exists() else None
+        return Outcome(done.returncode, output, result)
+
+    return run
+
+
+def picture(seed, width=96, height=64):
+    return Image.fromarray(photos.scene(np.random.default_rng(seed), width, height))
+
+
+@pytest.fixture(scope="session")
+def untidy(tmp_path_factory):
+    """Twelve images in two classes, as people really save them, among files that are not."""
+    root = tmp_path_factory.mktemp("untidy")
+    first, second = root / "cat", root / "Hündchen und co" / "nested"
+    for folder in (first, second, root / ".ipynb_checkpoints", root / "__MACOSX"):
+        folder.mkdir(parents=True)
+    rotated = Image.Exif()
+    rotated[0x0112] = 6
+    deep = np.asarray(picture(8).convert("L"), np.uint16) * 257
+    picture(0).save(first / "plain.jpg")
+    picture(1).save(first / "UPPER.JPG", progressive=True)
+    picture(2).convert("L").save(first / "gray.jpeg")
+    picture(3).convert("CMYK").save(first / "cmyk.jpg")
+    picture(4).save(first / "really_png.JPEG", "PNG")
+    picture(5, 9, 3).save(first / "tiny.jpg")
+    picture(6).save(second / "photo.v2.webp")
+    picture(7).convert("RGBA").save(second / "alpha.png")
+    Image.fromarray(deep).save(second / "sixteen_bit.png")
+    picture(9).convert("P").save(second / "palette.png", transparency=0)
+    picture(10).save(second / "rotated.jpg", exif=rotated)
+    picture(11).save(second / "scan.tif")
+    picture(12).save(root / ".ipynb_checkpoints" / "copy.jpg")
+    for stray in ("README.txt", "cat/Thumbs.db", "cat/._plain.jpg", "__MACOSX/plain.jpg"):
+        (root / stray).write_bytes(b"not an image")
+    return root
+
+
+@pytest.fixture
+def damaged(tmp_path):
+    """Four good images and three bad ones."""
+    root = tmp_path / "damaged"
+    root.mkdir()
+    for index in range(4):
+        picture(index).save(root / f"good{index}.jpg")
+    (root / "truncated.jpg").write_bytes((root / "good0.jpg").read_bytes()[:1000])
+    (root / "empty.jpg").touch()
+    (root / "page.jpg").write_text("<html>404</html>")
+    return root

@@ -1,0 +1,66 @@
+from collections import namedtuple
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+
+from feedbench.measure import procfs
+from feedbench.measure.batch import count_samples, read_memory
+
+Pair = namedtuple("Pair", "x id")
+
+
+@dataclass
+class Record:
+    x: np.ndarray
+
+
+def zeros(*shape):
+    return np.zeros(shape)
+
+
+@pytest.mark.parametrize(
+    ("batch", "declared", "samples"),
+    [
+        (zeros(5, 3), 8, 5),
+        ({"id": [1, 2, 3], "points": zeros(900, 3)}, 8, 3),
+        ({"meta": {"id": zeros(3)}, "points": zeros(900, 3)}, 8, 3),
+        ({"x": zeros(5, 3), "names": list("abcde"), "epoch": 2}, 8, 5),
+        ({"x": zeros(5, 3), "points": zeros(900, 3)}, 8, 8),
+        ({"x": zeros(5, 3), "points": zeros(900, 3)}, None, None),
+        ((zeros(5, 3), zeros(5)), 8, 5),
+        ([zeros(5, 3), zeros(5)], 8, 5),
+        ([zeros(5, 3), zeros(5, 3)], None, 5),
+        ([zeros(8, 3)] * 3, 8, 8),
+        ([zeros(2, 3), zeros(2)], 2, 2),
+        ([zeros(1, 3), zeros(1)], 2, 1),
+        ([zeros(5, 3)], 8, 5),
+        ([zeros(5, 3), ("a",) * 5], 8, 5),
+        ([zeros(224, 3)] * 8, 8, 8),
+        ([zeros(224, 3)] * 5, 8, 5),
+        ([(zeros(224, 3), 1)] * 2, 8, 2),
+        ([{"id": 1, "x": zeros(9)}] * 5, None, 5),
+        (["a", "b", "c"], 8, 3),
+        (([zeros(3, 9, 9)] * 5, [{"boxes": zeros(7, 4)}] * 5), 8, 5),
+        (((zeros(3, 9, 9),) * 5, ({"boxes": zeros(7, 4)},) * 5), 8, 5),
+        (((zeros(5, 3), zeros(5, 9)), zeros(5)), 8, 5),
+        (Pair(zeros(900), zeros(4)), 8, 4),
+        (Record(zeros(6, 2)), 8, 6),
+        (object(), 8, 8),
+    ],
+)
+def test_samples_in_a_batch(batch, declared, samples):
+    assert count_samples(batch, "id", declared) == samples
+
+
+def test_another_field_can_hold_the_ids():
+    assert count_samples({"key": zeros(3), "x": zeros(900)}, "key", 8) == 3
+
+
+def test_a_mapped_batch_is_really_read(tmp_path):
+    np.save(tmp_path / "rows.npy", np.ones((32, 2**20), np.uint8))
+    batch = {"x": [np.load(tmp_path / "rows.npy", mmap_mode="r")]}
+    before = procfs.counters("/proc/self/status")
+    read_memory(batch)
+    after = procfs.counters("/proc/self/status")
+    assert sum(after[kind] - before[kind] for kind in ("RssFile", "RssShmem")) > 30 * 2**20

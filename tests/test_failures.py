@@ -1,0 +1,102 @@
+"""Runs that fail or are stopped: each says why, keeps what it measured, and leaves nothing."""
+
+import json
+import os
+import signal
+import subprocess
+import time
+import uuid
+from pathlib import Path
+
+import psutil
+import pytest
+from conftest import FEEDBENCH, LOADERS
+
+QUICK = ("--step-time", 0.001, "--epochs", 2)
+
+
+@pytest.mark.parametrize(
+    ("target", "options", "code", "words"),
+    [
+        ("plain.py:raises", (), "loader-error", "KeyError: '[bold]Dog' at "),
+        ("plain.py:hangs", ("--timeout", 1), "hang", " in hangs"),
+        ("plain.py:uneven", ("--gpus", 2), "uneven-ranks", "Rank 1 ended epoch 0 after 6 batches"),
+        ("plain.py:dies", (), "worker-died", "SIGSEGV"),
+        ("plain.py:loses_worker_silently", (), "worker-died", "SIGABRT"),
+        ("plain.py:loses_pool_worker", (), "worker-died", "SIGABRT"),
+        ("plain.py:grows", ("--memory-limit", "150MiB"), "out-of-memory", "(150 MiB)"),
+        ("with_frameworks.py:torch_worker_fails:how=killed", (), "worker-died", "SIGKILL"),
+        ("with_frameworks.py:torch_worker_fails:how=raises", (), "loader-error", "ZeroDivision"),
+    ],
+)
+def test_a_failure_has_one_cause_and_the_measurements_so_far(command, target, options, code, words):
+    done = command("run", target, *QUICK, *options)
+    assert (done.status, done.result["status"]) == (3, "failed")
+    assert [finding["code"] for finding in done.result["findings"]] == [code]
+    assert words in done.finding(code)["message"]
+    assert words in done.output
+    assert done.result["metrics"]["samples"] > 0
+    assert done.result["metrics"]["peak_memory_bytes"] > 0
+    assert done.result["metrics"]["step_s"] is None
+
+
+@pytest.mark.parametrize(
+    ("function", "words"), [("nothing", "no batch in epoch 0"), ("not_batches", "NoneType")]
+)
+def test_a_function_that_gives_no_batches(command, function, words):
+    assert words in command("run", f"plain.py:{function}").finding("loader-error")["message"]
+
+
+def test_a_module_that_cannot_be_imported(command, tmp_path):
+    (tmp_path / "broken.py").write_text("import no_such_package\n")
+    done = command("run", f"{tmp_path}/broken.py:build")
+    assert done.status == 3
+    assert "no_such_package" in done.finding("loader-error")["message"]
+
+
+def test_children_that_a_loader_ends_itself_are_no_failure(command):
+    assert command("run", "plain.py:ends_its_own_workers", *QUICK).status == 0
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 30
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+def is_running(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+@pytest.mark.parametrize("ending", [None, signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_a_run_leaves_nothing_of_its_own_and_touches_nothing_else(tmp_path, ending):
+    told, saved, temporaries = tmp_path / "left.json", tmp_path / "result.json", tmp_path / "tmp"
+    temporaries.mkdir()
+    length = ["--epochs", "1"] if ending else ["--steps", "50"]
+    words = ["run", f"{LOADERS}/plain.py:litters:out={told}", "--json", saved, *length]
+    variables = os.environ | {"TMPDIR": str(temporaries)}
+    strangers = Path("/dev/shm", f"psm_{uuid.uuid4().hex}")
+    with subprocess.Popen([*FEEDBENCH, *words], env=variables, start_new_session=True) as process:
+        try:
+            wait_for(told.exists)
+            strangers.write_text("made during the run, by someone else")
+            if ending:
+                os.killpg(process.pid, ending)
+            status = process.wait(60)
+            left = json.loads(told.read_text())
+            if ending == signal.SIGKILL:
+                wait_for(lambda: not is_running(left["pids"][0]))
+            assert strangers.exists()
+        finally:
+            strangers.unlink(missing_ok=True)
+            process.kill()
+    assert not [pid for pid in left["pids"] if is_running(pid)]
+    assert not [file for file in left["files"] if os.path.exists(file)]
+    assert not list(temporaries.iterdir())
+    assert status == {None: 0, signal.SIGINT: 130, signal.SIGTERM: 143, signal.SIGKILL: -9}[ending]
+    if ending in (signal.SIGINT, signal.SIGTERM):
+        assert json.loads(saved.read_text())["findings"][0]["code"] == "interrupted"

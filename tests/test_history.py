@@ -1,0 +1,123 @@
+"""The suite under real asv, in a scratch repository with a reader that needs no framework."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+from conftest import ROOT, picture
+
+READER = """
+import numpy as np
+
+def build(data, samples, batch_size):
+    held = np.ones({mib} << 20, np.uint8)
+    return [held[:batch_size]] * (samples // batch_size)
+"""
+CATALOG = """
+READERS["tiny"] = Reader("feedbench.pipelines.tiny", "", (), {})
+READERS["absent"] = Reader("nowhere", "", ("no_such_framework",), {})
+"""
+SUITE = """
+from feedbench.history import suite
+
+class Tiny(suite.Suite):
+    version = "1"
+    params = (["tiny", "absent"], [1])
+
+    def options(self, gpus):
+        return {{"data": {data!r}, "step_time": 0.001, **suite.fixed_epochs(gpus, 2, 32)}}
+"""
+
+
+@pytest.fixture(scope="module")
+def repo(tmp_path_factory):
+    """Commits: one without the reader, one with it, and one that makes it hold 100 MiB more."""
+    home = tmp_path_factory.mktemp("home")
+    root = home / "a repo"
+    for folder in ("feedbench", "datasets", "pipelines"):
+        shutil.copytree(ROOT / folder, root / folder, symlinks=True)
+    for file in ("asv.conf.json", ".gitignore"):
+        shutil.copy(ROOT / file, root)
+    picture(0).save(home / "one.jpg")
+    (root / "benchmarks").mkdir()
+    (root / "benchmarks/__init__.py").touch()
+    (root / "benchmarks/tiny.py").write_text(SUITE.format(data=str(home / "one.jpg")))
+
+    def run(*words):
+        variables = os.environ | {"HOME": str(home)}
+        done = subprocess.run(
+            words, cwd=root, env=variables, stdin=subprocess.DEVNULL, capture_output=True, text=True
+        )
+        return done.returncode, done.stdout + done.stderr
+
+    def commit(subject):
+        run("git", "add", ".")
+        run("git", "-c", "user.name=t", "-c", "user.email=t@example.com", "commit", "-m", subject)
+
+    run("git", "init")
+    commit("Lack the reader")
+    with (root / "pipelines/catalog.py").open("a") as catalog:
+        catalog.write(CATALOG)
+    for mib in (1, 101):
+        (root / "pipelines/tiny.py").write_text(READER.format(mib=mib))
+        commit(f"Hold {mib} MiB")
+    run.root = root
+    run.asv = lambda *words: run(sys.executable, "-m", "asv", *words)
+    return run
+
+
+def stored(repo, commit):
+    short = repo("git", "rev-parse", commit)[1][:8]
+    [file] = (repo.root / ".asv/results").glob(f"*/{short}-*.json")
+    content = json.loads(file.read_text())
+    return {
+        name.rpartition(".track_")[2]: dict(zip(content["result_columns"], row, strict=False))
+        for name, row in content["results"].items()
+    }
+
+
+def test_metrics_share_launches_and_a_missing_framework_is_a_visible_skip(repo):
+    status, output = repo.asv("run", "-a", "rounds=2", "--record-samples")
+    assert status == 0, output
+    assert "The absent reader is skipped" in output
+    results = stored(repo, "HEAD")
+    assert len(results) == 5
+    assert all(len(each["samples"][0]) == 2 and each["version"] == "1" for each in results.values())
+    assert results["peak_memory"]["result"][0] > 100 * 2**20
+    assert repo.asv("publish")[0] == 0
+    assert (repo.root / ".asv/html/index.html").exists()
+    status, table = repo(sys.executable, "-m", "feedbench.history.table")
+    assert table.count("skipped") == 6, table
+    assert " MiB" in table
+
+
+def test_continuous_measures_each_commits_own_code(repo):
+    status, output = repo.asv("continuous", "HEAD~1", "HEAD", "-b", "peak_memory.*tiny")
+    assert status == 1, output
+    assert "PERFORMANCE DECREASED" in output
+    before, after = (stored(repo, commit)["peak_memory"] for commit in ("HEAD~1", "HEAD"))
+    assert len(before["samples"][0]) == 5
+    assert after["result"][0] - before["result"][0] == pytest.approx(100 * 2**20, rel=0.05)
+    assert "track_peak_memory('tiny', 1)" in repo.asv("compare", "HEAD~1", "HEAD")[1]
+
+
+def test_a_commit_that_lacks_a_reader_skips_it(repo):
+    status, output = repo.asv("run", "HEAD~2^!", "--quick", "-b", "step_time", "-e")
+    assert status == 0, output
+    assert "'tiny' is not a reader" in output
+
+
+def test_each_metrics_nth_call_reads_launch_n(tmp_path, monkeypatch):
+    from conftest import LOADERS
+
+    from feedbench.history.launches import Launches
+
+    monkeypatch.delenv("ASV_ENV_DIR", raising=False)
+    launches = Launches(tmp_path / "cell", f"{LOADERS}/plain.py:ten", {"epochs": 1})
+    read = [launches.next(metric) for metric in ("first_batch_s", "samples", "first_batch_s")]
+    saved = [json.loads(file.read_text()) for file in sorted(tmp_path.glob("cell/*.json"))]
+    assert [each["metrics"]["first_batch_s"] for each in saved] == [read[0], read[2]]
+    assert read[1] == 40

@@ -12,12 +12,12 @@ $(VENV)/.installed: pyproject.toml constraints.txt
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet '$(UV)'
 	$(BIN)/uv pip install --python $(BIN)/python --compile-bytecode \
-		--constraint constraints.txt --editable '.[all,dev]'
+		--constraint constraints.txt --editable '.[all,peers,dev]'
 	touch $@
 
 # The table and the site are made even if a cell failed; the failure is then make's own.
 bench: setup
-	$(BIN)/asv run --attribute rounds=1 --append-samples --show-stderr; status=$$?; \
+	$(BIN)/asv run --bench Classify --attribute rounds=1 --append-samples --show-stderr; status=$$?; \
 	$(BIN)/asv publish && $(BIN)/python -m feedbench.history.table && exit $$status
 
 test: lint

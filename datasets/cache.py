@@ -1,4 +1,4 @@
-"""Generated datasets, kept in the user's cache folder."""
+"""Generated and decoded datasets, kept in the user's cache folder."""
 
 import os
 import shutil
@@ -31,7 +31,7 @@ def generated(name: str, generate: Callable[[Path], None]) -> Path:
                 _replace(folder, generate)
     except OSError as error:
         raise DatasetError(
-            f"cannot write the default data to {folder}: {error.strerror or error}. "
+            f"cannot write to {folder}: {error.strerror or error}. "
             "Set FEEDBENCH_CACHE to another folder."
         ) from error
     return folder
@@ -43,6 +43,7 @@ def _replace(folder: Path, generate: Callable[[Path], None]) -> None:
     partial.mkdir()
     try:
         generate(partial)
+        _flush(partial)
         (partial / ".whole").write_text(_tally(partial))
         shutil.rmtree(folder, ignore_errors=True)
         partial.rename(folder)
@@ -50,8 +51,15 @@ def _replace(folder: Path, generate: Callable[[Path], None]) -> None:
         shutil.rmtree(partial, ignore_errors=True)
 
 
+def _flush(folder: Path) -> None:
+    """After a power cut, a file may have its size and not its content."""
+    for path in filter(Path.is_file, folder.rglob("*")):
+        with path.open("rb") as file:
+            os.fsync(file.fileno())
+
+
 def _is_whole(folder: Path) -> bool:
-    """Cache cleaners delete old files one by one, and a power cut leaves empty ones."""
+    """Cache cleaners delete old files one by one."""
     try:
         return (folder / ".whole").read_text() == _tally(folder)
     except FileNotFoundError:

@@ -6,6 +6,14 @@ class DatasetError(ValueError):
 
 
 class BadFileError(ValueError):
-    """One file cannot be read. The message starts with its path."""
+    """One sample cannot be read. The message starts with where it is."""
 
     finding_code = "bad-file"
+
+
+def shown(path: bytes) -> str:
+    return path.decode(errors="backslashreplace")
+
+
+def cause(error: Exception) -> str:
+    return (error.strerror if isinstance(error, OSError) else None) or str(error)

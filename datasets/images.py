@@ -1,90 +1,142 @@
-"""Decode image files as people really have them. The format comes from content, not the name."""
+"""Decode images and masks as people really have them. The format comes from content."""
 
 import io
-import os
-import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 import simplejpeg
 from numpy.typing import NDArray
 from PIL import Image, UnidentifiedImageError
 
-from feedbench.datasets.errors import BadFileError
-
 Pixels = NDArray[np.uint8]
+Stored = bytes | NDArray[Any]
 
 MAX_PIXELS = 80_000_000
-MAX_FILE_BYTES = 1 << 30
 JPEG_START = b"\xff\xd8\xff"
+JPEG_END = b"\xff\xd9"
 PNG_START = b"\x89PNG"
-_ENDINGS = {JPEG_START: b"\xff\xd9", PNG_START: b"IEND\xaeB`\x82"}
+NPY_START = b"\x93NUMPY"
+_ENDINGS = {JPEG_START: JPEG_END, PNG_START: b"IEND\xaeB`\x82"}
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "PPM")
 
 
-def read_image(path: bytes) -> Pixels:
-    """Height x width x RGB. Alpha is dropped and EXIF rotation is not applied."""
+def looks_whole(head: bytes, tail: bytes) -> bool:
+    return any(head.startswith(start) and tail.endswith(end) for start, end in _ENDINGS.items())
+
+
+def as_array(stored: Stored) -> NDArray[Any] | None:
+    """The array that `stored` is, or holds as a .npy file."""
+    if isinstance(stored, bytes):
+        return np.load(io.BytesIO(stored)) if stored.startswith(NPY_START) else None
+    return stored
+
+
+def as_bytes(stored: Stored) -> bytes:
+    if isinstance(stored, bytes):
+        return stored
+    file = io.BytesIO()
+    np.save(file, stored)
+    return file.getvalue()
+
+
+def plain_jpeg_size(stored: Stored) -> tuple[int, int] | None:
+    """Height and width, if this is a JPEG that libjpeg-turbo can turn into RGB by itself."""
+    if not isinstance(stored, bytes) or not stored.startswith(JPEG_START):
+        return None
     try:
-        with open(path, "rb") as file:
-            return decode(file.read())
-    except (OSError, ValueError) as error:
-        raise _bad_file(path, error) from None
+        height, width, colours, _ = simplejpeg.decode_jpeg_header(stored)
+    except (ValueError, KeyError):
+        return None
+    return (
+        (height, width) if colours in ("YCbCr", "Gray") and height * width <= MAX_PIXELS else None
+    )
 
 
-def decode(encoded: bytes) -> Pixels:
-    if encoded.startswith(JPEG_START):
+def decode(stored: Stored) -> Pixels:
+    """Height x width x RGB. Alpha is dropped and EXIF rotation is not applied."""
+    if plain_jpeg_size(stored):
         try:
-            height, width, colours, _ = simplejpeg.decode_jpeg_header(encoded)
-            if colours in ("YCbCr", "Gray") and height * width <= MAX_PIXELS:
-                return simplejpeg.decode_jpeg(encoded)
+            return simplejpeg.decode_jpeg(stored)
         except ValueError:
             pass  # Pillow tells harmless stray bytes from real damage.
-    return _decode_with_pillow(encoded)
+    if (array := as_array(stored)) is not None:
+        return _from_array(array)
+    with _opened(stored) as image:
+        if image.mode.startswith("I"):  # Pillow would clip 16 bits to white.
+            return _from_array(np.asarray(image).astype(np.uint16))
+        opaque = image.convert("RGBA") if "transparency" in image.info else image
+        return np.asarray(opaque if opaque.mode == "RGB" else opaque.convert("RGB"))
 
 
-def _decode_with_pillow(encoded: bytes) -> Pixels:
+def decode_mask(stored: Stored) -> Pixels:
+    """Height x width class ids. A palette's indices are the ids, not its colours."""
+    mask = as_array(stored)
+    if mask is None:
+        with _opened(stored) as image:
+            mask = np.asarray(image).astype(np.uint8) if image.mode == "1" else np.asarray(image)
+    if mask.ndim == 3:
+        colours = mask[..., : 3 if mask.shape[2] >= 3 else 1]
+        if (colours != colours[..., :1]).any():
+            raise ValueError("expected a mask of class ids, gray or palette, but it is in colour")
+        mask = mask[..., 0]
+    if mask.ndim != 2 or not mask.size or mask.dtype.kind not in "biuf":
+        raise ValueError(f"expected a mask, but found {mask.dtype} of shape {mask.shape}")
+    if mask.dtype != np.uint8 and mask.max() > 255:
+        raise ValueError(f"expected class ids up to 255, but the mask holds {mask.max()}")
+    return np.ascontiguousarray(mask, np.uint8)
+
+
+def decode_pair(image: Stored, mask: Stored) -> tuple[Pixels, Pixels]:
+    pixels, ids = decode(image), decode_mask(mask)
+    if pixels.shape[:2] != ids.shape:
+        raise ValueError(f"expected a mask of {pixels.shape[:2]} pixels, but it has {ids.shape}")
+    return pixels, ids
+
+
+def size(stored: Stored) -> tuple[int, int]:
+    """Height and width, from the header alone."""
+    if (array := as_array(stored)) is not None:
+        return _from_array(array).shape[:2]
+    with _opened(stored) as image:
+        return image.height, image.width
+
+
+def _from_array(array: NDArray[Any]) -> Pixels:
+    if array.ndim == 2:
+        array = array[..., None]
+    elif array.ndim == 3 and array.shape[2] not in (1, 3, 4):
+        array = array.transpose(1, 2, 0)
+    if (
+        array.ndim != 3
+        or array.shape[2] not in (1, 3, 4)
+        or array.dtype.kind not in "iuf"
+        or not array.size
+    ):
+        raise ValueError(f"expected an image, but found {array.dtype} of shape {array.shape}")
+    if array.dtype == np.uint16:
+        array = array >> 8
+    elif array.dtype != np.uint8:
+        array = np.clip(
+            array * 255.0 if array.dtype.kind == "f" and array.max() <= 1 else array, 0, 255
+        )
+    rgb = np.repeat(array, 3, axis=2) if array.shape[2] == 1 else array[..., :3]
+    return np.ascontiguousarray(rgb, np.uint8)
+
+
+@contextmanager
+def _opened(encoded: Any) -> Iterator[Image.Image]:
     if not encoded:
-        raise ValueError("the file is empty; expected an image")
+        raise ValueError("expected an image, but it is empty")
     try:
         with Image.open(io.BytesIO(encoded), formats=_FORMATS) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
-            if image.mode.startswith("I"):  # Pillow would clip 16 bits to white.
-                gray = (np.asarray(image) >> 8).astype(np.uint8)
-                return np.repeat(gray[..., None], 3, axis=2)
-            opaque = image.convert("RGBA") if "transparency" in image.info else image
-            return np.asarray(opaque.convert("RGB"))
+            yield image
     except UnidentifiedImageError:
         raise ValueError(f"expected an image, but it starts with {encoded[:16]!r}") from None
     except Image.DecompressionBombError:
-        raise ValueError(f"the image has more than {MAX_PIXELS:,} pixels") from None
+        raise ValueError(f"expected an image of at most {MAX_PIXELS:,} pixels") from None
     except Exception as error:  # Pillow's decoders raise many kinds.
-        raise ValueError(f"the image is damaged: {error}") from None
-
-
-def find_fault(path: bytes, thorough: bool) -> str | None:
-    """Say what is wrong with a file. Unless `thorough`, one that starts and ends well passes."""
-    try:
-        if not _looks_whole(path) or thorough:
-            read_image(path)
-    except BadFileError as error:
-        return str(error)
-    except (OSError, ValueError) as error:
-        return str(_bad_file(path, error))
-    return None
-
-
-def _looks_whole(path: bytes) -> bool:
-    status = os.stat(path)
-    if not stat.S_ISREG(status.st_mode):
-        raise ValueError("expected an image, but this is not a regular file")
-    if status.st_size > MAX_FILE_BYTES:
-        raise ValueError(f"the file is larger than {MAX_FILE_BYTES >> 30} GiB")
-    with open(path, "rb", buffering=0) as file:
-        head = file.read(4)
-        tail = os.pread(file.fileno(), 8, max(0, status.st_size - 8))
-    return any(head.startswith(start) and tail.endswith(end) for start, end in _ENDINGS.items())
-
-
-def _bad_file(path: bytes, error: Exception) -> BadFileError:
-    cause = error.strerror if isinstance(error, OSError) else error
-    return BadFileError(f"{path.decode(errors='backslashreplace')}: {cause}")
+        raise ValueError(f"expected a whole image, but it is damaged: {error}") from None

@@ -1,81 +1,84 @@
-"""Find the files that a path or a glob names."""
+"""Find the files that a path, a glob or a brace pattern names."""
 
 import difflib
 import glob
 import os
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 
-from feedbench.datasets.errors import DatasetError
+from braceexpand import braceexpand
+
+from feedbench.datasets.errors import DatasetError, shown
 
 MAX_DEPTH = 32
-_SYSTEM_FOLDERS = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN", "lost+found"})
+MAX_BRACE_NAMES = 100_000
+_SYSTEM_FOLDERS = frozenset({b"__MACOSX", b"@eaDir", b"$RECYCLE.BIN", b"lost+found"})
 
 
-def expand(data: str) -> list[str]:
-    """The absolute paths that `data` names: itself if it exists, else its matches as a glob."""
-    path = os.path.abspath(os.path.expanduser(data))
-    if os.path.exists(path):
-        return [path]
+def expand(data: str) -> tuple[list[str], list[str]]:
+    """The absolute paths that `data` names, and those that its braces name in vain."""
+    pattern = os.path.expanduser(data)
+    if os.path.exists(pattern):
+        return [os.path.abspath(pattern)], []
     if "://" in data:
-        raise DatasetError(f"{data} is a URL; the reference readers take local files")
-    if matches := glob.glob(os.path.expanduser(data), recursive=True):
-        return sorted({os.path.abspath(match) for match in matches})
-    if glob.escape(data) != data:
+        raise DatasetError(f"{data} is a URL; the readers take local files")
+    try:
+        names = list(islice(braceexpand(pattern, escape=False), MAX_BRACE_NAMES + 1))
+    except (ValueError, RecursionError):
+        raise DatasetError(f"{data} does not exist, and its braces do not pair up") from None
+    if len(names) > MAX_BRACE_NAMES:
+        raise DatasetError(f"{data} names more than {MAX_BRACE_NAMES:,} files; name their folder")
+    matches = {name: glob.glob(name, recursive=True) for name in names}
+    if found := {os.path.abspath(match) for each in matches.values() for match in each}:
+        return sorted(found), [os.path.abspath(name) for name in names if not matches[name]]
+    if len(names) > 1 or glob.escape(data) != data:
         raise DatasetError(f"{data} matches no file")
-    raise DatasetError(f"{data} does not exist.{suggest_path(path)}")
+    raise DatasetError(f"{data} does not exist.{suggest_path(pattern)}")
 
 
 def suggest_path(missing: str) -> str:
     """A sentence that names the nearest existing path, or nothing."""
-    wanted = Path(missing).absolute()
+    wanted = Path(os.path.abspath(missing))
     try:
         parent = next(folder for folder in wanted.parents if folder.is_dir())
         wrong, *rest = wanted.relative_to(parent).parts
-        near = difflib.get_close_matches(wrong, os.listdir(parent), n=1)
-    except OSError:
+        near = difflib.get_close_matches(wrong, os.listdir(parent)[:10_000], n=1)
+    except (OSError, ValueError):
         return ""
     return f" Did you mean {parent.joinpath(near[0], *rest)}?" if near else ""
 
 
-def walk(paths: list[str]) -> Iterator[str]:
+def walk(paths: list[str]) -> Iterator[bytes]:
     """Every visible file at or under `paths`, once and in a fixed order. Links are followed."""
-    named = set(paths)
+    folders = set(filter(os.path.isdir, paths))
     for path in paths:
-        if len(named) > 1 and any(str(folder) in named for folder in Path(path).parents):
+        if folders and any(str(folder) in folders for folder in Path(path).parents):
             continue  # `**` matches a folder and also what it holds.
-        if os.path.isdir(path):
-            yield from _walk_folder(path, ())
+        if path in folders:
+            yield from _walk_folder(os.fsencode(path), ())
         else:
-            yield path
+            yield os.fsencode(path)
 
 
-def _walk_folder(folder: str, ancestors: tuple[str, ...]) -> Iterator[str]:
+def _walk_folder(folder: bytes, ancestors: tuple[bytes, ...]) -> Iterator[bytes]:
     real = os.path.realpath(folder)
     if real in ancestors:
         return
     if len(ancestors) > MAX_DEPTH:
-        raise DatasetError(f"{folder} is nested more than {MAX_DEPTH} folders deep")
+        raise DatasetError(f"{shown(folder)} is nested more than {MAX_DEPTH} folders deep")
     try:
         with os.scandir(folder) as scan:
-            entries = sorted((entry.name, entry.is_dir()) for entry in scan)
+            names = [entry.name + b"/" if entry.is_dir() else entry.name for entry in scan]
     except OSError as error:
-        raise DatasetError(f"{folder} cannot be listed: {error.strerror}") from error
-    for name, is_folder in entries:
-        if name.startswith(".") or name in _SYSTEM_FOLDERS:
+        raise DatasetError(f"{shown(folder)} cannot be listed: {error.strerror}") from error
+    names.sort(reverse=True)
+    prefix = os.path.join(folder, b"")
+    while names:  # Each name is freed as it is used, so a huge folder is not held twice.
+        name = names.pop()
+        if name.startswith(b"."):
             continue
-        if is_folder:
-            yield from _walk_folder(os.path.join(folder, name), (*ancestors, real))
-        else:
-            yield os.path.join(folder, name)
-
-
-def evict(data: str) -> None:
-    """Drop the files that `data` names from the page cache, and no others."""
-    for path in filter(os.path.isfile, walk(expand(data))):
-        try:
-            with open(path, "rb") as file:
-                os.fdatasync(file)  # Pages that are not yet written cannot be dropped.
-                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-        except OSError:
-            continue  # Whoever reads the file will say why it cannot be read.
+        if not name.endswith(b"/"):
+            yield prefix + name
+        elif name[:-1] not in _SYSTEM_FOLDERS:
+            yield from _walk_folder(prefix + name[:-1], (*ancestors, real))

@@ -7,8 +7,7 @@ Arrays have none, and saved ones are mapped, so all ranks and workers share one 
 from array import array
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, Self
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,22 +18,6 @@ class PackedStrings:
     text: NDArray[np.uint8]
     bounds: NDArray[np.int64]
 
-    @classmethod
-    def pack(cls, strings: Iterable[bytes]) -> Self:
-        text, bounds = bytearray(), array("q", [0])
-        for string in strings:
-            text += string
-            bounds.append(len(text))
-        return cls(np.frombuffer(text, np.uint8), np.frombuffer(bounds, np.int64))
-
-    @classmethod
-    def load(cls, stem: Path) -> Self:
-        return cls(map_array(f"{stem}.text.npy"), map_array(f"{stem}.bounds.npy"))
-
-    def save(self, stem: Path) -> None:
-        np.save(f"{stem}.text.npy", self.text)
-        np.save(f"{stem}.bounds.npy", self.bounds)
-
     def __len__(self) -> int:
         return len(self.bounds) - 1
 
@@ -42,9 +25,25 @@ class PackedStrings:
         return self.text[self.bounds[index] : self.bounds[index + 1]].tobytes()
 
     def __iter__(self) -> Iterator[bytes]:
-        return (self[index] for index in range(len(self)))
+        text = self.text.data
+        return (bytes(text[start:stop]) for start, stop in pairwise(self.bounds.data))
 
 
-def map_array(path: str | Path) -> NDArray[Any]:
-    # A plain view, since np.memmap runs Python code on every slice.
-    return np.asarray(np.load(path, mmap_mode="r"))
+class Packer:
+    def __init__(self) -> None:
+        self._text, self._bounds = bytearray(), array("q", [0])
+
+    def add(self, string: bytes) -> None:
+        self._text += string
+        self._bounds.append(len(self._text))
+
+    def packed(self) -> PackedStrings:
+        text = np.frombuffer(self._text, np.uint8)
+        return PackedStrings(text, np.frombuffer(self._bounds, np.int64))
+
+
+def pack(strings: Iterable[bytes]) -> PackedStrings:
+    packer = Packer()
+    for string in strings:
+        packer.add(string)
+    return packer.packed()

@@ -5,7 +5,6 @@ Decoding time follows pixels and compressed bytes, so both follow ImageNet, whos
 under a 1/f texture, for detail.
 """
 
-from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
 
@@ -15,6 +14,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFilter
 
 from feedbench.datasets.images import Pixels
+from feedbench.datasets.survey import in_threads
 
 COUNT = 1024
 CLASSES = 16
@@ -31,8 +31,7 @@ def generate(folder: Path, count: int = COUNT) -> None:
         path.write_bytes(photo(index))
 
     _texture()
-    with ThreadPoolExecutor(4) as pool:
-        list(pool.map(write, range(count)))
+    list(in_threads(write, range(count)))
 
 
 def photo(index: int) -> bytes:

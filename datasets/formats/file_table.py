@@ -1,0 +1,103 @@
+"""Samples whose media are whole files: what folders, manifests and COCO all come down to."""
+
+import os
+import stat
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from feedbench.datasets import images
+from feedbench.datasets.errors import BadFileError, cause, shown
+from feedbench.datasets.fields import Record
+from feedbench.datasets.packed import PackedStrings
+from feedbench.datasets.source import Source
+
+MAX_FILE_BYTES = 2**30
+
+
+class Boxes(NamedTuple):
+    """Sample i has rows `bounds[i]` up to `bounds[i + 1]`."""
+
+    corners: NDArray[np.float32]
+    classes: NDArray[np.int64]
+    bounds: NDArray[np.int64]
+
+
+@dataclass(kw_only=True)
+class FileTable(Source):
+    """`columns` holds, for each field, paths under `root`."""
+
+    root: bytes
+    columns: dict[str, PackedStrings]
+    described_by: tuple[bytes, ...] = ()
+    labels: NDArray[np.int32] | None = None
+    texts: PackedStrings | None = None
+    spans: NDArray[np.float64] | None = None
+    boxes: Boxes | None = None
+
+    def __len__(self) -> int:
+        return len(next(iter(self.columns.values())))
+
+    def path(self, field: str, index: int) -> bytes:
+        return self.root + self.columns[field][index]
+
+    def read(self, index: int) -> Record:
+        record: Record = {field: _read(self.path(field, index)) for field in self.columns}
+        if self.labels is not None:
+            record["label"] = int(self.labels[index])
+        if self.texts is not None:
+            record["text"] = self.texts[index]
+        if self.spans is not None:
+            record["span"] = tuple(self.spans[index])
+        if self.boxes is not None:
+            rows = slice(*self.boxes.bounds[index : index + 2])
+            record |= {"boxes": self.boxes.corners[rows], "box_classes": self.boxes.classes[rows]}
+        return record
+
+    def locate(self, index: int) -> str:
+        return " with ".join(shown(self.path(field, index)) for field in self.columns)
+
+    def files(self) -> Iterator[bytes]:
+        yield from self.described_by
+        yield from (self.root + name for column in self.columns.values() for name in column)
+
+    def keys(self, index: int) -> list[str]:
+        others = {"label": self.labels, "text": self.texts, "boxes": self.boxes}
+        return [*self.columns, *(key for key, value in others.items() if value is not None)]
+
+    def looks_whole(self, index: int) -> bool:
+        return all(_looks_whole(self.path(field, index)) for field in self.columns)
+
+
+def _open(path: bytes) -> tuple[int, int]:
+    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)  # A pipe must not block us.
+    status = os.fstat(descriptor)
+    if not stat.S_ISREG(status.st_mode) or status.st_size > MAX_FILE_BYTES:
+        os.close(descriptor)
+        raise ValueError(f"expected a regular file of at most {MAX_FILE_BYTES >> 30} GiB")
+    return descriptor, status.st_size
+
+
+def _read(path: bytes) -> bytes:
+    try:
+        descriptor, size = _open(path)
+        try:
+            return os.read(descriptor, size)
+        finally:
+            os.close(descriptor)
+    except (OSError, ValueError) as error:
+        raise BadFileError(f"{shown(path)}: {cause(error)}") from None
+
+
+def _looks_whole(path: bytes) -> bool:
+    descriptor, size = _open(path)
+    try:
+        head, tail = os.pread(descriptor, 12, 0), os.pread(descriptor, 8, max(0, size - 8))
+    finally:
+        os.close(descriptor)
+    if head[8:] == b"WAVE":
+        return int.from_bytes(head[4:8], "little") + 8 == size > 100
+    return images.looks_whole(head, tail) or head.startswith((b"fLaC", b"OggS", b"ID3"))

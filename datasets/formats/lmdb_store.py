@@ -1,0 +1,150 @@
+"""LMDB: a sample under each key, or its fields under keys such as `image-0001` and `label-0001`."""
+
+import io
+import os
+import pickle
+import re
+from array import array
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import lmdb
+import numpy as np
+from numpy.typing import NDArray
+
+from feedbench.datasets import fields, images
+from feedbench.datasets.errors import DatasetError, shown
+from feedbench.datasets.formats import example, handles
+from feedbench.datasets.formats.arrays import read_npz
+from feedbench.datasets.packed import PackedStrings, Packer
+from feedbench.datasets.source import Found, Source
+
+_BOOKKEEPING = re.compile(rb"__\w+__|num[-_]samples|length|len|keys|meta(data)?")
+_FIELD_FIRST = re.compile(rb"([A-Za-z]+)[-_/:](.+)", re.DOTALL)
+_FIELD_LAST = re.compile(rb"(.+)[-_/:.]([A-Za-z]+)", re.DOTALL)
+_AUDIO = re.compile(rb"RIFF....WAVE|fLaC|OggS|ID3", re.DOTALL)
+_PLAIN_PICKLES = {"_reconstruct", "ndarray", "dtype", "scalar", "_frombuffer", "encode"}
+
+
+@dataclass(kw_only=True)
+class Store(Source):
+    """With `parts`, `names` are ids, and a part is a field's name and the pattern of its key."""
+
+    paths: list[bytes]
+    names: PackedStrings
+    owners: NDArray[np.int32]
+    parts: dict[str, tuple[bytes, bytes]]
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def _raw(self, index: int) -> dict[str, Any]:
+        name = self.names[index]
+        try:
+            with handles.handle(self.paths[self.owners[index]], _open).begin() as transaction:
+                if not self.parts:
+                    return _unpack(transaction.get(name))
+                keys = {part: before + name + after for part, (before, after) in self.parts.items()}
+                values = {part: transaction.get(key) for part, key in keys.items()}
+        except lmdb.Error as error:
+            raise ValueError(f"expected a whole LMDB: {error}") from None
+        return {part: value for part, value in values.items() if value is not None}
+
+    def read(self, index: int) -> fields.Record:
+        return fields.canonical(self._raw(index))
+
+    def keys(self, index: int) -> list[str]:
+        return list(self._raw(index))
+
+    def locate(self, index: int) -> str:
+        return f"{shown(self.paths[self.owners[index]])}, key {shown(self.names[index])}"
+
+    def files(self) -> Iterator[bytes]:
+        return iter(self.paths)
+
+
+def scan(found: Found, kind: str) -> Store:
+    paths = found.paths(kind)
+    whole, ids = Packer(), Packer()
+    whole_owners, id_owners = array("i"), array("i")
+    parts: dict[str, tuple[bytes, bytes]] = {}
+    main = None
+    for owner, path in enumerate(paths):
+        for key in _keys(path):
+            whole.add(key)
+            whole_owners.append(owner)
+            if split := _split(key):
+                part, before, name, after = split
+                parts.setdefault(part, (before, after))
+                main = main or (part if fields.field_of(part) in fields.MEDIA else None)
+                if part == main:
+                    ids.add(name)
+                    id_owners.append(owner)
+    grouped = main is not None and len({fields.field_of(part) for part in parts}) > 1
+    return Store(
+        format="lmdb",
+        paths=paths,
+        names=(ids if grouped else whole).packed(),
+        owners=np.frombuffer(id_owners if grouped else whole_owners, np.int32),
+        parts=parts if grouped else {},
+    )
+
+
+def _open(path: bytes) -> Any:
+    return lmdb.open(os.fsdecode(path), subdir=False, readonly=True, lock=False, readahead=False)
+
+
+def _keys(path: bytes) -> Iterator[bytes]:
+    try:
+        store = handles.handle(path, _open)
+        # LMDB maps the file, so a page past its end would be a bus error and not an exception.
+        if os.path.getsize(path) < (store.info()["last_pgno"] + 1) * store.stat()["psize"]:
+            raise lmdb.Error("it is truncated")
+        with store.begin() as transaction:
+            keys = transaction.cursor().iternext(values=False)
+            yield from (key for key in keys if not _BOOKKEEPING.fullmatch(key))
+    except lmdb.Error as error:
+        raise DatasetError(f"{shown(path)}: expected a whole LMDB: {error}") from None
+
+
+def _split(key: bytes) -> tuple[str, bytes, bytes, bytes] | None:
+    """A field's name, and the key as what comes before the id, the id, and what comes after."""
+    if (match := _FIELD_FIRST.fullmatch(key)) and fields.field_of(match[1].decode()):
+        return match[1].decode(), key[: match.start(2)], match[2], b""
+    if (match := _FIELD_LAST.fullmatch(key)) and fields.field_of(match[2].decode()):
+        return match[2].decode(), b"", match[1], key[match.end(1) :]
+    return None
+
+
+class _DataOnly(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        if module.partition(".")[0] not in ("numpy", "_codecs") or name not in _PLAIN_PICKLES:
+            raise pickle.UnpicklingError(f"it would run {module}.{name}")
+        return super().find_class(module, name)
+
+
+def _unpack(value: bytes) -> dict[str, Any]:
+    if value.startswith(b"PK"):
+        return read_npz(io.BytesIO(value))
+    if value.startswith(b"\n"):
+        return example.parse(value)
+    if not value.startswith(b"\x80"):
+        return _by_content(value)
+    try:
+        loaded = _DataOnly(io.BytesIO(value)).load()
+    except Exception as error:  # A damaged pickle raises almost anything.
+        raise ValueError(f"expected a pickle of plain data and arrays, but {error}") from None
+    if isinstance(loaded, dict):
+        return {str(key): each for key, each in loaded.items()}
+    media, *rest = loaded if isinstance(loaded, tuple | list) else [loaded]
+    raw = _by_content(media)
+    return raw | ({"text" if "audio" in raw else "label": rest[0]} if rest else {})
+
+
+def _by_content(value: Any) -> dict[str, Any]:
+    if not isinstance(value, bytes | np.ndarray):
+        raise ValueError(f"expected an image, audio or an array, but found {type(value).__name__}")
+    if (array := images.as_array(value)) is not None:
+        return {"audio" if array.ndim == 1 else "x": array}
+    return {"audio" if _AUDIO.match(bytes(value[:12])) else "image": value}

@@ -1,0 +1,73 @@
+"""Images paired with masks by name, as Cityscapes, VOC and most home-made sets have them."""
+
+import re
+from collections import Counter
+
+from feedbench.datasets.errors import shown
+from feedbench.datasets.formats.file_table import FileTable
+from feedbench.datasets.packed import pack
+from feedbench.datasets.source import Found
+
+_MASK_FOLDER = re.compile(
+    rb"gtfine|gtcoarse|segmentationclass(aug)?|trimaps|ann_dir|gt|"
+    rb"(\w+[_-])?(masks?|labels?|annotations?|segmentations?)([_-]\w+)?"
+)
+_IMAGE_FOLDER = re.compile(rb"leftimg8bit|jpegimages|img_dir|(\w+[_-])?(images?|imgs?)([_-]\w+)?")
+_MASK_ENDING = re.compile(rb"[_.-](gt(fine|coarse)_label(train)?ids|mask|seg|label|gt)$")
+_IMAGE_ENDING = re.compile(rb"[_.-](leftimg8bit|image|img)$")
+_NEITHER = re.compile(rb"(^|/)segmentationobject/|_gt(fine|coarse)_(color|instanceids)\.")
+_PREFERRED = (b"gtfine_labeltrainids", b"gtfine", b"segmentationclassaug")
+
+
+def in_folder(found: Found) -> FileTable | None:
+    """`None` unless most masks have an image, as a class folder named `masks` would not."""
+    names = found.files["image"]
+    masks: dict[bytes, bytes] = {}
+    for name in filter(_is_mask, names):
+        key = _key(name)
+        masks[key] = min(masks.get(key, name), name, key=_preference)
+    if not masks:
+        return None
+    pictures = [name for name in names if not _is_mask(name) and not _NEITHER.search(name.lower())]
+    pairs = [(name, masks[key]) for name in pictures if (key := _key(name)) in masks]
+    if 2 * len(pairs) < len(masks):
+        return None
+    keys = Counter(map(_key, pictures))
+    damage = [
+        f"{shown(found.root + mask)}: expected one image of the same name, but found {keys[key]}"
+        for key, mask in masks.items()
+        if keys[key] != 1
+    ]
+    pairs = [pair for pair in pairs if keys[_key(pair[0])] == 1]
+    return FileTable(
+        format="image-and-mask-folders",
+        root=found.root,
+        columns={"image": pack(pair[0] for pair in pairs), "mask": pack(pair[1] for pair in pairs)},
+        damage=damage,
+        unpaired=sum(count for key, count in keys.items() if key not in masks),
+    )
+
+
+def _parts(name: bytes) -> tuple[list[bytes], bytes]:
+    *folders, file = name.lower().split(b"/")
+    return folders, file.rpartition(b".")[0]
+
+
+def _is_mask(name: bytes) -> bool:
+    folders, stem = _parts(name)
+    marked = _MASK_ENDING.search(stem) or any(map(_MASK_FOLDER.fullmatch, folders))
+    return bool(marked) and not _NEITHER.search(name.lower())
+
+
+def _key(name: bytes) -> bytes:
+    """The path without the parts that say `image` or `mask`. `train_masks` leaves `train`."""
+    folders, stem = _parts(name)
+    kept: list[bytes] = []
+    for folder in folders:
+        match = _MASK_FOLDER.fullmatch(folder) or _IMAGE_FOLDER.fullmatch(folder)
+        kept += re.findall(rb"train|val|test", folder) if match else [folder]
+    return b"/".join([*kept, _IMAGE_ENDING.sub(b"", _MASK_ENDING.sub(b"", stem))])
+
+
+def _preference(name: bytes) -> list[bool]:
+    return [mark not in name.lower() for mark in _PREFERRED]

@@ -1,0 +1,78 @@
+"""What sharded containers have in common: names with a count, gzip, and reading by offset."""
+
+import gzip
+import os
+import re
+import tempfile
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from feedbench.datasets import storage
+from feedbench.datasets.errors import shown
+from feedbench.datasets.source import Source
+
+_NUMBERED = re.compile(rb"(.*\D)(\d+)(-of-(\d{1,6})\D*)")
+_CHUNK = 2**22
+
+
+@dataclass(kw_only=True)
+class Shards(Source):
+    """`readable[i]` is `paths[i]`, or a copy of it with the gzip taken off."""
+
+    paths: list[bytes] = field(default_factory=list)
+    readable: list[bytes] = field(default_factory=list)
+
+    def files(self) -> Iterator[bytes]:
+        return iter(self.paths)
+
+    def files_read(self) -> Iterator[bytes]:
+        return iter(self.readable)
+
+    def add_shard(self, path: bytes, scratch: Path) -> bytes:
+        """gzip cannot be read from the middle, so it is unpacked once, before the run."""
+        self.paths.append(path)
+        with open(path, "rb") as file:
+            packed = file.read(2) == b"\x1f\x8b" and file.read(1) == b"\x08"
+        self.readable.append(self._unpack(path, scratch) if packed else path)
+        return self.readable[-1]
+
+    def read_span(self, shard: int, offset: int, size: int) -> bytes:
+        descriptor = os.open(self.readable[shard], os.O_RDONLY)
+        try:
+            return os.pread(descriptor, size, offset)
+        finally:
+            os.close(descriptor)
+
+    def _unpack(self, path: bytes, scratch: Path) -> bytes:
+        self.unpacked = True
+        with (
+            gzip.open(path) as source,
+            tempfile.NamedTemporaryFile(dir=scratch, delete=False) as copy,
+        ):
+            try:
+                while chunk := source.read1(_CHUNK):
+                    storage.require_room(scratch, len(chunk), f"unpacking {shown(path)}", "TMPDIR")
+                    copy.write(chunk)
+            except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+                self.damage.append(f"{shown(path)}: expected a whole gzip file: {error}")
+        return os.fsencode(copy.name)
+
+
+def missing_shards(paths: list[bytes]) -> list[str]:
+    """The rest of each `train-00001-of-00010` series that is not on disk."""
+    series: dict[tuple[bytes, int, bytes], set[int]] = {}
+    counts = {}
+    for match in filter(None, map(_NUMBERED.fullmatch, paths)):
+        key = match[1], len(match[2]), match[3]
+        series.setdefault(key, set()).add(int(match[2]))
+        counts[key] = int(match[4])
+    names = (
+        b"%s%0*d%s" % (key[0], key[1], number, key[2])
+        for key, numbers in series.items()
+        for first in [int(counts[key] in numbers)]  # Some series count from 1.
+        for number in range(first, first + counts[key])
+        if number not in numbers
+    )
+    return [shown(name) for name in names if not os.path.exists(name)]

@@ -1,0 +1,1 @@
+"""The default data of each workload, made from a seed."""

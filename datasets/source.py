@@ -1,0 +1,139 @@
+"""What every format offers, and the dataset that the readers are given."""
+
+import abc
+import os
+import pickle
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from feedbench.datasets import images
+from feedbench.datasets.errors import BadFileError, cause
+from feedbench.datasets.fields import Record
+from feedbench.datasets.packed import PackedStrings
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Found:
+    """The files that `--data` names, by kind, and a folder for what must be unpacked."""
+
+    data: str
+    root: bytes
+    files: dict[str, PackedStrings]
+    scratch: Path
+
+    def paths(self, kind: str) -> list[bytes]:
+        return [self.root + name for name in self.files[kind]]
+
+
+@dataclass(kw_only=True)
+class Source(abc.ABC):
+    """An index of samples. It holds arrays and no open handle, so it can be saved and forked."""
+
+    format: str
+    classes: list[str] | None = None
+    damage: list[str] = field(default_factory=list)
+    missing: list[str] = field(default_factory=list)
+    unpacked: bool = False
+    unpaired: int = 0
+
+    @abc.abstractmethod
+    def __len__(self) -> int: ...
+
+    @abc.abstractmethod
+    def read(self, index: int) -> Record: ...
+
+    @abc.abstractmethod
+    def locate(self, index: int) -> str:
+        """Where a person can find the sample."""
+
+    @abc.abstractmethod
+    def files(self) -> Iterator[bytes]:
+        """The files that the user has, which a cache is keyed to."""
+
+    def files_read(self) -> Iterator[bytes]:
+        return self.files()
+
+    def keys(self, index: int) -> list[str]:
+        """A sample's own names for what it holds."""
+        return list(self.read(index))
+
+    def looks_whole(self, index: int) -> bool:
+        """A check that costs far less than decoding. What fails it is then decoded, to be sure."""
+        record = self.read(index)
+        pictures = [record[key] for key in ("image", "mask") if key in record]
+        return bool(pictures) and all(
+            not isinstance(each, bytes) or images.looks_whole(each, each) for each in pictures
+        )
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """The `rows` of a source, or all of it. Ids past the end start again, which repeats it."""
+
+    source: Source
+    rows: NDArray[np.int64] | None = None
+    saved_in: Path | None = None
+
+    def __len__(self) -> int:
+        return len(self.source if self.rows is None else self.rows)
+
+    def row(self, sample: int) -> int:
+        return sample % len(self) if self.rows is None else int(self.rows[sample % len(self)])
+
+    def select(self, samples: NDArray[np.int64]) -> Self:
+        return replace(self, rows=samples if self.rows is None else self.rows[samples])
+
+    def apply(self, function: Callable[[Record], T], sample: int) -> T:
+        """Call `function` on a sample's record. Whatever is wrong with it is named."""
+        row = self.row(sample)
+        try:
+            return function(self.source.read(row))
+        except BadFileError:
+            raise
+        except KeyError as error:
+            raise BadFileError(
+                f"{self.source.locate(row)}: expected {error}, but it has none"
+            ) from None
+        except (OSError, ValueError, TypeError, EOFError, RecursionError) as error:
+            raise BadFileError(f"{self.source.locate(row)}: {cause(error)}") from None
+
+    def save(self, folder: Path) -> None:
+        """Large arrays go in files of their own, which every process then maps."""
+
+        class Pickler(pickle.Pickler):
+            def persistent_id(self, value: Any) -> str | None:
+                if not isinstance(value, np.ndarray) or value.nbytes < 4096:
+                    return None
+                name = f"{len(os.listdir(folder))}.npy"
+                np.save(folder / name, value)
+                return name
+
+        folder.mkdir()
+        with (folder / "index").open("wb") as file:
+            Pickler(file).dump((self.source, self.rows))
+
+    @classmethod
+    def load(cls, folder: str | Path) -> Self:
+        """Only for a folder that `save` wrote: this is a pickle."""
+
+        class Unpickler(pickle.Unpickler):
+            def persistent_load(self, name: str) -> Any:
+                # A plain view, since np.memmap runs Python code on every slice.
+                return np.asarray(np.load(Path(folder, name), mmap_mode="r"))
+
+        with Path(folder, "index").open("rb") as file:
+            source, rows = Unpickler(file).load()
+        return cls(source, rows, Path(folder))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A spawned worker maps the index too, and is not sent a copy."""
+        if self.saved_in:
+            return self.load, (self.saved_in,)
+        return type(self), (self.source, self.rows)

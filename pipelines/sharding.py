@@ -10,11 +10,14 @@ from feedbench.datasets.errors import DatasetError
 
 @dataclass(frozen=True)
 class Shard:
+    """With `sorted_files`, the dataset has that many, shortest first, and is not shuffled."""
+
     samples: int
     rank: int
     world_size: int
     batch_size: int
     seed: int
+    sorted_files: int | None = None
 
     def __post_init__(self) -> None:
         if self.samples // self.world_size < self.steps:
@@ -28,15 +31,24 @@ class Shard:
         return -(-self.samples // (self.world_size * self.batch_size))
 
     def ids(self, epoch: int) -> NDArray[np.int64]:
-        order = np.random.default_rng([self.seed, epoch]).permutation(self.samples)
+        if self.sorted_files:
+            order = np.argsort(np.arange(self.samples) % self.sorted_files, kind="stable")
+        else:
+            order = np.random.default_rng([self.seed, epoch]).permutation(self.samples)
         return order[self.rank :: self.world_size].copy()
+
+    def consecutive_ids(self) -> range:
+        """As many as `ids` gives, for a reader that cannot jump about."""
+        share, spare = divmod(self.samples, self.world_size)
+        first = self.rank * share + min(self.rank, spare)
+        return range(first, first + share + (self.rank < spare))
 
     def batch_sizes(self) -> list[int]:
         """Full batches, then the rest. Nothing is dropped or padded.
 
         A rank that would have nothing left for the last step holds one sample back for it.
         """
-        share = len(range(self.rank, self.samples, self.world_size))
+        share = len(self.consecutive_ids())
         full = [self.batch_size] * (self.steps - 1)
         rest = share - sum(full)
         return [*full, rest] if rest else [*full[:-1], self.batch_size - 1, 1]

@@ -1,4 +1,4 @@
-"""Paddle: child processes that fill one queue, through `multiprocess_reader`."""
+"""Paddle: one reader behind a buffer, children that fill one queue, or a DataLoader."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -6,59 +6,74 @@ from itertools import islice
 from typing import Any
 
 import numpy as np
+import paddle
 from numpy.typing import NDArray
-from paddle.reader import multiprocess_reader
+from paddle.io import DataLoader, Dataset
+from paddle.reader import buffered, multiprocess_reader
 
-from feedbench.datasets.errors import BadFileError
-from feedbench.datasets.image_folder import ImageFolder
-from feedbench.datasets.images import Pixels
-from feedbench.pipelines import classify, classify_opencv
-from feedbench.pipelines.sharding import Shard
+from feedbench.pipelines.task import Keys, Task
+from feedbench.pipelines.workloads.base import Batch, Sample
+from feedbench.pipelines.workloads.pictures import opencv
 
-# A tuple, since the reader compares each sample with a string, which an array cannot answer.
-Sample = tuple[int, Pixels, int]
+opencv()
+
+# A tuple, since the reader compares each item with a string, which an array cannot answer.
+Item = tuple[Sample | Exception]
+
+
+class Batches(Dataset):
+    def __init__(self, task: Task, epoch: int) -> None:
+        self.task = task
+        self.keys = list(Keys(task.shard, epoch))
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def __getitem__(self, step: int) -> Batch:
+        return self.task.batch(self.keys[step])
 
 
 def build(
-    data: str,
-    samples: int,
     rank: int,
     world_size: int,
     epoch: int,
-    batch_size: int,
-    workers: int,
-    seed: int,
+    mode: str = "multiprocess",
     queue: int | None = None,
-) -> Iterator[dict[str, NDArray[Any]]]:
-    folder = ImageFolder.open(data)
-    shard = Shard(samples, rank, world_size, batch_size, seed)
-    ids = shard.ids(epoch)
-
-    def read(share: NDArray[np.int64]) -> Iterator[Sample | BadFileError]:
-        try:
-            for sample in map(int, share):
-                yield sample, *classify_opencv.load(folder, seed, epoch, sample)
-        except BadFileError as error:
-            yield error  # Raised in a child, its message would not reach the parent.
-
-    if workers:
-        children = [partial(read, ids[child::workers]) for child in range(workers)]
-        # Pipes would carry JSON, and the default queue holds 1,000 samples.
-        stream = multiprocess_reader(children, use_pipe=False, queue_size=queue or 2 * batch_size)()
+    **common: Any,
+) -> Iterator[Any]:
+    task = Task.staged(rank, world_size, common)
+    queue = queue or 2 * task.shard.batch_size
+    if mode == "dataloader":
+        yield from DataLoader(
+            Batches(task, epoch),
+            places=paddle.CPUPlace(),
+            collate_fn=lambda batches: batches[0],
+            num_workers=task.workers,
+            prefetch_factor=max(1, queue // task.shard.batch_size),
+        )
+        return
+    ids = task.shard.ids(epoch)
+    if mode == "single" or not task.workers:
+        items = buffered(partial(_read, task, epoch, ids), queue)()
     else:
-        stream = read(ids)
-    for size in shard.batch_sizes():
-        yield _collate(stream, size)
-    next(stream, None)  # Takes the children's end marks, so that they can exit.
+        shares = [ids[child :: task.workers] for child in range(task.workers)]
+        children = [partial(_read, task, epoch, share) for share in shares]
+        # Pipes would carry JSON, and the default queue holds 1,000 samples.
+        items = multiprocess_reader(children, use_pipe=False, queue_size=queue)()
+    for size in task.shard.batch_sizes():
+        yield task.workload.collate(map(_unwrap, islice(items, size)), size, np.empty)
+    next(items, None)  # Takes the children's end marks, so that they can exit.
 
 
-def _collate(stream: Iterator[Sample | BadFileError], size: int) -> dict[str, NDArray[Any]]:
-    """Pixels cross the queue as bytes, a quarter of their final size, and become floats here."""
-    ids, labels = np.empty(size, np.int64), np.empty(size, np.int64)
-    images = np.empty((size, classify.SIDE, classify.SIDE, 3), np.float32)
-    for row, sample in zip(range(size), islice(stream, size), strict=True):
-        if isinstance(sample, BadFileError):
-            raise sample
-        ids[row], pixels, labels[row] = sample
-        classify_opencv.normalise(pixels, out=images[row])
-    return {"id": ids, "image": images, "label": labels}
+def _read(task: Task, epoch: int, ids: NDArray[np.int64]) -> Iterator[Item]:
+    try:
+        for sample in map(int, ids):
+            yield (task.sample(epoch, sample),)
+    except Exception as error:  # Raised here, it would lose its message or hang the consumer.
+        yield (error,)
+
+
+def _unwrap(item: Item) -> Sample:
+    if isinstance(item[0], Exception):
+        raise item[0]
+    return item[0]

@@ -1,16 +1,17 @@
 """tf.data: read, cache, shuffle, decode in parallel, batch and prefetch."""
 
+import importlib
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
-from feedbench.datasets.errors import BadFileError
-from feedbench.datasets.image_folder import ImageFolder
-from feedbench.pipelines import classify_tf
-from feedbench.pipelines.classify_tf import Tensor
-from feedbench.pipelines.sharding import Shard
+from feedbench.pipelines.task import Task
+from feedbench.pipelines.tf_ops import sources
+from feedbench.pipelines.tf_ops.common import Tensor, Tensors, traced
 
 
 @dataclass(frozen=True)
@@ -19,61 +20,88 @@ class Pipeline:
 
     dataset: Any
     epoch: Any
-    folder: ImageFolder
 
     def set_epoch(self, epoch: int) -> None:
         self.epoch.assign(epoch)
 
-    def __iter__(self) -> Iterator[dict[str, Tensor]]:
-        try:
-            yield from self.dataset
-        except tf.errors.OpError:
-            # TensorFlow's decoders do not know which file they were given.
-            for fault in self.folder.faults(thorough=True).values():
-                raise BadFileError(fault) from None
-            raise
+    def __iter__(self) -> Iterator[Tensors]:
+        return iter(self.dataset)
+
+
+def random_draws(task: Task, epoch: Tensor, sample: Tensor) -> Tensor:
+    key = tf.stack([task.shard.seed * 2**31 + tf.cast(epoch, tf.int64), sample])
+    return tf.random.stateless_uniform([task.workload.draws], key, dtype=tf.float64, alg="philox")
 
 
 def build(
-    data: str,
-    samples: int,
     rank: int,
     world_size: int,
-    batch_size: int,
-    workers: int,
-    seed: int,
     shuffle: int = 1024,
+    shuffle_at: str | None = None,
     cache: str = "memory",
-    prefetch: int = 2,
+    cache_at: str = "before",
+    parallel: int | str | None = None,
+    prefetch: int | str = 2,
+    interleave: int | None = None,
+    **common: Any,
 ) -> Pipeline:
     tf.config.set_visible_devices([], "GPU")  # Each rank would claim all of a real GPU's memory.
-    folder = ImageFolder.open(data)
-    shard = Shard(samples, rank, world_size, batch_size, seed)
+    task = Task.staged(rank, world_size, common)
+    ops = importlib.import_module(f"feedbench.pipelines.tf_ops.{common['workload']}")
     epoch = tf.Variable(0, dtype=tf.int64)
-    ids = shard.ids(epoch=0)  # A rank keeps its share, so that its cache stays valid.
-    files = ids % len(folder)
-    parallel = {"num_parallel_calls": workers or None}
+    calls = _tuned(parallel or task.workers) or None
+    cache_after = cache != "none" and cache_at == "after"
+    shuffle_after = shuffle_at == "after" or cache_after
 
-    def read(sample: Tensor, path: Tensor, label: Tensor) -> tuple[Tensor, ...]:
-        return sample, tf.io.read_file(path), label
+    def cached(dataset: Any) -> Any:
+        file = os.path.join(common["data"], f"tf-cache-{rank}") if cache == "file" else ""
+        return dataset if cache == "none" else dataset.cache(file)
 
-    def decode(sample: Tensor, encoded: Tensor, label: Tensor) -> dict[str, Tensor]:
-        image = classify_tf.transform(encoded, classify_tf.random_draws(seed, epoch, sample))
-        return {"id": sample, "image": image, "label": label}
+    def shuffled(dataset: Any) -> Any:
+        return (
+            dataset if task.shard.sorted_files else dataset.shuffle(shuffle, task.shard.seed + rank)
+        )
 
-    columns = ids, [folder.path(file) for file in files], folder.labels[files].astype("int64")
-    dataset = tf.data.Dataset.from_tensor_slices(columns)
-    if cache == "memory":
-        dataset = dataset.map(read, **parallel).cache().shuffle(shuffle, seed + rank)
+    def decode(sample: Tensor, raw: Tensors) -> tuple[Tensor, Tensors]:
+        return sample, ops.decode(raw)
+
+    def augment(sample: Tensor, decoded: Tensors) -> Tensors:
+        return ops.augment(decoded, random_draws(task, epoch, sample)) | {"id": sample}
+
+    def load(sample: Tensor, raw: Tensors) -> Tensors:
+        if not hasattr(ops, "load"):
+            return augment(*decode(sample, raw))
+        return ops.load(raw, random_draws(task, epoch, sample)) | {"id": sample}
+
+    # A rank keeps its share of the samples, so that its cache stays valid.
+    dataset = sources.read(task, ops.FIELDS, interleave or calls)
+    if shuffle_after:
+        dataset = (dataset if cache_after else cached(dataset)).map(traced(decode), calls)
+        dataset = shuffled(cached(dataset) if cache_after else dataset).map(traced(augment), calls)
     else:
-        dataset = dataset.shuffle(shuffle, seed + rank).map(read, **parallel)
-    dataset = dataset.map(decode, **parallel).batch(batch_size)
-    sizes = shard.batch_sizes()
-    if any(size != batch_size for size in sizes[:-1]):
-        dataset = dataset.rebatch(sizes)
+        dataset = shuffled(cached(dataset)).map(traced(load), calls)
+    dataset = _batched(dataset, ops, task)
     if prefetch:
-        dataset = dataset.prefetch(prefetch)
+        dataset = dataset.prefetch(_tuned(prefetch))
     options = tf.data.Options()
-    # Nothing is left to tune, and stopping the tuner held up some epochs' ends by 1 to 2 s.
-    options.autotune.enabled = False
-    return Pipeline(dataset.with_options(options), epoch, folder)
+    # Stopping the tuner held up some epochs' ends by 1 to 2 s, so it runs only if it has work.
+    options.autotune.enabled = "auto" in (parallel, prefetch)
+    # In TensorFlow 2.22 this pass crashes on a `skip` whose count is not a constant.
+    options.experimental_optimization.noop_elimination = False
+    return Pipeline(dataset.with_options(options), epoch)
+
+
+def _tuned(count: int | str) -> int:
+    return count if isinstance(count, int) else tf.data.AUTOTUNE
+
+
+def _batched(dataset: Any, ops: Any, task: Task) -> Any:
+    size, sizes = task.shard.batch_size, task.shard.batch_sizes()
+    if all(each == size for each in sizes[:-1]):
+        return ops.batch(dataset, size)
+    step_of = tf.constant(np.repeat(np.arange(len(sizes)), sizes))
+    return dataset.enumerate().group_by_window(
+        traced(lambda position, _: step_of[position]),
+        traced(lambda _, window: ops.batch(window.map(traced(lambda _, sample: sample)), size)),
+        window_size_func=traced(lambda step: tf.constant(sizes, tf.int64)[step]),
+    )

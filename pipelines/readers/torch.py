@@ -1,58 +1,73 @@
-"""torch: a map-style dataset behind a DataLoader with persistent workers."""
+"""torch: a DataLoader whose workers each build a whole batch, straight into shared memory."""
 
-from collections.abc import Iterator
+import math
 from typing import Any
 
-from torch.utils.data import DataLoader, Dataset
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch.utils.data import DataLoader, Dataset, get_worker_info
 
-from feedbench.datasets.image_folder import ImageFolder
-from feedbench.pipelines import classify_opencv
-from feedbench.pipelines.sharding import Shard
+from feedbench.pipelines.task import Key, Keys, Task
+from feedbench.pipelines.workloads.pictures import opencv
 
-
-class Samples(Dataset):
-    def __init__(self, folder: ImageFolder, seed: int) -> None:
-        self.folder = folder
-        self.seed = seed
-
-    def __getitem__(self, key: tuple[int, int]) -> dict[str, Any]:
-        epoch, sample = key
-        image, label = classify_opencv.load(self.folder, self.seed, epoch, sample)
-        return {"id": sample, "image": classify_opencv.normalise(image), "label": label}
+opencv()
 
 
-class Batches:
-    """Keys carry the epoch, since persistent workers never see `set_epoch`."""
+class SharedArrays:
+    """Allocates as `default_collate` does, which spares the copy that sending a tensor makes."""
 
-    def __init__(self, shard: Shard) -> None:
-        self.shard = shard
-        self.epoch = 0
+    def __init__(self) -> None:
+        self._tensors: dict[int, Any] = {}
 
-    def set_epoch(self, epoch: int) -> None:
-        self.epoch = epoch
+    def empty(self, shape: tuple[int, ...], dtype: Any) -> NDArray[Any]:
+        tensor = torch.from_numpy(np.empty(shape, dtype))
+        if get_worker_info() and math.prod(shape):
+            storage = torch.UntypedStorage._new_shared(tensor.numel() * tensor.element_size())
+            tensor = tensor.new_empty(0).set_(storage).view(shape)
+        array = tensor.numpy()
+        self._tensors[id(array)] = tensor
+        return array
 
-    def __len__(self) -> int:
-        return self.shard.steps
+    def tensors(self, batch: dict[str, NDArray[Any]]) -> dict[str, Any]:
+        return {name: self._tensors[id(array)] for name, array in batch.items()}
 
-    def __iter__(self) -> Iterator[list[tuple[int, int]]]:
-        for ids in self.shard.batches(self.epoch):
-            yield [(self.epoch, sample) for sample in ids.tolist()]
+
+class Batches(Dataset):
+    def __init__(self, task: Task) -> None:
+        self.task = task
+
+    def __getitem__(self, key: Key) -> dict[str, Any]:
+        shared = SharedArrays()
+        return shared.tensors(self.task.batch(key, shared.empty))
 
 
 def build(
-    data: str,
-    samples: int,
     rank: int,
     world_size: int,
-    batch_size: int,
-    workers: int,
-    seed: int,
     prefetch: int = 2,
+    persistent: bool = True,
+    pin: bool = False,
+    start: str = "fork",
+    transform: str = "opencv",
+    **common: Any,
 ) -> DataLoader:
+    task = Task.staged(rank, world_size, common)
+    dataset = Batches(task)
+    if transform == "torchvision":
+        from feedbench.pipelines.readers.torchvision import TutorialBatches
+
+        dataset = TutorialBatches(task)
+    for_workers = {
+        "prefetch_factor": prefetch,
+        "persistent_workers": persistent,
+        "multiprocessing_context": start,
+    }
     return DataLoader(
-        Samples(ImageFolder.open(data), seed),
-        batch_sampler=Batches(Shard(samples, rank, world_size, batch_size, seed)),
-        num_workers=workers,
-        prefetch_factor=prefetch if workers else None,
-        persistent_workers=workers > 0,
+        dataset,
+        batch_size=None,
+        sampler=Keys(task.shard),
+        num_workers=task.workers,
+        pin_memory=pin,
+        **(for_workers if task.workers else {}),
     )

@@ -1,0 +1,93 @@
+"""A dataset decoded once into one file, which every rank maps."""
+
+import hashlib
+import json
+import math
+import os
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from feedbench.datasets import cache, storage, survey
+from feedbench.datasets.source import Dataset
+from feedbench.pipelines.catalog import WORKLOADS
+from feedbench.pipelines.workloads.base import Decoded, Workload
+
+_FORMAT = 1
+_MAX_RANK = 3
+_ALIGNMENT = 64
+_SAMPLES_TRIED = 32
+
+
+class DecodedCache:
+    """`table[sample, array]` is an offset into `data`, then a shape padded with zeros."""
+
+    def __init__(self, folder: Path) -> None:
+        self._table = np.asarray(np.load(folder / "table.npy", mmap_mode="r"))
+        self._data = np.asarray(np.memmap(folder / "data", mode="r"))
+        kinds = json.loads((folder / "arrays.json").read_text())
+        self._kinds = [(np.dtype(dtype), rank) for dtype, rank in kinds]
+
+    def __getitem__(self, sample: int) -> Decoded:
+        places = self._table[sample % len(self._table)].tolist()
+        return tuple(
+            np.ndarray(place[1 : 1 + rank], dtype, self._data, place[0])
+            for place, (dtype, rank) in zip(places, self._kinds, strict=True)
+        )
+
+
+def ensure(
+    dataset: Dataset, workload: Workload, on_build: Callable[[], None] = lambda: None
+) -> Path:
+    """The cache's folder, built first if need be. One for older files is removed."""
+    family, state = _key(dataset, workload)
+
+    def build(folder: Path) -> None:
+        on_build()
+        for stale in folder.parent.glob(f"{family}-*"):
+            if stale.is_dir() and not stale.name.startswith(f"{family}-{state}"):
+                shutil.rmtree(stale, ignore_errors=True)  # Whoever has it mapped keeps it.
+        _write(dataset, workload, folder)
+
+    return cache.generated(f"decoded/{family}-{state}", build)
+
+
+def _key(dataset: Dataset, workload: Workload) -> tuple[str, str]:
+    """A digest of which samples these are, and one of the state that their files are in."""
+    name = workload.name
+    family = hashlib.sha256(repr((_FORMAT, name, WORKLOADS[name].version, vars(workload))).encode())
+    family.update(b"" if dataset.rows is None else dataset.rows.tobytes())
+    family.update(repr(dataset.source.classes).encode())
+    state = hashlib.sha256()
+    for path in dataset.source.files():
+        family.update(path + b"\0")
+        if os.path.exists(path):
+            status = os.stat(path)
+            state.update(b"%d %d %d\0" % (status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+    return family.hexdigest()[:20], state.hexdigest()[:20]
+
+
+def _write(dataset: Dataset, workload: Workload, folder: Path) -> None:
+    def decode(sample: int) -> Decoded:
+        return dataset.apply(workload.decode, sample)
+
+    def require_room(needed: float) -> None:
+        storage.require_room(folder, needed, "the decoded cache", "FEEDBENCH_CACHE")
+
+    tried = range(0, len(dataset), math.ceil(len(dataset) / _SAMPLES_TRIED))
+    sizes = [sum(array.nbytes for array in each) for each in survey.in_threads(decode, tried)]
+    require_room(sum(sizes) / len(sizes) * len(dataset))
+    kinds = [(array.dtype.str, array.ndim) for array in decode(0)]
+    table = np.zeros((len(dataset), len(kinds), 1 + _MAX_RANK), np.int64)
+    with (folder / "data").open("wb") as data:
+        for places, decoded in zip(
+            table, survey.in_threads(decode, range(len(dataset))), strict=True
+        ):
+            require_room(sum(array.nbytes for array in decoded))  # The estimate may be low.
+            for place, array in zip(places, decoded, strict=True):
+                place[: 1 + array.ndim] = data.tell(), *array.shape
+                data.write(array.tobytes() + bytes(-array.nbytes % _ALIGNMENT))
+    np.save(folder / "table.npy", table)
+    (folder / "arrays.json").write_text(json.dumps(kinds))

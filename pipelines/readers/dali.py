@@ -1,0 +1,83 @@
+"""NVIDIA DALI on the CPU: it decodes only the crop, then resizes, flips and normalises.
+
+Its own file reader pads or wraps shards, so samples come from an external source, as they must for
+each to be delivered once.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from nvidia.dali import Pipeline, fn, types
+
+from feedbench.datasets import fields, images
+from feedbench.pipelines.task import Keys, Task
+from feedbench.pipelines.workloads import pictures
+from feedbench.pipelines.workloads.classify import SIDE, choose_crop
+
+
+class Batches:
+    def __init__(self, task: Task, prefetch: int) -> None:
+        self._task = task
+        self._keys = Keys(task.shard)
+        self.set_epoch = self._keys.set_epoch
+        threads = max(1, task.workers)
+        self._pipeline = Pipeline(
+            task.shard.batch_size, threads, None, prefetch_queue_depth=prefetch
+        )
+        with self._pipeline:
+            encoded, corner, size, flip, ids, labels = fn.external_source(self._inputs, 6)
+            crop = fn.decoders.image_slice(
+                encoded,
+                start=corner,
+                shape=size,
+                axis_names="HW",
+                adjust_orientation=False,
+            )
+            resized = fn.resize(crop, size=(SIDE, SIDE), antialias=False)
+            image = fn.crop_mirror_normalize(
+                resized,
+                mirror=flip,
+                mean=(255 * pictures.MEAN).tolist(),
+                std=(255 * pictures.STD).tolist(),
+                dtype=types.FLOAT,
+                output_layout="HWC",
+            )
+            self._pipeline.set_outputs(ids, image, labels)
+        self._pipeline.build()
+        self._remaining: Iterator[Any] = iter(())
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        self._remaining = iter(self._keys)
+        while True:
+            try:
+                outputs = self._pipeline.run()
+            except StopIteration:
+                self._pipeline.reset()
+                return
+            arrays = (np.asarray(output.as_tensor()) for output in outputs)
+            yield dict(zip(("id", "image", "label"), arrays, strict=True))
+
+    def _inputs(self) -> tuple[list[Any], ...]:
+        epoch, ids = next(self._remaining)
+        rows = []
+        for sample in ids:
+            encoded, size, label = self._task.dataset.apply(_encoded, sample)
+            crop = choose_crop(*size, self._task.draws(epoch, sample))
+            place = np.array(crop, np.int32)
+            rows.append((encoded, place[:2], place[2:4], place[4, ...], np.array(sample), label))
+        return tuple(map(list, zip(*rows, strict=True)))
+
+
+def _encoded(record: fields.Record) -> tuple[Any, tuple[int, int], Any]:
+    """Anything but a plain JPEG is decoded here, as the other readers do it, and passed as PPM."""
+    encoded = record["image"]
+    if not (size := images.plain_jpeg_size(encoded)):
+        pixels = images.decode(encoded)
+        size = pixels.shape[0], pixels.shape[1]
+        encoded = b"P6 %d %d 255\n" % size[::-1] + pixels.tobytes()
+    return np.frombuffer(encoded, np.uint8), size, np.array(fields.label_of(record))
+
+
+def build(rank: int, world_size: int, prefetch: int = 2, **common: Any) -> Batches:
+    return Batches(Task.staged(rank, world_size, common), prefetch)

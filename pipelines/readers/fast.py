@@ -1,0 +1,86 @@
+"""feedbench's own reader: threads whose decoders release the GIL write straight into the batch."""
+
+import itertools
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from feedbench.pipelines import decoded_cache
+from feedbench.pipelines.buffers import BufferPool
+from feedbench.pipelines.task import Key, Keys, Task
+from feedbench.pipelines.workloads.base import Batch, Sample
+from feedbench.pipelines.workloads.pictures import PictureWorkload, opencv
+
+opencv()
+
+
+class Threads:
+    def __init__(self, task: Task, prefetch: int, cache_folder: Path | None) -> None:
+        self._task = task
+        self._prefetch = prefetch
+        self._cache = cache_folder and decoded_cache.DecodedCache(cache_folder)
+        self._keys = Keys(task.shard)
+        self._buffers = BufferPool(keep=2 * (prefetch + 2))
+
+    def set_epoch(self, epoch: int) -> None:
+        """Call it before each epoch, on every rank, for a new order and new augmentation."""
+        self._keys.set_epoch(epoch)
+
+    def __len__(self) -> int:
+        return len(self._keys)
+
+    def __iter__(self) -> Iterator[Batch]:
+        pool = ThreadPoolExecutor(max(1, self._task.workers), "feedbench")
+        started = (self._start(pool, key) for key in self._keys)
+        try:
+            pending = deque(itertools.islice(started, self._prefetch))
+            while pending:
+                pending.extend(itertools.islice(started, 1))  # So no thread idles between batches.
+                yield pending.popleft()()
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+
+    def _start(self, pool: ThreadPoolExecutor, key: Key) -> Callable[[], Batch]:
+        """Set the threads to work on a batch, and return the call that waits for it."""
+        epoch, ids = key
+        workload = self._task.workload
+        if not isinstance(workload, PictureWorkload):  # Its shape is known only at the end.
+            samples = [pool.submit(self._sample, epoch, sample) for sample in ids]
+            loaded = map(Future.result, samples)
+            return pool.submit(workload.collate, loaded, len(ids), self._buffers.empty).result
+        batch = workload.allocate(len(ids), self._buffers.empty)
+        rows = iter(list(enumerate(ids)))  # Each thread takes the next row that is not yet taken.
+
+        def fill() -> None:
+            for row, sample in rows:
+                workload.write(batch, row, self._sample(epoch, sample))
+
+        fills = [pool.submit(fill) for _ in range(min(len(ids), max(1, self._task.workers)))]
+
+        def wait() -> Batch:
+            for each in fills:
+                each.result()
+            return batch
+
+        return wait
+
+    def _sample(self, epoch: int, sample: int) -> Sample:
+        task, draws = self._task, self._task.draws(epoch, sample)
+        if self._cache:
+            loaded = task.workload.augment(self._cache[sample], draws)
+        else:
+            loaded = task.dataset.apply(
+                partial(task.workload.load_needed_part, draws=draws), sample
+            )
+        loaded["id"] = sample
+        return loaded
+
+
+def build(
+    rank: int, world_size: int, cache: str = "none", prefetch: int = 1, **common: Any
+) -> Threads:
+    task = Task.staged(rank, world_size, common)
+    return Threads(task, prefetch, Path(common["data"], "decoded") if cache == "decoded" else None)

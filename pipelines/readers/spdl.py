@@ -1,0 +1,28 @@
+"""SPDL: a pipeline of threads that each make a whole batch."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from spdl.pipeline import PipelineBuilder
+
+from feedbench.pipelines.task import Keys, Task
+from feedbench.pipelines.workloads.base import Batch
+from feedbench.pipelines.workloads.pictures import opencv
+
+opencv()
+
+
+def build(
+    rank: int, world_size: int, epoch: int, prefetch: int = 2, **common: Any
+) -> Iterator[Batch]:
+    task = Task.staged(rank, world_size, common)
+    threads = max(1, task.workers)
+    pipeline = (
+        PipelineBuilder()
+        .add_source(Keys(task.shard, epoch))
+        .pipe(task.batch, concurrency=threads, output_order="input")
+        .add_sink(prefetch)
+        .build(num_threads=threads, max_failures=0)  # By default it drops a failed batch silently.
+    )
+    with pipeline.auto_stop():
+        yield from pipeline

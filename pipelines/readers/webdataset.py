@@ -1,0 +1,51 @@
+"""WebDataset: each DataLoader worker streams its own tar file through a shuffle buffer."""
+
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+import webdataset
+from torch.utils.data import DataLoader, IterableDataset, get_worker_info
+
+from feedbench.pipelines.readers.torch import SharedArrays
+from feedbench.pipelines.tar_shards import shard_path
+from feedbench.pipelines.task import Task
+from feedbench.pipelines.workloads.base import Sample
+
+
+class Stream(IterableDataset):
+    def __init__(self, task: Task, shuffle: int) -> None:
+        self.task = task
+        self.shuffle = shuffle
+        self.epoch = -1
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        self.epoch += 1  # A persistent worker counts for itself.
+        task, info = self.task, get_worker_info()
+        worker = info.id if info else 0
+        sizes = task.shard.batch_sizes()[worker :: max(1, task.workers)]
+        samples = iter(
+            webdataset.DataPipeline(
+                webdataset.SimpleShardList([str(shard_path(task, worker))]),
+                webdataset.tarfile_to_samples(),
+                webdataset.shuffle(self.shuffle, seed=hash((task.shard.seed, self.epoch, worker))),
+                webdataset.map(self._load),
+            )
+        )
+        for size in sizes:
+            shared = SharedArrays()
+            yield shared.tensors(task.workload.collate(islice(samples, size), size, shared.empty))
+
+    def _load(self, record: dict[str, Any]) -> Sample:
+        sample = int(record["__key__"])
+        return self.task.workload.load(record, self.task.draws(self.epoch, sample)) | {"id": sample}
+
+
+def build(rank: int, world_size: int, shuffle: int = 1000, **common: Any) -> DataLoader:
+    task = Task.staged(rank, world_size, common)
+    return DataLoader(
+        Stream(task, shuffle),
+        batch_size=None,
+        num_workers=task.workers,
+        persistent_workers=task.workers > 0,
+    )

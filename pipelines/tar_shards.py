@@ -1,0 +1,35 @@
+"""Pack a dataset into one tar file for each worker of each rank, for the webdataset reader.
+
+WebDataset deals out whole files, so only files cut to fit give ranks equally many steps.
+"""
+
+import io
+import tarfile
+from pathlib import Path
+
+import numpy as np
+
+from feedbench.datasets import fields, images, storage
+from feedbench.pipelines.task import Task
+
+
+def shard_path(task: Task, worker: int) -> Path:
+    assert task.dataset.saved_in
+    return task.dataset.saved_in / f"{task.shard.rank}-{worker}.tar"
+
+
+def write(task: Task) -> None:
+    batches, workers = task.shard.batches(epoch=0), max(1, task.workers)
+    for worker in range(min(workers, len(batches))):
+        path = shard_path(task, worker)
+        with tarfile.open(path, "w", format=tarfile.USTAR_FORMAT) as tar:
+            for sample in np.concatenate(batches[worker::workers]).tolist():
+                for suffix, content in task.dataset.apply(_members, sample).items():
+                    storage.require_room(path.parent, len(content), "packing shards", "TMPDIR")
+                    member = tarfile.TarInfo(f"{sample}.{suffix}")
+                    member.size = len(content)
+                    tar.addfile(member, io.BytesIO(content))
+
+
+def _members(record: fields.Record) -> dict[str, bytes]:
+    return {"image": images.as_bytes(record["image"]), "label": b"%d" % fields.label_of(record)}

@@ -1,0 +1,1 @@
+"""The workloads in TensorFlow's own ops: `FIELDS`, `decode`, `augment` and `batch` in each."""

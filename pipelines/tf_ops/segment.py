@@ -1,0 +1,45 @@
+import tensorflow as tf
+
+from feedbench.datasets import images
+from feedbench.pipelines.tf_ops import common
+from feedbench.pipelines.tf_ops.common import Tensor, Tensors
+from feedbench.pipelines.workloads.segment import IGNORED, SCALES, SIDE
+
+FIELDS = ("image", "mask")
+batch = common.batch
+
+_GRAY_8_BIT = (24, b"\x08\x00")  # A PNG's depth and colour type.
+
+
+def decode(raw: Tensors) -> Tensors:
+    """TensorFlow would turn a palette's indices into colours, so only gray masks are native."""
+    encoded = raw["mask"]
+    mask = tf.cond(
+        common.has_at(encoded, 0, images.PNG_START) & common.has_at(encoded, *_GRAY_8_BIT),
+        lambda: tf.io.decode_png(encoded, channels=1)[..., 0],
+        lambda: common.in_python(images.decode_mask, [encoded], tf.uint8, (None, None)),
+    )
+    pixels = common.decode_image(raw["image"])
+    with tf.control_dependencies([tf.debugging.assert_equal(tf.shape(pixels)[:2], tf.shape(mask))]):
+        return {"image": pixels, "mask": tf.identity(mask)}
+
+
+def augment(decoded: Tensors, draws: Tensor) -> Tensors:
+    shape, flip = tf.shape(decoded["mask"]), draws[3] < 0.5
+    reach = tf.cast(tf.math.ceil(SIDE / (SCALES[0] + (SCALES[1] - SCALES[0]) * draws[0])), tf.int32)
+    part = tf.minimum(reach, shape)
+    corner = tf.cast(draws[1:3] * tf.cast(shape - part + 1, tf.float64), tf.int32)
+    size = -(-part * SIDE // reach)
+    down, across = (
+        corner[axis] + (2 * tf.range(size[axis]) + 1) * part[axis] // (2 * size[axis])
+        for axis in (0, 1)
+    )
+    across = tf.where(flip, across[::-1], across)
+    # Two gathers of whole rows are much quicker than one of single bytes.
+    mask = tf.transpose(tf.gather(tf.transpose(tf.gather(decoded["mask"], down)), across))
+    mask = tf.pad(mask, [(0, SIDE - size[0]), (0, SIDE - size[1])], constant_values=IGNORED)
+    pixels = tf.slice(decoded["image"], [corner[0], corner[1], 0], [part[0], part[1], 3])
+    return {
+        "image": common.picture(pixels, size, flip, SIDE),
+        "mask": tf.ensure_shape(mask, (SIDE, SIDE)),
+    }

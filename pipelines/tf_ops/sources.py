@@ -1,0 +1,168 @@
+"""A rank's samples as a tf.data.Dataset of an id and undecoded fields.
+
+Image files and TFRecords are read by TensorFlow's own ops. It has none for the other formats.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from feedbench.datasets import fields, images
+from feedbench.datasets.formats.file_table import FileTable
+from feedbench.datasets.formats.tfrecord import Records
+from feedbench.pipelines.task import Task
+from feedbench.pipelines.tf_ops.common import Tensor, Tensors, traced
+
+
+def read(task: Task, names: tuple[str, ...], at_once: int | None) -> Any:
+    source = task.dataset.source
+    if isinstance(source, FileTable) and set(names) <= {"image", "mask", "label"}:
+        return _from_files(task, source, names, at_once)
+    if (
+        isinstance(source, Records)
+        and task.dataset.rows is None
+        and (keys := _native_keys(task, source, names))
+    ):
+        return _from_records(task, source, names, keys, at_once)
+    return _through_python(task, names, at_once)
+
+
+def _from_files(task: Task, table: FileTable, names: tuple[str, ...], at_once: int | None) -> Any:
+    ids = task.shard.ids(epoch=0)
+    rows = [task.dataset.row(sample) for sample in ids.tolist()]
+    columns: dict[str, Any] = {
+        name: [table.path(name, row) for row in rows] for name in names if name in table.columns
+    }
+    if "label" in names:
+        columns["label"] = (
+            np.zeros_like(ids) if table.labels is None else table.labels[rows]
+        ).astype("int64")
+
+    def load(sample: Tensor, row: Tensors) -> tuple[Tensor, Tensors]:
+        return sample, row | {name: tf.io.read_file(row[name]) for name in names if name != "label"}
+
+    return tf.data.Dataset.from_tensor_slices((ids, columns)).map(traced(load), at_once)
+
+
+def _native_keys(task: Task, records: Records, names: tuple[str, ...]) -> dict[str, str] | None:
+    """The key of each field, if the records hold encoded images, whole labels and usual boxes."""
+    example, record = records.example(0), records.read(0)
+    keys = fields.keys_by_field(tuple(example))
+    keys = {name: key for name, key in keys.items() if name in names}
+    encoded = all(
+        isinstance(record.get(name), bytes) for name in task.workload.needs if name != "boxes"
+    )
+    whole = all(
+        getattr(example[keys[name]], "dtype", None) == np.int64
+        for name in keys.keys() & {"label", "box_classes"}
+    )
+    one_label = "label" not in keys or np.size(example[keys["label"]]) == 1
+    usual = "image" in keys and "boxes" not in keys and encoded and whole and one_label
+    return (
+        keys
+        | (
+            {"box_classes": "image/object/class/label"}
+            if "boxes" in names and "box_classes" not in keys
+            else {}
+        )
+        if usual
+        else None
+    )
+
+
+def _from_records(
+    task: Task, records: Records, names: tuple[str, ...], keys: dict[str, str], at_once: int | None
+) -> Any:
+    kinds = {
+        "label": tf.io.FixedLenFeature((), tf.int64, default_value=0),
+        "box_classes": tf.io.FixedLenSequenceFeature((), tf.int64, allow_missing=True),
+    }
+    features = {
+        key: kinds.get(name, tf.io.FixedLenFeature((), tf.string)) for name, key in keys.items()
+    }
+    if "boxes" in names:
+        side = tf.io.FixedLenSequenceFeature((), tf.float32, allow_missing=True)
+        features |= dict.fromkeys(fields.BOX_SIDES, side)
+
+    def parse(sample: Tensor, record: Tensor) -> tuple[Tensor, Tensors]:
+        parsed = tf.io.parse_single_example(record, features)
+        raw = {name: parsed[key] for name, key in keys.items()}
+        if "boxes" in names:
+            boxes = tf.stack([parsed[key] for key in fields.BOX_SIDES], axis=1)
+            count = tf.shape(boxes)[0]
+            classes = tf.concat([raw["box_classes"], tf.zeros([count], tf.int64)], 0)[:count]
+            raw |= {"boxes": tf.clip_by_value(boxes, 0, 1), "box_classes": classes}
+        return sample, ({"label": tf.constant(0, tf.int64)} if "label" in names else {}) | raw
+
+    def run_of(path: Tensor, span: Tensor) -> Any:
+        skip, count, first_id = tf.unstack(span)
+        return (
+            tf.data.TFRecordDataset(path)
+            .skip(skip)
+            .take(count)
+            .enumerate(first_id)
+            .map(traced(parse))
+        )
+
+    paths, spans = zip(*_runs(task, records), strict=True)
+    runs = tf.data.Dataset.from_tensor_slices((list(paths), np.array(spans, np.int64)))
+    runs = runs.shuffle(len(paths), task.shard.seed)
+    return runs.interleave(traced(run_of), at_once or 1, num_parallel_calls=at_once)
+
+
+def _runs(task: Task, records: Records) -> Iterator[tuple[bytes, tuple[int, int, int]]]:
+    """Records are read in order, so a rank takes consecutive ids: a file, skip, count, first id."""
+    ids = task.shard.consecutive_ids()
+    sample = ids.start
+    while sample < ids.stop:
+        row = sample % len(records)
+        shard = records.shard_of(row)
+        count = min(records.starts[shard + 1] - row, ids.stop - sample)
+        yield records.readable[shard], (row - records.starts[shard], count, sample)
+        sample += count
+
+
+def _through_python(task: Task, names: tuple[str, ...], at_once: int | None) -> Any:
+    def values(record: fields.Record) -> list[Any]:
+        raw = _plain_fields(task, record)
+        return [images.as_bytes(raw[name]) if name in _ENCODED else raw[name] for name in names]
+
+    def fetch(sample: Any) -> list[Any]:
+        return task.dataset.apply(values, int(sample))
+
+    first = fetch(0)
+    dtypes = [tf.string if isinstance(each, bytes) else tf.as_dtype(each.dtype) for each in first]
+    shapes = [(None, *np.shape(each)[1:]) if np.ndim(each) else () for each in first]
+
+    def load(sample: Tensor) -> tuple[Tensor, Tensors]:
+        tensors = tf.numpy_function(fetch, [sample], dtypes, stateful=False)
+        return sample, dict(zip(names, map(tf.ensure_shape, tensors, shapes), strict=True))
+
+    return tf.data.Dataset.from_tensor_slices(task.shard.ids(epoch=0)).map(traced(load), at_once)
+
+
+_ENCODED = ("image", "mask", "audio")
+
+
+def _plain_fields(task: Task, record: fields.Record) -> dict[str, Any]:
+    if "points" in task.workload.needs:
+        return dict(zip(("points", "features"), task.workload.decode(record), strict=True))
+    if "audio" in task.workload.needs:
+        from feedbench.datasets import audio
+        from feedbench.pipelines.workloads.speech import text_of
+
+        stored, rate, span = audio.of(record)
+        return {
+            "audio": stored,
+            "rate": np.int64(rate),
+            "span": np.array(span),
+            "text": text_of(record),
+        }
+    boxes, classes = fields.boxes_of(record)
+    return record | {
+        "label": np.int64(fields.label_of(record)),
+        "boxes": boxes,
+        "box_classes": classes,
+    }

@@ -1,0 +1,81 @@
+"""What the three image workloads share: resizing, normalising, and batches of a fixed shape."""
+
+from collections.abc import Iterable
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from feedbench.datasets.images import Pixels
+from feedbench.pipelines.workloads.base import Allocate, Batch, Sample, Workload
+
+MEAN = np.array([0.485, 0.456, 0.406])
+STD = np.array([0.229, 0.224, 0.225])
+SCALE = (1 / (255 * STD)).astype(np.float32)
+OFFSET = (-MEAN / STD).astype(np.float32)
+_NORMALISE = np.hstack([np.diag(SCALE), OFFSET[:, None]])
+
+
+class PictureWorkload(Workload):
+    """An `image` smaller than `side` is padded with 0, the mean colour, below and to the right."""
+
+    side: int
+    others: dict[str, tuple[tuple[int, ...], type[np.generic]]]
+
+    def allocate(self, count: int, empty: Allocate) -> Batch:
+        shapes = {"id": ((), np.int64), "image": ((self.side, self.side, 3), np.float32)}
+        return {
+            name: empty((count, *shape), dtype)
+            for name, (shape, dtype) in (shapes | self.others).items()
+        }
+
+    def write(self, batch: Batch, row: int, sample: Sample) -> None:
+        pixels, out = sample["image"], batch["image"][row]
+        rows, columns = pixels.shape[:2]
+        if rows < self.side or columns < self.side:
+            out[rows:] = 0
+            out[:rows, columns:] = 0
+            out = out[:rows, :columns]
+        np.copyto(out, pixels)
+        opencv().transform(out, _NORMALISE, out)  # Half the time of a look-up table.
+        for name in ("id", *self.others):
+            batch[name][row] = sample[name]
+
+    def collate(self, samples: Iterable[Sample], count: int, empty: Allocate) -> Batch:
+        batch = self.allocate(count, empty)
+        for row, sample in zip(range(count), samples, strict=True):
+            self.write(batch, row, sample)
+        return batch
+
+    def reference_image(
+        self, pixels: Pixels, rows: int, columns: int, flip: bool
+    ) -> NDArray[np.float32]:
+        tall = _reference_resize(pixels.astype(np.float64), rows)
+        image = _reference_resize(tall.swapaxes(0, 1), columns).swapaxes(0, 1)
+        normalised = (image[:, ::-1] if flip else image) * SCALE + OFFSET
+        padding = (0, self.side - rows), (0, self.side - columns), (0, 0)
+        return np.pad(normalised, padding).astype(np.float32)
+
+
+@cache
+def opencv() -> Any:
+    """Imported on first use, since tf.data needs the workloads' numbers and not OpenCV."""
+    import cv2
+
+    cv2.setNumThreads(0)  # The workers are the parallelism, and its pool does not survive a fork.
+    return cv2
+
+
+def resize(pixels: Pixels, rows: int, columns: int, flip: bool) -> Pixels:
+    image = opencv().resize(pixels, (columns, rows))
+    return opencv().flip(image, 1) if flip else image
+
+
+def _reference_resize(image: NDArray[np.float64], rows: int) -> NDArray[np.float64]:
+    """Bilinear between pixel centres, with no antialiasing."""
+    last = len(image) - 1
+    position = np.clip((np.arange(rows) + 0.5) * len(image) / rows - 0.5, 0, last)
+    above = position.astype(int)
+    weight = (position - above)[:, None, None]
+    return image[above] * (1 - weight) + image[np.minimum(above + 1, last)] * weight

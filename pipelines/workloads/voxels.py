@@ -1,0 +1,73 @@
+"""Sparse 3-D points in a 768 cube: random flips and a shift, joined into one list a batch."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from feedbench.datasets import fields
+from feedbench.pipelines.workloads.base import (
+    Allocate,
+    Batch,
+    Decoded,
+    Draws,
+    Sample,
+    Workload,
+    stacked,
+)
+
+CUBE = 768
+MAX_SHIFT = 32
+
+
+def _shifts(draws: Draws) -> list[int]:
+    return [int(draw * (2 * MAX_SHIFT + 1)) - MAX_SHIFT for draw in draws[3:]]
+
+
+class Voxels(Workload):
+    draws = 6
+
+    def __init__(self, features: int | None = None) -> None:
+        self.features = features
+
+    def decode(self, record: fields.Record) -> Decoded:
+        """Points that are not whole numbers inside the cube, such as metres, are scaled to fit."""
+        points, features = fields.point_cloud(record)
+        if features.shape[1] < (self.features or 0):
+            raise ValueError(f"expected {self.features} features, but it has {features.shape[1]}")
+        whole = points.dtype.kind != "f" or (points == np.floor(points)).all()
+        if not whole or points.min() < 0 or points.max() >= CUBE:
+            points = points.astype(np.float64) - points.min(axis=0)
+            points *= (CUBE - 1) / (points.max() or 1)
+        return points.astype(np.int16), np.ascontiguousarray(features[:, : self.features])
+
+    def augment(self, decoded: Decoded, draws: Draws) -> Sample:
+        points, features = decoded
+        moved = np.empty_like(points)
+        inside = np.ones(len(points), bool)
+        for axis, shift in enumerate(_shifts(draws)):
+            along = (
+                CUBE - 1 + shift - points[:, axis] if draws[axis] < 0.5 else points[:, axis] + shift
+            )
+            inside &= along.view(np.uint16) < CUBE  # Unsigned, a negative one is large.
+            moved[:, axis] = along
+        if inside.all():
+            return {"coords": moved, "features": features}
+        return {"coords": moved.compress(inside, 0), "features": features.compress(inside, 0)}
+
+    def collate(self, samples: Iterable[Sample], count: int, empty: Allocate) -> Batch:
+        """A row of `coords` is the sample's place in the batch, then x, y and z."""
+        events = list(samples)
+        lengths = [len(event["coords"]) for event in events]
+        coords = empty((sum(lengths), 4), np.int32)
+        coords[:, 0] = np.repeat(np.arange(count), lengths)
+        np.concatenate([event["coords"] for event in events], out=coords[:, 1:])
+        features = empty((sum(lengths), events[0]["features"].shape[1]), np.float32)
+        np.concatenate([event["features"] for event in events], out=features)
+        ids = stacked([event["id"] for event in events], np.int64, empty)
+        return {"id": ids, "coords": coords, "features": features}
+
+    def reference(self, decoded: Decoded, draws: Draws) -> Sample:
+        points, features = decoded
+        moved = np.where(np.array(draws[:3]) < 0.5, CUBE - 1 - points, points) + _shifts(draws)
+        inside = ((moved >= 0) & (moved < CUBE)).all(axis=1)
+        return {"coords": moved[inside].astype(np.int32), "features": features[inside]}

@@ -1,11 +1,46 @@
-"""The reference pipelines. Raise a class's `version` when its options change."""
+"""The reference pipelines. Raise a class's `version` when its options or its workload change.
+
+Batches are small, so that five rounds of the default cells take under 25 minutes on two cores.
+"""
 
 from feedbench.history import suite
 
 
 class Classify(suite.Suite):
     version = "1"
-    params = (["tfdata", "torch", "paddle"], [1, 4, 8])
+    params = suite.grid("tfdata", "torch", "paddle", gpus=(1, 4, 8))
 
     def options(self, gpus: int) -> dict[str, object]:
-        return {"workload": "classify", **suite.fixed_epochs(gpus, batch_size=32, samples=2048)}
+        return {"workload": "classify", **suite.fixed_epochs(gpus, batch_size=16, samples=1024)}
+
+
+class Segment(suite.Suite):
+    version = "1"
+    params = suite.grid("paddle", gpus=(1,))
+
+    def options(self, gpus: int) -> dict[str, object]:
+        return {"workload": "segment", **suite.fixed_epochs(gpus, batch_size=2)}
+
+
+class Detect(suite.Suite):
+    version = "1"
+    params = suite.grid("tfdata", gpus=(1,))
+
+    def options(self, gpus: int) -> dict[str, object]:
+        return {"workload": "detect", **suite.fixed_epochs(gpus, batch_size=4, samples=64)}
+
+
+class Speech(suite.Suite):
+    version = "1"
+    params = suite.grid("torch", gpus=(1,))
+
+    def options(self, gpus: int) -> dict[str, object]:
+        return {"workload": "speech", **suite.fixed_epochs(gpus, batch_size=4, samples=128)}
+
+
+class Voxels(suite.Suite):
+    version = "1"
+    params = suite.grid("torch", gpus=(1,))
+
+    def options(self, gpus: int) -> dict[str, object]:
+        return {"workload": "voxels", **suite.fixed_epochs(gpus, batch_size=8, samples=128)}

@@ -7,15 +7,24 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from feedbench.api import run
+    from feedbench.api import compare, run
+    from feedbench.comparison import Comparison
     from feedbench.errors import UsageError
+    from feedbench.fast_loader import FastLoader
     from feedbench.result import Result
 
 __version__ = "0.1.0"
-__all__ = ["Result", "UsageError", "run"]
+__all__ = ["Comparison", "FastLoader", "Result", "UsageError", "compare", "run"]
 
 # Loaded on first use, so that a rank process carries none of it.
-_HOMES = {"Result": "result", "UsageError": "errors", "run": "api"}
+_HOMES = {
+    "Comparison": "comparison",
+    "FastLoader": "fast_loader",
+    "Result": "result",
+    "UsageError": "errors",
+    "compare": "api",
+    "run": "api",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,18 +1,13 @@
 """The functions that `feedbench` exports."""
 
-import tempfile
+from collections.abc import Iterable
 from typing import Any
 
-from msgspec.structs import replace
-
-from feedbench import staging
-from feedbench.analysis.speed import speed_findings
-from feedbench.errors import UsageError
-from feedbench.measure.launch import launch
-from feedbench.measure.protocol import Rejected
+from feedbench import rounds
+from feedbench.bench import Bench
+from feedbench.comparison import Comparison
 from feedbench.options import resolve
 from feedbench.result import Result
-from feedbench.scenario import Scenario
 
 
 def run(target: str, **options: Any) -> Result:
@@ -22,23 +17,20 @@ def run(target: str, **options: Any) -> Result:
     set={"size": 224}`. A wrong one raises `UsageError`. A run that fails is returned, with
     `status == "failed"` and a finding that says why.
     """
-    return measure(resolve(target, options), lambda progress: None)
+    scenario = resolve(target, options)
+    with Bench() as bench:
+        return bench.measure(scenario, lambda progress: None)
 
 
-def measure(scenario: Scenario, on_progress: staging.OnProgress) -> Result:
-    with tempfile.TemporaryDirectory(prefix="feedbench-", ignore_cleanup_errors=True) as scratch:
-        job, findings = staging.stage(scenario, scratch, on_progress)
-        if any(finding.severity == "error" for finding in findings):
-            return Result(
-                status="failed",
-                scenario=job.scenario,
-                environment=job.environment,
-                findings=findings,
-            )
-        outcome = launch(job, on_progress)
-    if isinstance(outcome, Rejected):
-        if not outcome.needs_data:
-            raise UsageError(outcome.reason)
-        data = staging.default_data(scenario, on_progress)
-        return measure(replace(scenario, data=data), on_progress)
-    return replace(outcome, findings=[*outcome.findings, *findings, *speed_findings(outcome)])
+def compare(*targets: str | Iterable[str], **options: Any) -> Comparison:
+    """Rank loaders, given one by one or as a list. The first is the baseline.
+
+    It takes the options of `run`, a list for `gpus`, and `rounds`. A target that fails is reported
+    with the others.
+    """
+    flat = [
+        each
+        for group in targets
+        for each in (group if isinstance(group, list | tuple) else [group])
+    ]
+    return rounds.run(rounds.plan(flat, options), lambda progress: None)

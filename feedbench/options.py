@@ -8,9 +8,9 @@ from typing import Any
 
 from feedbench import units
 from feedbench.errors import UsageError, flag, nearest
-from feedbench.pipelines.catalog import READERS, WORKLOADS
-from feedbench.scenario import Scenario
-from feedbench.target import parse_target
+from feedbench.pipelines.catalog import READERS, WORKLOADS, Setting, missing_for, missing_packages
+from feedbench.scenario import LOADER_OPTIONS, Scenario
+from feedbench.target import expand_sweeps, parse_target
 
 _WHOLE_NUMBERS = {
     "gpus": (1, 256),
@@ -25,23 +25,24 @@ _NUMBERS = {"step_time": (0.0, 3600.0), "host_share": (0.0, 1.0), "timeout": (0.
 _CHOICES = {"workload": tuple(WORKLOADS), "device": ("emulated",), "feed": ("per-gpu", "shared")}
 _SWITCHES = ("cold", "skip_bad")
 _OPTIONS = (*_WHOLE_NUMBERS, *_NUMBERS, *_CHOICES, *_SWITCHES, "data", "id_key", "memory_limit")
-_LOADER_OPTIONS = ("batch_size", "workers", "seed", "data", "samples")
 
 
 def resolve(text: str, options: Mapping[str, Any]) -> Scenario:
     if not isinstance(text, str):
         raise UsageError(f"the target must be text, such as 'torch' or 'loader.py:build': {text!r}")
+    if len(expand_sweeps(text)) > 1:
+        raise UsageError(f"{text} is a sweep, which `feedbench compare` takes. Quote a literal |.")
     target = parse_target(text)
     given = {name: value for name, value in options.items() if value is not None}
     settings = _plain_settings(given.pop("set", {})) | target.settings
-    for name in _OPTIONS if target.reader else _LOADER_OPTIONS:
+    for name in _OPTIONS if target.reader else LOADER_OPTIONS:
         if name in settings:
             given[name] = settings.pop(name)
     values = {name: _checked(name, value) for name, value in given.items()}
     if "steps" in values and "epochs" in values:
         raise UsageError("--steps and --epochs both set how long to run; give one of them")
     if target.reader:
-        _check_reader(target.reader, settings)
+        _check_reader(target.reader, values.get("workload", "classify"), settings)
     elif values.get("skip_bad"):
         raise UsageError("--skip-bad is for the reference readers; your loader opens its own files")
     workload = WORKLOADS[values.get("workload", "classify")]
@@ -62,7 +63,7 @@ def resolve(text: str, options: Mapping[str, Any]) -> Scenario:
 
 def _checked(name: str, value: Any) -> Any:
     if name in _WHOLE_NUMBERS:
-        return _whole_number(flag(name), value, *_WHOLE_NUMBERS[name])
+        return whole_number(flag(name), value, *_WHOLE_NUMBERS[name])
     if name in _NUMBERS:
         least, most = _NUMBERS[name]
         if not _is_number(value) or not least <= value <= most:
@@ -71,9 +72,7 @@ def _checked(name: str, value: Any) -> Any:
     if name in _CHOICES:
         return _choice(flag(name), value, _CHOICES[name])
     if name in _SWITCHES:
-        if not isinstance(value, bool):
-            raise UsageError(f"{flag(name)} must be true or false, not {value!r}")
-        return value
+        return _switch(flag(name), value)
     if name in ("data", "id_key"):
         if not isinstance(value, str | os.PathLike) or not str(value) or "\0" in str(value):
             raise UsageError(f"{flag(name)} must be some text, not {value!r}")
@@ -87,7 +86,7 @@ def _is_number(value: Any) -> bool:
     return isinstance(value, numbers.Real) and not isinstance(value, bool)
 
 
-def _whole_number(label: str, value: Any, least: int, most: int) -> int:
+def whole_number(label: str, value: Any, least: int, most: int) -> int:
     if not _is_number(value) or not least <= value <= most or value != int(value):
         raise UsageError(f"{label} must be a whole number from {least} to {most:,}, not {value!r}")
     return int(value)
@@ -119,19 +118,37 @@ def _plain_settings(settings: Any) -> dict[str, Any]:
     return dict(settings)
 
 
-def _check_reader(name: str, settings: dict[str, Any]) -> None:
+def _check_reader(name: str, workload: str, settings: dict[str, Any]) -> None:
     reader = READERS[name]
+    if reader.workloads and workload not in reader.workloads:
+        raise UsageError(
+            f"{name} does not offer --workload {workload}, only {', '.join(reader.workloads)}"
+        )
+    known = reader.settings | WORKLOADS[workload].settings
     for key, value in settings.items():
-        if key not in reader.settings:
-            known = (*reader.settings, *_LOADER_OPTIONS)
-            raise UsageError(f"{name} has no setting {key!r}. {nearest(key, known)}")
-        setting, label = reader.settings[key], f"{name}'s {key}"
-        if setting.choices:
-            _choice(label, value, setting.choices)
-        else:
-            settings[key] = _whole_number(label, value, setting.least, 10**9)
-    if missing := reader.missing_packages():
+        if key not in known:
+            hint = nearest(key, (*known, *LOADER_OPTIONS))
+            raise UsageError(f"{name} has no setting {key!r} for {workload}. {hint}")
+        settings[key] = _setting(f"{name}'s {key}", value, known[key])
+    tutorial = settings.get("transform") == "torchvision"
+    if tutorial and workload != "classify":
+        raise UsageError("transform=torchvision is for --workload classify")
+    if settings.get("cache_at") == "after" and settings.get("shuffle_at") == "before":
+        raise UsageError("shuffle_at=before with cache_at=after would repeat one order for ever")
+    if missing := missing_for(name, workload) + missing_packages(*["torchvision"] * tutorial):
         raise UsageError(
             f"the {name} reader needs packages that are not installed. "
             f"Run: pip install {' '.join(missing)}"
         )
+
+
+def _setting(label: str, value: Any, setting: Setting) -> Any:
+    if setting.least is not None and not (setting.choices and isinstance(value, str)):
+        return whole_number(label, value, setting.least, 10**9)
+    return _choice(label, value, setting.choices) if setting.choices else _switch(label, value)
+
+
+def _switch(label: str, value: Any) -> bool:
+    if not isinstance(value, bool):
+        raise UsageError(f"{label} must be true or false, not {value!r}")
+    return value

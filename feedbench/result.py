@@ -1,19 +1,11 @@
-"""What a run found, and its JSON form. Fields may be added, and never change meaning."""
+"""What a run found."""
 
-import json
-import os
-from pathlib import Path
 from typing import Any, Literal
 
-import msgspec
 from msgspec import Struct, field
 
-from feedbench.errors import UsageError
-from feedbench.files import write_atomically
 from feedbench.scenario import Scenario
-
-SCHEMA = 1
-MAX_FILE_BYTES = 2**28
+from feedbench.stored import Stored
 
 
 class Finding(Struct, frozen=True):
@@ -40,14 +32,16 @@ class Metrics(Struct, frozen=True, kw_only=True):
     cores_needed: float | None = None
     peak_memory_bytes: int | None = None
     baseline_memory_bytes: int | None = None
+    added_memory_bytes: int | None = None
     peak_device_memory_bytes: int | None = None
     storage_read_bytes: int | None = None
 
 
 class Storage(Struct, frozen=True, kw_only=True):
     file_system: str | None = None
+    format: str | None = None
     page_cache_served: bool | None = None
-    files: int | None = None
+    stored_samples: int | None = None
     classes: int | None = None
 
 
@@ -110,10 +104,9 @@ class Series(Struct, frozen=True):
     rank_fetch_s: list[float] = []
 
 
-class Result(Struct, frozen=True, kw_only=True):
+class Result(Stored, frozen=True, kw_only=True):
     """One launch of one loader. A failed one holds the measurements so far."""
 
-    schema: int = SCHEMA
     kind: str = "run"
     status: Literal["ok", "failed"]
     scenario: Scenario
@@ -121,28 +114,3 @@ class Result(Struct, frozen=True, kw_only=True):
     metrics: Metrics = field(default_factory=Metrics)
     series: Series = field(default_factory=Series)
     findings: list[Finding] = []
-
-    def to_dict(self) -> dict[str, Any]:
-        """The same data as the JSON file."""
-        return msgspec.to_builtins(self)
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        write_atomically(Path(path), encode(self))
-
-    @classmethod
-    def load(cls, path: str | os.PathLike[str]) -> "Result":
-        try:
-            if os.path.getsize(path) > MAX_FILE_BYTES:
-                raise ValueError(f"it is larger than {MAX_FILE_BYTES >> 20} MiB")
-            content = json.loads(Path(path).read_bytes())
-            if isinstance(content, dict) and content.get("schema") != SCHEMA:
-                raise ValueError(f"its schema is {content.get('schema')!r}; expected {SCHEMA}")
-            return msgspec.convert(content, cls)
-        except (OSError, ValueError, RecursionError, msgspec.ValidationError) as error:
-            cause = error.strerror if isinstance(error, OSError) else error
-            raise UsageError(f"{path} cannot be read as a Result: {cause}") from None
-
-
-def encode(record: Struct) -> bytes:
-    # Unlike msgspec's, this encoder can write a file name that is not UTF-8.
-    return json.dumps(msgspec.to_builtins(record), allow_nan=False).encode() + b"\n"

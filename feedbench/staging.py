@@ -1,136 +1,102 @@
-"""Get a scenario's data ready, and work out what its loader is to be given."""
+"""Get a reader's data ready before its ranks start, so that none of this is measured."""
 
+import importlib
 import os
-from collections.abc import Callable
+import time
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain, takewhile
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from msgspec.structs import replace
-
-from feedbench import units
-from feedbench.datasets import listing
-from feedbench.datasets.errors import DatasetError
-from feedbench.errors import UsageError
-from feedbench.measure import host
-from feedbench.measure.launch import Job, Progress
+from feedbench.analysis import data as findings_of
+from feedbench.datasets import cache, storage, survey
+from feedbench.datasets.formats.file_table import FileTable
+from feedbench.measure.launch import OnProgress, Progress
+from feedbench.pipelines import decoded_cache, prepare, tar_shards
 from feedbench.pipelines.catalog import WORKLOADS
-from feedbench.pipelines.sharding import Shard
-from feedbench.result import Environment, Finding, Storage
+from feedbench.pipelines.task import Task, workload_of
+from feedbench.result import Finding, Storage
 from feedbench.scenario import Scenario
 
-_MAX_DEFAULT_WORKERS = 8
-_DEFAULT_EPOCH_STEPS = 16
 _MAX_FILES_CHECKED = 200_000
-_NAMED_IN_MESSAGE = 5
-_NAMED_IN_EVIDENCE = 1000
-
-OnProgress = Callable[[Progress], None]
+_MAX_BYTES_CHECKED = 2**31
+_SEARCH_S = 60.0
 
 
-def stage(scenario: Scenario, scratch: str, on_progress: OnProgress) -> tuple[Job, list[Finding]]:
-    """An `error` among the findings means that the job must not be launched."""
-    environment = host.describe()
-    workload = WORKLOADS[scenario.workload]
-    defaults = _defaults(scenario, environment)
-    common = {name: getattr(scenario, name) for name in (*defaults, "data", "samples")}
-    explicit = {name: value for name, value in common.items() if value is not None}
-    findings: list[Finding] = []
-    storage = Storage()
-    try:
-        if scenario.reader:
-            arguments = defaults | explicit
-            scenario, storage, findings = _index(scenario, arguments, scratch, on_progress)
-            explicit |= {"data": str(Path(scratch, "index")), "samples": scenario.samples}
-        if scenario.cold:
-            _evict(scenario)
-    except DatasetError as error:
-        raise UsageError(f"--data: {error}") from None
-    storage = replace(storage, file_system=scenario.data and host.file_system(scenario.data))
-    job = Job(
-        scenario,
-        replace(environment, storage=storage),
-        explicit | scenario.settings,
-        defaults,
-        (workload.batch_size, workload.step_time, workload.step_source),
-        scratch,
-    )
-    return job, findings
-
-
-def default_data(scenario: Scenario, on_progress: OnProgress) -> str:
-    try:
-        from feedbench.datasets import cache, photos
-    except ImportError as error:
-        raise UsageError(
-            f"generating the default data needs {error.name}. "
-            "Give --data, or run: pip install pillow simplejpeg"
-        ) from None
-
+def default_data(workload: str, on_progress: OnProgress) -> str:
     def generate(folder: Path) -> None:
         on_progress(Progress("generate"))
-        photos.generate(folder)
+        module = f"feedbench.datasets.generators.{WORKLOADS[workload].generator}"
+        importlib.import_module(module).generate(folder)
 
-    try:
-        version = WORKLOADS[scenario.workload].version
-        return str(cache.generated(f"{scenario.workload}-v{version}", generate))
-    except DatasetError as error:
-        raise UsageError(str(error)) from None
+    return str(cache.generated(f"{workload}-v{WORKLOADS[workload].version}", generate))
 
 
-def _defaults(scenario: Scenario, environment: Environment) -> dict[str, Any]:
-    most = _MAX_DEFAULT_WORKERS * scenario.gpus // scenario.ranks
-    workers = min(most, max(1, round(environment.usable_cpus / scenario.ranks)))
-    return {"batch_size": WORKLOADS[scenario.workload].batch_size, "workers": workers, "seed": 0}
+@dataclass
+class StagedData:
+    """A dataset that is indexed and checked once, and then laid out for any number of launches."""
 
+    scenario: Scenario
+    data: str
+    scratch: Path
 
-def _index(
-    scenario: Scenario, arguments: dict[str, Any], scratch: str, on_progress: OnProgress
-) -> tuple[Scenario, Storage, list[Finding]]:
-    """List the dataset once, here, so that every rank maps the same index."""
-    from feedbench.datasets.image_folder import ImageFolder
+    def __post_init__(self) -> None:
+        self._workload = workload_of(self.scenario.workload, self.scenario.settings)
+        whole = prepare.open_for(self._workload, self.data, self.scratch)
+        skip = self.scenario.skip_bad
+        checked = skip or _is_quick_to_check(whole.source)
+        faults = dict(survey.faults(whole, self._workload.decode, skip)) if checked else {}
+        skipped = skip and len(faults) < len(whole)
+        self.dataset = prepare.without(whole, list(faults)) if skipped else whole
+        self.findings = findings_of.source_findings(whole.source)
+        if bad := [*whole.source.damage, *faults.values()]:
+            self.findings.insert(0, findings_of.bad_files(bad, skipped))
 
-    data = scenario.data or default_data(scenario, on_progress)
-    on_progress(Progress("index"))
-    folder = ImageFolder.open(data)
-    findings = []
-    checked = scenario.skip_bad or len(folder) <= _MAX_FILES_CHECKED
-    if checked and (faults := folder.faults(thorough=scenario.skip_bad)):
-        skipped = scenario.skip_bad and len(faults) < len(folder)
-        findings.append(_bad_files(list(faults.values()), len(folder), skipped))
-        if skipped:
-            folder = folder.select(np.delete(np.arange(len(folder)), list(faults)))
-    samples = scenario.samples or len(folder)
-    if not scenario.samples and not scenario.data:
-        samples = max(samples, _DEFAULT_EPOCH_STEPS * arguments["batch_size"] * scenario.gpus)
-    Shard(samples, 0, scenario.ranks, arguments["batch_size"], 0)  # Refuses too few samples.
-    storage = Storage(files=len(folder), classes=len(folder.classes))
-    if samples < len(folder):
-        # Files are in class order, so the first ones would not stand for the rest.
-        chosen = np.random.default_rng(arguments["seed"]).choice(
-            len(folder), samples, replace=False
+    @cached_property
+    def storage(self) -> Storage:
+        source = self.dataset.source
+        classes = len(source.classes) if source.classes else None
+        return Storage(format=source.format, stored_samples=len(self.dataset), classes=classes)
+
+    def lay_out(
+        self, scenario: Scenario, arguments: dict[str, Any], on_progress: OnProgress
+    ) -> None:
+        """Save the index where `arguments` say, with whatever else the reader needs beside it."""
+        folder = Path(arguments["data"])
+        dataset = prepare.cut(self.dataset, arguments["samples"], arguments["seed"])
+        if arguments.get("order") == "sorted":
+            dataset = prepare.shortest_first(dataset)
+        dataset.save(folder)
+        if arguments.get("cache") == "decoded":
+            built = decoded_cache.ensure(
+                dataset, self._workload, lambda: on_progress(Progress("decode"))
+            )
+            (folder / "decoded").symlink_to(built)
+        if scenario.reader == "webdataset":
+            on_progress(Progress("pack"))
+            for rank in range(scenario.ranks):
+                tar_shards.write(Task.staged(rank, scenario.ranks, arguments))
+        if scenario.cold:
+            copies = chain(folder.glob("*.tar"), folder.glob("decoded/data"))
+            storage.evict(chain(dataset.source.files_read(), map(bytes, copies)))
+
+    def find_bad_sample(self) -> Finding | None:
+        """After a reader has failed: a framework's own decoder does not say which file it had."""
+        deadline = time.monotonic() + _SEARCH_S
+        outcomes = survey.each_sample(
+            self.dataset, lambda sample: bool(self.dataset.apply(self._workload.decode, sample))
         )
-        folder = folder.select(np.sort(chosen))
-    folder.save(Path(scratch, "index"))
-    return replace(scenario, data=data, samples=samples), storage, findings
+        for outcome in takewhile(lambda _: time.monotonic() < deadline, outcomes):
+            if isinstance(outcome, Exception):
+                return findings_of.bad_files([str(outcome)], skipped=False)
+        return None
 
 
-def _bad_files(faults: list[str], total: int, skipped: bool) -> Finding:
-    named = "".join(f"\n  {fault}" for fault in faults[:_NAMED_IN_MESSAGE])
-    if len(faults) > _NAMED_IN_MESSAGE:
-        named += f"\n  and {len(faults) - _NAMED_IN_MESSAGE:,} more"
-    outcome = "Skipped, as asked." if skipped else "Mend or remove them, or pass --skip-bad."
-    return Finding(
-        "bad-file",
-        "warning" if skipped else "error",
-        f"{len(faults):,} of {units.counted(total, 'file')} cannot be read. {outcome}{named}",
-        {"count": len(faults), "files": faults[:_NAMED_IN_EVIDENCE]},
+def _is_quick_to_check(source: Any) -> bool:
+    if isinstance(source, FileTable):
+        return len(source) <= _MAX_FILES_CHECKED
+    return (
+        len(source) <= _MAX_FILES_CHECKED
+        and sum(map(os.path.getsize, source.files_read())) <= _MAX_BYTES_CHECKED
     )
-
-
-def _evict(scenario: Scenario) -> None:
-    if not scenario.data:
-        raise UsageError("--cold evicts the files that --data names, so it needs --data")
-    if not hasattr(os, "posix_fadvise"):
-        raise UsageError("--cold needs posix_fadvise, which this system lacks")
-    listing.evict(scenario.data)

@@ -1,5 +1,6 @@
 """Parse a TARGET: a reader or a user's function, with optional settings."""
 
+import itertools
 import math
 import os
 import re
@@ -12,6 +13,8 @@ from feedbench.errors import UsageError, nearest
 from feedbench.pipelines.catalog import READERS
 
 MAX_LENGTH = 4096
+MAX_SWEEP = 64
+_SWEEP = re.compile(r"""(="(?:\\.|[^"\\])*"|='[^']*'|=[^,=]*\|[^,]*)""")
 _FILE = re.compile(r"(.+?\.py)(?::(.*))?", re.DOTALL)
 # A comma parts two settings only if a name and `=` follow it, and it is not inside quotes.
 _SETTING = re.compile(
@@ -34,7 +37,9 @@ def parse_target(text: str) -> Target:
         raise UsageError(f"the target is longer than {MAX_LENGTH} characters")
     name, _, rest = text.partition(":")
     if name in READERS:
-        return Target(READERS[name].module, "build", parse_settings(rest), reader=name)
+        return Target(
+            f"feedbench.pipelines.readers.{name}", "build", parse_settings(rest), reader=name
+        )
     if file := _FILE.fullmatch(text):
         name, rest = file[1], file[2] or ""
         module = os.path.abspath(os.path.expanduser(name))
@@ -53,6 +58,18 @@ def parse_target(text: str) -> Target:
     if not function.isidentifier():
         raise UsageError(f"the target {text!r} names no function. Write {name}:function.")
     return Target(module, function, parse_settings(settings))
+
+
+def expand_sweeps(text: str) -> list[str]:
+    """`torch:workers=1|2,prefetch=2|4` stands for four targets. A quoted `|` is only text."""
+    parts = [[part] for part in _SWEEP.split(text[: MAX_LENGTH + 1])]
+    parts[1::2] = [
+        [part] if part[1:2] in "\"'" else [f"={each}" for each in part[1:].split("|")]
+        for [part] in parts[1::2]
+    ]
+    if math.prod(map(len, parts)) > MAX_SWEEP:
+        raise UsageError(f"{text} stands for more than {MAX_SWEEP} targets")
+    return ["".join(choice) for choice in itertools.product(*parts)]
 
 
 def parse_settings(text: str) -> dict[str, Any]:

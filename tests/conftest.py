@@ -10,7 +10,7 @@ import pytest
 from hypothesis import settings
 from PIL import Image
 
-from feedbench.datasets import photos
+from feedbench.datasets.generators import photos
 
 ROOT = Path(__file__).parent.parent
 LOADERS = Path(__file__).parent / "loaders"

@@ -51,7 +51,7 @@ def test_bad_options_raise_in_python(options):
 
 def test_a_missing_framework_is_named(monkeypatch):
     monkeypatch.setattr("importlib.util.find_spec", lambda name: name != "paddle")
-    with pytest.raises(feedbench.UsageError, match="pip install paddlepaddle$"):
+    with pytest.raises(feedbench.UsageError, match=r"pip install paddlepaddle$"):
         feedbench.run("paddle")
 
 

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 import feedbench
-from feedbench.cli import run
+from feedbench.cli import compare, inspect, run
 from feedbench.cli.common import BAD_USAGE, target_help
 from feedbench.errors import UsageError
 
@@ -19,6 +19,8 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command(epilog=target_help())(run.run)
+app.command(epilog=target_help())(compare.compare)
+app.command()(inspect.inspect)
 
 
 def _show_version(asked: bool) -> None:

@@ -12,54 +12,56 @@ from feedbench.pipelines.catalog import READERS, WORKLOADS
 
 BAD_USAGE = 2
 RUN_FAILED = 3
+_NOT_OPTIONS = ("target", "targets", "json", "html", "csv", "markdown")
 
 
-def _option(help: str, metavar: str, *names: str) -> Any:
+def option(help: str, metavar: str, *names: str) -> Any:
     return Option(*names, help=help, metavar=metavar, show_default=False)
 
 
-Workload = Annotated[str | None, _option(f"{', '.join(WORKLOADS)} (default: classify).", "NAME")]
-Data = Annotated[str | None, _option("A folder or a glob (default: generated data).", "PATH")]
-Gpus = Annotated[int | None, _option("How many GPUs to feed (default: 1).", "N")]
-Device = Annotated[str | None, _option("emulated.", "KIND")]
-Feed = Annotated[str | None, _option("per-gpu: a loader for each; shared: one for all.", "KIND")]
-BatchSize = Annotated[int | None, _option("Samples a step, for each GPU.", "N")]
-Workers = Annotated[int | None, _option("For each loader (default: its share of the cores).", "N")]
-StepTime = Annotated[float | None, _option("The GPU's step (default: the workload's).", "SECONDS")]
-HostShare = Annotated[float | None, _option("Share of a step spent in Python, 0 to 1.", "SHARE")]
-Steps = Annotated[int | None, _option("Steps to time (default: until the estimate settles).", "N")]
-Epochs = Annotated[int | None, _option("Run exactly this many whole epochs instead.", "N")]
-Samples = Annotated[int | None, _option("Cut or repeat a reader's data to N an epoch.", "N")]
-Seed = Annotated[int | None, _option("For shuffling and augmentation (default: 0).", "N")]
+Workload = Annotated[str | None, option(f"{', '.join(WORKLOADS)} (default: classify).", "NAME")]
+Data = Annotated[str | None, option("A folder, file or pattern (default: generated data).", "PATH")]
+Gpus = Annotated[int | None, option("How many GPUs to feed (default: 1).", "N")]
+Device = Annotated[str | None, option("emulated.", "KIND")]
+Feed = Annotated[str | None, option("per-gpu: a loader for each; shared: one for all.", "KIND")]
+BatchSize = Annotated[int | None, option("Samples a step, for each GPU.", "N")]
+Workers = Annotated[int | None, option("For each loader (default: its share of the cores).", "N")]
+StepTime = Annotated[float | None, option("The GPU's step (default: the workload's).", "SECONDS")]
+HostShare = Annotated[float | None, option("Share of a step spent in Python, 0 to 1.", "SHARE")]
+Steps = Annotated[int | None, option("Steps to time (default: until the estimate settles).", "N")]
+Epochs = Annotated[int | None, option("Run exactly this many whole epochs instead.", "N")]
+Samples = Annotated[int | None, option("Cut or repeat a reader's data to N an epoch.", "N")]
+Seed = Annotated[int | None, option("For shuffling and augmentation (default: 0).", "N")]
 Set = Annotated[
-    list[str] | None, _option("A setting of the target; repeatable.", "KEY=VALUE", "--set")
+    list[str] | None, option("A setting of the target; repeatable.", "KEY=VALUE", "--set")
 ]
 Cold = Annotated[bool, Option("--cold", help="Evict the data from the page cache first.")]
 SkipBad = Annotated[bool, Option("--skip-bad", help="Leave out files that cannot be read.")]
-IdKey = Annotated[str | None, _option("The field that holds sample ids (default: id).", "NAME")]
-MemoryLimit = Annotated[
-    str | None, _option("Stop past this, such as 2GiB (default: free).", "SIZE")
-]
-Timeout = Annotated[float | None, _option("Longest wait for a batch (default: 60).", "SECONDS")]
-Json = Annotated[
-    Path | None, _option("Write the result as JSON, on failure too.", "FILE", "--json")
-]
-Html = Annotated[Path | None, _option("Write a page with charts.", "FILE", "--html")]
+IdKey = Annotated[str | None, option("The field that holds sample ids (default: id).", "NAME")]
+MemoryLimit = Annotated[str | None, option("Stop past this, such as 2GiB (default: free).", "SIZE")]
+Timeout = Annotated[float | None, option("Longest wait for a batch (default: 60).", "SECONDS")]
+Json = Annotated[Path | None, option("Write the result as JSON, on failure too.", "FILE", "--json")]
+Html = Annotated[Path | None, option("Write a page with charts.", "FILE", "--html")]
 
 
 def target_help() -> str:
-    lines = ["\b", "Readers, with their settings and defaults, as in tfdata:shuffle=256,cache=none"]
-    for name, reader in READERS.items():
-        lines.append(f"  {name}: {reader.summary}")
-        for key, setting in reader.settings.items():
-            lines.append(f"    {key}={'|'.join(setting.choices) or 'N'}: {setting.help}")
-    return "\n".join(lines)
+    def section(title: str, entries: Mapping[str, Any]) -> str:
+        lines = ["\b", title]
+        for name, entry in entries.items():
+            lines.append(f"  {name}: {entry.summary}")
+            lines += [
+                f"    {key}={each.values}: {each.help}" for key, each in entry.settings.items()
+            ]
+        return "\n".join(lines)
+
+    readers = section("Readers and their settings (defaults), as in tfdata:shuffle=256", READERS)
+    return readers + "\n\n" + section("Workloads, and the settings that they add", WORKLOADS)
 
 
 def scenario_options(parameters: Mapping[str, Any]) -> dict[str, Any]:
     from feedbench.target import parse_value
 
-    options = dict(parameters)
+    options = {name: value for name, value in parameters.items() if name not in _NOT_OPTIONS}
     settings = {}
     for text in options.pop("settings") or ():
         key, equals, value = text.partition("=")

@@ -32,22 +32,20 @@ def run(
     html: common.Html = None,
 ) -> None:
     """Measure one loader: can it keep the GPUs busy, and how much memory does it take?"""
-    given = {
-        name: value for name, value in locals().items() if name not in ("target", "json", "html")
-    }
+    options = common.scenario_options(locals())
 
-    from feedbench.api import measure
+    from feedbench.bench import Bench
     from feedbench.measure.launch import Interrupted
     from feedbench.options import resolve
     from feedbench.report import terminal
     from feedbench.report.html import result_page
-    from feedbench.result import encode
+    from feedbench.stored import encode
 
-    scenario = resolve(target, common.scenario_options(given))
+    scenario = resolve(target, options)
     outputs = common.Outputs(json=json, html=html)
     try:
-        with terminal.progress_display(terminal.console(stderr=True)) as on_progress:
-            result = measure(scenario, on_progress)
+        with terminal.progress_display(terminal.console(stderr=True)) as shown, Bench() as bench:
+            result = bench.measure(scenario, shown)
     except Interrupted as interrupted:
         result = interrupted.result
     try:

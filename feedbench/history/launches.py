@@ -5,6 +5,7 @@ Only its command line and its JSON are used, since those are what every commit k
 
 import json
 import os
+import re
 import subprocess
 import sys
 from collections.abc import Mapping
@@ -14,7 +15,7 @@ from pathlib import Path
 from asv_runner.benchmarks.mark import SkipNotImplemented
 
 from feedbench.errors import flag
-from feedbench.pipelines.catalog import READERS
+from feedbench.pipelines.catalog import READERS, missing_for
 
 _BAD_USAGE = 2
 
@@ -26,7 +27,7 @@ class Launches:
     options: Mapping[str, object]
 
     def skip_if_unavailable(self) -> None:
-        if reason := unavailable(self.target):
+        if reason := unavailable(self.target, str(self.options.get("workload", "classify"))):
             raise NotImplementedError(reason)
         checkout = _checkout()
         if checkout and not (checkout / "feedbench" / "__main__.py").is_file():
@@ -72,15 +73,15 @@ class Launches:
         )
 
 
-def unavailable(target: str) -> str | None:
-    reader = READERS.get(target.partition(":")[0])
-    missing = reader.missing_packages() if reader else []
+def unavailable(target: str, workload: str = "classify") -> str | None:
+    reader = target.partition(":")[0]
+    missing = missing_for(reader, workload) if reader in READERS else []
     return f"not installed: {', '.join(missing)}" if missing else None
 
 
 def _lacks_feature(output: str) -> bool:
-    """An older commit that does not know a name is skipped; any other refusal is a failure."""
-    return any(words in output for words in ("is not a reader", "has no setting", "cannot be '"))
+    """A name that an older commit lacks, or a package that it needs. Other refusals fail."""
+    return bool(re.search("is not a reader|has no setting|cannot be '|are not installed", output))
 
 
 def _checkout() -> Path | None:

@@ -16,7 +16,7 @@ from asv.machine import Machine, MachineCollection
 import feedbench
 from feedbench.history.launches import unavailable
 from feedbench.measure import host
-from feedbench.pipelines.catalog import READERS
+from feedbench.pipelines.catalog import REFERENCE_READERS
 
 _FRAMEWORKS = ("torch", "tensorflow", "tensorflow-cpu", "paddlepaddle", "paddlepaddle-gpu")
 
@@ -56,7 +56,7 @@ class RunningPython(environment.Environment):
 
     def create(self) -> None:
         if not self._is_setup:
-            for reader in READERS:
+            for reader in REFERENCE_READERS:
                 if reason := unavailable(reader):
                     log.warning(f"The {reader} reader is skipped and shows as n/a ({reason})")
         super().create()

@@ -1,11 +1,14 @@
 """The base class of an asv suite: five metrics of `(reader, gpus)`, which share launches."""
 
 import abc
+import os
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
 from feedbench.history.launches import Launches
+from feedbench.pipelines.catalog import REFERENCE_READERS
 
 Sample = dict[str, Any]
 Track = TypeVar("Track", bound=Callable[..., Sample])
@@ -14,7 +17,15 @@ ROUNDS = 5  # asv's test can never find 6 launches different from 6; use 5, or 7
 _LEAST_EPOCH_STEPS = 16
 
 
-def fixed_epochs(gpus: int, batch_size: int, samples: int) -> dict[str, object]:
+def grid(*readers: str, gpus: tuple[int, ...]) -> tuple[list[str], list[int]]:
+    """These cells, or with FEEDBENCH_GRID=full, every reference reader and `fast` at each count."""
+    chosen = os.environ.get("FEEDBENCH_GRID", "")
+    if chosen not in ("", "full"):
+        sys.exit(f"FEEDBENCH_GRID is {chosen!r}; set it to full, or unset it")
+    return ([*REFERENCE_READERS, "fast"], [1, 4, 8]) if chosen else (list(readers), list(gpus))
+
+
+def fixed_epochs(gpus: int, batch_size: int, samples: int = 0) -> dict[str, object]:
     """One cold, one drained and one steady epoch, so that every launch does the same work."""
     steps = max(_LEAST_EPOCH_STEPS, samples // (batch_size * gpus))
     return {"batch_size": batch_size, "samples": steps * batch_size * gpus, "steps": steps}

@@ -21,6 +21,8 @@ def count_samples(batch: Any, id_key: str, batch_size: int | None) -> int | None
         if name == id_key and (length := _length(value)) is not None:
             return length
     lengths = {_length(value) for _, value in fields} - {None}
+    if len(lengths) != 1 and isinstance(batch, tuple):  # `tuple(zip(*samples))`, as in detection.
+        lengths = {_length(column) for column in batch} - {None}
     return lengths.pop() if len(lengths) == 1 else batch_size
 
 
@@ -32,13 +34,14 @@ def _holds_samples(items: list[Any], batch_size: int | None) -> bool:
     lengths = {_length(value) for _, value in _fields(items)}
     if None in lengths or not lengths:
         return True  # A field has a value for each sample, so it is never a scalar.
-    if batch_size in lengths and len(items) != batch_size:
-        return False
-    if len(items) == batch_size:
-        return True
-    # A short last batch, or no declared size: samples look alike, and fields seldom do.
     layouts = {tuple((name, _layout(value)) for name, value in _fields(item)) for item in items}
-    return len(layouts) == 1 and (len(items) != 2 or len(lengths) > 1)
+    if len(layouts) > 1:
+        return False  # Samples look alike.
+    if len(items) == batch_size or len(lengths) > 1:
+        return True
+    [length] = lengths
+    fits_a_batch = batch_size is None or (length or 0) <= batch_size
+    return length != batch_size and not (len(items) <= 2 and fits_a_batch)
 
 
 def _layout(value: Any) -> tuple[int, str]:

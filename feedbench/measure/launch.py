@@ -19,7 +19,10 @@ from feedbench.scenario import Scenario
 
 @dataclass(frozen=True)
 class Job:
-    """The loader must take `explicit`, and gets `defaults` where it has none of its own."""
+    """The loader must take `explicit`, and gets `defaults` where it has none of its own.
+
+    `scratch` is this launch's folder, inside the command's own.
+    """
 
     scenario: Scenario
     environment: Environment
@@ -27,12 +30,17 @@ class Job:
     defaults: dict[str, Any]
     step_time_for: tuple[int, float, str]
     scratch: str
+    epoch_steps: int | None = None
 
 
 class Progress(NamedTuple):
     phase: str
-    steps: int = 0
+    done: int = 0
     memory_bytes: int = 0
+    launch: str = ""
+
+
+OnProgress = Callable[[Progress], None]
 
 
 class Interrupted(KeyboardInterrupt):
@@ -42,7 +50,7 @@ class Interrupted(KeyboardInterrupt):
         self.result = result
 
 
-def launch(job: Job, on_progress: Callable[[Progress], None]) -> Result | Rejected:
+def launch(job: Job, on_progress: OnProgress) -> Result | Rejected:
     with subprocess.Popen(
         child.command("feedbench.measure.supervisor"),
         env=os.environ | child.path_variable(),
@@ -69,9 +77,7 @@ def launch(job: Job, on_progress: Callable[[Progress], None]) -> Result | Reject
     return outcome
 
 
-def _follow(
-    messages: IO[bytes], on_progress: Callable[[Progress], None]
-) -> Result | Rejected | None:
+def _follow(messages: IO[bytes], on_progress: OnProgress) -> Result | Rejected | None:
     while True:
         try:
             message = pickle.load(messages)

@@ -26,10 +26,15 @@ def whole_bursts(steps: Sequence[Step]) -> slice:
     """
     average = mean(steps)
     long = [index for index, step in enumerate(steps) if step.duration > 1.25 * average + _NOISE_S]
-    quarter = len(steps) / 4
-    if len(long) > 1 and long[0] <= quarter and long[-1] >= len(steps) - 1 - quarter:
+    bursty = 2 * sum(steps[index].wait_s for index in long) > sum(step.wait_s for step in steps)
+    if bursty and long[-1] - long[0] >= len(steps) / 3:
         return slice(long[0] + 1, long[-1] + 1)
     return slice(0, len(steps))
+
+
+def hangs_on_one_wait(steps: Sequence[Step]) -> bool:
+    """Then it is too short to show how often such a wait comes."""
+    return max(step.duration for step in steps) > 0.6 * seconds(steps)
 
 
 def after_running_dry(steps: Sequence[Step]) -> slice:

@@ -18,6 +18,7 @@ _STEADY_STEPS = 16
 _STEADY_S = 2.0
 _STEADY_CAP_S = 12.0
 _SHORT_EPOCH_STEPS = 32
+_FINISHED_EPOCH_STEPS = 128
 _SETTLED = 0.01
 _UNSETTLED = 0.05
 
@@ -36,9 +37,14 @@ class Phases:
         self._host_load = host_load
         self.windows: dict[str, Window] = {}
 
-    def run(self) -> None:
+    def run(self, epoch_steps: int | None = None) -> None:
+        """A first epoch that is known to be short is always finished, so the figures are warm."""
         try:
             self._cold()
+            for _ in range(
+                epoch_steps if epoch_steps and epoch_steps <= _FINISHED_EPOCH_STEPS else 0
+            ):
+                self._advance_inside("drain")
             drained = self._drain(self._drain_inside)
             self._refill_and_time(drained, self._steady_inside)
         except _Warm:
@@ -115,6 +121,7 @@ class Phases:
                 shows = long_enough or self._fixed_steps is not None
             else:
                 steady = bool(earlier) and not pace.has_slowed(earlier, block)
+                steady = steady and not pace.hangs_on_one_wait(block)
                 shows = long_enough and steady and self._proves_verdict(block)
             if shows or (earlier and block[-1].started - started > _DRAIN_CAP_S):
                 self.windows["capacity"] = Window(

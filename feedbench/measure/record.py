@@ -12,9 +12,8 @@ from feedbench.measure.lockstep import Lockstep, Step
 from feedbench.measure.protocol import Imported
 from feedbench.measure.sampler import Sampler
 from feedbench.result import Finding, MemorySeries, Metrics, Result, Series, StepSeries, Window
-from feedbench.scenario import Scenario
+from feedbench.scenario import LOADER_OPTIONS, Scenario
 
-_COMMON = ("batch_size", "workers", "seed", "data", "samples")
 # The kernel counts a process's reads from block devices, and not from every other kind.
 _COUNTED = ("ext", "xfs", "btrfs", "f2fs", "overlay", "tmpfs", "vfat", "exfat", "squashfs")
 
@@ -45,7 +44,8 @@ def step_time(job: Job, batch_size: int) -> tuple[float, str]:
     if batch_size == published_size:
         return seconds, source
     scaled = round(seconds * batch_size / published_size, 9)
-    return scaled, f"assumed: scaled from {published_size} samples in {seconds} s, {source}"
+    origin = "" if source == "assumed" else f", {source}"
+    return scaled, f"assumed: scaled from {published_size} samples in {seconds} s{origin}"
 
 
 def result(job: Job, observed: Observed, findings: list[Finding]) -> Result:
@@ -59,15 +59,16 @@ def result(job: Job, observed: Observed, findings: list[Finding]) -> Result:
         read, from_storage = (max(0, end - start) for start, end in zip(before, after, strict=True))
         storage = replace(storage, page_cache_served=from_storage <= 0.02 * read)
     frameworks = {name: build for rank in ranks for name, build in rank.frameworks.items()}
-    peak = observed.sampler.peak
+    peak = observed.sampler.peak and max(observed.sampler.peak, baseline or 0)
     return Result(
         status="failed" if findings else "ok",
         scenario=_in_effect(job, observed),
         environment=replace(job.environment, frameworks=frameworks, storage=storage),
         metrics=Metrics(
             **metrics.timing(observed.lockstep, observed.windows, late_import_cpu_s),
-            peak_memory_bytes=peak and max(peak, baseline or 0),
+            peak_memory_bytes=peak,
             baseline_memory_bytes=baseline,
+            added_memory_bytes=peak - baseline if peak and baseline else None,
             storage_read_bytes=from_storage,
         ),
         series=_series(observed),
@@ -82,7 +83,8 @@ def _in_effect(job: Job, observed: Observed) -> Scenario:
     settings = dict(observed.imported[0].arguments)
     if scenario.reader:
         settings["data"] = scenario.data  # The reader itself was given the index of it.
-    for name in _COMMON:
+        del settings["workload"]
+    for name in LOADER_OPTIONS:
         # A default of another type, such as batch_size="auto", stays among the settings.
         if type(settings.get(name)) is (str if name == "data" else int):
             scenario = replace(scenario, **{name: settings.pop(name)})

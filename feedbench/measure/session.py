@@ -97,7 +97,7 @@ class Session:
         if scenario.epochs:
             self._phases.run_epochs(scenario.epochs)
         else:
-            self._phases.run()
+            self._phases.run(job.epoch_steps)
         self._sampler.read_now()
         self._watchdog.idle(0.01)
         self._watchdog.check()

@@ -26,6 +26,9 @@ class _Command:
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             signal.signal(number, self._note_signal)
 
+    def is_dead(self) -> bool:
+        return os.getppid() != self._pid
+
     def tell(self, message: object) -> None:
         data = memoryview(pickle.dumps(message))
         with contextlib.suppress(BrokenPipeError):
@@ -34,7 +37,7 @@ class _Command:
 
     def on_progress(self, progress: Progress) -> None:
         closed = select.select([sys.stdin], [], [], 0)[0]
-        if closed or self._signalled or os.getppid() != self._pid:
+        if closed or self._signalled or self.is_dead():
             raise failure.interrupted()
         if time.monotonic() > self._told_at + _PROGRESS_EVERY_S:
             self._told_at = time.monotonic()
@@ -56,4 +59,5 @@ def main() -> None:
     try:
         command.tell(Session(job, command.on_progress).run())
     finally:
-        shutil.rmtree(job.scratch, ignore_errors=True)
+        if command.is_dead():
+            shutil.rmtree(os.path.dirname(job.scratch), ignore_errors=True)

@@ -4,6 +4,7 @@ import math
 
 from feedbench.analysis.speed import is_input_bound
 from feedbench.result import Result
+from feedbench.scenario import Scenario
 from feedbench.units import counted, duration, size
 
 Rows = list[tuple[str, str]]
@@ -56,8 +57,8 @@ def figures(result: Result) -> Rows:
         rows.append(("delivered", counted(m.samples, "sample")))
     if m.peak_memory_bytes is not None:
         memory = size(m.peak_memory_bytes)
-        if m.baseline_memory_bytes is not None:
-            above = size(m.peak_memory_bytes - m.baseline_memory_bytes)
+        if m.baseline_memory_bytes is not None and m.added_memory_bytes is not None:
+            above = size(m.added_memory_bytes)
             memory += f" ({above} above the {size(m.baseline_memory_bytes)} after imports)"
         rows.append(("peak memory", memory))
     elif result.status == "ok":
@@ -69,30 +70,40 @@ def conditions(result: Result) -> Rows:
     scenario, host = result.scenario, result.environment
     values = {"batch_size": scenario.batch_size, "workers": scenario.workers} | scenario.settings
     given = [f"{name}={value}" for name, value in values.items() if value is not None]
-    device = f"{counted(scenario.gpus, f'{scenario.device} GPU')}, {scenario.feed} feed"
-    if scenario.step_time is not None:
-        device += f", {duration(scenario.step_time)} a step ({scenario.step_time_source})"
-    if scenario.host_share:
-        device += f", {scenario.host_share:.0%} of it assumed to be Python on the host"
     builds = [f"{name} {build['version']}" for name, build in host.frameworks.items()]
     machine = [counted(host.usable_cpus, "usable core"), host.cpu_model or "", *builds]
     rows = [
         ("loader", scenario.target + (f" ({', '.join(given)})" if given else "")),
+        (
+            "workload",
+            f"{scenario.workload}, version {scenario.workload_version}" if scenario.reader else "",
+        ),
         ("data", _data(result)),
-        ("device", device),
+        ("device", f"{counted(scenario.gpus, f'{scenario.device} GPU')}, {device(scenario)}"),
         ("timed", _timed(result)),
         ("host", ", ".join(filter(None, machine))),
     ]
     return [row for row in rows if row[1]]
 
 
+def device(scenario: Scenario) -> str:
+    words = f"{scenario.feed} feed"
+    if scenario.step_time is not None:
+        words += f", {duration(scenario.step_time)} a step ({scenario.step_time_source})"
+    if scenario.host_share:
+        words += f", {scenario.host_share:.0%} of it assumed to be Python on the host"
+    return words
+
+
 def _data(result: Result) -> str:
     scenario, storage = result.scenario, result.environment.storage
     parts = [scenario.data or ""]
-    if storage.files is not None and storage.classes is not None:
-        parts.append(f"{counted(storage.files, 'file')} in {counted(storage.classes, 'class')}")
+    if storage.stored_samples is not None:
+        parts.append(f"{storage.format} of {counted(storage.stored_samples, 'sample')}")
+    if storage.classes is not None:
+        parts.append(counted(storage.classes, "class"))
     if scenario.samples is not None:
-        parts.append(f"{counted(scenario.samples, 'sample')} an epoch")
+        parts.append(f"{scenario.samples:,} an epoch")
     if scenario.data and storage.page_cache_served:
         parts.append("served by the page cache")
     elif scenario.data and (read := result.metrics.storage_read_bytes) is not None:

@@ -13,7 +13,7 @@ from rich.text import Text
 from feedbench.analysis.speed import is_input_bound
 from feedbench.measure.launch import Progress
 from feedbench.report import summary
-from feedbench.result import MemorySeries, Result
+from feedbench.result import Finding, MemorySeries, Result
 from feedbench.units import counted, duration, size
 
 _CONTROL = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
@@ -22,6 +22,9 @@ _CHART_ROWS = 4
 _ACTIVITIES = {
     "generate": "generating the default data, once",
     "index": "listing and checking the data",
+    "decode": "decoding the data into the cache, once",
+    "pack": "packing the data into tar shards",
+    "inspect": "decoding every sample",
     "import": "starting the ranks",
     "first": "waiting for the first batch",
     "cold": "timing the first epoch",
@@ -47,20 +50,24 @@ def console(stderr: bool = False) -> Console:
 def show(result: Result, out: Console) -> None:
     colour = "red" if result.status == "failed" else "yellow" if is_input_bound(result) else "green"
     out.print(plain(summary.headline(result), f"bold {colour}"), soft_wrap=True)
-    _show_rows(summary.figures(result), out)
+    show_rows(summary.figures(result), out)
     if len(result.series.memory.time_s) > 1:
         out.print()
         bars = " .:-=+*#@" if out.options.ascii_only else " ▁▂▃▄▅▆▇█"
         for line in memory_chart(result.series.memory, min(60, out.width - 16), bars):
             out.print(plain(line))
-    _show_rows(summary.conditions(result), out)
-    for finding in result.findings:
+    show_rows(summary.conditions(result), out)
+    show_findings(result.findings, out)
+
+
+def show_findings(findings: list[Finding], out: Console) -> None:
+    for finding in findings:
         out.print()
         label = plain(f"{finding.severity} {finding.code}: ", _COLOURS[finding.severity])
         out.print(label + plain(finding.message), soft_wrap=True)
 
 
-def _show_rows(rows: summary.Rows, out: Console) -> None:
+def show_rows(rows: summary.Rows, out: Console) -> None:
     if not rows:
         return
     out.print()
@@ -69,6 +76,11 @@ def _show_rows(rows: summary.Rows, out: Console) -> None:
     table.add_column(overflow="fold")
     for label, value in rows:
         table.add_row(f"  {label}", plain(value))
+    show_table(table, out)
+
+
+def show_table(table: Table, out: Console) -> None:
+    """Without the spaces that pad each line."""
     for line in out.render_lines(table, pad=False):
         text = Text.assemble(*((part.text, part.style or "") for part in line))
         text.rstrip()
@@ -97,23 +109,25 @@ def memory_chart(memory: MemorySeries, width: int, bars: str) -> list[str]:
 
 @contextmanager
 def progress_display(err: Console) -> Iterator[Callable[[Progress], None]]:
-    """One live line in a terminal; elsewhere, a line for each phase."""
+    """One live line in a terminal; elsewhere, a line for each phase, or each launch of many."""
     if not err.is_terminal:
         seen: set[str] = set()
 
         def log(progress: Progress) -> None:
-            if progress.phase not in seen:
-                seen.add(progress.phase)
-                err.print(f"feedbench: {_ACTIVITIES[progress.phase]}")
+            line = progress.launch or _ACTIVITIES[progress.phase]
+            if line not in seen:
+                seen.add(line)
+                err.print(plain(f"feedbench: {line}"))
 
         yield log
         return
     with err.status("starting", refresh_per_second=4) as status:
 
         def update(progress: Progress) -> None:
-            parts = [_ACTIVITIES[progress.phase]]
-            parts += [counted(progress.steps, "step")] if progress.steps else []
+            parts = [*filter(None, [progress.launch]), _ACTIVITIES[progress.phase]]
+            unit = "sample" if progress.phase == "inspect" else "step"
+            parts += [counted(progress.done, unit)] if progress.done else []
             parts += [size(progress.memory_bytes)] if progress.memory_bytes else []
-            status.update(", ".join(parts))
+            status.update(plain(", ".join(parts)))
 
         yield update

@@ -1,0 +1,42 @@
+"""Intervals over launches. They are taken on logarithms, since noise scales with the figure."""
+
+import math
+import statistics
+from collections.abc import Sequence
+
+from feedbench.comparison import Estimate, Verdict
+
+SAME_WITHIN = 0.05
+
+
+def estimate(values: Sequence[float]) -> Estimate:
+    return _interval([values], statistics.fmean(map(math.log, values)))
+
+
+def ratio(target: Sequence[float], baseline: Sequence[float]) -> Estimate:
+    """Welch's interval: one target may be much noisier than the other."""
+    means = [statistics.fmean(map(math.log, values)) for values in (target, baseline)]
+    return _interval([target, baseline], means[0] - means[1])
+
+
+def verdict(found: Estimate, higher_is_better: bool) -> Verdict:
+    if found.low is None or found.high is None:
+        return "unclear"
+    if found.low >= 1 - SAME_WITHIN and found.high <= 1 + SAME_WITHIN:
+        return "same"
+    if found.low <= 1 <= found.high:
+        return "unclear"
+    return "better" if (found.low > 1) == higher_is_better else "worse"
+
+
+def _interval(groups: list[Sequence[float]], centre: float) -> Estimate:
+    from scipy.special import stdtrit  # Here, since `feedbench run` has no use for SciPy.
+
+    if min(map(len, groups)) < 2:
+        return Estimate(math.exp(centre))
+    errors = [statistics.variance(map(math.log, group)) / len(group) for group in groups]
+    half = 0.0
+    if sum(errors) > 1e-24:
+        parts = (error**2 / (len(group) - 1) for error, group in zip(errors, groups, strict=True))
+        half = float(stdtrit(sum(errors) ** 2 / sum(parts), 0.975)) * math.sqrt(sum(errors))
+    return Estimate(math.exp(centre), math.exp(centre - half), math.exp(centre + half))

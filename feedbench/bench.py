@@ -1,0 +1,143 @@
+"""Take a Scenario through staging, a launch and analysis, to its Result."""
+
+import os
+import tempfile
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+from msgspec.structs import replace
+
+from feedbench.analysis.data import bad_files, reader_findings
+from feedbench.analysis.speed import speed_findings
+from feedbench.datasets import listing, storage
+from feedbench.datasets.errors import BadFileError, DatasetError
+from feedbench.errors import UsageError
+from feedbench.measure import host
+from feedbench.measure.launch import Job, OnProgress, Progress, launch
+from feedbench.measure.protocol import Rejected
+from feedbench.pipelines.catalog import DATA_NEEDS, WORKLOADS, missing_packages
+from feedbench.pipelines.sharding import Shard
+from feedbench.result import Finding, Result, Storage
+from feedbench.scenario import LOADER_OPTIONS, Scenario
+
+if TYPE_CHECKING:
+    from feedbench.staging import StagedData
+
+_MAX_DEFAULT_WORKERS = 8
+
+
+class Bench:
+    """Launches that share it share the indexing of their data.
+
+    Default data is repeated until an epoch has `least_epoch_steps`.
+    """
+
+    def __init__(self, least_epoch_steps: int = 16) -> None:
+        self._least_epoch_steps = least_epoch_steps
+        self._scratch = tempfile.TemporaryDirectory(prefix="feedbench-", ignore_cleanup_errors=True)
+        self._staged: dict[tuple[Any, ...], StagedData] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._scratch.cleanup()
+
+    def measure(self, scenario: Scenario, on_progress: OnProgress) -> Result:
+        if scenario.cold and not hasattr(os, "posix_fadvise"):
+            raise UsageError("--cold needs posix_fadvise, which this system lacks")
+        measure = self._measure_reader if scenario.reader else self._measure_loader
+        try:
+            with tempfile.TemporaryDirectory(
+                dir=self._scratch.name, ignore_cleanup_errors=True
+            ) as scratch:
+                result = measure(scenario, scratch, on_progress)
+        except DatasetError as error:
+            raise UsageError(f"--data: {error}" if scenario.data else str(error)) from None
+        return replace(result, findings=[*result.findings, *speed_findings(result)])
+
+    def _measure_loader(self, scenario: Scenario, scratch: str, on_progress: OnProgress) -> Result:
+        if scenario.cold:
+            if not scenario.data:
+                raise UsageError("--cold evicts the files that --data names, so it needs --data")
+            storage.evict(listing.walk(listing.expand(scenario.data)[0]))
+        outcome = launch(_job(scenario, scratch, _explicit(scenario), Storage()), on_progress)
+        if not isinstance(outcome, Rejected):
+            return outcome
+        if not outcome.needs_data or missing_packages(
+            *DATA_NEEDS, *WORKLOADS[scenario.workload].needs
+        ):
+            raise UsageError(outcome.reason)
+        from feedbench.staging import default_data
+
+        data = default_data(scenario.workload, on_progress)
+        return self._measure_loader(replace(scenario, data=data), scratch, on_progress)
+
+    def _measure_reader(self, scenario: Scenario, scratch: str, on_progress: OnProgress) -> Result:
+        staged = self._stage(scenario, on_progress)
+        arguments = _defaults(scenario) | _explicit(scenario)
+        step_samples = arguments["batch_size"] * scenario.gpus
+        least = 0 if scenario.data else self._least_epoch_steps * step_samples
+        samples = scenario.samples or max(len(staged.dataset), least)
+        scenario = replace(scenario, data=staged.data, samples=samples)
+        arguments |= {"data": f"{scratch}/index", "samples": samples, "workload": scenario.workload}
+        job = _job(scenario, scratch, arguments, staged.storage, -(-samples // step_samples))
+        findings = staged.findings + reader_findings(scenario)
+        if any(finding.severity == "error" for finding in findings):
+            return _never_launched(job, findings)
+        Shard(samples, 0, scenario.ranks, arguments["batch_size"], 0)  # Refuses too few samples.
+        try:
+            staged.lay_out(scenario, arguments, on_progress)
+        except BadFileError as error:
+            return _never_launched(job, [bad_files([str(error)], skipped=False)])
+        outcome = launch(job, on_progress)
+        if isinstance(outcome, Rejected):
+            raise UsageError(outcome.reason)
+        causes = outcome.findings
+        if causes and causes[0].code == "loader-error" and (bad := staged.find_bad_sample()):
+            causes = [bad]
+        return replace(outcome, findings=causes + findings)
+
+    def _stage(self, scenario: Scenario, on_progress: OnProgress) -> "StagedData":
+        # Not at the top: a user's own loader is measured without the packages that this needs.
+        from feedbench.staging import StagedData, default_data
+
+        key = scenario.workload, scenario.data, scenario.skip_bad, scenario.settings.get("features")
+        if key not in self._staged:
+            data = scenario.data or default_data(scenario.workload, on_progress)
+            on_progress(Progress("index"))
+            self._staged[key] = StagedData(scenario, data, Path(self._scratch.name))
+        return self._staged[key]
+
+
+def _defaults(scenario: Scenario) -> dict[str, Any]:
+    most = _MAX_DEFAULT_WORKERS * scenario.gpus // scenario.ranks
+    workers = min(most, max(1, round(host.usable_cpus() / scenario.ranks)))
+    return {"batch_size": WORKLOADS[scenario.workload].batch_size, "workers": workers, "seed": 0}
+
+
+def _explicit(scenario: Scenario) -> dict[str, Any]:
+    common = {name: getattr(scenario, name) for name in LOADER_OPTIONS}
+    return {name: value for name, value in common.items() if value is not None} | scenario.settings
+
+
+def _job(
+    scenario: Scenario,
+    scratch: str,
+    explicit: dict[str, Any],
+    stored: Storage,
+    epoch_steps: int | None = None,
+) -> Job:
+    workload = WORKLOADS[scenario.workload]
+    stored = replace(stored, file_system=scenario.data and host.file_system(scenario.data))
+    published = workload.batch_size, workload.step_time, workload.step_source
+    environment = replace(host.describe(), storage=stored)
+    return Job(
+        scenario, environment, explicit, _defaults(scenario), published, scratch, epoch_steps
+    )
+
+
+def _never_launched(job: Job, findings: list[Finding]) -> Result:
+    return Result(
+        status="failed", scenario=job.scenario, environment=job.environment, findings=findings
+    )

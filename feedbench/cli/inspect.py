@@ -1,0 +1,25 @@
+"""feedbench inspect"""
+
+from typing import Annotated
+
+import typer
+
+from feedbench.cli import common
+
+
+def inspect(
+    path: Annotated[str, typer.Argument(help="A folder, file or pattern, as for --data.")],
+    json: common.Json = None,
+) -> None:
+    """Say what a dataset holds, which files are bad, and whether it fits in memory decoded."""
+    from feedbench import inspection
+    from feedbench.report import dataset, terminal
+    from feedbench.stored import encode
+
+    outputs = common.Outputs(json=json)
+    with terminal.progress_display(terminal.console(stderr=True)) as shown:
+        found = inspection.inspect(path, shown)
+    try:
+        outputs.write(json=lambda: encode(found))
+    finally:
+        dataset.show(found, terminal.console())

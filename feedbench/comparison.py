@@ -1,0 +1,57 @@
+"""What `compare` found."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from feedbench.result import Finding, Result
+from feedbench.stored import Stored
+
+Verdict = Literal["same", "better", "worse", "unclear"]
+
+
+class Estimate(Struct, frozen=True):
+    """A geometric mean over launches, with its 95% interval. One launch gives no interval."""
+
+    value: float
+    low: float | None = None
+    high: float | None = None
+
+
+class Ratio(Struct, frozen=True):
+    """`target` over `baseline`, with its 95% interval."""
+
+    baseline: str
+    target: str
+    gpus: int
+    metric: str
+    ratio: float | None
+    low: float | None
+    high: float | None
+    verdict: Verdict
+
+
+class Standing(Struct, frozen=True, kw_only=True):
+    """A rank is one more than the number of targets that are clearly better, so ties share one."""
+
+    target: str
+    gpus: int
+    status: Literal["ok", "failed"]
+    results: list[int]
+    speed_rank: int | None = None
+    memory_rank: int | None = None
+    speed_ties: list[str] = []
+    memory_ties: list[str] = []
+    metrics: dict[str, Estimate] = {}
+    notes: list[str] = []
+
+
+class Comparison(Stored, frozen=True, kw_only=True):
+    """`results` has every launch. A Standing lists the places of its own."""
+
+    kind: str = "compare"
+    results: list[Result]
+    comparisons: list[Ratio]
+    ranking: list[Standing]
+    ranked_on: str = "capacity_samples_per_s"
+    findings: list[Finding] = []

@@ -1,0 +1,90 @@
+"""Runs one framework's readers in a process of its own, and writes what they delivered.
+
+Usage: reader_probe.py CASES.json OUT.json. Frameworks are kept apart, as they are in a real run.
+"""
+
+import faulthandler
+import importlib
+import json
+import sys
+import tempfile
+import traceback
+from pathlib import Path
+
+import numpy as np
+
+from feedbench.measure.loader import Loader
+from feedbench.measure.protocol import Assignment
+from feedbench.options import resolve
+from feedbench.pipelines.task import Task
+from feedbench.pipelines.workloads.pictures import SCALE
+from feedbench.staging import StagedData
+
+
+def row_of(batch, row):
+    """One sample of a batch, without its padding."""
+    if "coords" in batch:
+        own = batch["coords"][:, 0] == row
+        return {"coords": batch["coords"][own, 1:], "features": batch["features"][own]}
+    sample = {name: values[row] for name, values in batch.items() if name != "id"}
+    for name in ("spectrogram", "text") if "text" in batch else ():
+        length = sample.pop(f"{name}_length")
+        assert not sample[name][length:].any()
+        sample[name] = sample[name][:length]
+    return sample
+
+
+def note_errors(errors, got, wanted):
+    assert got.keys() == wanted.keys()
+    for name, values in got.items():
+        assert values.shape == np.shape(wanted[name]), name
+        assert values.dtype == np.asarray(wanted[name]).dtype, name
+        error = np.abs(values.astype(float) - wanted[name]) / (SCALE if name == "image" else 1)
+        before = errors.get(name, (0, 0))
+        mean = error.mean() if error.size else 0
+        errors[name] = max(before[0], mean), max(before[1], error.max(initial=0))
+
+
+def probe(case, scratch):
+    scenario = resolve(case["target"], case["options"])
+    staged = StagedData(scenario, scenario.data, scratch)
+    assert not [finding for finding in staged.findings if finding.severity == "error"]
+    arguments = scenario.settings | {
+        "data": str(scratch / "index"),
+        "samples": scenario.samples or len(staged.dataset),
+        "workload": scenario.workload,
+        "batch_size": scenario.batch_size,
+        "workers": scenario.workers,
+        "seed": 3,
+    }
+    staged.lay_out(scenario, arguments, lambda progress: None)
+    module = importlib.import_module(scenario.module)
+    ids, errors = [[], []], {}
+    for rank in range(scenario.gpus):
+        job = Assignment("", "build", arguments, {}, rank, scenario.gpus, 1, None, "id", "")
+        loader, task = Loader(module.build, job), Task.staged(rank, scenario.gpus, arguments)
+        for epoch in (0, 1):
+            ids[epoch].append([])
+            for delivered in loader.epoch(epoch):
+                batch = {name: np.asarray(values) for name, values in delivered.items()}
+                ids[epoch][rank].append(batch["id"].tolist())
+                for row, sample in enumerate(batch["id"].tolist()):
+                    draws = task.draws(epoch, sample)
+                    if scenario.reader == "tfdata":
+                        draws = module.random_draws(task, epoch, sample).numpy().tolist()
+                    decoded = task.dataset.apply(task.workload.decode, sample)
+                    note_errors(errors, row_of(batch, row), task.workload.reference(decoded, draws))
+    return {"ids": ids, "errors": errors, "samples": arguments["samples"]}
+
+
+if __name__ == "__main__":
+    faulthandler.enable()
+    outcomes = {}
+    for name, case in json.loads(Path(sys.argv[1]).read_text()).items():
+        print(name, flush=True)
+        with tempfile.TemporaryDirectory() as scratch:
+            try:
+                outcomes[name] = probe(case, Path(scratch))
+            except Exception:
+                outcomes[name] = {"raised": traceback.format_exc()}
+    Path(sys.argv[2]).write_text(json.dumps(outcomes))

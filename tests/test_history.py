@@ -7,18 +7,21 @@ import subprocess
 import sys
 
 import pytest
-from conftest import ROOT, picture
+from conftest import LOADERS, ROOT, picture
+
+from feedbench.history import suite
+from feedbench.history.launches import Launches
 
 READER = """
 import numpy as np
 
-def build(data, samples, batch_size):
+def build(samples, batch_size, **common):
     held = np.ones({mib} << 20, np.uint8)
     return [held[:batch_size]] * (samples // batch_size)
 """
 CATALOG = """
-READERS["tiny"] = Reader("feedbench.pipelines.tiny", "", (), {})
-READERS["absent"] = Reader("nowhere", "", ("no_such_framework",), {})
+READERS["tiny"] = Reader("", ())
+READERS["absent"] = Reader("", ("no_such_framework",))
 """
 SUITE = """
 from feedbench.history import suite
@@ -62,7 +65,7 @@ def repo(tmp_path_factory):
     with (root / "pipelines/catalog.py").open("a") as catalog:
         catalog.write(CATALOG)
     for mib in (1, 101):
-        (root / "pipelines/tiny.py").write_text(READER.format(mib=mib))
+        (root / "pipelines/readers/tiny.py").write_text(READER.format(mib=mib))
         commit(f"Hold {mib} MiB")
     run.root = root
     run.asv = lambda *words: run(sys.executable, "-m", "asv", *words)
@@ -80,9 +83,9 @@ def stored(repo, commit):
 
 
 def test_metrics_share_launches_and_a_missing_framework_is_a_visible_skip(repo):
-    status, output = repo.asv("run", "-a", "rounds=2", "--record-samples")
+    status, output = repo.asv("run", "-a", "rounds=2", "--record-samples", "-e")
     assert status == 0, output
-    assert "The absent reader is skipped" in output
+    assert "pip install no_such_framework" in output
     results = stored(repo, "HEAD")
     assert len(results) == 5
     assert all(len(each["samples"][0]) == 2 and each["version"] == "1" for each in results.values())
@@ -90,7 +93,7 @@ def test_metrics_share_launches_and_a_missing_framework_is_a_visible_skip(repo):
     assert repo.asv("publish")[0] == 0
     assert (repo.root / ".asv/html/index.html").exists()
     status, table = repo(sys.executable, "-m", "feedbench.history.table")
-    assert table.count("skipped") == 6, table
+    assert table.count("skipped") == 5, table
     assert " MiB" in table
 
 
@@ -111,13 +114,22 @@ def test_a_commit_that_lacks_a_reader_skips_it(repo):
 
 
 def test_each_metrics_nth_call_reads_launch_n(tmp_path, monkeypatch):
-    from conftest import LOADERS
-
-    from feedbench.history.launches import Launches
-
     monkeypatch.delenv("ASV_ENV_DIR", raising=False)
     launches = Launches(tmp_path / "cell", f"{LOADERS}/plain.py:ten", {"epochs": 1})
     read = [launches.next(metric) for metric in ("first_batch_s", "samples", "first_batch_s")]
     saved = [json.loads(file.read_text()) for file in sorted(tmp_path.glob("cell/*.json"))]
     assert [each["metrics"]["first_batch_s"] for each in saved] == [read[0], read[2]]
     assert read[1] == 40
+
+
+def test_a_missing_framework_is_skipped_before_any_launch(tmp_path, monkeypatch):
+    monkeypatch.setattr("importlib.util.find_spec", lambda name: name != "tensorflow")
+    with pytest.raises(NotImplementedError, match="not installed: tensorflow"):
+        Launches(tmp_path, "tfdata", {}).skip_if_unavailable()
+
+
+def test_one_switch_widens_the_grid(monkeypatch):
+    monkeypatch.delenv("FEEDBENCH_GRID", raising=False)
+    assert suite.grid("torch", gpus=(1,)) == (["torch"], [1])
+    monkeypatch.setenv("FEEDBENCH_GRID", "full")
+    assert suite.grid("torch", gpus=(1,)) == (["tfdata", "torch", "paddle", "fast"], [1, 4, 8])

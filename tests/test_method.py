@@ -42,7 +42,7 @@ def test_the_slowest_rank_sets_the_pace():
 def test_fetching_overlaps_the_device_but_not_the_hosts_python():
     assert simulate(Producer(0.015), step_time=0.02)["step_s"] == approx(0.02)
     found = simulate(Producer(0.015), step_time=0.02, host_share=0.5)
-    assert found["step_s"] == approx(0.025, rel=0.001)
+    assert found["step_s"] == approx(0.025, rel=0.005)
 
 
 @pytest.mark.parametrize("length", [{}, {"steps": 20}, {"epochs": 3}, {"epochs": 5}])

@@ -1,9 +1,11 @@
 """Every reader against the NumPy reference, and for each sample once an epoch."""
 
+import importlib
 import json
 import subprocess
 import sys
 from functools import cache
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -12,7 +14,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import feedbench
-from feedbench.pipelines.catalog import READERS, WORKLOADS
+from feedbench.pipelines.catalog import READERS, REFERENCE_READERS, WORKLOADS
 from feedbench.pipelines.sharding import Shard
 
 # The mean and the largest difference in a sample. Those of an image are in levels of 255.
@@ -53,6 +55,10 @@ def cases():
                 if workload in (entry.workloads or WORKLOADS):
                     yield reader, workload, store.__name__
         yield reader, "classify", "untidy"
+    for reader, workload, gpus in product(REFERENCE_READERS, WORKLOADS, (1, 4, 8)):
+        # Ranks are probed one after another, so most of these spare the start of workers.
+        workers = 1 if gpus == 1 else 0
+        yield f"{reader}:gpus={gpus},workers={workers},samples=17", workload, USUAL_STORE[workload]
     for target, workload in STRATEGIES:
         yield target, workload, USUAL_STORE[workload]
 
@@ -78,7 +84,7 @@ def delivered(tmp_path_factory, untidy):
         probe = Path(__file__).with_name("reader_probe.py")
         status = subprocess.call([sys.executable, probe, "cases", "out"], cwd=folder, timeout=400)
         if status:
-            return dict.fromkeys(own, {"raised": f"the probe ended with status {status}"})
+            return {name: {"raised": f"the probe ended with status {status}"} for name in own}
         return json.loads((folder / "out").read_text())
 
     return lambda case: by_reader(case[0].partition(":")[0])[repr(case)]
@@ -116,6 +122,16 @@ def test_sharding_drops_and_pads_nothing(samples, world_size, batch_size):
     assert [each for shard in shards for each in shard.consecutive_ids()] == [*range(samples)]
     assert {len(rank) for rank in ranks} == {-(-samples // (world_size * batch_size))}
     assert all(1 <= len(batch) <= batch_size for rank in ranks for batch in rank)
+
+
+@pytest.mark.parametrize("workload", WORKLOADS)
+@pytest.mark.parametrize("gpus", [1, 4, 8])
+def test_a_workload_runs_on_its_own_generated_data(tmp_path, workload, gpus):
+    generator = WORKLOADS[workload].generator
+    importlib.import_module(f"feedbench.datasets.generators.{generator}").generate(tmp_path, 2)
+    options = {"samples": 19, "batch_size": 2, "epochs": 1, "step_time": 0}
+    result = feedbench.run("fast", workload=workload, data=tmp_path, gpus=gpus, **options)
+    assert (result.status, result.metrics.samples) == ("ok", 19), result.findings
 
 
 @pytest.mark.parametrize("reader", READERS)

@@ -8,7 +8,7 @@ import pytest
 from msgspec.structs import replace
 from rich.console import Console
 
-from feedbench import Result, UsageError
+from feedbench import Comparison, Result, UsageError
 from feedbench.analysis.speed import speed_findings
 from feedbench.report import html, summary, terminal
 from feedbench.result import Finding, MemorySeries, StepSeries, Window
@@ -30,12 +30,16 @@ def changed(scenario=None, series=None, **metrics):
     )
 
 
-def test_a_stored_result_opens_whole():
-    stored, loaded = json.loads(STORED.read_text()), Result.load(STORED).to_dict()
+@pytest.mark.parametrize(("kind", "name"), [(Result, "result"), (Comparison, "comparison")])
+def test_a_stored_file_opens_whole(kind, name):
+    file = STORED.with_name(f"{name}-schema-1.json")
+    stored, loaded = json.loads(file.read_text()), kind.load(file).to_dict()
 
     def within(old, new):
         if isinstance(old, dict):
             return all(within(value, new[key]) for key, value in old.items())
+        if isinstance(old, list):
+            return all(within(*pair) for pair in zip(old, new, strict=True))
         return old == new
 
     assert within(stored, loaded)

@@ -39,4 +39,5 @@ def _interval(groups: list[Sequence[float]], centre: float) -> Estimate:
     if sum(errors) > 1e-24:
         parts = (error**2 / (len(group) - 1) for error, group in zip(errors, groups, strict=True))
         half = float(stdtrit(sum(errors) ** 2 / sum(parts), 0.975)) * math.sqrt(sum(errors))
+    half = min(half, 100.0)  # Two wildly different launches must not overflow.
     return Estimate(math.exp(centre), math.exp(centre - half), math.exp(centre + half))

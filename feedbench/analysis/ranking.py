@@ -1,5 +1,6 @@
 """Turn the launches of several targets into ratios and a ranking."""
 
+from bisect import bisect_right
 from collections.abc import Iterator
 
 from feedbench.analysis import intervals
@@ -40,12 +41,12 @@ def assemble(launches: Launches) -> Comparison:
     )
 
 
-def _values(results: list[Result], metric: str) -> list[float]:
+def _values(results: list[Result], metric: str, floored: bool = True) -> list[float]:
     """None for a target that failed even once: its good launches are the lucky ones."""
     values = [getattr(result.metrics, metric) for result in results]
     if None in values or any(result.status == "failed" for result in results):
         return []
-    return [max(value, _FLOORS.get(metric, 1e-12)) for value in values]
+    return [max(value, _FLOORS.get(metric, 0) * floored or 1e-12) for value in values]
 
 
 def _ratios(launches: Launches) -> Iterator[Ratio]:
@@ -97,7 +98,11 @@ def _standing(cell: Cell, launches: Launches, speed: str, places: list[int]) -> 
         memory_rank=memory_rank,
         speed_ties=speed_ties,
         memory_ties=memory_ties,
-        metrics={m: intervals.estimate(values) for m in METRICS if (values := _values(results, m))},
+        metrics={
+            m: intervals.estimate(values)
+            for m in METRICS
+            if (values := _values(results, m, floored=False))
+        },
         notes=list(dict.fromkeys(notes)),
     )
 
@@ -142,6 +147,7 @@ def _unequal_work(gpus: int, results: list[Result]) -> Iterator[Finding]:
 
 
 def _is_still_growing(result: Result) -> bool:
-    totals = result.series.memory.total_bytes
-    earlier = max(totals[: 2 * len(totals) // 3], default=0)
-    return max(totals, default=0) > 1.05 * earlier + _FLOORS[MEMORY]
+    memory, steps = result.series.memory, result.series.steps
+    halfway = steps.time_s[len(steps.time_s) // 2]
+    earlier = max(memory.total_bytes[: bisect_right(memory.time_s, halfway) + 1], default=0)
+    return max(memory.total_bytes, default=0) > 1.05 * earlier + _FLOORS[MEMORY]

@@ -39,10 +39,11 @@ def hangs_on_one_wait(steps: Sequence[Step]) -> bool:
 
 def after_running_dry(steps: Sequence[Step]) -> slice:
     """Leave out an opening that a full buffer hid, if the waits then start and do not stop."""
-    waited = [step.wait_s > 0.05 * step.duration for step in steps]
+    least_s = 0.05 * mean(steps) if steps else 0
+    waited = [step.wait_s > least_s for step in steps]
     hidden = waited.index(True) if True in waited else 0
     calm = [len(list(run)) for waits, run in groupby(waited[hidden:]) if not waits]
-    ran_dry = hidden > 2 * max(calm, default=1) and len(steps) - hidden > MIN_STEPS
+    ran_dry = hidden > 2 * max(calm, default=0) and len(steps) - hidden > MIN_STEPS
     return slice(hidden + 1 if ran_dry else 0, len(steps))
 
 

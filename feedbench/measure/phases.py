@@ -143,6 +143,7 @@ class Phases:
         for _ in range(size):
             self._advance_inside("drain")
         cpu_after, elapsed = hosts.cpu_seconds(), hosts.now() - began
+        start += pace.after_running_dry(self._steps[start:]).start
         kept = pace.whole_bursts(self._steps[start:])
         steps = self._steps[start:][kept]
         cpu_s = None

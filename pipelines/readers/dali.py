@@ -41,7 +41,7 @@ class Batches:
                 mean=(255 * pictures.MEAN).tolist(),
                 std=(255 * pictures.STD).tolist(),
                 dtype=types.FLOAT,
-                output_layout="HWC",
+                output_layout="CHW",
             )
             self._pipeline.set_outputs(ids, image, labels)
         self._pipeline.build()
@@ -55,8 +55,9 @@ class Batches:
             except StopIteration:
                 self._pipeline.reset()
                 return
-            arrays = (np.asarray(output.as_tensor()) for output in outputs)
-            yield dict(zip(("id", "image", "label"), arrays, strict=True))
+            ids, image, labels = (np.asarray(output.as_tensor()) for output in outputs)
+            # DALI is quicker at writing channels first, and the view moves nothing.
+            yield {"id": ids, "image": image.transpose(0, 2, 3, 1), "label": labels}
 
     def _inputs(self) -> tuple[list[Any], ...]:
         epoch, ids = next(self._remaining)

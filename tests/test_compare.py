@@ -1,0 +1,143 @@
+import csv
+import io
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from conftest import LOADERS
+from msgspec.structs import replace
+from scipy import stats
+
+import feedbench
+from feedbench.analysis import intervals
+from feedbench.analysis.ranking import assemble
+from feedbench.comparison import Estimate
+from feedbench.report import html, ranking
+from feedbench.result import Finding
+from feedbench.target import expand_sweeps
+
+RESULT = feedbench.Result.load(Path(__file__).parent / "fixtures/result-schema-1.json")
+
+
+def launches(*capacities, mib=100, findings=()):
+    memory = {"added_memory_bytes": mib * 2**20}
+    metrics = [
+        replace(RESULT.metrics, capacity_samples_per_s=each, **memory) for each in capacities
+    ]
+    return [replace(RESULT, metrics=each, findings=list(findings)) for each in metrics]
+
+
+def test_the_interval_is_welchs():
+    target, baseline = [12, 13, 15, 14], [10, 10.2, 9.9]
+    wanted = stats.ttest_ind(
+        np.log(target), np.log(baseline), equal_var=False
+    ).confidence_interval()
+    found = intervals.ratio(target, baseline)
+    assert [found.low, found.high] == pytest.approx(np.exp(wanted))
+
+
+@pytest.mark.parametrize("noise", [(0.05, 0.05), (0.02, 0.1)])
+def test_the_interval_holds_the_truth_about_95_times_in_100(noise):
+    rng = np.random.default_rng(0)
+    found = [
+        intervals.ratio(1.2 * rng.lognormal(0, noise[0], 3), rng.lognormal(0, noise[1], 3))
+        for _ in range(1000)
+    ]
+    assert 930 <= sum(each.low <= 1.2 <= each.high for each in found) <= 985
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "verdict"),
+    [
+        (1.01, 1.04, "same"),
+        (1.01, 1.2, "better"),
+        (0.7, 0.9, "worse"),
+        (0.9, 1.2, "unclear"),
+        (None, None, "unclear"),
+    ],
+)
+def test_verdicts(low, high, verdict):
+    assert intervals.verdict(Estimate(1, low, high), higher_is_better=True) == verdict
+
+
+def test_the_ranking_says_who_cannot_be_told_apart():
+    comparison = assemble(
+        {
+            ("slow", 1): launches(500, 510, 490, mib=50),
+            ("a", 1): launches(1000, 1100, 950),
+            ("b", 1): launches(1050, 1000, 1100, mib=300),
+        }
+    )
+    places = [(row.target, row.speed_rank, row.memory_rank) for row in comparison.ranking]
+    assert places == [("b", 1, 3), ("a", 1, 2), ("slow", 3, 1)]
+    assert ranking.headline(comparison) == (
+        "Fastest on 1 emulated GPU: b, which cannot be told from a. Least memory: slow."
+    )
+    of_a = {each.metric: each for each in comparison.comparisons if each.target == "a"}
+    assert of_a["capacity_samples_per_s"].verdict == "better"
+    assert (of_a["added_memory_bytes"].ratio, of_a["added_memory_bytes"].verdict) == (
+        pytest.approx(2),
+        "worse",
+    )
+    assert of_a["step_s"].verdict == "same"
+
+
+def test_users_text_stays_text_and_other_pixels_are_marked_everywhere():
+    name = "=1+2|<img src=x>*"
+    marked = launches(5, 6, findings=[Finding("pixels-differ", "info", "")])
+    comparison = assemble({("a", 1): launches(1, 2), (name, 1): marked})
+    [row, _] = csv.DictReader(io.StringIO(ranking.csv_file(comparison).decode()))
+    assert (row["target"], row["notes"]) == (f"'{name}", "other pixels")
+    markdown, page = (
+        ranking.markdown(comparison).decode(),
+        html.comparison_page(comparison).decode(),
+    )
+    assert r"| =1+2\|\<img src=x\>\* |" in markdown
+    assert "<img src=x>" not in page
+    assert "other pixels" in markdown and "<td>other pixels</td>" in page
+
+
+def test_sweeps():
+    assert expand_sweeps('m.py:f:a=1|2,b="x|y",c=u|v') == [
+        f'm.py:f:a={a},b="x|y",c={c}' for a in (1, 2) for c in "uv"
+    ]
+
+
+def test_compare_ranks_a_sweep_and_reports_a_failure_with_the_rest(command, tmp_path):
+    files = {kind: tmp_path / f"out.{kind}" for kind in ("html", "csv", "markdown")}
+    options = [word for kind, file in files.items() for word in (f"--{kind}", file)]
+    targets = "plain.py:holds:kind=inherited,mib=20|60", "plain.py:raises"
+    done = command(
+        "compare",
+        *targets,
+        "--gpus",
+        "1,2",
+        "--rounds",
+        2,
+        "--step-time",
+        0.001,
+        "--steps",
+        8,
+        *options,
+    )
+    assert (done.status, done.result["kind"]) == (3, "compare")
+    assert [each["status"] for each in done.result["results"]] == ["ok"] * 8 + ["failed"] * 2
+    memory = [each for each in done.result["comparisons"] if each["metric"] == "added_memory_bytes"]
+    assert [each["ratio"] and each["ratio"] > 2 for each in memory] == [True, True, None, None]
+    assert "KeyError" in done.output
+    assert all("mib=60" in file.read_text() for file in files.values())
+
+
+def test_a_target_can_be_compared_with_itself():
+    target = f"{LOADERS}/plain.py:ten"
+    comparison = feedbench.compare([target, target], rounds=1, epochs=1, step_time=0.001)
+    assert {each.target for each in comparison.comparisons} == {f"{target} #2"}
+    assert {each.verdict for each in comparison.comparisons} == {"unclear"}
+    assert json.dumps(comparison.to_dict())
+
+
+def test_every_target_is_checked_before_any_is_launched(command):
+    done = command("compare", "plain.py:hangs", "troch")
+    assert done.status == 2
+    assert "round 1" not in done.output

@@ -93,7 +93,7 @@ def test_metrics_share_launches_and_a_missing_framework_is_a_visible_skip(repo):
     assert repo.asv("publish")[0] == 0
     assert (repo.root / ".asv/html/index.html").exists()
     status, table = repo(sys.executable, "-m", "feedbench.history.table")
-    assert table.count("skipped") == 5, table
+    assert table.count("skipped") == 6, table
     assert " MiB" in table
 
 

@@ -61,6 +61,8 @@ def seconds(stored: Stored, rate: int = RATE, span: Span = WHOLE) -> float:
 
 
 def _frames(span: Span, rate: int, frames: int) -> tuple[int, int]:
+    if rate <= 0:
+        raise ValueError(f"expected a sample rate above 0, but found {rate}")
     start, stop = (round(min(at * rate, frames)) for at in span)
     if stop <= start:
         raise ValueError(f"expected audio from {span[0]:g} s on, but it lasts {frames / rate:g} s")
@@ -76,7 +78,7 @@ def _opened(encoded: Any) -> soundfile.SoundFile:
         return soundfile.SoundFile(io.BytesIO(encoded))
     except soundfile.SoundFileError:
         found = f"starts with {encoded[:16]!r}" if encoded else "is empty"
-        raise ValueError(f"expected WAV, FLAC, Ogg or MP3 audio, but it {found}") from None
+        raise ValueError(f"expected a whole WAV, FLAC, Ogg or MP3 file, but it {found}") from None
 
 
 def _from_array(samples: NDArray[Any]) -> NDArray[np.float32]:
@@ -84,5 +86,6 @@ def _from_array(samples: NDArray[Any]) -> NDArray[np.float32]:
         raise ValueError(f"expected a waveform, but found {samples.dtype} of shape {samples.shape}")
     if samples.ndim == 2 and samples.shape[0] < samples.shape[1]:
         samples = samples.T
-    full_scale = 2 ** (8 * samples.itemsize - 1) if samples.dtype.kind == "i" else 1
+    # A TFRecord has only 64-bit integers, and what it holds in them is 16-bit sound.
+    full_scale = 1 if samples.dtype.kind == "f" else 2**31 if samples.itemsize == 4 else 2**15
     return samples.astype(np.float32) / np.float32(full_scale)

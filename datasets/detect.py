@@ -9,7 +9,7 @@ from collections import Counter, defaultdict
 from pathlib import Path
 
 from feedbench.datasets import fields, listing
-from feedbench.datasets.errors import DatasetError, cause
+from feedbench.datasets.errors import DatasetError, cause, shown
 from feedbench.datasets.formats import tfrecord
 from feedbench.datasets.packed import Packer
 from feedbench.datasets.source import Found, Source
@@ -50,6 +50,7 @@ _NAMED = {
     "hdf5": rb".*\.(h5|hdf5)",
     "lmdb": rb"(.*/)?data\.mdb",
 }
+_WORTH_A_REMARK = ("lmdb", "tfrecord", "tar", "hdf5", "npz", "table")
 _PACKAGES = {"google": "protobuf", "google.protobuf": "protobuf"}
 _JSON_TABLE = re.compile(rb"\{.*\}\s*\n\s*\{")
 
@@ -143,4 +144,13 @@ def _scan(found: Found, wanted: tuple[str, ...], ignored: Counter[str]) -> Sourc
         if (not wanted or "mask" in wanted) and (paired := masks.in_folder(found)):
             return paired
     module = importlib.import_module(f"feedbench.datasets.formats.{_FORMATS[kind]}")
-    return module.scan(found, kind)
+    source = module.scan(found, kind)
+    if unread := [
+        found.root + found.files[other][0]
+        for other in _WORTH_A_REMARK
+        if other != kind and other in found.files
+    ]:
+        source.remarks.append(
+            f"Its {kind} files are read. To read {shown(unread[0])} instead, name it."
+        )
+    return source

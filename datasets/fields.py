@@ -18,24 +18,26 @@ Record = dict[str, Any]
 
 IMAGE_SUFFIXES = "jpg jpeg jpe jfif png webp bmp tif tiff gif ppm pgm".split()
 AUDIO_SUFFIXES = "wav flac mp3 ogg opus aiff aif sph".split()
+NO_LABEL = -1  # For a sample whose label is absent, or is not one whole number.
 MEDIA = ("image", "audio", "points")
 NAMES = {
     "mask": "mask masks image/segmentation/class/encoded segmentation segmentation_mask seg "
     "annotation mask_path",
-    "image": "image images image/encoded img imgs image_raw image_bytes image_path",
+    "image": "image images image/encoded img imgs image_raw image_bytes image_path train_images",
     "audio": "audio wav waveform waveforms audio/encoded speech audio_filepath audio_path "
     "wav_filename wav_path",
     "points": "points coords coordinates voxels xyz pos",
     "features": "features feats feature values feat",
-    "label": "label labels cls class image/class/label y y_train target targets category class_id",
+    "label": "label labels cls class image/class/label y y_train target targets category class_id "
+    "train_labels arr_1",
     "text": "text txt transcript transcription sentence wrd words",
     "boxes": "boxes bboxes",
-    "box_classes": "box_classes image/object/class/label classes",
+    "box_classes": "box_classes image/object/class/label objects/label classes",
     "rate": "rate sample_rate sampling_rate sr",
 }
 _ALIASES = {alias: name for name, aliases in NAMES.items() for alias in aliases.split()}
 _PREFERENCE = {alias: rank for rank, alias in enumerate(_ALIASES)}
-_VAGUE = ("x", "x_train", "data", "arr_0", "npy")
+VAGUE = ("x", "x_train", "data", "arr_0", "npy")
 BOX_SIDES = [f"image/object/bbox/{side}" for side in ("ymin", "xmin", "ymax", "xmax")]
 
 
@@ -68,7 +70,7 @@ def main_field(values: Mapping[str, Any]) -> tuple[str, str] | None:
             return field, chosen[field]
     for key in values:
         shape, dtype = list(getattr(values[key], "shape", ())), getattr(values[key], "dtype", None)
-        if key.lower() in _VAGUE and len(shape) > 1 and dtype is not None:
+        if key.lower() in VAGUE and len(shape) > 1 and dtype is not None:
             is_cloud = len(shape) <= 3 and shape[-1] == 3 and dtype != np.uint8
             if is_cloud or len(shape) > 2:
                 return "points" if is_cloud else "image", key
@@ -78,52 +80,70 @@ def main_field(values: Mapping[str, Any]) -> tuple[str, str] | None:
 def canonical(raw: Mapping[str, Any]) -> Record:
     if isinstance(raw.get("json"), bytes) and isinstance(extra := json.loads(raw["json"]), dict):
         raw = {key: value for key, value in extra.items() if field_of(key) not in MEDIA} | {**raw}
+    raw = {key: value for key, value in raw.items() if value is not None}
     record = {field: raw[key] for field, key in keys_by_field(tuple(raw)).items()}
     if main := main_field(raw):
         record[main[0]] = raw[main[1]]
+    if "image" in record and np.ndim(record.get("label", 0)) >= 2:
+        record.setdefault("mask", record.pop("label"))
     for field in ("label", "rate", "text"):
-        if field in record:
-            record[field] = _scalar(record[field])
+        if (scalar := _scalar(record.pop(field, None))) is not None:
+            record[field] = scalar
     if BOX_SIDES[0] in raw:
         record["boxes"] = np.array([raw.get(side, ()) for side in BOX_SIDES], np.float32).T
+    elif "objects/bbox" in raw:  # As TensorFlow Datasets has them.
+        record["boxes"] = np.reshape(raw["objects/bbox"], (-1, 4))
     elif "boxes" in record and "image" in record:
         record["boxes"] = _corners(record["boxes"], record["image"])
         record.setdefault("box_classes", raw.get("labels", ()))
-    if isinstance(record.get("image"), bytes) and "height" in raw and "width" in raw:
-        shape = _scalar(raw["height"]), _scalar(raw["width"])
-        if len(record["image"]) in (shape[0] * shape[1] * depth for depth in (1, 3)):
-            record["image"] = np.frombuffer(record["image"], np.uint8).reshape(*shape, -1)
+    shape = [_scalar(raw.get(side)) for side in ("height", "width")]
+    if isinstance(record.get("image"), bytes) and all(isinstance(side, int) for side in shape):
+        record["image"] = _raw_pixels(record["image"], *shape)
     return record
 
 
+def _raw_pixels(stored: bytes, height: int, width: int) -> images.Stored:
+    if len(stored) not in (height * width, height * width * 3) or images.looks_whole(
+        stored, stored
+    ):
+        return stored
+    return np.frombuffer(stored, np.uint8).reshape(height, width, -1)
+
+
 def _scalar(value: Any) -> Any:
+    """One number or one text, with a one-hot vector as its index. Anything else is `None`."""
     if isinstance(value, bytes | str):
         return value.strip().encode() if isinstance(value, str) else value.strip()
     array = np.asarray(value).ravel()
-    if array.size == 1:
-        return array.item() if array.dtype.kind in "biuf" else _scalar(array.item())
-    return int(array.argmax()) if array.size and array.dtype.kind in "biuf" else 0  # One-hot.
+    if array.size == 1 and isinstance(item := array.item(), bytes | str | int | float):
+        return _scalar(item) if isinstance(item, bytes | str) else item
+    one_hot = array.dtype.kind in "biuf" and np.count_nonzero(array) == 1 and array.max() == 1
+    return int(array.argmax()) if one_hot else None
 
 
 def _corners(boxes: Any, image: Any) -> Any:
     """From left, top, right and bottom, in pixels or from 0 to 1, as torchvision has them."""
-    corners = np.asarray(_array(boxes), np.float32).reshape(-1, 4)[:, [1, 0, 3, 2]]
-    return (
-        corners / np.tile(images.size(image), 2) if corners.size and corners.max() > 2 else corners
-    )
+    given = np.asarray(_array(boxes), np.float32)
+    if given.ndim > 1 and given.size and given.shape[-1] != 4:
+        raise ValueError(f"expected 4 numbers a box, but found boxes of shape {given.shape}")
+    corners = given.reshape(-1, 4)[:, [1, 0, 3, 2]]
+    in_pixels = corners.size and corners.max() > 2
+    return corners / np.tile(images.size(image), 2) if in_pixels else corners
 
 
 def label_of(record: Record) -> int:
-    """A container's label that is not a number counts as 0: it costs the same to deliver."""
     try:
-        return int(record.get("label", 0))
-    except ValueError:
-        return 0
+        return int(record.get("label", NO_LABEL))
+    except (ValueError, OverflowError):
+        return NO_LABEL
 
 
 def boxes_of(record: Record) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
     """An image with no boxes has an empty list. Boxes with no classes are all of class 0."""
     boxes = np.asarray(record.get("boxes", ()), np.float32).reshape(-1, 4)
+    # Real boxes overhang a little. Ones that are inside out or far outside are in other units.
+    if wrong := [*boxes[~((boxes[:, 2:] >= boxes[:, :2]) & (boxes[:, 2:] <= 2)).all(axis=1)]]:
+        raise ValueError(f"expected top, left, bottom and right from 0 to 1, but found {wrong[0]}")
     classes = np.asarray(_array(record.get("box_classes", ()))).ravel()
     if len(classes) != len(boxes) or classes.dtype.kind not in "iuf":
         classes = np.zeros(len(boxes))
@@ -140,11 +160,13 @@ def point_cloud(record: Record) -> tuple[NDArray[Any], NDArray[np.float32]]:
     if not np.isfinite(points).all():
         raise ValueError("expected finite coordinates, but found NaN or infinity")
     features = np.asarray(_array(record.get("features", points[:, 3:])), np.float32)
-    if features.size % len(points):
+    if not features.size:
+        return points[:, :3], np.ones((len(points), 1), np.float32)
+    if features.ndim == 2 and len(features) != len(points):
+        features = features.T
+    if features.size % len(points) or (features.ndim > 1 and len(features) != len(points)):
         raise ValueError(f"expected features for {len(points)} points, but found {features.shape}")
-    return points[:, :3], features.reshape(len(points), -1) if features.size else np.ones(
-        (len(points), 1), np.float32
-    )
+    return points[:, :3], features.reshape(len(points), -1)
 
 
 def _array(value: Any) -> Any:

@@ -1,6 +1,7 @@
 """Decode images and masks as people really have them. The format comes from content."""
 
 import io
+import tokenize
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -19,6 +20,7 @@ JPEG_END = b"\xff\xd9"
 PNG_START = b"\x89PNG"
 NPY_START = b"\x93NUMPY"
 _ENDINGS = {JPEG_START: JPEG_END, PNG_START: b"IEND\xaeB`\x82"}
+_LOST_DATA = ("premature end", "bad Huffman", "instead of RST")
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "PPM")
 
 
@@ -28,9 +30,12 @@ def looks_whole(head: bytes, tail: bytes) -> bool:
 
 def as_array(stored: Stored) -> NDArray[Any] | None:
     """The array that `stored` is, or holds as a .npy file."""
-    if isinstance(stored, bytes):
+    if not isinstance(stored, bytes):
+        return np.asarray(stored)
+    try:
         return np.load(io.BytesIO(stored)) if stored.startswith(NPY_START) else None
-    return stored
+    except tokenize.TokenError:
+        raise ValueError("expected a .npy array, but its header is damaged") from None
 
 
 def as_bytes(stored: Stored) -> bytes:
@@ -59,8 +64,10 @@ def decode(stored: Stored) -> Pixels:
     if plain_jpeg_size(stored):
         try:
             return simplejpeg.decode_jpeg(stored)
-        except ValueError:
-            pass  # Pillow tells harmless stray bytes from real damage.
+        except ValueError as error:
+            # Pillow gets past harmless quirks, but it would also fill lost data with gray.
+            if any(words in str(error) for words in _LOST_DATA):
+                raise ValueError(f"expected a whole image, but it is damaged: {error}") from None
     if (array := as_array(stored)) is not None:
         return _from_array(array)
     with _opened(stored) as image:
@@ -118,9 +125,9 @@ def _from_array(array: NDArray[Any]) -> Pixels:
     if array.dtype == np.uint16:
         array = array >> 8
     elif array.dtype != np.uint8:
-        array = np.clip(
-            array * 255.0 if array.dtype.kind == "f" and array.max() <= 1 else array, 0, 255
-        )
+        low, high = min(0, array.min()), array.max()
+        top = high if low < 0 or high > 255 else 1 if array.dtype.kind == "f" and high <= 1 else 255
+        array = (array - float(low)) * (255 / (float(top) - float(low) or 1))
     rgb = np.repeat(array, 3, axis=2) if array.shape[2] == 1 else array[..., :3]
     return np.ascontiguousarray(rgb, np.uint8)
 

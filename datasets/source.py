@@ -34,14 +34,17 @@ class Found:
 
 @dataclass(kw_only=True)
 class Source(abc.ABC):
-    """An index of samples. It holds arrays and no open handle, so it can be saved and forked."""
+    """An index of samples. It holds arrays and no open handle, so it can be saved and forked.
+
+    `damage` is what could not be indexed, and `remarks` what the user may not expect.
+    """
 
     format: str
     classes: list[str] | None = None
     damage: list[str] = field(default_factory=list)
     missing: list[str] = field(default_factory=list)
     unpacked: bool = False
-    unpaired: int = 0
+    remarks: list[str] = field(default_factory=list)
 
     @abc.abstractmethod
     def __len__(self) -> int: ...

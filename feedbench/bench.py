@@ -23,8 +23,6 @@ from feedbench.scenario import LOADER_OPTIONS, Scenario
 if TYPE_CHECKING:
     from feedbench.staging import StagedData
 
-_MAX_DEFAULT_WORKERS = 8
-
 
 class Bench:
     """Launches that share it share the indexing of their data.
@@ -75,7 +73,7 @@ class Bench:
 
     def _measure_reader(self, scenario: Scenario, scratch: str, on_progress: OnProgress) -> Result:
         staged = self._stage(scenario, on_progress)
-        arguments = _defaults(scenario) | _explicit(scenario)
+        arguments = _defaults(scenario) | _explicit(scenario) | staged.workload_settings
         step_samples = arguments["batch_size"] * scenario.gpus
         least = 0 if scenario.data else self._least_epoch_steps * step_samples
         samples = scenario.samples or max(len(staged.dataset), least)
@@ -111,8 +109,7 @@ class Bench:
 
 
 def _defaults(scenario: Scenario) -> dict[str, Any]:
-    most = _MAX_DEFAULT_WORKERS * scenario.gpus // scenario.ranks
-    workers = min(most, max(1, round(host.usable_cpus() / scenario.ranks)))
+    workers = host.default_workers(scenario.ranks, scenario.gpus // scenario.ranks)
     return {"batch_size": WORKLOADS[scenario.workload].batch_size, "workers": workers, "seed": 0}
 
 

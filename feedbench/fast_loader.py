@@ -1,13 +1,17 @@
 """The `fast` reader, for use in training."""
 
 import os
+import shutil
 import tempfile
 import warnings
+import weakref
 from pathlib import Path
 from typing import Any
 
-from feedbench.datasets import survey
+from feedbench.analysis.data import bad_files, source_findings
+from feedbench.datasets import fields, survey
 from feedbench.datasets.errors import BadFileError, DatasetError
+from feedbench.datasets.source import Dataset
 from feedbench.errors import UsageError
 from feedbench.measure import host
 from feedbench.options import resolve, whole_number
@@ -16,6 +20,7 @@ from feedbench.pipelines.catalog import WORKLOADS
 from feedbench.pipelines.readers.fast import Threads
 from feedbench.pipelines.sharding import Shard
 from feedbench.pipelines.task import Task, workload_of
+from feedbench.pipelines.workloads.base import Workload
 
 
 class FastLoader(Threads):
@@ -23,7 +28,8 @@ class FastLoader(Threads):
 
     `data` is anything that `--data` takes. Each rank gets its own samples and equally many batches.
     `workers` threads default to this rank's share of the cores. `settings` are those of the `fast`
-    reader and of the workload, such as `cache="decoded"`.
+    reader and of the workload, such as `cache="decoded"`. `classes` has the class names in order,
+    if the data has any.
     """
 
     def __init__(
@@ -39,35 +45,52 @@ class FastLoader(Threads):
         skip_bad: bool = False,
         **settings: Any,
     ) -> None:
-        sizes = {"batch_size": batch_size, "workers": workers, "seed": seed}
-        common = {"data": data, "workload": workload, "skip_bad": skip_bad, "set": settings}
-        scenario = resolve("fast", sizes | common)
+        common = {"data": data or "", "workload": workload, "skip_bad": skip_bad, "set": settings}
+        scenario = resolve(
+            "fast", common | {"batch_size": batch_size, "workers": workers, "seed": seed}
+        )
         whole_number("rank", rank, 0, whole_number("world_size", world_size, 1, 2**20) - 1)
-        self._scratch = tempfile.TemporaryDirectory(prefix="feedbench-")  # For unpacked data.
-        work = workload_of(workload, settings)
+        scratch = Path(tempfile.mkdtemp(prefix="feedbench-"))  # For data that must be unpacked.
+        weakref.finalize(self, _remove, scratch, os.getpid())
+        work, in_order = workload_of(workload, settings), settings.get("order") == "sorted"
         try:
-            dataset = prepare.open_for(work, os.fspath(data), Path(self._scratch.name))
-            if skip_bad:
-                dataset = prepare.without(
-                    dataset, [bad for bad, _ in survey.faults(dataset, work.decode, True)]
-                )
-            elif dataset.source.damage:
-                raise BadFileError(dataset.source.damage[0])
-            if missing := dataset.source.missing:
-                warnings.warn(f"shards are missing: {', '.join(missing[:5])}", stacklevel=2)
+            dataset = _checked(prepare.open_for(work, os.fspath(data), scratch), work, skip_bad)
             samples = scenario.samples or len(dataset)
             dataset = prepare.cut(dataset, samples, seed)
-            in_order = settings.get("order") == "sorted"
             dataset = prepare.shortest_first(dataset) if in_order else dataset
-            batch_size = batch_size or WORKLOADS[workload].batch_size
-            shard = Shard(
-                samples, rank, world_size, batch_size, seed, len(dataset) if in_order else None
-            )
+            sizes = samples, rank, world_size, batch_size or WORKLOADS[workload].batch_size
+            shard = Shard(*sizes, seed, len(dataset) if in_order else None)
             cached = (
                 decoded_cache.ensure(dataset, work) if settings.get("cache") == "decoded" else None
             )
         except DatasetError as error:
             raise UsageError(str(error)) from None
-        on_this_host = int(os.environ.get("LOCAL_WORLD_SIZE", world_size))
-        workers = workers or min(8, max(1, round(host.usable_cpus() / on_this_host)))
+        workers = workers or host.default_workers(
+            int(os.environ.get("LOCAL_WORLD_SIZE", world_size))
+        )
         super().__init__(Task(dataset, work, shard, workers), settings.get("prefetch", 1), cached)
+        self.classes = dataset.source.classes
+
+
+def _checked(dataset: Dataset, workload: Workload, skip_bad: bool) -> Dataset:
+    """Warn of all that a run's report would, since training has no report."""
+    source = dataset.source
+    if source.damage and not skip_bad:
+        raise BadFileError(source.damage[0])
+    faults = dict(survey.faults(dataset, workload.decode, thorough=True)) if skip_bad else {}
+    dataset = prepare.without(dataset, list(faults))
+    findings = source_findings(source)
+    findings += (
+        [bad_files(bad, skipped=True)] if (bad := [*source.damage, *faults.values()]) else []
+    )
+    messages = [finding.message for finding in findings if finding.severity != "info"]
+    if workload.name == "classify" and dataset.apply(fields.label_of, 0) == fields.NO_LABEL:
+        messages.append(f"{source.locate(0)} has no whole number as its label, so it gets -1.")
+    for message in messages:
+        warnings.warn(message, stacklevel=3)
+    return dataset
+
+
+def _remove(scratch: Path, owner: int) -> None:
+    if os.getpid() == owner:  # A forked child must not take it from its parent.
+        shutil.rmtree(scratch, ignore_errors=True)

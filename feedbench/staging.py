@@ -44,6 +44,9 @@ class StagedData:
     def __post_init__(self) -> None:
         self._workload = workload_of(self.scenario.workload, self.scenario.settings)
         whole = prepare.open_for(self._workload, self.data, self.scratch)
+        self.workload_settings = {
+            key: value for key, value in vars(self._workload).items() if value
+        }
         skip = self.scenario.skip_bad
         checked = skip or _is_quick_to_check(whole.source)
         faults = dict(survey.faults(whole, self._workload.decode, skip)) if checked else {}

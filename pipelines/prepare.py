@@ -1,5 +1,6 @@
 """Open a dataset for a workload, and choose and order its samples. Done once, before any rank."""
 
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +22,8 @@ def open_for(workload: Workload, data: str, scratch: Path) -> Dataset:
     for row in range(min(_SAMPLES_TRIED, len(source))):
         try:
             if dataset.apply(set, row) >= set(workload.needs):
+                with suppress(BadFileError):
+                    dataset.apply(workload.decode, row)  # A workload may learn its shapes from it.
                 return dataset
             readable = row if readable is None else readable
         except BadFileError:

@@ -116,7 +116,8 @@ def test_the_decoded_cache_refuses_to_fill_the_disk(folder, monkeypatch):
 def test_the_loader_names_or_skips_a_bad_file(damaged):
     with pytest.raises(ValueError, match=r"(truncated|empty|page)\.jpg: expected"):
         list(feedbench.FastLoader(damaged))
-    assert len(epoch(feedbench.FastLoader(damaged, skip_bad=True))) == 4
+    with pytest.warns(match="3 items cannot be read"):
+        assert len(epoch(feedbench.FastLoader(damaged, skip_bad=True))) == 4
 
 
 def test_sorted_speech_comes_shortest_first(tmp_path):

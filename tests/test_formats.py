@@ -92,6 +92,11 @@ MANIFESTS = {
     "brain.csv": 'ID,wav,wrd\n1,$data_root/a.wav,"one, two"\n2,$data_root/b.wav,three\n',
     "nemo.json": '{"audio_filepath": "a.wav", "text": "one, two"}\n\n'
     '{"audio_filepath": "b.wav", "text": "three", "duration": 9}\n',
+    "vits.txt": "a.wav|7|one, two\nb.wav|8|three\n",
+    "kaldi.txt": "a.wav one, two\nb.wav three\n",
+    "metadata.csv": "a|one, two|one, two\nb|three|three\n",
+    "brain.json": '{"1": {"wav": "{root}/a.wav", "wrd": "one, two"}, '
+    '"2": {"wav": "{root}/b.wav", "wrd": "three"}}',
     "wide.tsv": "wav\ttext\na.wav\tone, two\nb.wav\tthree\n".encode("utf-16"),
 }
 
@@ -213,9 +218,9 @@ with tf.io.TFRecordWriter("theirs", "GZIP") as writer:
 def test_a_partial_decode_gives_the_same_pixels(tmp_path, options, rows):
     picture(0).save(tmp_path / "a.jpg", **options)
     encoded = (tmp_path / "a.jpg").read_bytes()
-    top = partial_jpeg.decode_top(encoded, rows)
+    top = partial_jpeg.decode_top(encoded, 64, 96, rows)
     assert np.array_equal(top[:rows], images.decode(encoded)[:rows])
-    assert len(top) == (64 if "progressive" in options else min(64, rows + 2))
+    assert len(top) == (64 if options.keys() - {"subsampling"} else min(64, rows + 2))
 
 
 def test_a_saved_index_is_mapped_and_never_copied(tmp_path):
@@ -231,3 +236,83 @@ def test_a_saved_index_is_mapped_and_never_copied(tmp_path):
     assert allocated < 50_000
     assert len(pickle.dumps(loaded)) < 1000
     assert loaded.source.locate(19_999).endswith("00019999.jpg")
+
+
+def labels(path, scratch):
+    return [fields.label_of(record) for record in records(path, scratch)]
+
+
+@pytest.mark.parametrize(("cells", "wanted"), [("7,2,", [7, 2, -1]), ("dog,cat,dog", [1, 0, 1])])
+def test_a_manifests_labels_do_not_depend_on_its_order(tmp_path, cells, wanted):
+    rows = "".join(f"a,{cell}\n" for cell in cells.split(","))
+    write_files(tmp_path, {"train/a.jpg": stores.jpeg(0), "train.csv": f"id,breed\n{rows}"})
+    assert labels(tmp_path / "train.csv", tmp_path) == wanted
+
+
+def test_malformed_rows_are_named_by_line(tmp_path):
+    files = {
+        "wide.csv": "wav,text\na.wav,hi\na.wav,hi, you\n",
+        "open.csv": 'wav,text\na.wav,"hi\na.wav,x\n',
+    }
+    write_files(tmp_path, files | {"a.wav": stores.clip(0)})
+    assert "line 3: expected 2 cells" in inspected(tmp_path / "wide.csv").bad_files[0]
+    with pytest.raises(UsageError, match="quotes to pair up from line 2"):
+        inspected(tmp_path / "open.csv")
+
+
+def test_splits_are_not_classes(tmp_path):
+    names = "train/a b/1.jpg", "train/a/1.jpg", "val/a/1.jpg"
+    found = inspected(write_files(tmp_path, dict.fromkeys(names, stores.jpeg(0))))
+    assert (found.class_names, labels(tmp_path, tmp_path)) == (["a", "a b"], [1, 0, 0])
+    assert "train and val are read as one" in found.findings[0].message
+
+
+def test_a_jpeg_that_lost_its_middle_is_bad_even_if_partly_decoded():
+    whole = stores.jpeg(0)
+    holed = whole[: len(whole) // 2] + whole[-2:]
+    for decode in (images.decode, lambda data: partial_jpeg.decode_top(data, 64, 96, 55)):
+        with pytest.raises(ValueError, match="damaged"):
+            decode(holed)
+
+
+def test_tar_members_with_numbered_names_and_null_json(tmp_path):
+    members = {f"cat.{index}.jpg": stores.jpeg(index) for index in range(2)}
+    members |= {"cat.0.json": b'{"label": 4, "width": null}', "cat.1.json": b'{"label": {"a": 1}}'}
+    assert labels(stores.write_tar(tmp_path / "a.tar", members), tmp_path) == [4, -1]
+
+
+@pytest.mark.parametrize(
+    ("arrays", "wanted"),
+    [
+        ({"images": np.zeros((3, 784), "u1"), "labels": [4, 5, 6]}, [4, 5, 6]),
+        ({"audio": np.ones((2, 800), "f4"), "label": [4, 5]}, [4, 5]),
+        ({"arr_0": np.zeros((2, 8, 8), "u1"), "arr_1": np.eye(3)[[2, 1]]}, [2, 1]),
+        (
+            {"x": np.zeros((2, 8, 8), "u1"), "y": [[7, 9], [8, 9]], "notes": np.array([{}])},
+            [-1, -1],
+        ),
+    ],
+)
+def test_array_layouts(tmp_path, arrays, wanted):
+    np.savez(tmp_path / "a.npz", **arrays)
+    assert inspected(tmp_path / "a.npz").samples == len(wanted)
+    assert labels(tmp_path / "a.npz", tmp_path) == wanted
+
+
+@pytest.mark.parametrize(
+    ("arrays", "words"),
+    [
+        ({"images": np.zeros((6, 8, 8), "u1"), "labels": np.zeros(5)}, "labels has 5 rows"),
+        ({"coords": np.ones((100, 3)), "offsets": [0, 30, 60]}, "must rise from 0 to 100"),
+    ],
+)
+def test_arrays_that_disagree_are_refused(tmp_path, arrays, words):
+    np.savez(tmp_path / "a.npz", **arrays)
+    with pytest.raises(UsageError, match=words):
+        inspected(tmp_path / "a.npz")
+
+
+@pytest.mark.parametrize("box", [[10, 20, 30, 40], [0.5, 0.5, 0.2, 0.2]])
+def test_boxes_in_other_units_are_bad(box):
+    with pytest.raises(ValueError, match="expected top, left, bottom and right"):
+        fields.boxes_of({"boxes": [box]})

@@ -1,8 +1,10 @@
 """npz and HDF5. A file or a group holds one sample, rows of them, or a flat list with offsets."""
 
+import math
 import os
 import shutil
 import tempfile
+import tokenize
 import zipfile
 import zlib
 from array import array
@@ -15,7 +17,7 @@ from urllib.parse import quote, unquote
 import numpy as np
 from numpy.typing import NDArray
 
-from feedbench.datasets import fields, storage
+from feedbench.datasets import fields, images, storage
 from feedbench.datasets.errors import DatasetError, cause, shown
 from feedbench.datasets.formats import handles
 from feedbench.datasets.packed import PackedStrings, Packer
@@ -24,7 +26,7 @@ from feedbench.datasets.source import Found, Source
 MAX_SAMPLE_BYTES = 2**30
 _MAX_GROUP_DEPTH = 8
 _OFFSETS = ("offsets", "row_splits", "indptr", "ptr")
-_ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError)
+_ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, tokenize.TokenError)
 
 Arrays = Mapping[str, Any]
 
@@ -51,7 +53,10 @@ class Tables(Source):
             return handles.handle(self.paths[file], _Hdf5).arrays(os.fsdecode(self.groups[table]))
         if file in self.extracted:
             return handles.handle(self.extracted[file], _mapped)
-        return read_npz(self.paths[file])
+        arrays = read_npz(self.paths[file])
+        if (count := _count(arrays)) != 1:
+            raise ValueError(f"expected one sample, as in the first file, but it holds {count}")
+        return arrays
 
     def read(self, index: int) -> fields.Record:
         file, table, row = self._place(index)
@@ -87,11 +92,13 @@ def scan(found: Found, kind: str) -> Tables:
         try:
             if kind == "hdf5":
                 tables = list(handles.handle(path, _Hdf5).tables())
+                if not tables:
+                    raise ValueError("no group has an array named images, audio, points or x")
             elif one_a_file:
                 tables = [("", 1)]
             else:
                 folder = _extract(path, found.scratch)
-                tables = [("", _count(_mapped(folder)))]
+                tables = [("", _checked_count(_mapped(folder)))]
                 one_a_file = _layout(_mapped(folder))[0] == "one"
                 extracted |= {} if one_a_file else {file: folder}
         except DatasetError:
@@ -119,22 +126,24 @@ def _layout(arrays: Arrays) -> tuple[str, str]:
     """`one`, `rows` or `ragged`, and the key of the array that says how many samples there are."""
     main = fields.main_field(arrays)
     if not main:
-        raise ValueError(
-            f"none of {', '.join(arrays) or 'its members'} is named as an image, audio or points"
-        )
+        held = ", ".join(arrays) or "nothing"
+        raise ValueError(f"an array named images, audio, points or x is needed; it has {held}")
     if offsets := next((key for key in _OFFSETS if key in arrays), None):
         return "ragged", offsets
     kind, key = main
     shape = arrays[key].shape
-    if arrays[key].dtype.kind in "OSV":
+    if arrays[key].dtype.kind in "OSV" or not shape:
         return "rows" if shape else "one", key
+    label = fields.keys_by_field(tuple(arrays)).get("label")
+    if kind != "points" and label and shape[0] > 1 and arrays[label].shape == shape[:1]:
+        return "rows", key
     one = {
         "image": len(shape) == 2
         or (len(shape) == 3 and (shape[2] in (1, 3, 4) or shape[0] in (1, 3))),
-        "audio": len(shape) == 1 or min(shape, default=0) <= 2,
+        "audio": len(shape) == 1 or min(shape) <= 2,
         "points": len(shape) == 2,
     }
-    return "one" if one[kind] or not shape else "rows", key
+    return "one" if one[kind] else "rows", key
 
 
 def _count(arrays: Arrays) -> int:
@@ -142,26 +151,62 @@ def _count(arrays: Arrays) -> int:
     return 1 if layout == "one" else max(0, len(arrays[key]) - (layout == "ragged"))
 
 
-def _sample(arrays: Arrays, row: int) -> dict[str, Any]:
-    layout, key = _layout(arrays)
-    count = _count(arrays)
-    span = slice(*map(int, arrays[key][row : row + 2])) if layout == "ragged" else None
+def _members(arrays: Arrays) -> tuple[str, str, set[str]]:
+    """The kind of media, its key, and the keys of all that goes with it."""
     main = fields.main_field(arrays)
     assert main
-    flat = arrays[main[1]].shape[:1]
+    return *main, {main[1], *fields.keys_by_field(tuple(arrays)).values()}
+
+
+def _checked_count(arrays: Arrays) -> int:
+    (layout, key), count = _layout(arrays), _count(arrays)
+    _, main, names = _members(arrays)
+    lengths = {count}
+    if layout == "ragged":
+        offsets = np.asarray(arrays[key][()])
+        lengths.add(total := len(arrays[main]))
+        if (
+            not count
+            or offsets[0] != 0
+            or offsets[-1] != total
+            or (offsets[1:] < offsets[:-1]).any()
+        ):
+            raise ValueError(f"{key} must rise from 0 to {total}, the length of {main}")
+    for name in names if layout != "one" else ():
+        if (
+            arrays[name].size > 1
+            and len(arrays[name]) not in lengths
+            and fields.field_of(name) != "box_classes"
+        ):
+            raise ValueError(
+                f"{name} has {len(arrays[name])} rows, and {main} has {len(arrays[main])}"
+            )
+    return count
+
+
+def _sample(arrays: Arrays, row: int) -> dict[str, Any]:
+    (layout, key), count = _layout(arrays), _count(arrays)
+    span = slice(*map(int, arrays[key][row : row + 2])) if layout == "ragged" else None
+    kind, main, names = _members(arrays)
     sample = {}
-    for name in {main[1], *fields.keys_by_field(tuple(arrays)).values()}:
+    for name in names:
         values = arrays[name]
-        if span and values.shape[:1] == flat:
+        if span and values.shape[:1] == arrays[main].shape[:1]:
             sample[name] = values[span]
         elif layout != "one" and values.shape[:1] == (count,):
             sample[name] = values[row]
         elif layout == "one" or values.size == 1:
             sample[name] = values[()]
-    picture = sample[main[1]]
-    if main[0] == "image" and isinstance(picture, np.ndarray | np.void) and picture.ndim < 2:
-        picture = picture.tobytes()  # An encoded file, stored as a row of bytes.
-    return {name: value for name, value in sample.items() if name != main[1]} | {main[0]: picture}
+    media = sample.pop(main)
+    if kind == "image" and isinstance(media, np.ndarray | np.void) and media.ndim < 2:
+        side = math.isqrt(media.size)  # A row is a flattened square, or the bytes of a file.
+        is_file = media.tobytes().startswith((images.JPEG_START, images.PNG_START))
+        media = (
+            media.tobytes()
+            if is_file or side**2 != media.size or side < 2
+            else media.reshape(side, side)
+        )
+    return sample | {kind: media}
 
 
 def read_npz(file: bytes | IO[bytes]) -> dict[str, Any]:
@@ -171,10 +216,20 @@ def read_npz(file: bytes | IO[bytes]) -> dict[str, Any]:
                 raise ValueError(f"expected a sample of at most {MAX_SAMPLE_BYTES >> 30} GiB")
             return {
                 name.removesuffix(".npy"): np.lib.format.read_array(archive.open(name))
-                for name in archive.namelist()
+                for name in _wanted(archive.namelist())
             }
     except _ZIP_ERRORS as error:
         raise ValueError(f"expected a whole npz file: {error}") from None
+
+
+def _wanted(members: list[str]) -> list[str]:
+    """Others may be pickles, which are never opened. With none of use, all go in the message."""
+    keys = {name: name.removesuffix(".npy") for name in members}
+    return [
+        name
+        for name, key in keys.items()
+        if fields.field_of(key) or key.lower() in (*_OFFSETS, *fields.VAGUE)
+    ] or members
 
 
 def _extract(path: bytes, scratch: Path) -> bytes:
@@ -183,7 +238,7 @@ def _extract(path: bytes, scratch: Path) -> bytes:
     with zipfile.ZipFile(os.fsdecode(path)) as archive:
         needed = sum(member.file_size for member in archive.infolist())
         storage.require_room(scratch, needed, f"unpacking {shown(path)}", "TMPDIR")
-        for name in archive.namelist():
+        for name in _wanted(archive.namelist()):
             with archive.open(name) as member, (folder / quote(name, safe="")).open("wb") as copy:
                 shutil.copyfileobj(member, copy)
     return bytes(folder)
@@ -212,7 +267,7 @@ class _Hdf5:
     def tables(self, group: str = "/", depth: int = 0) -> Iterator[tuple[str, int]]:
         inner = [each.name for each in self._file[group].values() if hasattr(each, "keys")]
         if fields.main_field(self.arrays(group)) or not (inner or depth):
-            yield group, _count(self.arrays(group))
+            yield group, _checked_count(self.arrays(group))
         elif depth < _MAX_GROUP_DEPTH:
             for name in inner:
                 yield from self.tables(name, depth + 1)

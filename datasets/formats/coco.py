@@ -9,7 +9,7 @@ import numpy as np
 
 from feedbench.datasets import images
 from feedbench.datasets.errors import DatasetError, shown
-from feedbench.datasets.formats import text
+from feedbench.datasets.formats import manifest, text
 from feedbench.datasets.formats.file_table import Boxes, FileTable
 from feedbench.datasets.packed import pack
 from feedbench.datasets.source import Found
@@ -46,11 +46,17 @@ def in_folder(found: Found) -> FileTable | None:
     paths = found.paths("json") if "json" in found.files else []
     named = [path for path in paths if re.search(rb"instances|coco", os.path.basename(path))]
     candidates = named or (paths if len(paths) <= _MAX_CANDIDATES else [])
-    annotated = [path for path in candidates if named or '"images"' in text.read_text(path)]
+    annotated = [path for path in candidates if named or _is_coco(path)]
     return _index(_the_only(annotated, found.data)) if annotated else None
 
 
+def _is_coco(path: bytes) -> bool:
+    return bool(re.search(r'"images"\s*:\s*\[\s*(\{|\]|$)', text.read_text(path)))
+
+
 def scan(found: Found, kind: str) -> FileTable:
+    if not any(map(_is_coco, found.paths(kind))):
+        return manifest.scan(found, kind)
     return _index(_the_only(found.paths(kind), found.data))
 
 
@@ -113,7 +119,15 @@ def _size(image: _Image, path: bytes) -> tuple[float, float]:
 def _image_root(annotations: Path, names: list[str]) -> str:
     """`annotations/instances_val2017.json` has its images in `val2017`, and there are others."""
     split = annotations.stem.rpartition("_")[2]
-    inside = (split, f"images/{split}", "", "images", "data", "JPEGImages")
+    inside = (
+        split,
+        f"images/{split}",
+        "",
+        "images",
+        "data",
+        "JPEGImages",
+        annotations.stem.partition("_")[0],
+    )
     roots = [str(base / folder) for base in annotations.parents[:2] for folder in inside]
     for name in names[:20]:
         if root := text.find_root(name, roots):

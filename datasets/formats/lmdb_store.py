@@ -24,6 +24,7 @@ _BOOKKEEPING = re.compile(rb"__\w+__|num[-_]samples|length|len|keys|meta(data)?"
 _FIELD_FIRST = re.compile(rb"([A-Za-z]+)[-_/:](.+)", re.DOTALL)
 _FIELD_LAST = re.compile(rb"(.+)[-_/:.]([A-Za-z]+)", re.DOTALL)
 _AUDIO = re.compile(rb"RIFF....WAVE|fLaC|OggS|ID3", re.DOTALL)
+_LEAST_RATE = 4000
 _PLAIN_PICKLES = {"_reconstruct", "ndarray", "dtype", "scalar", "_frombuffer", "encode"}
 
 
@@ -139,7 +140,23 @@ def _unpack(value: bytes) -> dict[str, Any]:
         return {str(key): each for key, each in loaded.items()}
     media, *rest = loaded if isinstance(loaded, tuple | list) else [loaded]
     raw = _by_content(media)
-    return raw | ({"text" if "audio" in raw else "label": rest[0]} if rest else {})
+    return _with_the_rest(raw, rest)
+
+
+def _with_the_rest(raw: dict[str, Any], rest: list[Any]) -> dict[str, Any]:
+    """A tuple's items have no names, so they go by type."""
+    for value in rest:
+        if isinstance(value, np.ndarray) and value.ndim == 2:
+            raw.setdefault(
+                "features" if (fields.main_field(raw) or "?")[0] == "points" else "mask", value
+            )
+        elif "audio" in raw and isinstance(value, int) and value >= _LEAST_RATE:
+            raw.setdefault("rate", value)
+        else:
+            raw.setdefault(
+                "text" if "audio" in raw and isinstance(value, str | bytes) else "label", value
+            )
+    return raw
 
 
 def _by_content(value: Any) -> dict[str, Any]:

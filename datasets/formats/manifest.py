@@ -1,42 +1,42 @@
-"""CSV, TSV and JSONL files that list audio clips or images, one to a row."""
+"""Manifests: tables that list audio clips or images, one to a row."""
 
-import csv
-import io
-import json
 import math
 import os
 import re
 from array import array
 from collections.abc import Iterator
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 from feedbench.datasets import fields
 from feedbench.datasets.errors import DatasetError, shown
-from feedbench.datasets.formats import text
+from feedbench.datasets.formats import rows, text
 from feedbench.datasets.formats.file_table import FileTable
+from feedbench.datasets.formats.rows import Row
 from feedbench.datasets.packed import Packer
 from feedbench.datasets.source import Found
 
-Row = dict[str, str]
-
-_DELIMITERS = ",;\t|"
-_HEAD_ROWS = 50
+_SUFFIXES = {*fields.IMAGE_SUFFIXES, *fields.AUDIO_SUFFIXES}
+_LIKELY_SUFFIXES = (".wav", ".flac", ".mp3", ".jpg", ".png", ".jpeg")
 _PLACEHOLDER = re.compile(r"^(\$\w+|\$?\{\w+\})/")  # SpeechBrain's $data_root.
-_MEDIA_FOLDERS = ("", "clips", "wavs", "wav", "audio", "images")
+_MEDIA_FOLDERS = ("", "clips", "wavs", "wav", "audio", "images", "train")
 
 
 def scan(found: Found, kind: str) -> FileTable:
     table = _Table()
     paths = found.paths(kind)
     for path in paths:
+        manifest, content = Path(os.fsdecode(path)), text.read_text(path)
         try:
-            table.add(Path(os.fsdecode(path)), _rows(text.read_text(path)))
-        except DatasetError:
-            raise
-        except (ValueError, csv.Error, RecursionError) as error:
+            try:
+                table.add(manifest, rows.read(content, _media_kind))
+            except rows.NoFileColumn:
+                table.add(manifest, _rows_of_bare_ids(manifest, content))
+        except (ValueError, RecursionError) as error:
             raise DatasetError(f"{shown(path)}: {error}") from None
     return table.finish(tuple(paths))
 
@@ -46,88 +46,31 @@ def _media_kind(cell: str) -> str | None:
     return fields.field_of(suffix) if stem and suffix in _SUFFIXES else None
 
 
-_SUFFIXES = {*fields.IMAGE_SUFFIXES, *fields.AUDIO_SUFFIXES}
+def _roots(manifest: Path) -> list[str]:
+    folders = *_MEDIA_FOLDERS, manifest.stem, f"{manifest.stem}_images"
+    roots = (base / folder for base in (*manifest.parents[:2], Path.cwd()) for folder in folders)
+    return [str(root) for root in dict.fromkeys(roots) if root.is_dir()]
 
 
-def _rows(content: str) -> Iterator[tuple[int, Row]]:
-    """Each row that is not blank, with its line number."""
-    start = content.lstrip()[:1]
-    if start not in ("{", "["):
-        yield from _delimited_rows(content)
-        return
-    decoder, position, line = json.JSONDecoder(), 0, 1
-    while match := re.compile(r"[^\s\x1a]").search(content, position):
-        line += content.count("\n", position, match.start())
-        try:
-            value, position = decoder.raw_decode(content, match.start())
-        except json.JSONDecodeError as error:
-            raise ValueError(f"expected JSON on line {error.lineno}: {error.msg}") from None
-        for item in value if isinstance(value, list) else [value]:
-            if not isinstance(item, dict):
-                raise ValueError(f"expected a JSON object on line {line}")
-            yield line, {_name(key): _cell(cell) for key, cell in item.items()}
-        line += content.count("\n", match.start(), position)
+def _rows_of_bare_ids(manifest: Path, content: str) -> Iterator[tuple[int, Row]]:
+    """LJSpeech and many Kaggle sets leave the suffix off."""
 
-
-def _cell(value: object) -> str:
-    inner = value.get("path") if isinstance(value, dict) else value
-    return "" if inner is None else str(inner).strip()
-
-
-def _name(heading: str) -> str:
-    return re.sub(r"[\s-]+", "_", heading.strip().lower())
-
-
-def _delimited_rows(content: str) -> Iterator[tuple[int, Row]]:
-    def parsed(delimiter: str, source: str) -> Iterator[tuple[int, list[str]]]:
-        # Transcripts in TSV and pipe files hold bare quotes, so there a row is always one line.
-        lines = io.StringIO(source, newline=None)
-        rows: Iterator[tuple[int, list[str]]]
-        if delimiter in ",;":
-            reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-            rows = ((reader.line_num, cells) for cells in reader)
-        else:
-            rows = enumerate((_split(line, delimiter) for line in lines), 1)
-        stripped = ((line, [cell.strip(" \t\n\x1a\xa0") for cell in cells]) for line, cells in rows)
-        return ((line, cells) for line, cells in stripped if any(cells) and cells[0][:2] != "# ")
-
-    def fit(delimiter: str) -> tuple[bool, int, int]:
-        """Rows that name a file are as wide as their header, and as wide as can be."""
-        rows = [cells for _, cells in islice(parsed(delimiter, content[: 2**16]), _HEAD_ROWS)]
-        first = next((at for at, cells in enumerate(rows) if any(map(_media_kind, cells))), None)
-        if first is None:
-            return False, 0, 0
-        return (
-            True,
-            len(rows[max(0, first - 1)]),
-            -min(len(c) for c in rows[first] if _media_kind(c)),
+    def suffix_of(roots: list[str], cell: str) -> str | None:
+        return next(
+            (end for end in _LIKELY_SUFFIXES if cell and text.find_root(cell + end, roots)), None
         )
 
-    delimiter = max(_DELIMITERS, key=fit)
-    rows = parsed(delimiter, content)
-    header: list[str] = []
-    for line, cells in islice(rows, _HEAD_ROWS):
-        if any(map(_media_kind, cells)):
-            names = header or _unnamed_columns(cells)
-            for number, row in chain([(line, cells)], rows):
-                if [*map(_name, row)] != header:  # Joined files repeat their header.
-                    yield number, dict(zip(names, row, strict=False))
-            return
-        header = [*map(_name, cells)]
-    raise ValueError(f"expected a column of audio or image files in its first {_HEAD_ROWS} rows")
-
-
-def _split(line: str, delimiter: str) -> list[str]:
-    cells = line.rstrip("\n").split(delimiter)
-    return [c[1:-1].replace('""', '"') if len(c) > 1 and c[0] == c[-1] == '"' else c for c in cells]
-
-
-def _unnamed_columns(cells: list[str]) -> list[str]:
-    """With no header, the last column is a clip's text or an image's label."""
-    names = [str(column) for column in range(len(cells))]
-    if not _media_kind(cells[-1]):
-        names[-1] = "text" if "audio" in map(_media_kind, cells) else "label"
-    return names
+    find = partial(suffix_of, _roots(manifest))
+    column = None
+    for line, row in rows.read(content, find):
+        column = column or next(
+            ((key, end) for key, cell in row.items() if (end := find(cell))), None
+        )
+        yield (
+            line,
+            row
+            | ({column[0]: row[column[0]] + column[1]} if column and row.get(column[0]) else {}),
+        )
 
 
 class _Table:
@@ -139,58 +82,97 @@ class _Table:
         self._classes: dict[str, int] = {}
         self._damage: list[str] = []
 
-    def add(self, path: Path, rows: Iterator[tuple[int, Row]]) -> None:
-        head = list(islice(rows, _HEAD_ROWS))
+    def add(self, manifest: Path, table: Iterator[tuple[int, Row]]) -> None:
+        head = list(islice(table, rows.HEAD_ROWS))
         if not head:
             return
-        media = _media_columns([row for _, row in head])
+        first = [row for _, row in head]
+        media = _media_columns(first)
         if self._columns and media.keys() != self._columns.keys():
             raise ValueError(f"expected {' and '.join(self._columns)} files, as in the others")
         self._columns = self._columns or {field: Packer() for field in media}
-        keys = fields.keys_by_field(tuple({key: None for _, row in head for key in row}))
+        keys = _annotation_columns(first, media)
         roots = {
-            field: _root(path, [row.get(key, "") for _, row in head])
+            field: _root(manifest, [row.get(key, "") for row in first])
             for field, key in media.items()
         }
-        for line, row in chain(head, rows):
+        for line, row in chain(head, table):
             try:
+                if rows.FAULT in row:
+                    raise ValueError(row[rows.FAULT])
                 span = _span(row) if "audio" in media else (0.0, math.inf)
                 if blank := [key for key in media.values() if not row.get(key)]:
                     raise ValueError(f"expected a file in the column {blank[0]!r}")
             except ValueError as error:
-                self._damage.append(f"{path}, line {line}: {error}")
+                self._damage.append(f"{manifest}, line {line}: {error}")
                 continue
             for field, key in media.items():
                 self._columns[field].add(os.fsencode(os.path.join(roots[field], _clean(row[key]))))
             self._spans.extend(span)
-            self._texts.add(row.get(keys.get("text", "text"), "").encode(errors="replace"))
-            label = row.get(keys.get("label", "label"), "")
-            label = "" if _media_kind(label) else label  # A `target` column may name files.
+            said, label = (
+                row.get(keys[field], "") if field in keys else "" for field in ("text", "label")
+            )
+            self._texts.add(said.encode(errors="replace"))
             self._labels.append(self._classes.setdefault(label, len(self._classes)))
 
     def finish(self, paths: tuple[bytes, ...]) -> FileTable:
-        is_audio = "audio" in self._columns
+        columns = self._columns or {"audio": Packer()}
+        classes, labels = self._numbered_labels()
         return FileTable(
             format="manifest",
             root=b"",
-            columns={
-                field: packer.packed()
-                for field, packer in (self._columns or {"audio": Packer()}).items()
-            },
+            columns={field: packer.packed() for field, packer in columns.items()},
             described_by=paths,
-            labels=np.frombuffer(self._labels, np.int32) if any(self._classes) else None,
-            texts=self._texts.packed() if is_audio else None,
-            spans=np.frombuffer(self._spans).reshape(-1, 2) if is_audio else None,
-            classes=list(self._classes) if any(self._classes) else None,
+            labels=labels if classes else None,
+            texts=self._texts.packed() if "audio" in columns else None,
+            spans=np.frombuffer(self._spans).reshape(-1, 2) if "audio" in columns else None,
+            classes=classes or None,
             damage=self._damage,
         )
 
+    def _numbered_labels(self) -> tuple[list[str], NDArray[np.int32]]:
+        """Numbers stay as they are and names go in order, so that two manifests agree."""
+        names = sorted(filter(None, self._classes))
+        if all(re.fullmatch(r"-?\d{1,9}(\.0+)?", name) for name in names):
+            names.sort(key=float)
+            numbers = {name: int(float(name)) for name in names}
+        else:
+            numbers = {name: number for number, name in enumerate(names)}
+        table = np.array([numbers.get(name, fields.NO_LABEL) for name in self._classes], np.int32)
+        return names, table[np.frombuffer(self._labels, np.int32)]
 
-def _media_columns(rows: list[Row]) -> dict[str, str]:
+
+def _annotation_columns(first: list[Row], media: dict[str, str]) -> dict[str, str]:
+    """The only other column, whatever its name, is a clip's text or an image's label."""
+    files = {key for row in first for key, cell in row.items() if _media_kind(cell)}
+    others = tuple(
+        {
+            key: None
+            for row in first
+            for key in row
+            if key and key != rows.FAULT and key not in files
+        }
+    )
+    keys = dict(fields.keys_by_field(others))
+    only = (
+        "annotation_text"
+        if "annotation_text" in others
+        else others[0]
+        if len(others) == 1
+        else None
+    )
+    if only and not keys and only not in ("id", "duration", "index"):
+        keys["text" if "audio" in media else "label"] = only
+    return keys
+
+
+def _media_columns(first: list[Row]) -> dict[str, str]:
     """A column with a known name wins; otherwise the first one that names files does."""
-    kinds = {key: kind for row in rows for key, cell in row.items() if (kind := _media_kind(cell))}
+    kinds = {key: kind for row in first for key, cell in row.items() if (kind := _media_kind(cell))}
     if not kinds:
-        raise ValueError(f"expected a column of audio or image files; it has {', '.join(rows[0])}")
+        raise rows.NoFileColumn(
+            f"expected a column of audio or image files; it has {', '.join(first[0])}"
+        )
     named = [key for key in kinds if fields.field_of(key) in fields.MEDIA]
     main = (named or [key for key in kinds if fields.field_of(key) != "mask"] or [*kinds])[0]
     masks = [key for key in kinds if key != main and fields.field_of(key) in ("mask", "label")]
@@ -202,10 +184,10 @@ def _clean(cell: str) -> str:
 
 
 def _root(manifest: Path, cells: list[str]) -> str:
-    bases = [*manifest.parents[:2], Path.cwd()]
-    roots = [str(base / folder) for base in bases for folder in _MEDIA_FOLDERS]
-    found = (text.find_root(_clean(cell), roots) for cell in cells if cell)
-    return next(filter(None, found), roots[0])
+    names, roots = [_clean(cell) for cell in cells if cell], _roots(manifest)
+    if root := next(filter(None, (text.find_root(name, roots) for name in names)), None):
+        return root
+    raise ValueError(f"expected {names[0]} and the files after it under one of: {', '.join(roots)}")
 
 
 def _span(row: Row) -> tuple[float, float]:

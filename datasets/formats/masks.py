@@ -9,19 +9,24 @@ from feedbench.datasets.packed import pack
 from feedbench.datasets.source import Found
 
 _MASK_FOLDER = re.compile(
-    rb"gtfine|gtcoarse|segmentationclass(aug)?|trimaps|ann_dir|gt|"
+    rb"gtfine|gtcoarse|segmentationclass(aug)?|trimaps|ann_dir|gt|(train|val|test)annot|"
     rb"(\w+[_-])?(masks?|labels?|annotations?|segmentations?)([_-]\w+)?"
 )
 _IMAGE_FOLDER = re.compile(rb"leftimg8bit|jpegimages|img_dir|(\w+[_-])?(images?|imgs?)([_-]\w+)?")
-_MASK_ENDING = re.compile(rb"[_.-](gt(fine|coarse)_label(train)?ids|mask|seg|label|gt)$")
-_IMAGE_ENDING = re.compile(rb"[_.-](leftimg8bit|image|img)$")
+_MASK_ENDING = re.compile(
+    rb"[_.-](gt(fine|coarse)_label(train)?ids|mask|seg|segmentation|label|gt)$|^mask[_-]"
+)
+_IMAGE_ENDING = re.compile(rb"[_.-](leftimg8bit|image|img)$|^(image|img)[_-]")
 _NEITHER = re.compile(rb"(^|/)segmentationobject/|_gt(fine|coarse)_(color|instanceids)\.")
+_ANY_MASK_WORD = re.compile(rb"(?i)gt|seg|mask|label|ann|trimap")
 _PREFERRED = (b"gtfine_labeltrainids", b"gtfine", b"segmentationclassaug")
 
 
 def in_folder(found: Found) -> FileTable | None:
     """`None` unless most masks have an image, as a class folder named `masks` would not."""
     names = found.files["image"]
+    if not _ANY_MASK_WORD.search(names.text.data):
+        return None  # At once, for a million files in class folders.
     masks: dict[bytes, bytes] = {}
     for name in filter(_is_mask, names):
         key = _key(name)
@@ -39,12 +44,13 @@ def in_folder(found: Found) -> FileTable | None:
         if keys[key] != 1
     ]
     pairs = [pair for pair in pairs if keys[_key(pair[0])] == 1]
+    unpaired = sum(count for key, count in keys.items() if key not in masks)
     return FileTable(
         format="image-and-mask-folders",
         root=found.root,
         columns={"image": pack(pair[0] for pair in pairs), "mask": pack(pair[1] for pair in pairs)},
         damage=damage,
-        unpaired=sum(count for key, count in keys.items() if key not in masks),
+        remarks=[f"Left out, for want of a mask: {unpaired:,} of the images."] if unpaired else [],
     )
 
 
@@ -55,8 +61,16 @@ def _parts(name: bytes) -> tuple[list[bytes], bytes]:
 
 def _is_mask(name: bytes) -> bool:
     folders, stem = _parts(name)
-    marked = _MASK_ENDING.search(stem) or any(map(_MASK_FOLDER.fullmatch, folders))
+    marked = _MASK_ENDING.search(stem) or _in_mask_folder(folders)
     return bool(marked) and not _NEITHER.search(name.lower())
+
+
+def _in_mask_folder(folders: list[bytes]) -> bool:
+    """The innermost folder that says which decides: `segmentation_data/images` holds images."""
+    for folder in reversed(folders):
+        if _MASK_FOLDER.fullmatch(folder) or _IMAGE_FOLDER.fullmatch(folder):
+            return bool(_MASK_FOLDER.fullmatch(folder))
+    return False
 
 
 def _key(name: bytes) -> bytes:

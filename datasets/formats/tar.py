@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import tarfile
 from array import array
 from collections.abc import Iterator
@@ -60,7 +61,7 @@ def scan(found: Found, kind: str) -> Tars:
         try:
             for member in _files(tars.add_shard(path, found.scratch)):
                 folder, slash, base = member.name.rpartition("/")
-                stem, _, suffix = base.partition(".")
+                stem, suffix = _key_and_suffix(base)
                 if stem and suffix and "__MACOSX" not in folder:
                     number = suffixes.setdefault(suffix.lower(), len(suffixes))
                     row = shard, number, member.offset_data, member.size
@@ -81,6 +82,12 @@ def scan(found: Found, kind: str) -> Tars:
     tars.members = np.frombuffer(members, np.int64).reshape(-1, 4)
     tars.starts = np.frombuffer(starts, np.int64)
     return tars
+
+
+def _key_and_suffix(name: str) -> tuple[str, str]:
+    """At the first dot, but `cat.0.jpg` and `cat.1.jpg` are two samples."""
+    match = re.fullmatch(r"([^.]*(?:\.\d+)*)\.(.+)", name, re.DOTALL)
+    return (match[1], match[2]) if match else ("", "")
 
 
 def _is_media(suffix: str) -> bool:

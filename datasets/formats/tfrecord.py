@@ -71,6 +71,8 @@ def scan(found: Found, kind: str) -> Records:
     for path in paths:
         if fault := _index(records.add_shard(path, found.scratch), spans):
             records.damage.append(f"{shown(path)}: {fault}")
+        elif records.starts[-1] == len(spans) // 2:
+            records.remarks.append(f"{shown(path)} holds no records.")
         records.starts.append(len(spans) // 2)
     records.spans = np.frombuffer(spans, np.int64).reshape(-1, 2)
     return records

@@ -34,9 +34,7 @@ def source_findings(source: "Source") -> list[Finding]:
         message = f"Missing: {counted(len(missing), 'shard')}. The rest are read.{listed(missing)}"
         evidence = {"count": len(missing), "files": missing[:_NAMED_IN_EVIDENCE]}
         findings.append(Finding("missing-shard", "warning", message, evidence))
-    if source.unpaired:
-        message = f"Left out: {counted(source.unpaired, 'image')} with no mask."
-        findings.append(Finding("unpaired", "info", message, {"count": source.unpaired}))
+    findings += [Finding("data-layout", "warning", remark) for remark in source.remarks]
     if source.unpacked:
         message = "The data is unpacked before a run, so no figure includes decompressing it."
         findings.append(Finding("prepared-data", "info", message))

@@ -111,7 +111,12 @@ def _findings(launches: Launches) -> Iterator[Finding]:
     told: set[str] = set()
     for (target, gpus), results in launches.items():
         for finding in results[-1].findings:
-            about_data = finding.code in ("bad-file", "missing-shard", "epoch-too-short")
+            about_data = finding.code in (
+                "bad-file",
+                "missing-shard",
+                "data-layout",
+                "epoch-too-short",
+            )
             if about_data and finding.message not in told:
                 told.add(finding.message)
                 yield finding

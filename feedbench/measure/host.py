@@ -17,12 +17,18 @@ from feedbench.result import Environment
 _VARIABLES = re.compile(
     r"MALLOC_.*|LD_PRELOAD|GLIBC_TUNABLES|PYTHONMALLOC|\w+_NUM_\w*THREADS|CUDA_VISIBLE_DEVICES"
 )
+_MAX_DEFAULT_WORKERS = 8
 _MEMORY_MARGIN = 0.95  # The limit is polled, so it must trip before the kernel's does.
 
 
 def usable_cpus() -> float:
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return float(min(allowed or 1, Cgroup().cpu_quota() or float("inf")))
+
+
+def default_workers(loaders: int, gpus_each: int = 1) -> int:
+    """A loader's share of the cores."""
+    return min(_MAX_DEFAULT_WORKERS * gpus_each, max(1, round(usable_cpus() / loaders)))
 
 
 def default_memory_limit() -> int:

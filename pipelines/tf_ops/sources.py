@@ -37,7 +37,7 @@ def _from_files(task: Task, table: FileTable, names: tuple[str, ...], at_once: i
     }
     if "label" in names:
         columns["label"] = (
-            np.zeros_like(ids) if table.labels is None else table.labels[rows]
+            np.full_like(ids, fields.NO_LABEL) if table.labels is None else table.labels[rows]
         ).astype("int64")
 
     def load(sample: Tensor, row: Tensors) -> tuple[Tensor, Tensors]:
@@ -59,7 +59,14 @@ def _native_keys(task: Task, records: Records, names: tuple[str, ...]) -> dict[s
         for name in keys.keys() & {"label", "box_classes"}
     )
     one_label = "label" not in keys or np.size(example[keys["label"]]) == 1
-    usual = "image" in keys and "boxes" not in keys and encoded and whole and one_label
+    usual = (
+        "image" in keys
+        and "boxes" not in keys
+        and "objects/bbox" not in example
+        and encoded
+        and whole
+        and one_label
+    )
     return (
         keys
         | (
@@ -76,7 +83,7 @@ def _from_records(
     task: Task, records: Records, names: tuple[str, ...], keys: dict[str, str], at_once: int | None
 ) -> Any:
     kinds = {
-        "label": tf.io.FixedLenFeature((), tf.int64, default_value=0),
+        "label": tf.io.FixedLenFeature((), tf.int64, default_value=fields.NO_LABEL),
         "box_classes": tf.io.FixedLenSequenceFeature((), tf.int64, allow_missing=True),
     }
     features = {
@@ -94,7 +101,9 @@ def _from_records(
             count = tf.shape(boxes)[0]
             classes = tf.concat([raw["box_classes"], tf.zeros([count], tf.int64)], 0)[:count]
             raw |= {"boxes": tf.clip_by_value(boxes, 0, 1), "box_classes": classes}
-        return sample, ({"label": tf.constant(0, tf.int64)} if "label" in names else {}) | raw
+        return sample, (
+            {"label": tf.constant(fields.NO_LABEL, tf.int64)} if "label" in names else {}
+        ) | raw
 
     def run_of(path: Tensor, span: Tensor) -> Any:
         skip, count, first_id = tf.unstack(span)

@@ -60,7 +60,7 @@ class Classify(PictureWorkload):
         if not size:
             return self.load(record, draws)
         crop = choose_crop(*size, draws)
-        pixels = partial_jpeg.decode_top(record["image"], crop.top + crop.height)
+        pixels = partial_jpeg.decode_top(record["image"], *size, crop.top + crop.height)
         image = resize(crop.of(pixels), SIDE, SIDE, crop.flip)
         return {"image": image, "label": fields.label_of(record)}
 

@@ -34,6 +34,8 @@ class Voxels(Workload):
         points, features = fields.point_cloud(record)
         if features.shape[1] < (self.features or 0):
             raise ValueError(f"expected {self.features} features, but it has {features.shape[1]}")
+        if self.features is None:
+            self.features = features.shape[1]  # The first sample decoded settles it for the rest.
         whole = points.dtype.kind != "f" or (points == np.floor(points)).all()
         if not whole or points.min() < 0 or points.max() >= CUBE:
             points = points.astype(np.float64) - points.min(axis=0)

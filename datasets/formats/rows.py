@@ -1,0 +1,123 @@
+"""The rows of a CSV, TSV or JSONL file, whatever its delimiter and whatever precedes its header."""
+
+import csv
+import io
+import json
+import re
+from collections.abc import Callable, Iterator
+from itertools import chain, islice
+
+Row = dict[str, str]
+NamesFile = Callable[[str], object]
+
+HEAD_ROWS = 50
+FAULT = "\0"  # The key under which a malformed row says what is wrong with it.
+_DELIMITERS = ",;\t| "
+_HEAD_CHARACTERS = 2**16
+_NEXT_VALUE = re.compile(r"[^\s\x1a]")
+_QUOTED = re.compile(r'"((?:[^"]|"")*)"')
+
+
+class NoFileColumn(ValueError):
+    pass
+
+
+def read(content: str, names_file: NamesFile) -> Iterator[tuple[int, Row]]:
+    """Each row that is not blank, with its line. The first to name a file follows the header."""
+    is_json = content.lstrip()[:1] in ("{", "[")
+    return _json_rows(content) if is_json else _delimited_rows(content, names_file)
+
+
+def _json_rows(content: str) -> Iterator[tuple[int, Row]]:
+    decoder, position, line = json.JSONDecoder(), 0, 1
+    while match := _NEXT_VALUE.search(content, position):
+        line += content.count("\n", position, match.start())
+        try:
+            value, position = decoder.raw_decode(content, match.start())
+        except json.JSONDecodeError as error:
+            raise ValueError(f"expected JSON on line {error.lineno}: {error.msg}") from None
+        if isinstance(value, dict) and all(isinstance(each, dict) for each in value.values()):
+            value = list(value.values())  # Rows by their ids, as SpeechBrain has them.
+        for item in value if isinstance(value, list) else [value]:
+            if not isinstance(item, dict):
+                raise ValueError(f"expected a JSON object on line {line}")
+            yield line, {_name(key): _cell(cell) for key, cell in item.items()}
+        line += content.count("\n", match.start(), position)
+
+
+def _cell(value: object) -> str:
+    inner = value.get("path") if isinstance(value, dict) else value
+    return "" if inner is None else str(inner).strip()
+
+
+def _name(heading: str) -> str:
+    return re.sub(r"[\s-]+", "_", heading.strip().lower())
+
+
+def _delimited_rows(content: str, names_file: NamesFile) -> Iterator[tuple[int, Row]]:
+    def fit(delimiter: str) -> tuple[int, ...]:
+        """The right one sets a file name apart, and cuts the header as it cuts the row."""
+        head = _cells(content[:_HEAD_CHARACTERS], delimiter, strict=False)
+        rows = [cells for _, cells in islice(head, HEAD_ROWS)]
+        for at, cells in enumerate(rows):
+            if files := list(filter(names_file, cells)):
+                width = len(rows[max(0, at - 1)])
+                return 1, delimiter != " ", width, -min(map(len, files))
+        return (0,)
+
+    rows = _cells(content, max(_DELIMITERS, key=fit), strict=True)
+    header: list[str] = []
+    for line, cells in islice(rows, HEAD_ROWS):
+        if any(map(names_file, cells)):
+            names = header if len(header) > 1 or len(cells) == 1 else []
+            yield from _named(chain([(line, cells)], rows), names or _unnamed(cells, names_file))
+            return
+        header = [*map(_name, cells)]
+    raise NoFileColumn(f"expected a column of audio or image files in its first {HEAD_ROWS} rows")
+
+
+def _named(rows: Iterator[tuple[int, list[str]]], names: list[str]) -> Iterator[tuple[int, Row]]:
+    for line, cells in rows:
+        if any(cells[len(names) :]):
+            fault = f"expected {len(names)} cells, but found {len(cells)}; is a quote missing?"
+            yield line, dict(zip(names, cells, strict=False)) | {FAULT: fault}
+        elif [*map(_name, cells)] != names:  # Joined files repeat their header.
+            yield line, dict(zip(names, cells, strict=False))
+
+
+def _unnamed(cells: list[str], names_file: NamesFile) -> list[str]:
+    """With no header, what follows the file is its text or label, unless a speaker's number is."""
+    names = [str(column) for column in range(len(cells))]
+    rest = range(1 + max(at for at, cell in enumerate(cells) if names_file(cell)), len(cells))
+    if rest:
+        names[next((at for at in rest if not cells[at].isdigit()), rest[0])] = "annotation_text"
+    return names
+
+
+def _cells(content: str, delimiter: str, strict: bool) -> Iterator[tuple[int, list[str]]]:
+    lines = io.StringIO(content, newline=None)
+    if delimiter in ",;":
+        rows = _csv_cells(lines, delimiter, strict)
+    else:  # Transcripts in these hold bare quotes, so a row is always one line.
+        most = 1 if delimiter == " " else -1
+        rows = enumerate(
+            ([*map(_unquoted, line.rstrip("\n").split(delimiter, most))] for line in lines), 1
+        )
+    stripped = ((line, [cell.strip(" \t\n\x1a\xa0") for cell in cells]) for line, cells in rows)
+    return ((line, cells) for line, cells in stripped if any(cells) and cells[0][:2] != "# ")
+
+
+def _csv_cells(lines: io.StringIO, delimiter: str, strict: bool) -> Iterator[tuple[int, list[str]]]:
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
+    line = 1
+    try:
+        for cells in reader:
+            yield line, cells
+            line = reader.line_num + 1
+    except csv.Error as error:
+        if strict:
+            raise ValueError(f"expected quotes to pair up from line {line} on: {error}") from None
+
+
+def _unquoted(cell: str) -> str:
+    return match[1].replace('""', '"') if (match := _QUOTED.fullmatch(cell)) else cell

@@ -37,7 +37,8 @@ def resolve(text: str, options: Mapping[str, Any]) -> Scenario:
     settings = _plain_settings(given.pop("set", {})) | target.settings
     for name in _OPTIONS if target.reader else LOADER_OPTIONS:
         if name in settings:
-            given[name] = settings.pop(name)
+            value = settings.pop(name)
+            given[name] = str(value) if name == "data" else value  # A folder may be named 2024.
     values = {name: _checked(name, value) for name, value in given.items()}
     if "steps" in values and "epochs" in values:
         raise UsageError("--steps and --epochs both set how long to run; give one of them")

@@ -14,6 +14,7 @@ from feedbench.analysis.ranking import Launches, assemble
 from feedbench.bench import Bench
 from feedbench.comparison import Comparison
 from feedbench.errors import UsageError
+from feedbench.measure.failure import interrupted
 from feedbench.measure.launch import OnProgress
 from feedbench.options import resolve, whole_number
 from feedbench.scenario import Scenario
@@ -43,7 +44,7 @@ class StoppedEarly(KeyboardInterrupt):
 
 
 def plan(targets: Sequence[Any], options: Mapping[str, Any]) -> Plan:
-    """Every target is checked before the first is launched."""
+    """All is checked here but a user's function, which only its first launch imports."""
     common = {name: value for name, value in options.items() if value is not None}
     rounds = common.pop("rounds", None)
     counts = _gpu_counts(common.pop("gpus", 1))
@@ -97,7 +98,9 @@ def run(plan: Plan, on_progress: OnProgress) -> Comparison:
                 try:
                     result = bench.measure(plan.cells[cell], _labelled(on_progress, name))
                 except KeyboardInterrupt:
-                    raise StoppedEarly(assemble(launches)) from None
+                    so_far = assemble(launches)
+                    findings = [interrupted().finding, *so_far.findings]
+                    raise StoppedEarly(replace(so_far, findings=findings)) from None
                 launches[cell].append(result)
                 round_s += _LAUNCH_OVERHEAD_S + max(result.series.memory.time_s, default=0)
             if not working or _is_enough(plan, number, time.monotonic() - started + round_s):

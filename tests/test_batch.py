@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from feedbench.measure import procfs
-from feedbench.measure.batch import count_samples, read_memory
+from feedbench.measure.batch import Counter, read_memory
 
 Pair = namedtuple("Pair", "x id")
 
@@ -47,14 +47,19 @@ def zeros(*shape):
         (Pair(zeros(900), zeros(4)), 8, 4),
         (Record(zeros(6, 2)), 8, 6),
         (object(), 8, 8),
+        ((zeros(3, 9),) * 8, 8, 8),
+        ([zeros(3, 9)] * 7 + [None], 8, 8),
+        ([zeros(9, 9, 3)] * 7 + [zeros(9, 9)], 8, 8),
+        ({"tokens": [zeros(8)] * 128}, 8, 8),
+        (([zeros(3, 9, 9)] * 8, [{"boxes": zeros(3, 4)}] * 8), 8, 8),
     ],
 )
 def test_samples_in_a_batch(batch, declared, samples):
-    assert count_samples(batch, "id", declared) == samples
+    assert Counter("id").count(batch, declared) == samples
 
 
 def test_another_field_can_hold_the_ids():
-    assert count_samples({"key": zeros(3), "x": zeros(900)}, "key", 8) == 3
+    assert Counter("key").count({"key": zeros(3), "x": zeros(900)}, 8) == 3
 
 
 def test_a_mapped_batch_is_really_read(tmp_path):
@@ -64,3 +69,8 @@ def test_a_mapped_batch_is_really_read(tmp_path):
     read_memory(batch)
     after = procfs.counters("/proc/self/status")
     assert sum(after[kind] - before[kind] for kind in ("RssFile", "RssShmem")) > 30 * 2**20
+
+
+def test_a_short_last_batch_is_read_as_the_full_ones_were():
+    counter = Counter("id")
+    assert [counter.count([zeros(rows, 8)] * 3, 32) for rows in (32, 5)] == [32, 5]

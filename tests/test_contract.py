@@ -128,3 +128,11 @@ def test_a_bare_distributed_sampler_shards_and_reshuffles(tmp_path):
 def test_other_frameworks_loaders_are_counted(function):
     result = feedbench.run(f"{FRAMEWORKS}:{function}", epochs=2, step_time=0.001)
     assert result.metrics.samples == 84
+
+
+@pytest.mark.parametrize(
+    ("function", "code"), [("opaque", "assumed-batch-size"), ("slow_to_start", "unsteady")]
+)
+def test_what_cannot_be_known_is_said(function, code):
+    result = feedbench.run(f"{PLAIN}:{function}", epochs=1, step_time=0.02)
+    assert code in [finding.code for finding in result.findings]

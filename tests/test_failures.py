@@ -24,6 +24,7 @@ QUICK = ("--step-time", 0.001, "--epochs", 2)
         ("plain.py:dies", (), "worker-died", "SIGSEGV"),
         ("plain.py:loses_worker_silently", (), "worker-died", "SIGABRT"),
         ("plain.py:loses_pool_worker", (), "worker-died", "SIGABRT"),
+        ("plain.py:loses_worker_and_goes_on", (), "worker-died", "status 7"),
         ("plain.py:grows", ("--memory-limit", "150MiB"), "out-of-memory", "(150 MiB)"),
         ("with_frameworks.py:torch_worker_fails:how=killed", (), "worker-died", "SIGKILL"),
         ("with_frameworks.py:torch_worker_fails:how=raises", (), "loader-error", "ZeroDivision"),
@@ -41,7 +42,12 @@ def test_a_failure_has_one_cause_and_the_measurements_so_far(command, target, op
 
 
 @pytest.mark.parametrize(
-    ("function", "words"), [("nothing", "no batch in epoch 0"), ("not_batches", "NoneType")]
+    ("function", "words"),
+    [
+        ("nothing", "no batch in epoch 0"),
+        ("not_batches", "NoneType"),
+        ("two_loaders", "return only one"),
+    ],
 )
 def test_a_function_that_gives_no_batches(command, function, words):
     assert words in command("run", f"plain.py:{function}").finding("loader-error")["message"]
@@ -84,6 +90,7 @@ def test_a_run_leaves_nothing_of_its_own_and_touches_nothing_else(tmp_path, endi
         try:
             wait_for(told.exists)
             strangers.write_text("made during the run, by someone else")
+            Path(f"{told}.stranger").symlink_to(strangers)  # The loader opens it for writing.
             if ending:
                 os.killpg(process.pid, ending)
             status = process.wait(60)

@@ -69,6 +69,10 @@ SLOW = {"step_s": 0.2, "stall_fraction": 0.5}
         (SLOW | {"cores_needed": 4.0}, ["input-bound", "oversubscribed"]),
         (SLOW | {"series": {"rank_fetch_s": [0.1, 0.2, 0.1, 0.1]}}, ["input-bound", "straggler"]),
         ({"series": {"rank_fetch_s": [0.01, 0.09, 0.01, 0.01]}}, []),
+        (
+            {"break_even_step_s": 0.2, "series": {"windows": {"capacity": Window(0, 9, True)}}},
+            ["input-bound"],
+        ),
         ({"epoch_gap_s": 1.5}, ["epoch-stall"]),
         ({"series": {"steps": StepSeries(epoch=[0, 0, 1])}}, ["epoch-too-short"]),
         ({"series": {"windows": {"steady": Window(0, 9, settled=False)}}}, ["unsteady"]),

@@ -122,7 +122,12 @@ def _findings(launches: Launches) -> Iterator[Finding]:
                 yield finding
             elif finding.severity == "error" and not about_data:
                 message = f"{target}, --gpus {gpus}: {finding.message}"
-                yield Finding(finding.code, "error", message, {"target": target, "gpus": gpus})
+                yield Finding(
+                    finding.code,
+                    "error",
+                    message,
+                    finding.evidence | {"target": target, "gpus": gpus},
+                )
     for gpus in sorted({gpus for _, gpus in launches}):
         results = [
             r
@@ -134,14 +139,11 @@ def _findings(launches: Launches) -> Iterator[Finding]:
 
 
 def _unequal_work(gpus: int, results: list[Result]) -> Iterator[Finding]:
-    def in_first_epoch(result: Result) -> bool:
-        window = result.series.windows.get("steady")
-        return bool(window) and result.series.steps.epoch[window.start if window else 0] == 0
-
+    timed = [result.series for result in results if "steady" in result.series.windows]
     differences = []
     if len({result.scenario.batch_size for result in results}) > 1:
         differences.append("batch sizes differ, so step times do not compare; set --batch-size")
-    if len(set(map(in_first_epoch, results))) > 1:
+    if len({each.steps.epoch[each.windows["steady"].start] == 0 for each in timed}) > 1:
         differences.append("some were timed in a cold epoch and some in a warm one; set --epochs 3")
     samples = [result.metrics.samples or 0 for result in results]
     if samples and max(samples) > 1.5 * min(samples) and any(map(_is_still_growing, results)):

@@ -13,12 +13,31 @@ _SHORT_EPOCH_STEPS = 8
 def speed_findings(result: Result) -> list[Finding]:
     if result.status != "ok":
         return []
-    checks = _input_bound, _straggler, _oversubscribed, _epoch_stall, _epoch_too_short, _unsteady
+    checks = (
+        _input_bound,
+        _straggler,
+        _oversubscribed,
+        _epoch_stall,
+        _epoch_too_short,
+        _unsteady,
+        _unproven,
+    )
     return [finding for check in checks for finding in check(result)]
 
 
 def is_input_bound(result: Result) -> bool:
-    return bool(result.scenario.step_time) and (result.metrics.stall_fraction or 0) > FED_STALL
+    return _waiting(result) > FED_STALL
+
+
+def _waiting(result: Result) -> float:
+    """A window inside an epoch leaves out the epoch's start, which a drain of whole ones has."""
+    metrics, step_time, windows = result.metrics, result.scenario.step_time, result.series.windows
+    if not step_time or metrics.stall_fraction is None:
+        return 0.0
+    whole = {name for name, window in windows.items() if window.whole_epochs}
+    if whole == {"capacity"} and metrics.break_even_step_s:
+        return max(metrics.stall_fraction, 1 - step_time / metrics.break_even_step_s)
+    return metrics.stall_fraction
 
 
 def epoch_steps(result: Result) -> int | None:
@@ -44,7 +63,7 @@ def _input_bound(result: Result) -> Iterator[Finding]:
     yield Finding(
         "input-bound",
         "warning",
-        f"The devices wait for data {metrics.stall_fraction:.0%} of the time. {advice}",
+        f"The devices wait for data {_waiting(result):.0%} of the time. {advice}",
         {"stall_fraction": metrics.stall_fraction, "break_even_step_s": metrics.break_even_step_s},
     )
 
@@ -127,4 +146,22 @@ def _unsteady(result: Result) -> Iterator[Finding]:
             f"The {' and the '.join(unsettled)} had not settled when the run ended. "
             "Stop other work on this host, or time more steps with --steps.",
             {"unsettled": unsettled},
+        )
+
+
+def _unproven(result: Result) -> Iterator[Finding]:
+    metrics, steady = result.metrics, result.series.windows.get("steady")
+    if not steady or "capacity" in result.series.windows or is_input_bound(result):
+        return
+    timed_s, head_start = (
+        (steady.stop - steady.start) * (metrics.step_s or 0),
+        metrics.first_batch_s or 0,
+    )
+    if not steady.whole_epochs and head_start > timed_s / 2:
+        yield Finding(
+            "unsteady",
+            "warning",
+            f"The loader had {duration(head_start)} to fill a buffer, and only {duration(timed_s)} "
+            "were timed, so it may be slower than it looks. Run it without --epochs.",
+            {"first_batch_s": head_start, "timed_s": timed_s},
         )

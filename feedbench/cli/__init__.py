@@ -49,8 +49,9 @@ def main() -> None:
     try:
         if os.name != "posix":
             raise UsageError("feedbench needs Linux. On Windows, run it in WSL.")
-        for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, interrupt)
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup.
+                signal.signal(number, interrupt)
         app(prog_name="feedbench")
     except UsageError as error:
         from feedbench.report.terminal import console, plain

@@ -31,8 +31,10 @@ def is_fatal(status: int) -> bool:
     return -status in _FATAL
 
 
-def raised(rank: int, report: Raised, batches: int) -> RunFailed:
+def raised(rank: int, report: Raised, batches: int, output: str) -> RunFailed:
     error = _original_error(report.error)
+    if error.startswith("SystemExit") and output.strip():  # argparse prints its reason.
+        error += f" ({output.strip().splitlines()[-1]})"
     if report.code == "bad-file":
         message = f"{error.partition(': ')[2]}. Mend or remove it, or pass --skip-bad."
     else:
@@ -40,7 +42,9 @@ def raised(rank: int, report: Raised, batches: int) -> RunFailed:
             f"The loader raised {error}{_place(report.traceback, -1)}, on rank {rank} after "
             f"{units.counted(batches, 'step')}. The traceback is in the JSON evidence."
         )
-    return RunFailed(report.code, message, rank=rank, error=error, traceback=report.traceback)
+    return RunFailed(
+        report.code, message, rank=rank, error=error, traceback=report.traceback, output=output
+    )
 
 
 def _original_error(text: str) -> str:

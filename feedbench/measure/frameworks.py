@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from types import ModuleType
+from typing import Any
 
 from feedbench.measure import procfs
 
@@ -36,6 +37,13 @@ def join_torch_group(rank: int, world_size: int, scratch: str) -> None:
     if group and group.is_available() and not group.is_initialized():
         store = group.FileStore(os.path.join(scratch, "torch-group"), world_size)
         group.init_process_group("gloo", store=store, rank=rank, world_size=world_size)
+        join = group.init_process_group
+
+        def join_unless_joined(*args: Any, **kwargs: Any) -> None:
+            if not group.is_initialized():
+                join(*args, **kwargs)
+
+        group.init_process_group = join_unless_joined  # Code written for torchrun calls it too.
 
 
 class LateImports:

@@ -5,7 +5,7 @@ import importlib.util
 import inspect
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -88,7 +88,10 @@ class Loader:
                 raise UsageError(
                     f"{job.function} cannot take {label}: it has no parameter {name!r}. {hint}"
                 )
+        if by_position := [each.name for each in parameters if each.kind is each.POSITIONAL_ONLY]:
+            raise UsageError(f"{job.function} must take {by_position[0]!r} by name, not before a /")
         self._function = function
+        self.batch_size: int | None = None
         self._takes_epoch = "epoch" in declared
         self._passed = dict(job.explicit)
         self._reusable: Any = None
@@ -118,7 +121,13 @@ class Loader:
                 self._reusable = source
         if not self._takes_epoch:
             _set_epoch(source, epoch)
-        if _is_iterable(source):
+        holders = source, getattr(source, "batch_sampler", None)
+        sizes = (
+            *(getattr(each, "batch_size", None) for each in holders),
+            self.arguments.get("batch_size"),
+        )
+        self.batch_size = next((size for size in sizes if type(size) is int), None)
+        if _is_iterable(source) and not isinstance(source, str | Mapping):
             return iter(source)
         if callable(source):
             return iter(source())
@@ -135,9 +144,8 @@ def _is_iterable(source: Any) -> bool:
 def _set_epoch(source: Any, epoch: int) -> None:
     batch_sampler = getattr(source, "batch_sampler", None)
     holders = source, getattr(source, "sampler", None), batch_sampler
-    for holder in {
-        id(each): each for each in (*holders, getattr(batch_sampler, "sampler", None))
-    }.values():
+    distinct = {id(each): each for each in (*holders, getattr(batch_sampler, "sampler", None))}
+    for holder in distinct.values():
         if callable(set_epoch := getattr(holder, "set_epoch", None)):
             set_epoch(epoch)
 

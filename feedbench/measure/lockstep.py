@@ -51,6 +51,7 @@ class Lockstep:
         self.step_time = 0.0
         self.host_share = 0.0
         self.launched = 0.0
+        self.size_is_assumed = False
         self.cpu_at_launch: float | None = None
         self.cpu_at_epoch: dict[int, float | None] = {}
         self.epoch_starts: list[int] = []
@@ -92,6 +93,7 @@ class Lockstep:
         batches = [report for report in reports if isinstance(report, Ready)]
         if not batches:
             raise OutOfEpochs
+        self.size_is_assumed |= batches[0].size_is_assumed
         compute_s = self._compute_s(phase)
         free_at = self._latest_start + compute_s
         self._latest_start = max(free_at, *(batch.at for batch in batches))

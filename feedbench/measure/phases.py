@@ -85,6 +85,7 @@ class Phases:
         length = self._lockstep.epoch_starts[1]
         if self._fixed_steps:
             short = length <= max(2 * self._fixed_steps, _SHORT_EPOCH_STEPS)
+            short |= length * self._lockstep.step_time <= _STEADY_S
         else:
             expected_s = length * max(self._lockstep.step_time, pace.mean(drained))
             short = length <= _SHORT_EPOCH_STEPS or expected_s <= 2 * _STEADY_CAP_S

@@ -57,6 +57,7 @@ class Ready(NamedTuple):
     samples: int
     at: float
     fetch_s: float
+    size_is_assumed: bool = False
 
 
 class Finished(NamedTuple):

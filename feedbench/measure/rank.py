@@ -81,25 +81,27 @@ class Rank:
                     time.sleep(delay)
                 epoch, on_device[:] = ready.epoch, batches
                 _run_python_for(host_s)
+            multiprocessing.active_children()  # Reports a worker that ended badly, unnoticed.
             self._send(Finished(epoch + 1))
             while not isinstance(self._supervisor.recv(), Stop):
                 pass
 
     def _steps(self, loader: Loader) -> Generator[tuple[Ready, list[Any]], None, None]:
         job = self._job
-        declared = loader.arguments.get("batch_size")
-        batch_size = declared if isinstance(declared, int) else None
+        counter = batch.Counter(job.id_key)
         asked = time.monotonic()
         for epoch in islice(count(), job.epochs):
             stream, empty = loader.epoch(epoch), True
             while batches := list(islice(stream, job.batches_per_step)):
-                sizes = [batch.count_samples(each, job.id_key, batch_size) for each in batches]
+                if empty and batch.is_a_loader(batches[0]):
+                    raise TypeError("the function returned several loaders; return only one")
+                sizes = [counter.count(each, loader.batch_size) for each in batches]
                 samples = sum(
                     job.defaults["batch_size"] if size is None else size for size in sizes
                 )
                 batch.read_memory(batches)
                 now, empty = time.monotonic(), False
-                yield Ready(epoch, samples, now, now - asked), batches
+                yield Ready(epoch, samples, now, now - asked, None in sizes), batches
                 asked = time.monotonic()
                 if len(batches) < job.batches_per_step:
                     break  # Some iterators start again when asked past their end.

@@ -17,6 +17,13 @@ from feedbench.scenario import LOADER_OPTIONS, Scenario
 # The kernel counts a process's reads from block devices, and not from every other kind.
 _COUNTED = ("ext", "xfs", "btrfs", "f2fs", "overlay", "tmpfs", "vfat", "exfat", "squashfs")
 
+_ASSUMED_SIZE = Finding(
+    "assumed-batch-size",
+    "warning",
+    "The samples in a batch could not be counted, so every rate assumes the workload's batch size. "
+    "Give the function a batch_size parameter, or its batches an id field.",
+)
+
 
 @dataclass(frozen=True)
 class Observed:
@@ -72,7 +79,7 @@ def result(job: Job, observed: Observed, findings: list[Finding]) -> Result:
             storage_read_bytes=from_storage,
         ),
         series=_series(observed),
-        findings=findings,
+        findings=findings + [_ASSUMED_SIZE] * observed.lockstep.size_is_assumed,
     )
 
 

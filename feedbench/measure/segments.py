@@ -33,6 +33,7 @@ class Segments:
         self._earlier_names = set(_names())
         self._earlier = {_id(found) for name in self._earlier_names for found in _files(name)}
         self._claimed: set[str] = set()
+        self._present: set[str] = set()
 
     def held(self, pids: Iterable[int], ever: set[int]) -> dict[FileId, int]:
         """The size of each segment that the run holds by a descriptor or by a name."""
@@ -70,10 +71,9 @@ class Segments:
                 if not path.startswith((f"{SHM}/", "/memfd:")):
                     continue
                 found = os.stat(link)
-                if found.st_nlink == 0:
+                # One that is only read is data on a RAM disk, not memory that the run takes.
+                if found.st_nlink == 0 or os.lstat(link).st_mode & stat.S_IWUSR:
                     yield found
-                elif os.path.dirname(path) == SHM and os.lstat(link).st_mode & stat.S_IWUSR:
-                    self._claimed.add(os.path.basename(path))  # We write it, not just read it.
 
     def _own_names(self, ever: set[int]) -> list[str]:
         with contextlib.suppress(FileNotFoundError), self._ledger.open("rb") as ledger:
@@ -81,7 +81,9 @@ class Segments:
             self._claimed.update(os.fsdecode(line.rstrip(b"\n")) for line in ledger)
             self._ledger_read = ledger.tell()
         present = set(_names()) - self._earlier_names
-        self._claimed &= present
+        # A name is noted just before it is made, so only one that has come and gone is forgotten.
+        self._claimed -= self._present - present
+        self._present = present
         return [
             name
             for name in present

@@ -103,7 +103,7 @@ class Session:
         self._watchdog.check()
 
     def _end_everything(self) -> None:
-        self._segments.held(self._tree.pids(), self._tree.ever)  # Claims what is open now.
+        self._tree.pids()  # A segment is known for ours by the pid in its name.
         self._ranks.kill()
         self._tree.end()
         self._segments.remove(self._tree.ever)

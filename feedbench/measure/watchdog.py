@@ -41,7 +41,6 @@ class Watchdog:
         self._sampler = sampler
         self._on_check = on_check
         self._inboxes: list[deque[Ready | Finished]] = [deque() for _ in range(scenario.ranks)]
-        self._dead_workers: list[tuple[int, WorkerEnded, float]] = []
         self._oom_kills = Cgroup().oom_kills()
         self._next_check = 0.0
         self._steps = 0
@@ -83,7 +82,7 @@ class Watchdog:
                 continue
             suspect_at = now + 0.5
             hung = now > due + limit_s and bool(missing())
-            if death := self._dead_worker(late[0], since=due, only_fatal=not hung):
+            if death := self._dead_worker(late[0], only_fatal=not hung):
                 raise death
             if hung:
                 stack = self._ranks.members[late[0]].stack()
@@ -98,9 +97,7 @@ class Watchdog:
             elif isinstance(message, Rejected):
                 raise TargetRejected(message)
             elif isinstance(message, WorkerEnded):
-                if failure.is_fatal(message.status):
-                    raise self._death(f"A worker of rank {rank}", rank, message)
-                self._dead_workers.append((rank, message, time.monotonic()))
+                raise self._death(f"A worker of rank {rank}", rank, message)
             else:
                 raise self._explain(rank, message)
         if time.monotonic() >= self._next_check:
@@ -110,18 +107,16 @@ class Watchdog:
         """An exception may be only the echo of a death, in this rank or in one that it talks to."""
         time.sleep(0.2)  # A dying process closes its pipes before it has an exit status.
         self.check()
-        if death := self._dead_worker(rank, since=time.monotonic(), only_fatal=False):
+        if death := self._dead_worker(rank, only_fatal=False):
             return death
         space = segments.space()
         if space and "No space left" in report.error and _NO_ROOM.search(report.traceback):
             return failure.shm_full(space[0], report.traceback)
-        return failure.raised(rank, report, self._steps)
+        return failure.raised(rank, report, self._steps, self._ranks.members[rank].output())
 
-    def _dead_worker(self, rank: int, since: float, only_fatal: bool) -> failure.RunFailed | None:
-        recent = since - 5 * _SUSPECT_AFTER_S
-        dead = [end for owner, end, at in self._dead_workers if owner == rank and at > recent]
+    def _dead_worker(self, rank: int, only_fatal: bool) -> failure.RunFailed | None:
         group = self._ranks.members[rank].process.pid
-        dead += [WorkerEnded(*zombie) for zombie in self._tree.zombies(group).items()]
+        dead = [WorkerEnded(*zombie) for zombie in self._tree.zombies(group).items()]
         for end in sorted(dead, key=lambda each: not failure.is_fatal(each.status)):
             if failure.is_fatal(end.status) or not only_fatal:
                 return self._death(f"A worker of rank {rank}", rank, end)

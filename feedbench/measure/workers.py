@@ -47,18 +47,29 @@ def watch_exits(tell: Callable[[WorkerEnded], None]) -> None:
 
 
 def record_segment_names(ledger: str) -> None:
-    """Note each `SharedMemory` that is made: its name holds no pid, and may never be seen open."""
-    posix: Any = sys.modules.get("_posixshmem") or __import__("_posixshmem")
+    """Note each name that Python code creates in /dev/shm. Only those are the run's to remove."""
+    posix: Any = __import__("_posixshmem")
     shm_open = posix.shm_open
 
+    def record_if_new(name: str) -> None:
+        if not os.path.lexists(f"/dev/shm/{name}"):
+            with open(ledger, "ab") as file:
+                file.write(os.fsencode(name) + b"\n")
+
     def open_and_record(path: str, flags: int, mode: int = 0o777) -> int:
-        descriptor = shm_open(path, flags, mode)
-        if flags & os.O_EXCL:
-            with open(ledger, "a") as file:
-                file.write(path.lstrip("/") + "\n")
-        return descriptor
+        if flags & os.O_CREAT:
+            record_if_new(path.lstrip("/"))
+        return shm_open(path, flags, mode)
+
+    def audit(event: str, args: tuple[Any, ...]) -> None:
+        creates = event == "os.mkdir" or (event == "open" and args[2] & os.O_CREAT)
+        if creates and not isinstance(args[0], int):
+            folder, name = os.path.split(os.path.normpath(os.fsdecode(args[0])))
+            if folder == "/dev/shm":
+                record_if_new(name)
 
     posix.shm_open = open_and_record
+    sys.addaudithook(audit)
 
 
 def keep_temporaries_in(folder: str) -> None:

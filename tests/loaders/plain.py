@@ -153,11 +153,37 @@ def litters(out):
     daemon = subprocess.Popen(sleep, start_new_session=True)
     segment = shared_memory.SharedMemory(create=True, size=MIB)
     by_pid = Path(f"/dev/shm/paddle_{worker.pid}_1")
-    by_pid.write_bytes(b"batch")
+    subprocess.run(["touch", by_pid], check=True)  # As native code would: unseen by Python.
+    plain = Path(f"/dev/shm/batch-of-{os.getpid()}")
+    plain.write_bytes(b"batch")
     left = {
         "pids": [os.getppid(), os.getpid(), worker.pid, daemon.pid],
-        "files": [f"/dev/shm/{segment.name}", str(by_pid)],
+        "files": [f"/dev/shm/{segment.name}", str(by_pid), str(plain)],
     }
     Path(f"{out}.partial").write_text(json.dumps(left))
     os.rename(f"{out}.partial", out)
-    yield from batches(10**6)
+    while not os.path.exists(f"{out}.stranger"):
+        time.sleep(0.01)
+    with open(f"{out}.stranger", "r+b"):
+        yield from batches(10**6)
+
+
+def loses_worker_and_goes_on():
+    worker = FORK.Process(target=os._exit, args=(7,))
+    yield from batches(5)
+    worker.start()
+    worker.join()
+    yield from batches(5)
+
+
+def two_loaders():
+    return ten(), ten()
+
+
+def opaque():
+    return [object()] * 10
+
+
+def slow_to_start():
+    time.sleep(0.5)
+    yield from batches(10)

@@ -8,7 +8,10 @@ import numpy as np
 
 
 def distributed(rank, out, batch_size=4):
+    import torch
     from torch.utils.data import DataLoader, DistributedSampler
+
+    torch.distributed.init_process_group("gloo")
 
     def collate(ids):
         with Path(out, f"{rank}.txt").open("a") as file:

@@ -51,9 +51,11 @@ def resolve(text: str, options: Mapping[str, Any]) -> Scenario:
         values["step_time_source"] = "--step-time"
     else:
         values.setdefault("host_share", workload.host_share)
+    # Imported with the module, torchvision counts towards the baseline and not the first batch.
+    tutorial = target.reader == "torch" and settings.get("transform") == "torchvision"
     return Scenario(
         target=text,
-        module=target.module,
+        module="feedbench.pipelines.readers.torchvision" if tutorial else target.module,
         function=target.function,
         reader=target.reader,
         workload_version=workload.version if target.reader else None,

@@ -141,3 +141,9 @@ def test_every_target_is_checked_before_any_is_launched(command):
     done = command("compare", "plain.py:hangs", "troch")
     assert done.status == 2
     assert "round 1" not in done.output
+
+
+def test_noise_does_not_earn_a_better_rank():
+    paces = {"a": (100, 101, 99), "b": (80, 81, 79), "noisy": (30, 70, 140)}
+    comparison = assemble({(name, 1): launches(*each) for name, each in paces.items()})
+    assert [row.speed_rank for row in comparison.ranking] == [1, 2, 2]

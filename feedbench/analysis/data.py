@@ -43,9 +43,17 @@ def source_findings(source: "Source") -> list[Finding]:
 
 def reader_findings(scenario: Scenario) -> list[Finding]:
     """Where a reader's work is not quite the others'."""
-    if scenario.reader == "torch" and scenario.settings.get("transform") == "torchvision":
-        message = "Its pixels differ: Pillow antialiases, and torchvision draws its own crops."
-        return [Finding("pixels-differ", "info", message)]
+    if scenario.reader == "torch":
+        findings = []
+        if scenario.settings.get("transform") == "torchvision":
+            message = "Its pixels differ: Pillow antialiases, and torchvision draws its own crops."
+            findings.append(Finding("pixels-differ", "info", message))
+        if scenario.settings.get("pin"):
+            message = (
+                "torch pins batches only on a host with a real GPU; elsewhere, pin does nothing."
+            )
+            findings.append(Finding("pinning", "info", message))
+        return findings
     if scenario.reader == "fast" and scenario.settings.get("cache") == "decoded":
         message = (
             "The data is decoded before the run, so every epoch is warm. The cache is a mapped "

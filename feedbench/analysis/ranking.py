@@ -3,6 +3,8 @@
 from bisect import bisect_right
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from feedbench.analysis import intervals
 from feedbench.comparison import Comparison, Ratio, Standing, Verdict
 from feedbench.result import Finding, Result
@@ -15,7 +17,11 @@ MEMORY = "added_memory_bytes"
 _RATES = (CAPACITY, "samples_per_s")
 METRICS = (*_RATES, "step_s", "cpu_s_per_sample", "first_batch_s", "peak_memory_bytes", MEMORY)
 _FLOORS = {MEMORY: 4 * 2**20}  # Below this, a ratio would be one of noise.
-_NOTES = {"pixels-differ": "other pixels", "prepared-data": "data prepared first"}
+_NOTES = {
+    "pixels-differ": "other pixels",
+    "prepared-data": "data prepared first",
+    "pinning": "pins only with a GPU",
+}
 
 
 def assemble(launches: Launches) -> Comparison:
@@ -29,6 +35,8 @@ def assemble(launches: Launches) -> Comparison:
             _standing(cell, launches, speed, [*range(position, position + len(results))])
         )
         position += len(results)
+    ranking = _never_rising(ranking, "memory_rank", MEMORY, 1)
+    ranking = _never_rising(ranking, "speed_rank", speed, -1)
     ranking.sort(
         key=lambda row: (row.gpus, -row.metrics[speed].value if speed in row.metrics else 0)
     )
@@ -39,6 +47,17 @@ def assemble(launches: Launches) -> Comparison:
         ranked_on=speed,
         findings=list(_findings(launches)),
     )
+
+
+def _never_rising(rows: list[Standing], rank: str, metric: str, sign: int) -> list[Standing]:
+    """A noisy target is clearly worse than few, and must not outrank a better one for that."""
+    worst: dict[int, int] = {}
+    ranked = {}
+    measured = [row for row in rows if metric in row.metrics]
+    for row in sorted(measured, key=lambda row: sign * row.metrics[metric].value):
+        worst[row.gpus] = max(worst.get(row.gpus, 1), getattr(row, rank))
+        ranked[id(row)] = replace(row, **{rank: worst[row.gpus]})
+    return [ranked.get(id(row), row) for row in rows]
 
 
 def _values(results: list[Result], metric: str, floored: bool = True) -> list[float]:

@@ -81,6 +81,11 @@ class Outputs:
         if len({path.resolve() for path in self._paths.values()}) < len(self._paths):
             raise UsageError(f"--{' and --'.join(self._paths)} must name different files")
 
+    @property
+    def take_stdout(self) -> bool:
+        """Then the report goes to stderr, so that what is piped on stays one valid file."""
+        return Path("/dev/stdout") in self._paths.values()
+
     def write(self, **renderers: Callable[[], bytes]) -> None:
         for kind, path in self._paths.items():
             try:

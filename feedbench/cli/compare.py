@@ -66,6 +66,6 @@ def compare(
             markdown=lambda: ranking.markdown(comparison),
         )
     finally:
-        ranking.show(comparison, terminal.console())
+        ranking.show(comparison, terminal.console(stderr=outputs.take_stdout))
     if any(row.status == "failed" for row in comparison.ranking):
         raise typer.Exit(common.RUN_FAILED)

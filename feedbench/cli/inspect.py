@@ -22,4 +22,4 @@ def inspect(
     try:
         outputs.write(json=lambda: encode(found))
     finally:
-        dataset.show(found, terminal.console())
+        dataset.show(found, terminal.console(stderr=outputs.take_stdout))

@@ -51,6 +51,6 @@ def run(
     try:
         outputs.write(json=lambda: encode(result), html=lambda: result_page(result))
     finally:
-        terminal.show(result, terminal.console())
+        terminal.show(result, terminal.console(stderr=outputs.take_stdout))
     if result.status == "failed":
         raise typer.Exit(common.RUN_FAILED)

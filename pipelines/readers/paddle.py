@@ -1,5 +1,6 @@
 """Paddle: one reader behind a buffer, children that fill one queue, or a DataLoader."""
 
+import multiprocessing
 from collections.abc import Iterator
 from functools import partial
 from itertools import islice
@@ -56,6 +57,7 @@ def build(
     if mode == "single" or not task.workers:
         items = buffered(partial(_read, task, epoch, ids), queue)()
     else:
+        multiprocessing.set_start_method("fork", force=True)  # Its children cannot be pickled.
         shares = [ids[child :: task.workers] for child in range(task.workers)]
         children = [partial(_read, task, epoch, share) for share in shares]
         # Pipes would carry JSON, and the default queue holds 1,000 samples.

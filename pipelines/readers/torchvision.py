@@ -8,9 +8,11 @@ from torch.utils.data import default_collate
 from torchvision import transforms
 
 from feedbench.datasets import fields, images
-from feedbench.pipelines.readers.torch import Batches
+from feedbench.pipelines.readers.torch import Batches, build
 from feedbench.pipelines.task import Key
 from feedbench.pipelines.workloads import classify, pictures
+
+__all__ = ["TutorialBatches", "build"]
 
 _TRANSFORM = transforms.Compose(
     [

@@ -92,6 +92,7 @@ MANIFESTS = {
     "brain.csv": 'ID,wav,wrd\n1,$data_root/a.wav,"one, two"\n2,$data_root/b.wav,three\n',
     "nemo.json": '{"audio_filepath": "a.wav", "text": "one, two"}\n\n'
     '{"audio_filepath": "b.wav", "text": "three", "duration": 9}\n',
+    "units.csv": 'wav,duration,text\n,s,\na.wav,1,"one, two"\nb.wav,2,three\n',
     "vits.txt": "a.wav|7|one, two\nb.wav|8|three\n",
     "kaldi.txt": "a.wav one, two\nb.wav three\n",
     "metadata.csv": "a|one, two|one, two\nb|three|three\n",

@@ -20,8 +20,8 @@ _MAX_CANDIDATES = 32
 class _Image(msgspec.Struct, gc=False):
     id: int | str
     file_name: str
-    width: float = 0
-    height: float = 0
+    width: float | None = None
+    height: float | None = None
 
 
 class _Annotation(msgspec.Struct, gc=False):
@@ -108,7 +108,7 @@ def _index(path: bytes) -> FileTable:
 
 
 def _size(image: _Image, path: bytes) -> tuple[float, float]:
-    if image.height > 0 and image.width > 0:
+    if image.height and image.width:
         return image.height, image.width
     try:
         return images.size(Path(os.fsdecode(path)).read_bytes())

@@ -203,6 +203,6 @@ def _span(row: Row) -> tuple[float, float]:
             raise ValueError(f"expected seconds in the column {key!r}, but found {cell!r}")
         return value
 
-    if row.get("offset"):
+    if "offset" in row:
         return number("offset", 0), number("offset", 0) + number("duration", math.inf)
     return (number("start", 0), number("end", math.inf)) if row.get("end") else (0.0, math.inf)

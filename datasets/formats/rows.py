@@ -7,6 +7,8 @@ import re
 from collections.abc import Callable, Iterator
 from itertools import chain, islice
 
+from feedbench.datasets import fields
+
 Row = dict[str, str]
 NamesFile = Callable[[str], object]
 
@@ -15,6 +17,7 @@ FAULT = "\0"  # The key under which a malformed row says what is wrong with it.
 _DELIMITERS = ",;\t| "
 _HEAD_CHARACTERS = 2**16
 _NEXT_VALUE = re.compile(r"[^\s\x1a]")
+_JSON_START = re.compile(r"(\s*(#|//|```)[^\n]*\n)?\s*[{\[]")
 _QUOTED = re.compile(r'"((?:[^"]|"")*)"')
 
 
@@ -24,7 +27,7 @@ class NoFileColumn(ValueError):
 
 def read(content: str, names_file: NamesFile) -> Iterator[tuple[int, Row]]:
     """Each row that is not blank, with its line. The first to name a file follows the header."""
-    is_json = content.lstrip()[:1] in ("{", "[")
+    is_json = _JSON_START.match(content[:_HEAD_CHARACTERS])
     return _json_rows(content) if is_json else _delimited_rows(content, names_file)
 
 
@@ -72,8 +75,13 @@ def _delimited_rows(content: str, names_file: NamesFile) -> Iterator[tuple[int, 
             names = header if len(header) > 1 or len(cells) == 1 else []
             yield from _named(chain([(line, cells)], rows), names or _unnamed(cells, names_file))
             return
-        header = [*map(_name, cells)]
+        # The last row before the data, unless it is a row of units under the real one.
+        header = max([*map(_name, cells)], header, key=_known_names)
     raise NoFileColumn(f"expected a column of audio or image files in its first {HEAD_ROWS} rows")
+
+
+def _known_names(names: list[str]) -> int:
+    return sum(map(bool, map(fields.field_of, names)))
 
 
 def _named(rows: Iterator[tuple[int, list[str]]], names: list[str]) -> Iterator[tuple[int, Row]]:

@@ -51,7 +51,6 @@ _NAMED = {
     "lmdb": rb"(.*/)?data\.mdb",
 }
 _WORTH_A_REMARK = ("lmdb", "tfrecord", "tar", "hdf5", "npz", "table")
-_PACKAGES = {"google": "protobuf", "google.protobuf": "protobuf"}
 _JSON_TABLE = re.compile(rb"\{.*\}\s*\n\s*\{")
 
 
@@ -61,9 +60,6 @@ def open_source(data: str, scratch: Path, wanted: tuple[str, ...] = ()) -> Sourc
     found, ignored = _find(data, paths, scratch)
     try:
         source = _scan(found, wanted, ignored)
-    except ModuleNotFoundError as error:
-        package = _PACKAGES.get(str(error.name), error.name)
-        raise DatasetError(f"reading {data} needs a package. Run: pip install {package}") from None
     except OSError as error:
         raise DatasetError(f"{os.fsdecode(error.filename or data)}: {cause(error)}") from None
     source.missing = sorted({*source.missing, *missing})

@@ -15,7 +15,7 @@ from feedbench.errors import UsageError
 from feedbench.measure import host
 from feedbench.measure.launch import Job, OnProgress, Progress, launch
 from feedbench.measure.protocol import Rejected
-from feedbench.pipelines.catalog import DATA_NEEDS, WORKLOADS, missing_packages
+from feedbench.pipelines.catalog import DATA_NEEDS, WORKLOADS, missing_packages, package_of
 from feedbench.pipelines.sharding import Shard
 from feedbench.result import Finding, Result, Storage
 from feedbench.scenario import LOADER_OPTIONS, Scenario
@@ -52,6 +52,12 @@ class Bench:
                 result = measure(scenario, scratch, on_progress)
         except DatasetError as error:
             raise UsageError(f"--data: {error}" if scenario.data else str(error)) from None
+        except ModuleNotFoundError as error:  # Which ones a format needs shows only as it is read.
+            package = package_of(str(error.name))
+            raise UsageError(f"the data needs a package. Run: pip install {package}") from None
+        except OSError as error:
+            place = error.filename or self._scratch.name
+            raise UsageError(f"cannot set up the run in {place}: {error.strerror}") from None
         return replace(result, findings=[*result.findings, *speed_findings(result)])
 
     def _measure_loader(self, scenario: Scenario, scratch: str, on_progress: OnProgress) -> Result:

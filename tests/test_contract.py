@@ -134,5 +134,5 @@ def test_other_frameworks_loaders_are_counted(function):
     ("function", "code"), [("opaque", "assumed-batch-size"), ("slow_to_start", "unsteady")]
 )
 def test_what_cannot_be_known_is_said(function, code):
-    result = feedbench.run(f"{PLAIN}:{function}", epochs=1, step_time=0.02)
+    result = feedbench.run(f"{PLAIN}:{function}", epochs=1, step_time=0.08)
     assert code in [finding.code for finding in result.findings]

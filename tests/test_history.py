@@ -67,7 +67,7 @@ def repo(tmp_path_factory):
     for mib in (1, 101):
         (root / "pipelines/readers/tiny.py").write_text(READER.format(mib=mib))
         commit(f"Hold {mib} MiB")
-    run.root = root
+    run.root, run.commit = root, commit
     run.asv = lambda *words: run(sys.executable, "-m", "asv", *words)
     return run
 
@@ -105,6 +105,18 @@ def test_continuous_measures_each_commits_own_code(repo):
     assert len(before["samples"][0]) == 5
     assert after["result"][0] - before["result"][0] == pytest.approx(100 * 2**20, rel=0.05)
     assert "track_peak_memory('tiny', 1)" in repo.asv("compare", "HEAD~1", "HEAD")[1]
+
+
+def test_find_names_the_commit(repo):
+    culprit = repo("git", "rev-parse", "HEAD")[1][:8]
+    repo("git", "checkout", "--detach")
+    try:
+        (repo.root / "notes.txt").write_text("Nothing that is measured.")
+        repo.commit("Add notes")
+        output = repo.asv("find", "--skip-save", "HEAD~3..HEAD", "track_peak_memory.*tiny")[1]
+    finally:
+        repo("git", "checkout", "-")
+    assert f"Greatest regression found: {culprit}" in output, output
 
 
 def test_a_commit_that_lacks_a_reader_skips_it(repo):

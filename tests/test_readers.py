@@ -90,7 +90,7 @@ def delivered(tmp_path_factory, untidy):
     return lambda case: by_reader(case[0].partition(":")[0])[repr(case)]
 
 
-@pytest.mark.parametrize("case", cases(), ids="-".join)
+@pytest.mark.parametrize("case", list(cases()), ids="-".join)
 def test_a_reader_delivers_the_reference_once_an_epoch(delivered, case):
     target, workload, store = case
     outcome = delivered(case)

@@ -1,3 +1,5 @@
+import sys
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -58,6 +60,13 @@ def test_a_missing_framework_is_named(monkeypatch):
     monkeypatch.setattr("importlib.util.find_spec", lambda name: name != "paddle")
     with pytest.raises(feedbench.UsageError, match=r"pip install paddlepaddle$"):
         feedbench.run("paddle")
+
+
+def test_a_package_that_only_the_format_needs_is_named(tmp_path, monkeypatch):
+    (tmp_path / "data.h5").touch()
+    monkeypatch.setitem(sys.modules, "h5py", None)
+    with pytest.raises(feedbench.UsageError, match=r"pip install h5py$"):
+        feedbench.run("fast", data=tmp_path)
 
 
 def test_a_targets_settings_beat_the_options():

@@ -1,0 +1,37 @@
+"""feedbench doctor"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from feedbench.cli import common
+
+
+def doctor(
+    require_gpu: Annotated[
+        bool, typer.Option("--require-gpu", help="Fail on a host that has no GPU.")
+    ] = False,
+    since: Annotated[
+        Path | None, common.option("Say what changed since this snapshot.", "SNAPSHOT")
+    ] = None,
+    timeout: Annotated[
+        float | None, common.option("Longest wait for each framework (default: 180).", "SECONDS")
+    ] = None,
+    json: Annotated[Path | None, common.option("Save a snapshot.", "FILE", "--json")] = None,
+) -> None:
+    """Check that each installed framework really reaches its GPU, and say why not."""
+    from feedbench import checkup
+    from feedbench.report import checkup as report
+    from feedbench.report import terminal
+    from feedbench.stored import encode
+
+    outputs = common.Outputs(json=json)
+    with report.progress_display(terminal.console(stderr=True)) as shown:
+        found = checkup.examine(shown, require_gpu=require_gpu, since=since, timeout=timeout)
+    try:
+        outputs.write(json=lambda: encode(found))
+    finally:
+        report.show(found, since, terminal.console(stderr=outputs.take_stdout))
+    if any(finding.severity == "error" for finding in found.findings):
+        raise typer.Exit(1)

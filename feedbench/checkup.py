@@ -52,7 +52,7 @@ def explain_fallback(framework: str) -> str:
             f"{counted(found.probe.gpus_reached, 'GPU')}, so the install is sound. Look for code "
             "in the loader or the step that hides the GPUs or chooses the CPU."
         )
-    reasons = installs.reasons(found, installs.host_reason(host.describe(), driver), driver)
+    reasons = installs.reasons(found, installs.host_reason(_environment([]), driver), driver)
     return health.explanation(found, reasons, "does not reach a GPU")
 
 
@@ -84,7 +84,8 @@ def _environment(examined: list[Framework]) -> Environment:
         for each in examined
         if each.probe.version
     }
-    return replace(environment, packages=environment.packages | in_use, frameworks=builds)
+    packages = environment.packages | in_use
+    return replace(environment, gpus=nvml.installed(), packages=packages, frameworks=builds)
 
 
 def _driver() -> Driver:

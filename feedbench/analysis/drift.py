@@ -22,7 +22,7 @@ def changes(before: Snapshot, now: Snapshot, source: str) -> Finding | None:
     lost = [*_lost_builds(before, now), *_lost_gpus(old, new)]
     packages = _differences(old.packages, new.packages)
     other = _differences(_conditions(old), _conditions(new))
-    other += _rebuilt(before, now)
+    other += (rebuilt := list(_rebuilt(before, now)))
     other = [each for each in other if each.name not in {loss.name for loss in lost}]
     if not (lost or packages or other):
         return None
@@ -43,7 +43,7 @@ def changes(before: Snapshot, now: Snapshot, source: str) -> Finding | None:
     advice = "Figures from before and after may differ for that reason alone."
     if lost:
         severity, opening = "error", f"A GPU or a GPU build was lost since {source}:"
-        advice = _remedy(lost, packages)
+        advice = _remedy(lost, packages, rebuilt)
     elif len(lines) == len(groups["added"]):
         severity = "info"
     evidence: dict[str, Any] = {"snapshot": source, "not_checked": _unknown_builds(before, now)}
@@ -112,20 +112,23 @@ def _lost_gpus(old: Environment, new: Environment) -> Iterator[Change]:
 
 def _rebuilt(before: Snapshot, now: Snapshot) -> Iterator[Change]:
     """A build can change while every name and version stays the same."""
-    earlier = {each.name: each for each in before.frameworks}
+    earlier = {each.name: each for each in before.frameworks if each.probe.build}
     for each in now.frameworks:
-        old = earlier.get(each.name)
+        old = earlier.get(each.name) if each.probe.build else None
         if old and (old.probe.build, old.probe.cuda) != (each.probe.build, each.probe.cuda):
             yield Change(each.name, label(old), label(each))
 
 
-def _remedy(lost: list[Change], packages: list[Change]) -> str:
-    if packages and all(each.name != "GPUs" for each in lost):
+def _remedy(lost: list[Change], packages: list[Change], rebuilt: list[Change]) -> str:
+    names = {each.name for each in lost}
+    if "GPUs" in names or not (packages or rebuilt):
+        return "See what nvidia-smi lists, and whether this is the same environment, host and job."
+    if names & {each.name for each in rebuilt}:
         return (
-            "Uninstall the new build and reinstall the earlier one. Then pin it, or install what "
-            "displaced it with --no-deps."
+            "Uninstall both builds and install the earlier one again. Install whatever displaced "
+            "it with --no-deps."
         )
-    return "See what nvidia-smi lists, and whether this is the same environment, host and job."
+    return "If an install did this, put back the versions from before it."
 
 
 def _conditions(environment: Environment) -> dict[str, str | None]:

@@ -138,11 +138,16 @@ def is_device_error(probe: Probe) -> bool:
 def _failure(framework: Framework, explained: bool) -> Reason:
     probe = framework.probe
     verb = {"raised": "failed", "crashed": "crashed", "hung": "hung"}[probe.outcome]
-    advice = "" if explained else f"reinstall {framework.name} in a fresh environment"
+    package = framework.in_use.name if framework.in_use else framework.name
+    advice = "" if explained else f"uninstall {package} and install it again"
+    if probe.build == "cuda" and probe.gpus_seen and not explained:
+        advice = f"try it with LD_LIBRARY_PATH unset; if it still fails, {advice}"
     if probe.outcome == "hung":
         advice = "if this host or its disk is only slow, run `feedbench doctor --timeout 600`"
     elif probe.gpus_seen and _GPU_TAKEN.search(probe.error or ""):
         advice = "look in nvidia-smi for a process that holds the GPU"
+    elif probe.gpus_reached and not explained:
+        advice = "look at that GPU in `nvidia-smi -q`, or leave it out of CUDA_VISIBLE_DEVICES"
     elif probe.gpus_seen and probe.stage == "convolution":
         advice = "see that LD_LIBRARY_PATH or another package does not supply a different cuDNN"
     return Reason(probe.outcome, f"{doing(probe)} {verb} ({probe.error})", advice)

@@ -146,8 +146,10 @@ def main() -> None:
 
 def _examine(name: str, tell: Tell) -> None:
     module = importlib.import_module(name)
+    if not module.__file__:  # What is left when one of two overlapping builds is uninstalled.
+        raise ImportError(f"its files are gone from {next(iter(module.__path__))}")
     if not hasattr(module, "__version__"):
-        raise ImportError(f"{module!r} has no __version__, so it is not the whole of {name}")
+        raise ImportError(f"{module.__file__} has the name of {name}, but no __version__")
     framework = _FRAMEWORKS[name](module)
     tell(stage="start", version=str(module.__version__))
     build = framework.build()

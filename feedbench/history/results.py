@@ -1,0 +1,273 @@
+"""Read asv's result files. One that cannot be read is named and skipped."""
+
+import ast
+import functools
+import itertools
+import json
+import math
+import statistics
+from collections import Counter
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta, Struct
+from packaging.utils import canonicalize_name
+
+from feedbench.history.model import METRICS, Cell, Machine, Metric, Reading, Run, Setup
+from feedbench.units import counted
+
+MAX_FILE_BYTES = 2**26
+UNREADABLE = (OSError, ValueError, OverflowError, RecursionError, msgspec.ValidationError)
+
+# For 2 to 7 normal launches, the root mean square width of asv's 99% interval, in deviations.
+_INTERVAL_WIDTHS = {2: 69.0, 3: 9.0, 4: 4.7, 5: 3.45, 6: 3.05, 7: 2.95}
+_YEAR_9999_MS = 253_370_764_800_000
+
+_Numbers = list[float | None] | None
+
+
+class _Row(Struct):
+    result: _Numbers = None
+    params: list[list[str]] | None = None
+    version: str | int | float | None = None
+    started_at: float | None = None
+    stats_ci_99_a: _Numbers = None
+    stats_ci_99_b: _Numbers = None
+    stats_q_25: _Numbers = None
+    stats_q_75: _Numbers = None
+    stats_repeat: list[Annotated[int, Meta(ge=1, le=2**31)] | None] | None = None
+    samples: list[list[float] | None] | None = None
+
+
+class _File(Struct):
+    version: Literal[2]
+    commit_hash: Annotated[str, Meta(pattern=r"^[0-9a-f]{7,64}\Z")]
+    date: Annotated[float, Meta(ge=0, le=_YEAR_9999_MS)]
+    params: dict[str, str | int | float | None]
+    python: str
+    requirements: dict[str, str | None]
+    result_columns: list[str]
+    results: dict[str, list[Any]]
+    env_vars: dict[str, str | None] = {}
+
+
+class _Benchmark(Struct):
+    param_names: list[str] = []
+    unit: str = ""
+    version: str | int | float | None = None
+
+
+def result_paths(folder: Path) -> list[Path]:
+    found = folder.glob("*/*.json")
+    return sorted(path for path in found if path.name not in ("machine.json", "benchmarks.json"))
+
+
+def cause_of(error: Exception) -> str:
+    if isinstance(error, json.JSONDecodeError | UnicodeDecodeError):
+        return "it is not valid JSON, and may be half-written"
+    return str(error.strerror if isinstance(error, OSError) else error)
+
+
+def parse(path: Path) -> tuple[_File, dict[str, _Row]]:
+    """Raises one of UNREADABLE."""
+    file = msgspec.convert(json.loads(_text(path)), _File)
+    rows = {
+        name: msgspec.convert(dict(zip(file.result_columns, row, strict=False)), _Row)
+        for name, row in file.results.items()
+    }
+    for name, row in rows.items():
+        cells = math.prod(map(len, row.params or []))
+        columns = (row.result, row.samples, *_statistics(row))
+        if cells > 100_000 or any(each is not None and len(each) != cells for each in columns):
+            raise ValueError(f"{name} does not have one result for each of its parameters")
+    return file, rows
+
+
+def read_runs(folder: Path) -> tuple[list[Run], list[str]]:
+    """Every run, and a note of each thing that was left out."""
+    notes: list[str] = []
+    parsed = []
+    for path in result_paths(folder):
+        try:
+            parsed.append((path, *parse(path)))
+        except UNREADABLE as error:
+            notes.append(f"{_short(path)} was skipped: {cause_of(error)}.")
+    try:
+        listed = json.loads(_text(folder / "benchmarks.json"))
+        if isinstance(listed, dict):
+            listed.pop("version", None)
+        benchmarks = msgspec.convert(listed, dict[str, _Benchmark])
+    except UNREADABLE as error:
+        benchmarks = _newest_benchmarks([rows for _, _, rows in parsed])
+        if parsed:
+            notes.append(
+                f"benchmarks.json was skipped: {cause_of(error)}. "
+                "The version of each benchmark that was measured last is shown."
+            )
+    cells = _Cells(benchmarks)
+    runs = [_run(file, rows, cells, _packages(path, notes)) for path, file, rows in parsed]
+    return [run for run in runs if run.readings], notes + cells.notes()
+
+
+def _text(path: Path) -> str:
+    if path.stat().st_size > MAX_FILE_BYTES:
+        raise ValueError(f"it is larger than {MAX_FILE_BYTES >> 20} MiB")
+    if not path.is_file():
+        raise ValueError("it is not a file")
+    return path.read_text(encoding="utf-8")
+
+
+def _short(path: Path) -> str:
+    """The page may be published, so it holds no path of this machine."""
+    return f"{path.parent.name}/{path.name}"
+
+
+def _packages(result: Path, notes: list[str]) -> dict[str, str] | None:
+    path = result.with_suffix(".packages")
+    if not path.exists():
+        return None
+    try:
+        return _parse_packages(_text(path))
+    except UNREADABLE as error:
+        cause = "it is not UTF-8" if isinstance(error, UnicodeDecodeError) else cause_of(error)
+        notes.append(f"{_short(path)} was skipped: {cause}.")
+        return None
+
+
+@functools.lru_cache(maxsize=64)
+def _parse_packages(text: str) -> dict[str, str]:
+    lines = [line.strip().partition("==") for line in text.splitlines() if line.strip()]
+    if not lines or not all(name and version for name, _, version in lines):
+        raise ValueError("it is not lines of name==version")
+    return {canonicalize_name(name): version for name, _, version in lines}
+
+
+def _newest_benchmarks(files: list[dict[str, _Row]]) -> dict[str, _Benchmark]:
+    rows = sorted(
+        (item for each in files for item in each.items()), key=lambda item: item[1].started_at or 0
+    )
+    found = {}
+    for name, row in dict(rows).items():
+        axes = [f"param{number + 1}" for number in range(len(row.params or []))]
+        ours = name.rpartition(".")[2] in METRICS and len(axes) == 2
+        found[name] = _Benchmark(["reader", "gpus"] if ours else axes, version=row.version)
+    return found
+
+
+class _Cells:
+    """Names the cells of a row, or counts it as left out."""
+
+    def __init__(self, benchmarks: dict[str, _Benchmark]) -> None:
+        self._benchmarks = benchmarks
+        self._known: dict[tuple[object, ...], list[Cell]] = {}
+        self._left_out: Counter[tuple[str, str]] = Counter()
+        suites = {name.rpartition(".")[0] for name in benchmarks}
+        self._classes = Counter(suite.rpartition(".")[2] for suite in suites)
+
+    def of(self, name: str, row: _Row) -> list[Cell]:
+        benchmark, params = self._benchmarks.get(name), row.params or []
+        if benchmark is None:
+            reason = "the suite no longer has the benchmark"
+        elif row.version is not None and row.version != benchmark.version:
+            reason = f"they are of version {row.version!s:.12}, not {benchmark.version!s:.12}"
+        elif len(params) != len(benchmark.param_names):
+            reason = "the benchmark has other axes now"
+        else:
+            key = (name, *map(tuple, params))
+            if key not in self._known:
+                values = itertools.product(*params)
+                self._known[key] = [self._cell(name, benchmark, each) for each in values]
+            return self._known[key]
+        self._left_out[name.rpartition(".")[0] or name, reason] += 1
+        return []
+
+    def notes(self) -> list[str]:
+        return [
+            f"Left out {counted(count, 'result')} of {suite}: {reason}."
+            for (suite, reason), count in self._left_out.items()
+        ]
+
+    def _cell(self, name: str, benchmark: _Benchmark, values: tuple[str, ...]) -> Cell:
+        suite, _, function = name.rpartition(".")
+        short = suite.rpartition(".")[2]
+        axes = dict(zip(benchmark.param_names, map(_unquoted, values), strict=True))
+        count = axes.get("gpus", "")
+        gpus = int(axes.pop("gpus")) if count.isdecimal() and len(count) < 9 else None
+        parts = [text if axis == "reader" else f"{axis}={text}" for axis, text in axes.items()]
+        metric = METRICS.get(function) or Metric(function, function, benchmark.unit)
+        workload = (short if self._classes[short] == 1 else suite) or name
+        return Cell(name, workload, metric, ", ".join(parts), gpus)
+
+
+def _unquoted(text: str) -> str:
+    """asv stores the repr of a parameter."""
+    try:
+        return str(ast.literal_eval(text)) if text.startswith(("'", '"')) else text
+    except (ValueError, SyntaxError):
+        return text
+
+
+def _run(file: _File, rows: dict[str, _Row], cells: _Cells, packages: dict[str, str] | None) -> Run:
+    readings: dict[Cell, Reading] = {}
+    for name, row in rows.items():
+        if named := cells.of(name, row):
+            nothing = [None] * len(named)
+            columns = (each or nothing for each in (row.result, row.samples, *_statistics(row)))
+            readings.update(zip(named, map(_reading, *columns), strict=True))
+    required = {name: version or "" for name, version in file.requirements.items()}
+    described = (file.params.get(key) for key in ("machine", "arch", "cpu", "num_cpu", "ram"))
+    setup = Setup(
+        Machine(*(str(each or "") for each in described)),
+        required.pop("device", ""),
+        required.pop("gpu", ""),
+        tuple(sorted((key, value) for key, value in file.env_vars.items() if value is not None)),
+    )
+    versions = {"python": file.python} | {
+        canonicalize_name(name.removeprefix("pip+")): version or "any"
+        for name, version in required.items()
+    }
+    measured = max((row.started_at or 0 for row in rows.values()), default=0) / 1000
+    return Run(
+        file.commit_hash, int(file.date // 1000), measured, setup, versions, packages, readings
+    )
+
+
+def _statistics(row: _Row) -> tuple[list[Any] | None, ...]:
+    return row.stats_repeat, row.stats_q_25, row.stats_q_75, row.stats_ci_99_a, row.stats_ci_99_b
+
+
+def _reading(
+    value: float | None,
+    samples: list[float] | None,
+    launches: int | None,
+    low: float | None,
+    high: float | None,
+    least: float | None,
+    most: float | None,
+) -> Reading:
+    if value is None or math.isinf(value):
+        return Reading(None)
+    if not launches or launches < 2 or math.isnan(value):
+        return Reading(value)
+    if low is None or high is None or not math.isfinite(high - low):
+        return Reading(value, launches)
+    if value <= 0:
+        return Reading(value, launches, low, high)
+    if samples and len(samples) == launches and min(samples) > 0:
+        logs = [math.log(sample) for sample in samples]
+        mean = sum(logs) / launches
+        spread = math.sqrt(sum((each - mean) ** 2 for each in logs) / (launches - 1))
+    elif launches in _INTERVAL_WIDTHS and least is not None and most is not None:
+        # asv's interval uses every launch; the quartiles of so few use only two.
+        spread = (most - least) / _INTERVAL_WIDTHS[launches] / value
+    else:
+        spread = (high - low) / _quartile_width(launches) / value
+    return Reading(value, launches, low, high, spread if 0 <= spread < 1e6 else None)
+
+
+@functools.cache
+def _quartile_width(launches: int) -> float:
+    """In deviations, by Blom's estimate of a normal sample's order statistics."""
+    rank = 0.75 * (launches - 1) + 1
+    return 2 * statistics.NormalDist().inv_cdf((rank - 0.375) / (launches + 0.25))

@@ -15,7 +15,7 @@ $(VENV)/.installed: pyproject.toml constraints.txt
 		--constraint constraints.txt --editable '.[all,peers,dev]'
 	touch $@
 
-# The table and the site are made even if a cell failed; the failure is then make's own.
+# The table, the site and the dashboard are made even if a cell failed; the failure is then make's own.
 bench: setup
 	$(BIN)/asv run --bench Classify --attribute rounds=1 --append-samples --show-stderr; status=$$?; \
 	$(BIN)/asv publish && $(BIN)/python -m feedbench.history.table && exit $$status

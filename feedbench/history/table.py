@@ -5,6 +5,7 @@ import itertools
 import math
 import sys
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 from asv import util
@@ -20,6 +21,7 @@ from rich.table import Table
 from feedbench import units
 from feedbench.history import plugin
 from feedbench.history.launches import unavailable
+from feedbench.history.project import PAGE
 from feedbench.report.terminal import console, plain
 
 _COLUMNS: dict[str, tuple[str, Callable[[float], str]]] = {
@@ -62,7 +64,8 @@ def main() -> None:
         for suite, params in suites.items():
             if not any(key.startswith(f"{suite}.") for key in results.get_all_result_keys()):
                 continue
-            title = plain(f"{suite} at {commit[:8]}, emulated GPUs")
+            device = results.params.get("gpu") or results.params.get("device", "emulated")
+            title = plain(f"{suite} at {commit[:8]}, device: {device}")
             table = Table("reader", title=title, title_justify="left", box=box.SIMPLE_HEAD)
             for heading in ("GPUs", *(heading for heading, _ in _COLUMNS.values())):
                 table.add_column(heading, justify="right")
@@ -74,7 +77,9 @@ def main() -> None:
         for reader in sorted(readers):
             if reason := unavailable(reader):
                 out.print(plain(f"{reader} was skipped ({reason})"))
-    out.print(plain(f"The site is in {conf.html_dir}; `asv preview` serves it."))
+    out.print(plain(f"asv's site is in {conf.html_dir}; `asv preview` serves it."))
+    if (page := Path(conf.html_dir, PAGE)).exists():
+        out.print(plain(f"Dashboard: {page.absolute()}"), soft_wrap=True)
 
 
 if __name__ == "__main__":

@@ -25,8 +25,8 @@ def run(target: str, **options: Any) -> Result:
 def compare(*targets: str | Iterable[str], **options: Any) -> Comparison:
     """Rank loaders, given one by one or as a list. The first is the baseline.
 
-    It takes the options of `run`, a list for `gpus`, and `rounds`. A target that fails is reported
-    with the others.
+    It takes the options of `run`, lists for `gpus` and `python`, and `rounds`. A target that fails
+    is reported with the others.
     """
     flat = [
         each

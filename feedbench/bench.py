@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -13,8 +14,9 @@ from feedbench.datasets import listing, storage
 from feedbench.datasets.errors import BadFileError, DatasetError
 from feedbench.errors import UsageError
 from feedbench.measure import host
-from feedbench.measure.launch import Job, OnProgress, Progress, launch
+from feedbench.measure.launch import Job, OnProgress, OnStandby, Progress, launch
 from feedbench.measure.protocol import Rejected
+from feedbench.measure.site import HERE, Site
 from feedbench.pipelines.catalog import DATA_NEEDS, WORKLOADS, missing_packages, package_of
 from feedbench.pipelines.sharding import Shard
 from feedbench.result import Finding, Result, Storage
@@ -22,6 +24,48 @@ from feedbench.scenario import LOADER_OPTIONS, Scenario
 
 if TYPE_CHECKING:
     from feedbench.staging import StagedData
+
+
+class LoaderRejected(UsageError):
+    """The code at `site` lacks the function, or the function cannot take its options."""
+
+    def __init__(self, reason: str, site: Site = HERE) -> None:
+        super().__init__(reason)
+        self.site = site
+
+
+@dataclass(frozen=True)
+class _Launcher:
+    scratch: str
+    site: Site
+    on_progress: OnProgress
+    on_standby: OnStandby | None
+
+    def job(
+        self,
+        scenario: Scenario,
+        explicit: dict[str, Any],
+        stored: Storage,
+        epoch_steps: int | None = None,
+    ) -> Job:
+        workload = WORKLOADS[scenario.workload]
+        stored = replace(stored, file_system=scenario.data and host.file_system(scenario.data))
+        environment = replace(host.describe(), storage=stored)
+        if other := self.site.python:
+            environment = replace(environment, python=other.version, packages=other.packages)
+        return Job(
+            scenario,
+            environment,
+            explicit,
+            _defaults(scenario),
+            (workload.batch_size, workload.step_time, workload.step_source),
+            self.scratch,
+            epoch_steps,
+            self.site,
+        )
+
+    def launch(self, job: Job) -> Result | Rejected:
+        return launch(job, self.on_progress, self.on_standby)
 
 
 class Bench:
@@ -41,7 +85,13 @@ class Bench:
     def __exit__(self, *_: object) -> None:
         self._scratch.cleanup()
 
-    def measure(self, scenario: Scenario, on_progress: OnProgress) -> Result:
+    def measure(
+        self,
+        scenario: Scenario,
+        on_progress: OnProgress,
+        site: Site = HERE,
+        on_standby: OnStandby | None = None,
+    ) -> Result:
         if scenario.cold and not hasattr(os, "posix_fadvise"):
             raise UsageError("--cold needs posix_fadvise, which this system lacks")
         measure = self._measure_reader if scenario.reader else self._measure_loader
@@ -49,7 +99,7 @@ class Bench:
             with tempfile.TemporaryDirectory(
                 dir=self._scratch.name, ignore_cleanup_errors=True
             ) as scratch:
-                result = measure(scenario, scratch, on_progress)
+                result = measure(scenario, _Launcher(scratch, site, on_progress, on_standby))
         except DatasetError as error:
             raise UsageError(f"--data: {error}" if scenario.data else str(error)) from None
         except ModuleNotFoundError as error:  # Which ones a format needs shows only as it is read.
@@ -60,41 +110,45 @@ class Bench:
             raise UsageError(f"cannot set up the run in {place}: {error.strerror}") from None
         return replace(result, findings=[*result.findings, *speed_findings(result)])
 
-    def _measure_loader(self, scenario: Scenario, scratch: str, on_progress: OnProgress) -> Result:
+    def _measure_loader(self, scenario: Scenario, launcher: _Launcher) -> Result:
         if scenario.cold:
             if not scenario.data:
                 raise UsageError("--cold evicts the files that --data names, so it needs --data")
             storage.evict(listing.walk(listing.expand(scenario.data)[0]))
-        outcome = launch(_job(scenario, scratch, _explicit(scenario), Storage()), on_progress)
+        outcome = launcher.launch(launcher.job(scenario, _explicit(scenario), Storage()))
         if not isinstance(outcome, Rejected):
             return outcome
         if not outcome.needs_data or missing_packages(
             *DATA_NEEDS, *WORKLOADS[scenario.workload].needs
         ):
-            raise UsageError(outcome.reason)
+            raise LoaderRejected(outcome.reason, launcher.site)
         from feedbench.staging import default_data
 
-        data = default_data(scenario.workload, on_progress)
-        return self._measure_loader(replace(scenario, data=data), scratch, on_progress)
+        data = default_data(scenario.workload, launcher.on_progress)
+        return self._measure_loader(replace(scenario, data=data), launcher)
 
-    def _measure_reader(self, scenario: Scenario, scratch: str, on_progress: OnProgress) -> Result:
-        staged = self._stage(scenario, on_progress)
+    def _measure_reader(self, scenario: Scenario, launcher: _Launcher) -> Result:
+        staged = self._stage(scenario, launcher.on_progress)
         arguments = _defaults(scenario) | _explicit(scenario) | staged.workload_settings
         step_samples = arguments["batch_size"] * scenario.gpus
         least = 0 if scenario.data else self._least_epoch_steps * step_samples
         samples = scenario.samples or max(len(staged.dataset), least)
         scenario = replace(scenario, data=staged.data, samples=samples)
-        arguments |= {"data": f"{scratch}/index", "samples": samples, "workload": scenario.workload}
-        job = _job(scenario, scratch, arguments, staged.storage, -(-samples // step_samples))
+        arguments |= {
+            "data": f"{launcher.scratch}/index",
+            "samples": samples,
+            "workload": scenario.workload,
+        }
+        job = launcher.job(scenario, arguments, staged.storage, -(-samples // step_samples))
         findings = staged.findings + reader_findings(scenario)
         if any(finding.severity == "error" for finding in findings):
             return _never_launched(job, findings)
         Shard(samples, 0, scenario.ranks, arguments["batch_size"], 0)  # Refuses too few samples.
         try:
-            staged.lay_out(scenario, arguments, on_progress)
+            staged.lay_out(scenario, arguments, launcher.on_progress)
         except BadFileError as error:
             return _never_launched(job, [bad_files([str(error)], skipped=False)])
-        outcome = launch(job, on_progress)
+        outcome = launcher.launch(job)
         if isinstance(outcome, Rejected):
             raise UsageError(outcome.reason)
         causes = outcome.findings
@@ -122,22 +176,6 @@ def _defaults(scenario: Scenario) -> dict[str, Any]:
 def _explicit(scenario: Scenario) -> dict[str, Any]:
     common = {name: getattr(scenario, name) for name in LOADER_OPTIONS}
     return {name: value for name, value in common.items() if value is not None} | scenario.settings
-
-
-def _job(
-    scenario: Scenario,
-    scratch: str,
-    explicit: dict[str, Any],
-    stored: Storage,
-    epoch_steps: int | None = None,
-) -> Job:
-    workload = WORKLOADS[scenario.workload]
-    stored = replace(stored, file_system=scenario.data and host.file_system(scenario.data))
-    published = workload.batch_size, workload.step_time, workload.step_source
-    environment = replace(host.describe(), storage=stored)
-    return Job(
-        scenario, environment, explicit, _defaults(scenario), published, scratch, epoch_steps
-    )
 
 
 def _never_launched(job: Job, findings: list[Finding]) -> Result:

@@ -1,17 +1,32 @@
 """Turn a target and options into a Scenario, or say what is wrong with them."""
 
+import json
 import math
 import numbers
 import os
+import shlex
 from collections.abc import Mapping
 from typing import Any
 
+from msgspec.structs import replace
+
 from feedbench import units
 from feedbench.errors import UsageError, flag, nearest
-from feedbench.pipelines.catalog import READERS, WORKLOADS, Setting, missing_for, missing_packages
+from feedbench.measure.site import Interpreter
+from feedbench.pipelines.catalog import (
+    DATA_NEEDS,
+    INDEX_NEEDS,
+    READERS,
+    WORKLOADS,
+    Setting,
+    missing_packages,
+    reader_module,
+)
 from feedbench.scenario import LOADER_OPTIONS, Scenario
 from feedbench.target import expand_sweeps, parse_target
 
+FIXED_STEPS = (8, 200)
+_TIMED_S = 1.5
 _WHOLE_NUMBERS = {
     "gpus": (1, 256),
     "batch_size": (1, 2**20),
@@ -27,7 +42,7 @@ _SWITCHES = ("cold", "skip_bad")
 _OPTIONS = (*_WHOLE_NUMBERS, *_NUMBERS, *_CHOICES, *_SWITCHES, "data", "id_key", "memory_limit")
 
 
-def resolve(text: str, options: Mapping[str, Any]) -> Scenario:
+def resolve(text: str, options: Mapping[str, Any], python: Interpreter | None = None) -> Scenario:
     if not isinstance(text, str):
         raise UsageError(f"the target must be text, such as 'torch' or 'loader.py:build': {text!r}")
     if len(expand_sweeps(text)) > 1:
@@ -43,7 +58,7 @@ def resolve(text: str, options: Mapping[str, Any]) -> Scenario:
     if "steps" in values and "epochs" in values:
         raise UsageError("--steps and --epochs both set how long to run; give one of them")
     if target.reader:
-        _check_reader(target.reader, values.get("workload", "classify"), settings)
+        _check_reader(target.reader, values.get("workload", "classify"), settings, python)
     elif values.get("skip_bad"):
         raise UsageError("--skip-bad is for the reference readers; your loader opens its own files")
     workload = WORKLOADS[values.get("workload", "classify")]
@@ -51,17 +66,38 @@ def resolve(text: str, options: Mapping[str, Any]) -> Scenario:
         values["step_time_source"] = "--step-time"
     else:
         values.setdefault("host_share", workload.host_share)
-    # Imported with the module, torchvision counts towards the baseline and not the first batch.
-    tutorial = target.reader == "torch" and settings.get("transform") == "torchvision"
     return Scenario(
         target=text,
-        module="feedbench.pipelines.readers.torchvision" if tutorial else target.module,
+        module=reader_module(target.reader, settings) if target.reader else target.module,
         function=target.function,
         reader=target.reader,
         workload_version=workload.version if target.reader else None,
         settings=settings,
+        python=python.executable if python else None,
         **values,
     )
+
+
+def as_flags(options: Mapping[str, Any]) -> list[str]:
+    """The same options for the command line."""
+    words = []
+    for name, value in options.items():
+        if name == "set":
+            words += [
+                f"--set={key}={json.dumps(each, ensure_ascii=False)}" for key, each in value.items()
+            ]
+        elif value is not None and value is not False:
+            words.append(flag(name) if value is True else f"{flag(name)}={value}")
+    return words
+
+
+def with_fixed_work(scenario: Scenario) -> Scenario:
+    """Or a loader that grows would have a peak that depends on how soon its timing settled."""
+    if scenario.steps or scenario.epochs:
+        return scenario
+    least, most = FIXED_STEPS
+    wanted = _TIMED_S / max(scenario.step_time, 1e-3) if scenario.step_time is not None else 0
+    return replace(scenario, steps=min(most, max(least, round(wanted))))
 
 
 def _checked(name: str, value: Any) -> Any:
@@ -121,7 +157,9 @@ def _plain_settings(settings: Any) -> dict[str, Any]:
     return dict(settings)
 
 
-def _check_reader(name: str, workload: str, settings: dict[str, Any]) -> None:
+def _check_reader(
+    name: str, workload: str, settings: dict[str, Any], python: Interpreter | None
+) -> None:
     reader = READERS[name]
     if reader.workloads and workload not in reader.workloads:
         raise UsageError(
@@ -138,10 +176,18 @@ def _check_reader(name: str, workload: str, settings: dict[str, Any]) -> None:
         raise UsageError("transform=torchvision is for --workload classify")
     if settings.get("cache_at") == "after" and settings.get("shuffle_at") == "before":
         raise UsageError("shuffle_at=before with cache_at=after would repeat one order for ever")
-    if missing := missing_for(name, workload) + missing_packages(*["torchvision"] * tutorial):
+    needs = (
+        *reader.needs,
+        *["torchvision"] * tutorial,
+        *DATA_NEEDS,
+        *INDEX_NEEDS,
+        *WORKLOADS[workload].needs,
+    )
+    if missing := missing_packages(*needs, absent=python.absent if python else None):
+        pip = f"{shlex.quote(python.executable)} -m pip" if python else "pip"
         raise UsageError(
             f"the {name} reader needs packages that are not installed. "
-            f"Run: pip install {' '.join(missing)}"
+            f"Run: {pip} install {' '.join(missing)}"
         )
 
 

@@ -45,6 +45,17 @@ class Storage(Struct, frozen=True, kw_only=True):
     classes: int | None = None
 
 
+class Gpu(Struct, frozen=True):
+    """`cuda` is the newest CUDA that the driver supports."""
+
+    index: int
+    uuid: str
+    name: str
+    memory_bytes: int
+    driver: str
+    cuda: str
+
+
 class Environment(Struct, frozen=True, kw_only=True):
     feedbench: str = ""
     feedbench_path: str = ""
@@ -59,6 +70,7 @@ class Environment(Struct, frozen=True, kw_only=True):
     memory_bytes: int | None = None
     memory_limit_bytes: int | None = None
     shm_bytes: int | None = None
+    gpus: list[Gpu] = []
     allocator: str | None = None
     variables: dict[str, str] = {}
     frameworks: dict[str, dict[str, str | None]] = {}

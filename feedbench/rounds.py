@@ -5,7 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import count
+from itertools import count, product
 from typing import Any
 
 from msgspec.structs import replace
@@ -15,8 +15,10 @@ from feedbench.bench import Bench
 from feedbench.comparison import Comparison
 from feedbench.errors import UsageError
 from feedbench.measure.failure import interrupted
-from feedbench.measure.launch import OnProgress
-from feedbench.options import resolve, whole_number
+from feedbench.measure.interpreter import inspect_python
+from feedbench.measure.launch import OnProgress, labelled
+from feedbench.measure.site import HERE, Site
+from feedbench.options import FIXED_STEPS, resolve, whole_number, with_fixed_work
 from feedbench.scenario import Scenario
 from feedbench.target import expand_sweeps
 from feedbench.units import counted
@@ -26,13 +28,11 @@ _SECONDS_A_CELL = 38
 _QUICK_CELLS = 3  # Up to so many answer in two minutes, even if that leaves time for two rounds.
 _ROUNDS = (3, 7)
 _LAUNCH_OVERHEAD_S = 0.7
-_TIMED_S = 1.5
-_STEPS = (8, 200)
 
 
 @dataclass(frozen=True)
 class Plan:
-    cells: dict[tuple[str, int], Scenario]
+    cells: dict[tuple[str, int], tuple[Scenario, Site]]
     rounds: int | None
 
 
@@ -47,26 +47,30 @@ def plan(targets: Sequence[Any], options: Mapping[str, Any]) -> Plan:
     """All is checked here but a user's function, which only its first launch imports."""
     common = {name: value for name, value in options.items() if value is not None}
     rounds = common.pop("rounds", None)
-    counts = _gpu_counts(common.pop("gpus", 1))
+    counts = gpu_counts(common.pop("gpus", 1))
     texts = [
         each
         for text in targets
         for each in (expand_sweeps(text) if isinstance(text, str) else [text])
     ]
-    if not 0 < len(texts) * len(counts) <= MAX_CELLS:
+    pythons = common.pop("python", None) or [None]
+    pythons = pythons if isinstance(pythons, list | tuple) else [pythons]
+    if not 0 < len(texts) * len(counts) * len(pythons) <= MAX_CELLS:
         raise UsageError(f"compare takes from 1 to {MAX_CELLS} targets times GPU counts")
+    sites = [(name, HERE if name is None else Site(inspect_python(name))) for name in pythons]
     seen: Counter[str] = Counter()
     cells = {}
-    for text in texts:
-        seen[str(text)] += 1
-        label = f"{text} #{seen[str(text)]}" if seen[str(text)] > 1 else text
+    for text, (python, site) in product(texts, sites):
+        label = f"{text} in {python}" if python else str(text)
+        seen[label] += 1
+        label += f" #{seen[label]}" if seen[label] > 1 else ""
         for gpus in counts:
-            scenario = _with_fixed_work(resolve(text, common | {"gpus": gpus}))
-            cells[label, scenario.gpus] = scenario
+            scenario = with_fixed_work(resolve(text, common | {"gpus": gpus}, site.python))
+            cells[label, scenario.gpus] = scenario, site
     return Plan(cells, rounds if rounds is None else whole_number("--rounds", rounds, 1, 1000))
 
 
-def _gpu_counts(given: Any) -> list[Any]:
+def gpu_counts(given: Any) -> list[Any]:
     if isinstance(given, str):
         try:
             given = [int(each) for each in given.split(",")]
@@ -75,19 +79,11 @@ def _gpu_counts(given: Any) -> list[Any]:
     return list(given) if isinstance(given, list | tuple | range) else [given]
 
 
-def _with_fixed_work(scenario: Scenario) -> Scenario:
-    """Or a loader that grows would have a peak that depends on how soon its timing settled."""
-    if scenario.steps or scenario.epochs:
-        return scenario
-    wanted = _TIMED_S / max(scenario.step_time, 1e-3) if scenario.step_time is not None else 0
-    return replace(scenario, steps=min(_STEPS[1], max(_STEPS[0], round(wanted))))
-
-
 def run(plan: Plan, on_progress: OnProgress) -> Comparison:
     launches: Launches = {cell: [] for cell in plan.cells}
     order = random.Random()
     started = time.monotonic()
-    with Bench(least_epoch_steps=_STEPS[0]) as bench:
+    with Bench(least_epoch_steps=FIXED_STEPS[0]) as bench:
         for number in count(1):
             round_s = 0.0
             working = [
@@ -95,8 +91,9 @@ def run(plan: Plan, on_progress: OnProgress) -> Comparison:
             ]
             for cell in order.sample(working, len(working)):
                 name = f"round {number}, {cell[0]} on {counted(cell[1], 'GPU')}"
+                scenario, site = plan.cells[cell]
                 try:
-                    result = bench.measure(plan.cells[cell], _labelled(on_progress, name))
+                    result = bench.measure(scenario, labelled(on_progress, name), site)
                 except KeyboardInterrupt:
                     so_far = assemble(launches)
                     findings = [interrupted().finding, *so_far.findings]
@@ -106,10 +103,6 @@ def run(plan: Plan, on_progress: OnProgress) -> Comparison:
             if not working or _is_enough(plan, number, time.monotonic() - started + round_s):
                 break
     return assemble(launches)
-
-
-def _labelled(on_progress: OnProgress, launch: str) -> OnProgress:
-    return lambda progress: on_progress(progress._replace(launch=launch))
 
 
 def _is_enough(plan: Plan, rounds: int, seconds_with_one_more: float) -> bool:

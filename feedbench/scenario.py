@@ -36,6 +36,7 @@ class Scenario(Struct, frozen=True, kw_only=True):
     id_key: str = "id"
     memory_limit: int | None = None
     timeout: float = 60.0
+    python: str | None = None
 
     @property
     def ranks(self) -> int:

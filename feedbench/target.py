@@ -10,7 +10,7 @@ from typing import Any
 
 from feedbench.datasets.listing import suggest_path
 from feedbench.errors import UsageError, nearest
-from feedbench.pipelines.catalog import READERS
+from feedbench.pipelines.catalog import READERS, reader_module
 
 MAX_LENGTH = 4096
 MAX_SWEEP = 64
@@ -20,6 +20,10 @@ _FILE = re.compile(r"(.+?\.py)(?::(.*))?", re.DOTALL)
 _SETTING = re.compile(
     r"""\s*([\w-]+)\s*=\s*("(?:\\.|[^"\\])*"|'[^']*'|.*?)\s*(?:,(?=\s*[\w-]+\s*=)|,?$)"""
 )
+
+
+class MissingFile(UsageError):
+    pass
 
 
 @dataclass(frozen=True)
@@ -37,14 +41,13 @@ def parse_target(text: str) -> Target:
         raise UsageError(f"the target is longer than {MAX_LENGTH} characters")
     name, _, rest = text.partition(":")
     if name in READERS:
-        return Target(
-            f"feedbench.pipelines.readers.{name}", "build", parse_settings(rest), reader=name
-        )
+        settings = parse_settings(rest)
+        return Target(reader_module(name, settings), "build", settings, reader=name)
     if file := _FILE.fullmatch(text):
         name, rest = file[1], file[2] or ""
         module = os.path.abspath(os.path.expanduser(name))
         if not os.path.isfile(module):
-            raise UsageError(f"the target's file {name} does not exist.{suggest_path(module)}")
+            raise MissingFile(f"the target's file {name} does not exist.{suggest_path(module)}")
     elif (
         "=" in rest.partition(":")[0] or not rest or not all(map(str.isidentifier, name.split(".")))
     ):
@@ -54,10 +57,10 @@ def parse_target(text: str) -> Target:
         )
     else:
         module = name
-    function, _, settings = rest.partition(":")
+    function, _, rest = rest.partition(":")
     if not function.isidentifier():
         raise UsageError(f"the target {text!r} names no function. Write {name}:function.")
-    return Target(module, function, parse_settings(settings))
+    return Target(module, function, parse_settings(rest))
 
 
 def expand_sweeps(text: str) -> list[str]:

@@ -1,6 +1,7 @@
 """The readers and workloads on offer. Nothing here imports a framework."""
 
 import importlib.util
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 
@@ -153,6 +154,14 @@ WORKLOADS = {
 }
 
 DATA_NEEDS = ("PIL", "simplejpeg", "google_crc32c")
+INDEX_NEEDS = ("braceexpand", "filelock", "msgspec", "platformdirs")  # In the base install.
+MODULES = {
+    *DATA_NEEDS,
+    *INDEX_NEEDS,
+    "torchvision",
+    *(module for each in READERS.values() for module in each.needs),
+    *(module for each in WORKLOADS.values() for module in each.needs),
+}
 _PACKAGES = {
     "cv2": "opencv-python-headless",
     "PIL": "pillow",
@@ -164,19 +173,30 @@ _PACKAGES = {
 }
 
 
+def reader_module(name: str, settings: Mapping[str, object]) -> str:
+    """Imported with the module, torchvision counts towards the baseline and not the first batch."""
+    tutorial = settings.get("transform") == "torchvision"
+    return f"feedbench.pipelines.readers.{'torchvision' if tutorial else name}"
+
+
 def package_of(module: str) -> str:
     return _PACKAGES.get(module, module)
 
 
-def missing_packages(*modules: str) -> list[str]:
-    return [package_of(module) for module in modules if not _is_installed(module)]
+def missing_packages(*modules: str, absent: Collection[str] | None = None) -> list[str]:
+    """`absent` speaks for another Python."""
+    return [
+        package_of(module)
+        for module in modules
+        if (not is_installed(module) if absent is None else module in absent)
+    ]
 
 
 def missing_for(reader: str, workload: str = "classify") -> list[str]:
     return missing_packages(*READERS[reader].needs, *DATA_NEEDS, *WORKLOADS[workload].needs)
 
 
-def _is_installed(module: str) -> bool:
+def is_installed(module: str) -> bool:
     try:
         return bool(importlib.util.find_spec(module))
     except ModuleNotFoundError:  # Its parent package is missing too.

@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import venv
 from pathlib import Path
 
 import numpy as np
@@ -147,3 +148,36 @@ def test_noise_does_not_earn_a_better_rank():
     paces = {"a": (100, 101, 99), "b": (80, 81, 79), "noisy": (30, 70, 140)}
     comparison = assemble({(name, 1): launches(*each) for name, each in paces.items()})
     assert [row.speed_rank for row in comparison.ranking] == [1, 2, 2]
+
+
+def bare_python(folder, mib):
+    """It has one package, and neither feedbench nor anything that feedbench needs."""
+    venv.create(folder, symlinks=True)
+    [site] = folder.glob("lib/*/site-packages")
+    (site / "holder.py").write_text(f"held = bytearray(b'1') * ({mib} << 20)")
+    (site / f"holder-{mib}.0.dist-info").mkdir()
+    (site / f"holder-{mib}.0.dist-info/METADATA").write_text(f"Name: holder\nVersion: {mib}.0\n")
+    return folder
+
+
+def test_each_python_is_measured_with_its_own_packages(command, tmp_path):
+    old, new = bare_python(tmp_path / "old", 1), bare_python(tmp_path / "new env", 61)
+    (tmp_path / "loader.py").write_text("import holder\ndef build(): return [{'id': [1]}] * 10")
+    pythons = "--python", old, "--python", new / "bin/python"
+    done = command("compare", f"{tmp_path}/loader.py:build", *pythons, "--epochs=1", "--rounds=1")
+    assert done.status == 0, done.output
+    assert done.finding("environment-changed")["evidence"]["packages"] == {
+        "holder": ["1.0", "61.0"]
+    }
+    assert "holder 1.0 -> 61.0" in done.output
+    before, after = (each["metrics"]["peak_memory_bytes"] for each in done.result["results"])
+    assert after - before == pytest.approx(60 * 2**20, rel=0.05)
+    refused = command("compare", "torch", "--python", old)
+    assert refused.status == 2
+    assert f"{old}/bin/python -m pip install torch" in refused.output
+
+
+@pytest.mark.parametrize("python", ["/no/such/python", "/bin/true", "/etc"])
+def test_what_is_no_python_is_refused(python):
+    with pytest.raises(feedbench.UsageError, match=f"--python {python}"):
+        feedbench.compare("fast", python=[python])

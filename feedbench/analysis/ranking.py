@@ -127,6 +127,7 @@ def _standing(cell: Cell, launches: Launches, speed: str, places: list[int]) -> 
 
 
 def _findings(launches: Launches) -> Iterator[Finding]:
+    yield from _other_packages(launches)
     told: set[str] = set()
     for (target, gpus), results in launches.items():
         for finding in results[-1].findings:
@@ -157,6 +158,33 @@ def _findings(launches: Launches) -> Iterator[Finding]:
         yield from _unequal_work(gpus, results)
 
 
+def _other_packages(launches: Launches) -> Iterator[Finding]:
+    """What each `--python` has that the first does not."""
+    installed = {
+        result.scenario.python: {"python": result.environment.python} | result.environment.packages
+        for result, *_ in launches.values()
+    }
+    first, *others = installed or [None]
+    for python in others:
+        old, new = installed[first], installed[python]
+        changes = {
+            name: [old.get(name), new.get(name)]
+            for name in sorted(
+                old | new, key=lambda name: (name not in old or name not in new, name)
+            )
+            if old.get(name) != new.get(name)
+        }
+        listed = (
+            f"{name} {was or 'absent'} -> {now or 'absent'}" for name, (was, now) in changes.items()
+        )
+        yield Finding(
+            "environment-changed",
+            "info",
+            f"From {first} to {python}: {', '.join(listed) or 'no package differs'}.",
+            {"old": first, "new": python, "packages": changes},
+        )
+
+
 def _unequal_work(gpus: int, results: list[Result]) -> Iterator[Finding]:
     timed = [result.series for result in results if "steady" in result.series.windows]
     differences = []
@@ -165,14 +193,14 @@ def _unequal_work(gpus: int, results: list[Result]) -> Iterator[Finding]:
     if len({each.steps.epoch[each.windows["steady"].start] == 0 for each in timed}) > 1:
         differences.append("some were timed in a cold epoch and some in a warm one; set --epochs 3")
     samples = [result.metrics.samples or 0 for result in results]
-    if samples and max(samples) > 1.5 * min(samples) and any(map(_is_still_growing, results)):
+    if samples and max(samples) > 1.5 * min(samples) and any(map(is_still_growing, results)):
         differences.append("memory was still growing, after unequally many samples; set --epochs")
     if differences:
         message = f"With --gpus {gpus}, the work was not equal: {'; '.join(differences)}."
         yield Finding("unequal-work", "warning", message, {"gpus": gpus})
 
 
-def _is_still_growing(result: Result) -> bool:
+def is_still_growing(result: Result) -> bool:
     memory, steps = result.series.memory, result.series.steps
     halfway = steps.time_s[len(steps.time_s) // 2]
     earlier = max(memory.total_bytes[: bisect_right(memory.time_s, halfway) + 1], default=0)

@@ -1,47 +1,70 @@
 """The options and exit statuses that commands share."""
 
+import inspect
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Option
+from typer import Argument, Option
 
 from feedbench.errors import UsageError
 from feedbench.files import check_writable, write_atomically
 from feedbench.pipelines.catalog import READERS, WORKLOADS
 
+FAULT_FOUND = 1
 BAD_USAGE = 2
 RUN_FAILED = 3
-_NOT_OPTIONS = ("target", "targets", "json", "html", "csv", "markdown")
 
 
 def option(help: str, metavar: str, *names: str) -> Any:
     return Option(*names, help=help, metavar=metavar, show_default=False)
 
 
-Workload = Annotated[str | None, option(f"{', '.join(WORKLOADS)} (default: classify).", "NAME")]
-Data = Annotated[str | None, option("A folder, file or pattern (default: generated data).", "PATH")]
-Gpus = Annotated[int | None, option("How many GPUs to feed (default: 1).", "N")]
-Device = Annotated[str | None, option("emulated.", "KIND")]
-Feed = Annotated[str | None, option("per-gpu: a loader for each; shared: one for all.", "KIND")]
-BatchSize = Annotated[int | None, option("Samples a step, for each GPU.", "N")]
-Workers = Annotated[int | None, option("For each loader (default: its share of the cores).", "N")]
-StepTime = Annotated[float | None, option("The GPU's step (default: the workload's).", "SECONDS")]
-HostShare = Annotated[float | None, option("Share of a step spent in Python, 0 to 1.", "SHARE")]
-Steps = Annotated[int | None, option("Steps to time (default: until the estimate settles).", "N")]
-Epochs = Annotated[int | None, option("Run exactly this many whole epochs instead.", "N")]
-Samples = Annotated[int | None, option("Cut or repeat a reader's data to N an epoch.", "N")]
-Seed = Annotated[int | None, option("For shuffling and augmentation (default: 0).", "N")]
-Set = Annotated[
-    list[str] | None, option("A setting of the target; repeatable.", "KEY=VALUE", "--set")
-]
-Cold = Annotated[bool, Option("--cold", help="Evict the data from the page cache first.")]
-SkipBad = Annotated[bool, Option("--skip-bad", help="Leave out files that cannot be read.")]
-IdKey = Annotated[str | None, option("The field that holds sample ids (default: id).", "NAME")]
-MemoryLimit = Annotated[str | None, option("Stop past this, such as 2GiB (default: free).", "SIZE")]
-Timeout = Annotated[float | None, option("Longest wait for a batch (default: 60).", "SECONDS")]
+_SHARED: dict[str, tuple[Any, Any]] = {
+    "workload": (str, option(f"{', '.join(WORKLOADS)} (default: classify).", "NAME")),
+    "data": (str, option("A folder, file or pattern (default: generated data).", "PATH")),
+    "gpus": (int, option("How many GPUs to feed (default: 1).", "N")),
+    "device": (str, option("emulated.", "KIND")),
+    "feed": (str, option("per-gpu: a loader for each; shared: one for all.", "KIND")),
+    "batch_size": (int, option("Samples a step, for each GPU.", "N")),
+    "workers": (int, option("For each loader (default: its share of the cores).", "N")),
+    "step_time": (float, option("The GPU's step (default: the workload's).", "SECONDS")),
+    "host_share": (float, option("Share of a step spent in Python, 0 to 1.", "SHARE")),
+    "steps": (int, option("Steps to time (default: until the estimate settles).", "N")),
+    "epochs": (int, option("Run exactly this many whole epochs instead.", "N")),
+    "samples": (int, option("Cut or repeat a reader's data to N an epoch.", "N")),
+    "seed": (int, option("For shuffling and augmentation (default: 0).", "N")),
+    "settings": (list[str], option("A setting of the target; repeatable.", "KEY=VALUE", "--set")),
+    "cold": (bool, Option("--cold", help="Evict the data from the page cache first.")),
+    "skip_bad": (bool, Option("--skip-bad", help="Leave out files that cannot be read.")),
+    "id_key": (str, option("The field that holds sample ids (default: id).", "NAME")),
+    "memory_limit": (str, option("Stop past this, such as 2GiB (default: free).", "SIZE")),
+    "timeout": (float, option("Longest wait for a batch (default: 60).", "SECONDS")),
+}
+Target = Annotated[str, Argument(help="A reader, or your own file.py:function.")]
+GpuCounts = Annotated[str | None, option("GPU counts, such as 1,4,8 (default: 1).", "N,...")]
+FixedSteps = Annotated[int | None, option("Steps to time (default: 8 or more).", "N")]
+Markdown = Annotated[Path | None, option("Write the report as Markdown.", "FILE", "--markdown")]
 Json = Annotated[Path | None, option("Write the result as JSON, on failure too.", "FILE", "--json")]
 Html = Annotated[Path | None, option("Write a page with charts.", "FILE", "--html")]
+
+
+def with_shared_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Typer then passes the command's `**shared` each option that it does not declare itself."""
+    *own, _ = inspect.signature(command).parameters.values()
+    shared = [
+        inspect.Parameter(
+            name,
+            inspect.Parameter.KEYWORD_ONLY,
+            default=False if kind is bool else None,
+            annotation=Annotated[kind if kind is bool else kind | None, described],
+        )
+        for name, (kind, described) in _SHARED.items()
+        if name not in {each.name for each in own}
+    ]
+    command.__dict__["__signature__"] = inspect.Signature([*own, *shared])
+    command.__annotations__ = {each.name: each.annotation for each in (*own, *shared)}
+    return command
 
 
 def target_help() -> str:
@@ -58,10 +81,10 @@ def target_help() -> str:
     return readers + "\n\n" + section("Workloads, and the settings that they add", WORKLOADS)
 
 
-def scenario_options(parameters: Mapping[str, Any]) -> dict[str, Any]:
+def scenario_options(shared: Mapping[str, Any], **own: Any) -> dict[str, Any]:
     from feedbench.target import parse_value
 
-    options = {name: value for name, value in parameters.items() if name not in _NOT_OPTIONS}
+    options = {**shared, **own}
     settings = {}
     for text in options.pop("settings") or ():
         key, equals, value = text.partition("=")

@@ -1,7 +1,7 @@
 """feedbench compare"""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -9,6 +9,7 @@ from feedbench.cli import common
 from feedbench.cli.common import option
 
 
+@common.with_shared_options
 def compare(
     targets: Annotated[
         list[str],
@@ -16,41 +17,27 @@ def compare(
             help="Readers or file.py:function, baseline first. 'torch:workers=1|2' sweeps."
         ),
     ],
-    workload: common.Workload = None,
-    data: common.Data = None,
-    gpus: Annotated[str | None, option("GPU counts, such as 1,4,8 (default: 1).", "N,...")] = None,
+    gpus: common.GpuCounts = None,
+    python: Annotated[
+        list[str] | None, option("Measure in this Python or venv; repeat it, old first.", "PATH")
+    ] = None,
     rounds: Annotated[
         int | None, option("Launches of each (default: 2 to 7, by time).", "N")
     ] = None,
-    device: common.Device = None,
-    feed: common.Feed = None,
-    batch_size: common.BatchSize = None,
-    workers: common.Workers = None,
-    step_time: common.StepTime = None,
-    host_share: common.HostShare = None,
-    steps: Annotated[int | None, option("Steps to time (default: 8 or more).", "N")] = None,
-    epochs: common.Epochs = None,
-    samples: common.Samples = None,
-    seed: common.Seed = None,
-    settings: common.Set = None,
-    cold: common.Cold = False,
-    skip_bad: common.SkipBad = False,
-    id_key: common.IdKey = None,
-    memory_limit: common.MemoryLimit = None,
-    timeout: common.Timeout = None,
+    steps: common.FixedSteps = None,
     json: common.Json = None,
     html: common.Html = None,
     csv: Annotated[Path | None, option("Write the ranking as CSV.", "FILE", "--csv")] = None,
-    markdown: Annotated[Path | None, option("Write it as Markdown.", "FILE", "--markdown")] = None,
+    markdown: common.Markdown = None,
+    **shared: Any,
 ) -> None:
     """Rank several loaders by speed and memory, with intervals."""
-    options = common.scenario_options(locals())
-
     from feedbench.report import ranking, terminal
     from feedbench.report.html import comparison_page
     from feedbench.rounds import StoppedEarly, plan, run
     from feedbench.stored import encode
 
+    options = common.scenario_options(shared, gpus=gpus, python=python, rounds=rounds, steps=steps)
     planned = plan(targets, options)
     outputs = common.Outputs(json=json, html=html, csv=csv, markdown=markdown)
     try:

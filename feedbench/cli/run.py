@@ -1,39 +1,17 @@
 """feedbench run"""
 
-from typing import Annotated
+from typing import Any
 
 import typer
 
 from feedbench.cli import common
 
 
+@common.with_shared_options
 def run(
-    target: Annotated[str, typer.Argument(help="A reader, or your own file.py:function.")],
-    workload: common.Workload = None,
-    data: common.Data = None,
-    gpus: common.Gpus = None,
-    device: common.Device = None,
-    feed: common.Feed = None,
-    batch_size: common.BatchSize = None,
-    workers: common.Workers = None,
-    step_time: common.StepTime = None,
-    host_share: common.HostShare = None,
-    steps: common.Steps = None,
-    epochs: common.Epochs = None,
-    samples: common.Samples = None,
-    seed: common.Seed = None,
-    settings: common.Set = None,
-    cold: common.Cold = False,
-    skip_bad: common.SkipBad = False,
-    id_key: common.IdKey = None,
-    memory_limit: common.MemoryLimit = None,
-    timeout: common.Timeout = None,
-    json: common.Json = None,
-    html: common.Html = None,
+    target: common.Target, json: common.Json = None, html: common.Html = None, **shared: Any
 ) -> None:
     """Measure one loader: can it keep the GPUs busy, and how much memory does it take?"""
-    options = common.scenario_options(locals())
-
     from feedbench.bench import Bench
     from feedbench.measure.launch import Interrupted
     from feedbench.options import resolve
@@ -41,7 +19,7 @@ def run(
     from feedbench.report.html import result_page
     from feedbench.stored import encode
 
-    scenario = resolve(target, options)
+    scenario = resolve(target, common.scenario_options(shared))
     outputs = common.Outputs(json=json, html=html)
     try:
         with terminal.progress_display(terminal.console(stderr=True)) as shown, Bench() as bench:

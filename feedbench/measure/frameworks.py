@@ -2,6 +2,7 @@
 
 import importlib.machinery
 import os
+import re
 import sys
 import threading
 import time
@@ -28,7 +29,14 @@ def _cuda_version(name: str, module: ModuleType) -> str | None:
         return module.version.cuda
     if name == "paddle":
         return module.version.cuda() if module.is_compiled_with_cuda() else None
-    return module.sysconfig.get_build_info().get("cuda_version")
+    build = module.sysconfig.get_build_info()
+    if build.get("cuda_version") or not build.get("is_cuda_build"):
+        return build.get("cuda_version")
+    from importlib import metadata  # Newer builds name their CUDA only in what they require.
+
+    required = (each.requires or [] for each in metadata.distributions(name="tensorflow"))
+    major = re.search(r"nvidia-cudnn-cu(\d+)", " ".join(next(required, [])))
+    return major[1] if major else "unknown"
 
 
 def join_torch_group(rank: int, world_size: int, scratch: str) -> None:

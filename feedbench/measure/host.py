@@ -1,6 +1,5 @@
 """Describe the host, so that a figure can be understood and repeated."""
 
-import importlib.metadata
 import os
 import platform
 import re
@@ -10,8 +9,9 @@ from pathlib import Path
 import psutil
 
 import feedbench
-from feedbench.measure import procfs, segments
+from feedbench.measure import nvml, procfs, segments
 from feedbench.measure.cgroup import Cgroup
+from feedbench.measure.packages import packages as packages
 from feedbench.result import Environment
 
 _VARIABLES = re.compile(
@@ -54,24 +54,11 @@ def describe() -> Environment:
         memory_bytes=memory,
         memory_limit_bytes=min(memory, Cgroup().memory_limit() or memory),
         shm_bytes=shm[0] if shm else None,
+        gpus=nvml.visible(),
         allocator=_allocator(),
         variables={key: value for key, value in os.environ.items() if _VARIABLES.fullmatch(key)},
         packages=packages(),
     )
-
-
-def packages() -> dict[str, str]:
-    """Where two installs of a package are on the path, the first is the one that gets imported."""
-    found: dict[str, str] = {}
-    for distribution in importlib.metadata.distributions():
-        # Only the head: parsing each package's whole description would take half a second.
-        head = (distribution.read_text("METADATA") or distribution.read_text("PKG-INFO") or "")[
-            :2000
-        ]
-        fields = dict(re.findall(r"^(Name|Version): (\S+)", head, re.MULTILINE)[:2])
-        if len(fields) == 2:
-            found.setdefault(re.sub(r"[-_.]+", "-", fields["Name"]).lower(), fields["Version"])
-    return dict(sorted(found.items()))
 
 
 def file_system(data: str) -> str | None:

@@ -4,15 +4,18 @@ The supervisor has a session of its own and ends the run when its input closes. 
 cleaned up however this process dies, and the caller's process is never made a reaper.
 """
 
+import contextlib
 import os
 import pickle
 import subprocess
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import IO, Any, NamedTuple
 
 from feedbench.measure import child
 from feedbench.measure.protocol import Rejected
+from feedbench.measure.site import HERE, Site
+from feedbench.measure.turns import Turn, Turned
 from feedbench.result import Environment, Finding, Result
 from feedbench.scenario import Scenario
 
@@ -31,6 +34,8 @@ class Job:
     step_time_for: tuple[int, float, str]
     scratch: str
     epoch_steps: int | None = None
+    site: Site = HERE
+    takes_turns: bool = False
 
 
 class Progress(NamedTuple):
@@ -43,6 +48,10 @@ class Progress(NamedTuple):
 OnProgress = Callable[[Progress], None]
 
 
+def labelled(on_progress: OnProgress, launch: str) -> OnProgress:
+    return lambda progress: on_progress(progress._replace(launch=launch))
+
+
 class Interrupted(KeyboardInterrupt):
     """Carries the measurements so far."""
 
@@ -50,7 +59,19 @@ class Interrupted(KeyboardInterrupt):
         self.result = result
 
 
-def launch(job: Job, on_progress: OnProgress) -> Result | Rejected:
+class Standby(NamedTuple):
+    """A launch that has its Result, and is kept for turns. A turn that fails gives `None`."""
+
+    result: Result
+    take: Callable[[Turn], Turned | None]
+
+
+OnStandby = Callable[[Standby], None]
+
+
+def launch(
+    job: Job, on_progress: OnProgress, on_standby: OnStandby | None = None
+) -> Result | Rejected:
     with subprocess.Popen(
         child.command("feedbench.measure.supervisor"),
         env=os.environ | child.path_variable(),
@@ -60,14 +81,14 @@ def launch(job: Job, on_progress: OnProgress) -> Result | Rejected:
     ) as supervisor:
         assert supervisor.stdin and supervisor.stdout
         try:
-            pickle.dump(job, supervisor.stdin)
-            supervisor.stdin.flush()
-            outcome = _follow(supervisor.stdout, on_progress)
+            outcome = _ask(supervisor, replace(job, takes_turns=bool(on_standby)), on_progress)
         except KeyboardInterrupt:
             supervisor.stdin.close()
             if isinstance(outcome := _follow(supervisor.stdout, lambda _: None), Result):
                 raise Interrupted(outcome) from None
             raise
+        if on_standby and isinstance(outcome, Result) and outcome.status == "ok":
+            on_standby(Standby(outcome, lambda turn: _ask(supervisor, turn, lambda _: None)))
     if outcome is None:
         message = f"feedbench's own supervisor ended with status {supervisor.returncode}."
         finding = Finding("supervisor-died", "error", message)
@@ -77,7 +98,16 @@ def launch(job: Job, on_progress: OnProgress) -> Result | Rejected:
     return outcome
 
 
-def _follow(messages: IO[bytes], on_progress: OnProgress) -> Result | Rejected | None:
+def _ask(supervisor: subprocess.Popen[bytes], request: Job | Turn, on_progress: OnProgress) -> Any:
+    assert supervisor.stdin and supervisor.stdout
+    data = memoryview(pickle.dumps(request))
+    with contextlib.suppress(BrokenPipeError):
+        while data:  # Past the buffer, which would raise again when it is closed.
+            data = data[os.write(supervisor.stdin.fileno(), data) :]
+    return _follow(supervisor.stdout, on_progress)
+
+
+def _follow(messages: IO[bytes], on_progress: OnProgress) -> Any:
     while True:
         try:
             message = pickle.load(messages)

@@ -77,6 +77,10 @@ class Lockstep:
         self.hosts.let_buffers_fill(pace_s)
         self._latest_start = max(self._latest_start, self.hosts.now())
 
+    def skip(self, seconds: float) -> None:
+        """Leave out a time in which the ranks were stopped."""
+        self._latest_start += seconds
+
     def _compute_s(self, phase: str) -> float:
         return 0.0 if phase in ("first", "drain") else self.step_time
 

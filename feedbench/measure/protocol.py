@@ -16,6 +16,7 @@ class Assignment(NamedTuple):
     epochs: int | None
     id_key: str
     scratch: str
+    moved: tuple[str, str] | None = None
 
 
 class Order(NamedTuple):

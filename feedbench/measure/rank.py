@@ -20,6 +20,7 @@ from feedbench.errors import UsageError
 from feedbench.measure import batch, frameworks, procfs, workers
 from feedbench.measure.loader import Loader, NeedsData, find_function
 from feedbench.measure.protocol import Assignment, Finished, Imported, Raised, Ready, Rejected, Stop
+from feedbench.measure.relocation import Relocation
 
 
 class Rank:
@@ -35,6 +36,8 @@ class Rank:
             workers.watch_exits(self._send)
             workers.record_segment_names(os.path.join(self._job.scratch, "segments"))
             workers.keep_temporaries_in(self._job.scratch)
+            if self._job.moved:
+                Relocation(*self._job.moved).install()
             try:
                 loader = Loader(find_function(self._job.module, self._job.function), self._job)
             except UsageError as error:

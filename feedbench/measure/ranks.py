@@ -17,6 +17,7 @@ from typing import Any
 
 from feedbench.measure import child
 from feedbench.measure.protocol import Assignment, Stop
+from feedbench.measure.site import Site
 
 _GRACE_S = 3.0
 _LOG_TAIL_BYTES = 6000
@@ -49,15 +50,21 @@ class Ranks:
         self.members: list[RankProcess] = []
         self._selector = selectors.DefaultSelector()
 
-    def start(self, assignment: Assignment) -> None:
+    def start(self, assignment: Assignment, site: Site) -> None:
         port = _free_port()
+        python = site.python.executable if site.python else None
+        path = child.path_variable()
+        if site.python:
+            is_reader = assignment.module.startswith("feedbench.")
+            path = child.lend(assignment.scratch, site.python.borrowed if is_reader else ())
         for rank in range(assignment.world_size):
             ours, theirs = Pipe()
             log = Path(assignment.scratch, f"rank{rank}.log")
             with theirs, log.open("ab") as output:
                 process = subprocess.Popen(
-                    [*child.command("feedbench.measure.rank"), str(theirs.fileno())],
-                    env=_variables(rank, assignment.world_size, port),
+                    [*child.command("feedbench.measure.rank", python), str(theirs.fileno())],
+                    env=_variables(rank, assignment.world_size, port) | path | site.variables,
+                    cwd=site.folder,
                     stdin=subprocess.DEVNULL,
                     stdout=output,
                     stderr=output,
@@ -108,7 +115,7 @@ def _variables(rank: int, world_size: int, port: int) -> dict[str, str]:
     place["PADDLE_TRAINER_ENDPOINTS"] = ",".join(endpoints)
     place["PADDLE_CURRENT_ENDPOINT"] = endpoints[rank]
     inherited = {key: value for key, value in os.environ.items() if "TORCHELASTIC_" not in key}
-    return fallbacks | inherited | place | child.path_variable()
+    return fallbacks | inherited | place
 
 
 def _free_port() -> int:

@@ -104,7 +104,7 @@ def _in_effect(job: Job, observed: Observed) -> Scenario:
 
 
 def _series(observed: Observed) -> Series:
-    steps, readings = observed.lockstep.steps, observed.sampler.readings
+    steps, readings = observed.lockstep.steps, list(observed.sampler.readings)
     steady = observed.windows.get("steady", Window(0, 0))
     fetches = zip(*(step.fetch_s for step in steps[steady.start : steady.stop]), strict=True)
     return Series(

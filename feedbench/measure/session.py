@@ -1,5 +1,7 @@
 """One launch, from starting the ranks to the last of their processes ending."""
 
+import contextlib
+import signal
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -14,6 +16,7 @@ from feedbench.measure.ranks import Ranks
 from feedbench.measure.sampler import Sampler
 from feedbench.measure.segments import Segments
 from feedbench.measure.tree import ProcessTree
+from feedbench.measure.turns import Turn, Turned, Turns
 from feedbench.measure.watchdog import TargetRejected, Watchdog
 from feedbench.result import Finding, Result
 
@@ -42,32 +45,45 @@ class Session:
         self._phases = Phases(self._lockstep, scenario.steps, scenario.host_share * crowding)
         self._read_at_start: tuple[int, int] | None = None
 
-    def run(self) -> Result | Rejected:
+    def run(self, ask: Callable[[Result | Turned], Turn | None]) -> Result | Rejected | None:
+        """A job that takes turns gives its Result to `ask`, and returns none."""
         started = time.monotonic()
-        findings: list[Finding] = []
         try:
             try:
                 self._measure()
             except failure.RunFailed as failed:
-                findings.append(failed.finding)
+                return self._result(started, [failed.finding])
+            result = self._result(started, [])
+            if self._job.takes_turns:
+                self._take_turns(result, ask)
             self._sampler.stop()
-            reads = self._read_at_start, self._tree.bytes_read()
-            if not findings:
-                self._ranks.stop()
+            self._ranks.stop()
+            return None if self._job.takes_turns else result
         except TargetRejected as rejected:
             return rejected.rejection
         finally:
             self._sampler.stop()
             self._end_everything()
+
+    def _result(self, started: float, findings: list[Finding]) -> Result:
         observed = record.Observed(
             started,
             self._lockstep,
             self._phases.windows,
             self._sampler,
             self._watchdog.imported,
-            reads,
+            (self._read_at_start, self._tree.bytes_read()),
         )
         return record.result(self._job, observed, findings)
+
+    def _take_turns(self, result: Result, ask: Callable[[Result | Turned], Turn | None]) -> None:
+        """Being stopped may itself upset a loader, so a failure here is no finding."""
+        turns = Turns(self._lockstep, self._tree)
+        answer: Result | Turned = result
+        with contextlib.suppress(failure.RunFailed):
+            while turn := ask(answer):
+                answer = turns.take(turn)
+        self._tree.send_signal(signal.SIGCONT)
 
     def _measure(self) -> None:
         job, scenario = self._job, self._scenario
@@ -83,7 +99,9 @@ class Session:
                 epochs=scenario.epochs,
                 id_key=scenario.id_key,
                 scratch=job.scratch,
-            )
+                moved=job.site.moved,
+            ),
+            job.site,
         )
         self._sampler.start()
         self._watchdog.await_imports(max(120.0, 2 * self._startup_limit_s))

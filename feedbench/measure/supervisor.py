@@ -8,6 +8,7 @@ import shutil
 import signal
 import sys
 import time
+from typing import Any
 
 from feedbench.measure import failure, procfs
 from feedbench.measure.launch import Job, Progress
@@ -35,6 +36,14 @@ class _Command:
             while data:
                 data = data[os.write(sys.stdout.fileno(), data) :]
 
+    def ask(self, answer: object) -> Any:
+        """Answer its last request and wait for the next, which is `None` once it has gone."""
+        self.tell(answer)
+        while not select.select([sys.stdin], [], [], 0.2)[0]:
+            if self._signalled or self.is_dead():
+                return None
+        return _request()
+
     def on_progress(self, progress: Progress) -> None:
         closed = select.select([sys.stdin], [], [], 0)[0]
         if closed or self._signalled or self.is_dead():
@@ -48,16 +57,22 @@ class _Command:
         self._signalled = True
 
 
+def _request() -> Any:
+    try:
+        return pickle.load(sys.stdin.buffer)
+    except (EOFError, pickle.UnpicklingError):
+        return None
+
+
 def main() -> None:
     command = _Command()
     procfs.adopt_orphans()
     sys.setswitchinterval(0.0005)  # The sampler's thread must not hold up a step.
-    try:
-        job: Job = pickle.load(sys.stdin.buffer)
-    except (EOFError, pickle.UnpicklingError):
+    job: Job | None = _request()
+    if not job:
         return
     try:
-        command.tell(Session(job, command.on_progress).run())
+        command.tell(Session(job, command.on_progress).run(command.ask))
     finally:
         if command.is_dead():
             shutil.rmtree(os.path.dirname(job.scratch), ignore_errors=True)

@@ -74,7 +74,13 @@ class ProcessTree:
             and found.group == group != pid
         }
 
+    def send_signal(self, number: int) -> None:
+        for pid in self.pids():
+            with contextlib.suppress(OSError):
+                os.kill(pid, number)
+
     def end(self) -> None:
+        self.send_signal(signal.SIGCONT)
         started = time.monotonic()
         while (pids := self.pids()) and time.monotonic() < started + 30:
             for pid in pids:

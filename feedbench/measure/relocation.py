@@ -1,0 +1,57 @@
+"""Import a repository's code from a checkout of another commit. Runs in a rank.
+
+An editable install or PYTHONPATH points at the working tree. Left alone, they would have every
+commit measure today's code.
+"""
+
+import os
+import sys
+from collections.abc import Sequence
+from importlib.machinery import ModuleSpec, PathFinder
+from types import ModuleType
+
+
+class Relocation:
+    def __init__(self, repository: str, checkout: str) -> None:
+        self._repository = os.path.realpath(repository)
+        self._checkout = os.path.realpath(checkout)
+
+    def install(self) -> None:
+        sys.path[:] = [self.moved(entry) or entry for entry in sys.path]
+        sys.meta_path.insert(0, self)
+
+    def moved(self, path: str) -> str | None:
+        """`None` outside the repository, and for what the checkout only links to, like a venv."""
+        real = os.path.realpath(path)
+        if _is_within(real, self._checkout) or not _is_within(real, self._repository):
+            return None
+        moved = os.path.normpath(
+            os.path.join(self._checkout, os.path.relpath(real, self._repository))
+        )
+        installed = {"site-packages", "dist-packages"} & set(real.split(os.sep))
+        return None if installed or os.path.realpath(moved) == real else moved
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        if path is not None:  # A submodule is looked for where its package was found.
+            return None
+        later = sys.meta_path[sys.meta_path.index(self) + 1 :]
+        specs = (each.find_spec(name, None) for each in later if hasattr(each, "find_spec"))
+        spec = next(filter(None, specs), None)
+        if not spec:
+            return None
+        places = spec.submodule_search_locations or [spec.origin or ""] * spec.has_location
+        moved = next(filter(None, (self.moved(place) for place in places if place)), None)
+        if not moved:
+            return spec
+        folder = os.path.dirname(moved)
+        if not (own := PathFinder.find_spec(name, [folder])):
+            raise ModuleNotFoundError(f"No module named {name!r} in this commit", name=name)
+        if folder not in sys.path:
+            sys.path.insert(0, folder)  # Spawned workers get the path, and not this finder.
+        return own
+
+
+def _is_within(path: str, folder: str) -> bool:
+    return os.path.commonpath([path, folder]) == folder

@@ -19,6 +19,24 @@ def ratio(target: Sequence[float], baseline: Sequence[float]) -> Estimate:
     return _interval([target, baseline], means[0] - means[1])
 
 
+def paired_ratio(
+    target: Sequence[float], baseline: Sequence[float], level: float = 0.95
+) -> Estimate:
+    """From seven pairs on the mean is trimmed (Tukey and McLaughlin), so no one stall decides."""
+    from scipy.special import stdtrit
+
+    logs = sorted(math.log(own / base) for own, base in zip(target, baseline, strict=True))
+    count, cut = len(logs), len(logs) // 7
+    kept = logs[cut : count - cut]
+    centre = statistics.fmean(kept)
+    if count < 2:
+        return Estimate(math.exp(centre))
+    winsorised = [kept[0]] * cut + kept + [kept[-1]] * cut
+    variance = statistics.variance(winsorised) * (count - 1) / (len(kept) * (len(kept) - 1))
+    half = min(100.0, float(stdtrit(len(kept) - 1, (1 + level) / 2)) * math.sqrt(variance))
+    return Estimate(math.exp(centre), math.exp(centre - half), math.exp(centre + half))
+
+
 def verdict(found: Estimate, higher_is_better: bool) -> Verdict:
     if found.low is None or found.high is None:
         return "unclear"

@@ -2,20 +2,16 @@
 
 import csv
 import io
-import re
 from collections.abc import Callable
 
 from msgspec.structs import astuple
-from rich import box
 from rich.console import Console
-from rich.table import Table
 
 from feedbench.analysis.ranking import CAPACITY, MEMORY, METRICS
 from feedbench.comparison import Comparison, Estimate, Standing
+from feedbench.report import markdown as md
 from feedbench.report import summary, terminal
 from feedbench.units import counted, duration
-
-_MARKDOWN_SPECIAL = re.compile(r"([\\`*_\[\]<>|&~$#@!])")
 
 
 def by_gpus(comparison: Comparison) -> dict[int, list[Standing]]:
@@ -123,14 +119,8 @@ def conditions(comparison: Comparison) -> summary.Rows:
 def show(comparison: Comparison, out: Console) -> None:
     out.print(terminal.plain(headline(comparison), "bold"), soft_wrap=True)
     for gpus, rows in by_gpus(comparison).items():
-        header, *lines = table(comparison, rows)
-        shown = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-        for heading in header:
-            shown.add_column(heading, overflow="fold")
-        for line in lines:
-            shown.add_row(*map(terminal.plain, line))
         out.print(f"\n{counted(gpus, 'GPU')}")
-        terminal.show_table(shown, out)
+        terminal.show_grid(table(comparison, rows), out)
         for tie in tie_lines(rows):
             out.print(terminal.plain(tie), soft_wrap=True)
     terminal.show_rows(conditions(comparison), out)
@@ -138,19 +128,12 @@ def show(comparison: Comparison, out: Console) -> None:
 
 
 def markdown(comparison: Comparison) -> bytes:
-    def escaped(text: str) -> str:
-        return _MARKDOWN_SPECIAL.sub(r"\\\1", " ".join(text.split()))
-
-    blocks = [f"**{escaped(headline(comparison))}**"]
+    blocks = [f"**{md.escaped(headline(comparison))}**"]
     for gpus, rows in by_gpus(comparison).items():
-        header, *lines = ([escaped(cell) for cell in line] for line in table(comparison, rows))
-        grid = "\n".join(
-            f"| {' | '.join(line)} |" for line in (header, ["---"] * len(header), *lines)
-        )
-        blocks += [f"### {counted(gpus, 'GPU')}", grid, *map(escaped, tie_lines(rows))]
+        grid = md.grid(table(comparison, rows))
+        blocks += [f"### {counted(gpus, 'GPU')}", grid, *map(md.escaped, tie_lines(rows))]
     notes = [*conditions(comparison), *((each.code, each.message) for each in comparison.findings)]
-    blocks.append("\n".join(f"- {label}: {escaped(text)}" for label, text in notes))
-    return ("\n\n".join(blocks) + "\n").encode(errors="replace")
+    return md.document([*blocks, md.notes(notes)])
 
 
 def csv_file(comparison: Comparison) -> bytes:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import pairwise
 
+from rich import box
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
@@ -76,6 +77,16 @@ def show_rows(rows: summary.Rows, out: Console) -> None:
     table.add_column(overflow="fold")
     for label, value in rows:
         table.add_row(f"  {label}", plain(value))
+    show_table(table, out)
+
+
+def show_grid(rows: list[list[str]], out: Console) -> None:
+    """The first row is the header."""
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for heading in rows[0]:
+        table.add_column(plain(heading), overflow="fold")
+    for row in rows[1:]:
+        table.add_row(*map(plain, row))
     show_table(table, out)
 
 

@@ -1,0 +1,24 @@
+"""Markdown in which users' text stays text."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+_SPECIAL = re.compile(r"([\\`*_\[\]<>|&~$#@!])")
+
+
+def escaped(text: str) -> str:
+    return _SPECIAL.sub(r"\\\1", " ".join(text.split()))
+
+
+def grid(rows: Sequence[Sequence[str]]) -> str:
+    """The first row is the header."""
+    header, *lines = ([escaped(cell) for cell in row] for row in rows)
+    return "\n".join(f"| {' | '.join(line)} |" for line in (header, ["---"] * len(header), *lines))
+
+
+def notes(rows: Iterable[tuple[str, str]]) -> str:
+    return "\n".join(f"- {label}: {escaped(text)}" for label, text in rows)
+
+
+def document(blocks: Iterable[str]) -> bytes:
+    return ("\n\n".join(filter(None, blocks)) + "\n").encode(errors="replace")

@@ -11,16 +11,18 @@ if TYPE_CHECKING:
     from feedbench.comparison import Comparison
     from feedbench.errors import UsageError
     from feedbench.fast_loader import FastLoader
+    from feedbench.history.suite import Suite
     from feedbench.result import Result
 
 __version__ = "0.1.0"
-__all__ = ["Comparison", "FastLoader", "Result", "UsageError", "compare", "run"]
+__all__ = ["Comparison", "FastLoader", "Result", "Suite", "UsageError", "compare", "run"]
 
 # Loaded on first use, so that a rank process carries none of it.
 _HOMES = {
     "Comparison": "comparison",
     "FastLoader": "fast_loader",
     "Result": "result",
+    "Suite": "history.suite",
     "UsageError": "errors",
     "compare": "api",
     "run": "api",

@@ -36,6 +36,16 @@ def write_atomically(path: Path, content: bytes) -> None:
         partial.unlink(missing_ok=True)
 
 
+def write_new(path: Path, content: bytes) -> None:
+    """Raises `FileExistsError` rather than replace a file."""
+    path.touch(exist_ok=False)
+    try:
+        write_atomically(path, content)
+    except OSError:
+        path.unlink()
+        raise
+
+
 def _is_stream(path: Path) -> bool:
     """A rename would replace /dev/stdout or a pipe with a plain file."""
     return os.path.exists(path) and not path.is_file()

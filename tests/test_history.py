@@ -1,13 +1,12 @@
 """The suite under real asv, in a scratch repository with a reader that needs no framework."""
 
 import json
-import os
 import shutil
-import subprocess
 import sys
 
 import pytest
 from conftest import LOADERS, ROOT, picture
+from repositories import Repo
 
 from feedbench.history import suite
 from feedbench.history.launches import Launches
@@ -49,50 +48,26 @@ def repo(tmp_path_factory):
     (root / "benchmarks/__init__.py").touch()
     (root / "benchmarks/tiny.py").write_text(SUITE.format(data=str(home / "one.jpg")))
 
-    def run(*words):
-        variables = os.environ | {"HOME": str(home)}
-        done = subprocess.run(
-            words, cwd=root, env=variables, stdin=subprocess.DEVNULL, capture_output=True, text=True
-        )
-        return done.returncode, done.stdout + done.stderr
-
-    def commit(subject):
-        run("git", "add", ".")
-        run("git", "-c", "user.name=t", "-c", "user.email=t@example.com", "commit", "-m", subject)
-
-    run("git", "init")
-    commit("Lack the reader")
+    made = Repo(root)
+    made.commit("Lack the reader")
     with (root / "pipelines/catalog.py").open("a") as catalog:
         catalog.write(CATALOG)
     for mib in (1, 101):
-        (root / "pipelines/readers/tiny.py").write_text(READER.format(mib=mib))
-        commit(f"Hold {mib} MiB")
-    run.root, run.commit = root, commit
-    run.asv = lambda *words: run(sys.executable, "-m", "asv", *words)
-    return run
-
-
-def stored(repo, commit):
-    short = repo("git", "rev-parse", commit)[1][:8]
-    [file] = (repo.root / ".asv/results").glob(f"*/{short}-*.json")
-    content = json.loads(file.read_text())
-    return {
-        name.rpartition(".track_")[2]: dict(zip(content["result_columns"], row, strict=False))
-        for name, row in content["results"].items()
-    }
+        made.commit(f"Hold {mib} MiB", {"pipelines/readers/tiny.py": READER.format(mib=mib)})
+    return made
 
 
 def test_metrics_share_launches_and_a_missing_framework_is_a_visible_skip(repo):
     status, output = repo.asv("run", "-a", "rounds=2", "--record-samples", "-e")
     assert status == 0, output
     assert "pip install no_such_framework" in output
-    results = stored(repo, "HEAD")
+    results = repo.stored("HEAD")
     assert len(results) == 5
     assert all(len(each["samples"][0]) == 2 and each["version"] == "1" for each in results.values())
     assert results["peak_memory"]["result"][0] > 100 * 2**20
     assert repo.asv("publish")[0] == 0
     assert (repo.root / ".asv/html/index.html").exists()
-    status, table = repo(sys.executable, "-m", "feedbench.history.table")
+    status, table = repo.run(sys.executable, "-m", "feedbench.history.table")
     assert table.count("skipped") == 6, table
     assert " MiB" in table
 
@@ -101,21 +76,21 @@ def test_continuous_measures_each_commits_own_code(repo):
     status, output = repo.asv("continuous", "HEAD~1", "HEAD", "-b", "peak_memory.*tiny")
     assert status == 1, output
     assert "PERFORMANCE DECREASED" in output
-    before, after = (stored(repo, commit)["peak_memory"] for commit in ("HEAD~1", "HEAD"))
+    before, after = (repo.stored(commit)["peak_memory"] for commit in ("HEAD~1", "HEAD"))
     assert len(before["samples"][0]) == 5
     assert after["result"][0] - before["result"][0] == pytest.approx(100 * 2**20, rel=0.05)
     assert "track_peak_memory('tiny', 1)" in repo.asv("compare", "HEAD~1", "HEAD")[1]
 
 
 def test_find_names_the_commit(repo):
-    culprit = repo("git", "rev-parse", "HEAD")[1][:8]
-    repo("git", "checkout", "--detach")
+    culprit = repo.git("rev-parse", "HEAD")[:8]
+    repo.git("checkout", "--detach")
     try:
         (repo.root / "notes.txt").write_text("Nothing that is measured.")
         repo.commit("Add notes")
         output = repo.asv("find", "--skip-save", "HEAD~3..HEAD", "track_peak_memory.*tiny")[1]
     finally:
-        repo("git", "checkout", "-")
+        repo.git("checkout", "-")
     assert f"Greatest regression found: {culprit}" in output, output
 
 
@@ -123,6 +98,18 @@ def test_a_commit_that_lacks_a_reader_skips_it(repo):
     status, output = repo.asv("run", "HEAD~2^!", "--quick", "-b", "step_time", "-e")
     assert status == 0, output
     assert "'tiny' is not a reader" in output
+
+
+def test_check_measures_each_sides_own_reader(repo):
+    words = "tiny", f"--data={repo.root.parent}/one.jpg", "--samples=32", "--batch-size=2"
+    saved = repo.root.parent / "check.json"
+    quick = "--step-time=0.001", "--max-time=0.1", f"--json={saved}"
+    status, output = repo.run(
+        sys.executable, "-m", "feedbench", "check", *words, *quick, "--base=main~1"
+    )
+    assert status == 0, output
+    memory = json.loads(saved.read_text())["gates"][-1]
+    assert memory["working_tree"] - memory["base"] == pytest.approx(100 * 2**20, rel=0.05)
 
 
 def test_each_metrics_nth_call_reads_launch_n(tmp_path, monkeypatch):

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 import feedbench
-from feedbench.cli import compare, inspect, run
+from feedbench.cli import check, compare, dashboard, doctor, init, inspect, run
 from feedbench.cli.common import BAD_USAGE, target_help
 from feedbench.errors import UsageError
 
@@ -20,7 +20,11 @@ app = typer.Typer(
 )
 app.command(epilog=target_help())(run.run)
 app.command(epilog=target_help())(compare.compare)
+app.command()(doctor.doctor)
 app.command()(inspect.inspect)
+app.command()(check.check)
+app.command()(init.init)
+app.command()(dashboard.dashboard)
 
 
 def _show_version(asked: bool) -> None:

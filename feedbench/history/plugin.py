@@ -1,7 +1,7 @@
 """An asv plugin: measure each commit with the packages of the Python that runs asv.
 
 Nothing is built or installed. That spares a second copy of the frameworks, and measures the very
-builds that the user trains with.
+builds that the user trains with. Users' asv.conf.json files name this module, so it must not move.
 """
 
 import os
@@ -12,63 +12,124 @@ from typing import Any
 from asv import environment, util
 from asv.console import log
 from asv.machine import Machine, MachineCollection
+from asv.results import Results
 
 import feedbench
+from feedbench.errors import UsageError
+from feedbench.files import write_atomically
+from feedbench.history import matrix, publisher, switches  # noqa: F401  (asv finds the publisher.)
 from feedbench.history.launches import unavailable
-from feedbench.measure import host
+from feedbench.measure import nvml
+from feedbench.measure.interpreter import inspect_python
+from feedbench.measure.packages import packages
 from feedbench.pipelines.catalog import REFERENCE_READERS
 
 _FRAMEWORKS = ("torch", "tensorflow", "tensorflow-cpu", "paddlepaddle", "paddlepaddle-gpu")
+_save_results = Results.save
+_packages_of: dict[str, dict[str, str]] = {}
 
 
 def setup() -> None:
-    """Record this machine, which asv would otherwise prompt for."""
+    Results.save = _save_with_packages
+    if "find" in sys.argv[1:]:
+        os.environ[switches.FINDING_VARIABLE] = "1"
+    Machine.hardcoded_machine_name = switches.machine_name()
+    name = Machine.get_unique_machine_name()
     try:
-        MachineCollection.load(Machine.get_unique_machine_name())
+        MachineCollection.load(name)
+        known = not switches.machine_name() or MachineCollection.load(name)["machine"] == name
     except util.UserError:
-        defaults = Machine.get_defaults()
-        MachineCollection.save(defaults["machine"], defaults)
+        known = False
+    if not known:  # asv would prompt for it.
+        MachineCollection.save(name, Machine.get_defaults() | {"machine": name})
 
 
-def framework_versions() -> dict[str, str]:
-    return {name: version for name, version in host.packages().items() if name in _FRAMEWORKS}
+def _save_with_packages(results: Any, folder: str) -> None:
+    """Beside X.json, X.packages lets the dashboard name any package that changed."""
+    _save_results(results, folder)
+    if installed := _packages_of.get(results.env_name):
+        listing = "".join(f"{name}=={version}\n" for name, version in installed.items())
+        write_atomically(Path(folder, results._filename).with_suffix(".packages"), listing.encode())
+
+
+def _frameworks(installed: dict[str, str]) -> dict[str, str]:
+    return {name: version for name, version in installed.items() if name in _FRAMEWORKS}
+
+
+def _device() -> dict[str, str]:
+    device = switches.chosen_device()
+    if device != "cuda":
+        return {"device": device}
+    return {
+        "device": device,
+        "gpu": " + ".join(sorted({gpu.name for gpu in nvml.visible()})) or "none",
+    }
 
 
 class RunningPython(environment.Environment):
-    """The frameworks' versions and the device are in its name, so unlike series never join."""
+    """The frameworks' versions and the device are in its name, so unlike results never mix."""
 
     tool_name = "feedbench"
 
     def __init__(
         self, conf: Any, python: str, requirements: dict[str, str], tagged_env_vars: Any
     ) -> None:
-        running = f"{sys.version_info.major}.{sys.version_info.minor}"
-        if requirements or python != running:
+        if python != f"{sys.version_info.major}.{sys.version_info.minor}":
             raise util.UserError(
-                "The feedbench environment is the running Python and its packages, so it takes no "
-                "`pythons` or `req` matrix. Run asv from each environment that you want measured."
+                f"The feedbench environment is the running Python, not Python {python}. "
+                "Run asv from each Python that you want measured."
             )
-        self._requirements = framework_versions() | {"device": "emulated"}
+        self._pinned = matrix.pins(requirements)
+        self._requirements = _frameworks(packages()) | self._pinned | _device()
         super().__init__(conf, python, self._requirements, tagged_env_vars)
 
     def _setup(self) -> None:
         os.makedirs(self._path, exist_ok=True)
+        if self._pinned:
+            log.info(f"Installing the matrix's packages into {self.name}")
+            matrix.create(self._path, self._pinned)
+
+    def check_presence(self) -> bool:
+        has_venv = os.path.exists(matrix.python_of(self._path))
+        return has_venv == bool(self._pinned) and super().check_presence()
 
     def create(self) -> None:
-        if not self._is_setup:
+        if not self._is_setup and self._project == "feedbench":
             for reader in REFERENCE_READERS:
                 if reason := unavailable(reader):
                     log.warning(f"The {reader} reader is skipped and shows as n/a ({reason})")
         super().create()
 
+    def _installed(self) -> dict[str, str]:
+        try:
+            installed = inspect_python(self._path).packages if self._pinned else packages()
+        except UsageError as error:
+            raise util.UserError(str(error)) from None
+        for name, version in _frameworks(installed).items():
+            if name not in self._pinned and version != self._requirements.get(name):
+                raise util.UserError(f"The matrix brought in {name} {version}. Name it there too.")
+        return installed
+
     def find_executable(self, executable: str) -> str:
-        return sys.executable if executable in ("python", "pip") else util.which(executable)
+        if executable not in ("python", "pip"):
+            return util.which(executable)
+        return matrix.python_of(self._path) if self._pinned else sys.executable
 
     def run(self, args: list[str], **kwargs: Any) -> Any:
-        # The suite is always today's; it launches the commit's own feedbench.
-        today = str(Path(feedbench.__file__).parent.parent)
-        installed = any(Path(entry) == Path(today) for entry in sys.path[1:])
-        variables = dict(kwargs.pop("env", os.environ)) | (
-            {} if installed else {"ASV_PYTHONPATH": today}
-        )
-        return self.run_executable("python", args, env=variables, **kwargs)
+        if self.name not in _packages_of:
+            _packages_of[self.name] = self._installed()
+        variables = dict(kwargs.pop("env", os.environ))
+        # asv drops PYTHONPATH, which a training repository often needs for its own imports.
+        paths = [
+            os.path.abspath(each)
+            for each in variables.get("PYTHONPATH", "").split(os.pathsep)
+            if each
+        ]
+        today = Path(feedbench.__file__).absolute().parent.parent  # The suite is always today's.
+        if not any(Path(entry) == today for entry in sys.path[1:]):
+            paths.insert(0, str(today))
+        # Not through run_executable: it drops ASV_PYTHONPATH, and the runner then drops the other.
+        variables |= dict.fromkeys(("PYTHONPATH", "ASV_PYTHONPATH"), os.pathsep.join(paths))
+        kwargs["timeout"] = kwargs.get("timeout") or self._install_timeout
+        command = [self.find_executable("python"), *args]
+        return util.check_output(command, env=variables | self._global_env_vars, **kwargs)

@@ -1,13 +1,13 @@
 """The base class of an asv suite: five metrics of `(reader, gpus)`, which share launches."""
 
 import abc
-import os
-import sys
+import hashlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
 from feedbench.history.launches import Launches
+from feedbench.history.switches import wants_full_grid
 from feedbench.pipelines.catalog import REFERENCE_READERS
 
 Sample = dict[str, Any]
@@ -19,10 +19,9 @@ _LEAST_EPOCH_STEPS = 16
 
 def grid(*readers: str, gpus: tuple[int, ...]) -> tuple[list[str], list[int]]:
     """These cells, or with FEEDBENCH_GRID=full, every reference reader and `fast` at each count."""
-    chosen = os.environ.get("FEEDBENCH_GRID", "")
-    if chosen not in ("", "full"):
-        sys.exit(f"FEEDBENCH_GRID is {chosen!r}; set it to full, or unset it")
-    return ([*REFERENCE_READERS, "fast"], [1, 4, 8]) if chosen else (list(readers), list(gpus))
+    if wants_full_grid():
+        return [*REFERENCE_READERS, "fast"], [1, 4, 8]
+    return list(readers), list(gpus)
 
 
 def fixed_epochs(gpus: int, batch_size: int, samples: int = 0) -> dict[str, object]:
@@ -42,8 +41,8 @@ def _tracked(unit: str) -> Callable[[Track], Track]:
 class Suite(abc.ABC):
     """Higher is worse in every metric, as asv assumes.
 
-    A subclass sets `version`: asv's default is a hash of the source, and it drops the history of
-    any other version.
+    A subclass sets `params` to its targets and GPU counts, and `version`: asv's default is a hash
+    of the source, and it drops the history of any other version.
     """
 
     version: str
@@ -52,7 +51,7 @@ class Suite(abc.ABC):
 
     @abc.abstractmethod
     def options(self, gpus: int) -> dict[str, object]:
-        """The options of `feedbench run`."""
+        """The options of `feedbench.run`."""
 
     def setup_cache(self) -> None:  # noqa: B027
         """Empty, but it makes asv run all the metrics in one scratch folder."""
@@ -81,7 +80,8 @@ class Suite(abc.ABC):
         return self._sample(reader, gpus, "first_batch_s")
 
     def _launches(self, reader: str, gpus: int) -> Launches:
-        folder = Path(f"{type(self).__name__}-{reader}-{gpus}")
+        cell = repr((type(self).__module__, type(self).__name__, reader, gpus))
+        folder = Path(hashlib.sha256(cell.encode()).hexdigest())  # A target may hold a path.
         return Launches(folder, reader, {"gpus": gpus} | self.options(gpus))
 
     def _sample(

@@ -1,0 +1,54 @@
+"""One launch of the commit that asv has checked out."""
+
+import contextlib
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from feedbench.bench import Bench, LoaderRejected
+from feedbench.history import own_command
+from feedbench.history.checkout import Lacking, Repository
+from feedbench.measure.site import HERE, Site
+from feedbench.options import resolve, with_fixed_work
+from feedbench.pairs import longer_look
+from feedbench.pipelines.catalog import READERS
+from feedbench.result import Result
+from feedbench.scenario import Scenario
+from feedbench.target import MissingFile
+
+
+def measure(target: str, options: Mapping[str, Any]) -> Result:
+    """A user's loader is measured by today's feedbench, and a reference reader by its commit's."""
+    home = Path(os.environ.get("ASV_CONF_DIR", ".")).resolve()
+    if "ASV_ENV_DIR" not in os.environ:  # With `--python=same` there is only the working tree.
+        with contextlib.chdir(home):
+            return _measure(resolve(target, options), HERE)
+    checkout, repository = Path(os.environ["ASV_ENV_DIR"], "project"), Repository.around(home)
+    if repository.is_feedbench and target.partition(":")[0] in READERS:
+        return own_command.measure(checkout, target, options)
+    repository.link_untracked(checkout)
+    folder = checkout / repository.inside
+    try:
+        # From the checkout, since today's tree may have lost a file that the commit has.
+        with contextlib.chdir(folder if folder.is_dir() else home):
+            scenario = resolve(target, options)
+        scenario, site = repository.relocate(scenario, checkout)
+        with contextlib.chdir(folder):
+            return _measure(scenario, site)
+    except (MissingFile, LoaderRejected) as error:
+        raise Lacking(f"cannot run it: {error}") from None
+
+
+def _measure(scenario: Scenario, site: Site) -> Result:
+    longer: dict[str, Any] = {}
+    with Bench() as bench:
+        result = bench.measure(
+            with_fixed_work(scenario),
+            lambda _: None,
+            site,
+            lambda standby: longer.update(longer_look(standby)),
+        )
+    return replace(result, metrics=replace(result.metrics, **longer))

@@ -1,0 +1,52 @@
+"""The environment of one entry of asv's `req` matrix.
+
+It is a bare venv that sees the running Python's packages, so only what differs is installed.
+"""
+
+import os
+import site
+import subprocess
+import sys
+import sysconfig
+import venv
+from collections.abc import Mapping
+from pathlib import Path
+
+from asv import util
+
+from feedbench.measure.packages import normalised
+
+
+def pins(requirements: Mapping[str, str]) -> dict[str, str]:
+    """A result is filed under its versions, so `latest` would mix unlike ones."""
+    found = {normalised(name.removeprefix("pip+")): pin for name, pin in requirements.items()}
+    if loose := [name for name, pin in found.items() if not pin or not pin[0].isdigit()]:
+        raise util.UserError(f"The matrix in asv.conf.json must give {loose[0]} exact versions.")
+    return found
+
+
+def create(folder: str, pinned: Mapping[str, str]) -> None:
+    paths = [*site.getsitepackages(), *[site.getusersitepackages()] * bool(site.ENABLE_USER_SITE)]
+    try:
+        venv.create(folder, symlinks=True, with_pip=True)
+    except (SystemExit, subprocess.CalledProcessError):
+        raise util.UserError(
+            f"A matrix needs venv and ensurepip, which {sys.executable} lacks."
+        ) from None
+    own = sysconfig.get_path("purelib", "venv", {"base": folder})
+    lines = (f"import site; site.addsitedir({path!r})\n" for path in paths if os.path.isdir(path))
+    Path(own, "zz-feedbench.pth").write_text("".join(lines))
+    wanted = [f"{name}=={version}" for name, version in pinned.items()]
+    done = subprocess.run(
+        [python_of(folder), "-m", "pip", "install", "--quiet", *wanted],
+        env=os.environ | {"PIP_USER": "false"},
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        errors="replace",
+    )
+    if done.returncode:
+        raise util.UserError(f"pip could not install {' '.join(wanted)}:\n{done.stderr[-2000:]}")
+
+
+def python_of(folder: str) -> str:
+    return os.path.join(folder, "bin", "python")

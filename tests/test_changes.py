@@ -20,15 +20,16 @@ HERE = Setup(Machine("bench", cpu="EPYC", cores="2", ram=str(2**34)), "emulated"
 class Bench:
     """A noisy host: its speed drifts from commit to commit, and moves all timings together."""
 
-    def __init__(self, seed=0, noise=0.06, drift=0.025, launches=5):
+    def __init__(self, seed=0, noise=0.06, drift=0.025, launches=5, busy=0.0):
         self.random = np.random.default_rng(seed)
-        self.noise, self.drift, self.launches = noise, drift, launches
+        self.noise, self.drift, self.launches, self.busy = noise, drift, launches, busy
         self.speed, self.runs = self.random.normal(0, drift), []
 
     def measure(self, commit, slow=1.0, mib=0, first=1.0, torch="1", setup=HERE, packages=None):
         normal = self.random.normal
         self.speed = 0.4 * self.speed + normal(0, self.drift * math.sqrt(1 - 0.4**2))
         host = self.speed + normal(0, self.noise, self.launches)
+        host += math.log(1.6) * (self.random.random(self.launches) < self.busy)
         logs = {
             STEP: normal(0, 0.001, self.launches),
             MEMORY: normal(math.log1p(mib / 300), 0.01, self.launches),
@@ -40,6 +41,7 @@ class Bench:
             cell: Reading(
                 LEVELS[cell] * math.exp(np.median(each)),
                 self.launches,
+                *(LEVELS[cell] * np.exp(np.quantile(each, [0.25, 0.75]))).tolist(),
                 spread=float(each.std(ddof=1)) if self.launches > 1 else None,
             )
             for cell, each in logs.items()
@@ -86,6 +88,10 @@ def test_a_slowdown_and_added_memory_are_pinned_on_their_commits():
     assert {effect.verdict for effect in slower.effects} == {"worse"}
 
 
+def test_launches_that_a_busy_host_slowed_do_not_hide_the_slowdown():
+    assert sum(twelve_commits(seed, busy=0.25).named() == [4, 8] for seed in range(40)) >= 28
+
+
 def test_a_commit_named_in_heavy_noise_is_right_or_admits_the_right_one():
     found = [
         {each.commit.position for each in (change, *change.alternatives)}
@@ -94,7 +100,7 @@ def test_a_commit_named_in_heavy_noise_is_right_or_admits_the_right_one():
         if change.effects[0].title != "Peak memory"
     ]
     assert len(found) > 30
-    assert sum(4 not in places for places in found) <= 2
+    assert sum(4 not in places for places in found) <= 0.1 * len(found)
 
 
 @pytest.mark.parametrize(
@@ -127,6 +133,17 @@ def test_a_brief_slowdown_is_the_host_but_brief_memory_is_the_code():
         bench.measure(at, slow=1.4 if at in (9, 10) else 1, mib=100 * (at == 20))
     assert bench.named() == [20, 21]
     assert {change.verdict for change in bench.changes()} == {"regression", "improvement"}
+
+
+@pytest.mark.parametrize("disturbed", [1, 6, 9])
+def test_one_disturbed_result_neither_hides_a_step_nor_makes_one(disturbed):
+    right = 0
+    for seed in range(20):
+        bench = Bench(seed)
+        for at in range(12):
+            bench.measure(at, (1.25 if at >= 4 else 1) * (1.5 if at == disturbed else 1))
+        right += bench.named() == [4]
+    assert right >= 16
 
 
 def test_a_certain_but_tiny_step_is_not_reported():

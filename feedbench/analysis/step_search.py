@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 from asv.step_detect import solve_potts_approx
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 from scipy.special import stdtrit
 
@@ -22,9 +23,9 @@ Cuts = NDArray[np.intp]  # Each is the index of the first result after a step.
 _WINDOW = 30  # Results on each side. A slow creep further away is not this commit's doing.
 _DRIFT_SHARE = 0.5  # Of a launch's noise, assumed to be common to a commit's launches.
 _LAUNCH_FREEDOM = 8  # Launches say little of drift, so they never outweigh this many results.
-_LEAST_FREEDOM = 2
+_LEAST_FREEDOM, _ENOUGH_FREEDOM = 2, 7
 _LEAST_NOISE = 1e-3
-_BRIEF_RESULTS, _BRIEF_FACTOR = 3, 1.6  # How long, and how much, a busy host slows a loader.
+_BRIEF_RESULTS, _BRIEF_FACTOR = 3, 2.0  # How long, and how much, a busy host slows a loader.
 _PLAUSIBLE = math.log(20)  # A place is ruled out when the best one is 20 times as likely.
 
 
@@ -50,18 +51,23 @@ class Search:
 
     def __init__(self, readings: Sequence[Reading], metric: Metric, chance: float) -> None:
         self._metric, self._chance = metric, chance
-        self._logs: Floats = np.log(np.array([each.value for each in readings], float))
+        self._logs: Floats = np.log(np.array([_judged(each, metric) for each in readings], float))
         launches = np.array([each.launches for each in readings], float)
         spreads = np.array([each.spread for each in readings], float)
-        # A median of three or more is a little noisier than their mean.
+        # A median or quartile of three or more is a little noisier than their mean.
         averaged = np.where(launches > 2, 1.45, 1) / launches
-        self._weights = 1 / (averaged + _DRIFT_SHARE**2)
         freedom = np.where(np.isnan(spreads), 0, launches - 1)
         squares = np.nan_to_num(spreads) ** 2
+        # A result whose launches disagree more than most was probably disturbed, and counts less.
+        typical = max(float(np.median(squares)), _LEAST_NOISE**2)
+        unrest = np.clip((1 + squares / typical) / 3, 1, 4)
+        self._weights = 1 / ((averaged + _DRIFT_SHARE**2) * unrest)
         drift = np.maximum(squares * _DRIFT_SHARE**2, metric.drift**2)
         self._freedom = _sums(freedom)
         self._expected = _sums(freedom * (squares * averaged + drift) * self._weights)
         self._weight = _sums(self._weights)
+        if metric.family != "memory":
+            self._logs = _without_spikes(self._logs)
         self.cuts = self._prune(self._propose())
 
     def places(self, number: int) -> dict[int, float]:
@@ -155,9 +161,11 @@ class Search:
             launches = self._freedom[stop] - self._freedom[start]
             prior = np.minimum(launches, _LAUNCH_FREEDOM)
             expected = (self._expected[stop] - self._expected[start]) / np.maximum(launches, 1)
-            freedom = np.maximum(stop - start - fitted, 0) + prior
-            scatter = squares[stop] - squares[start] + prior * expected
-            return scatter / np.maximum(freedom, 1), freedom
+            seen, scatter = np.maximum(stop - start - fitted, 0), squares[stop] - squares[start]
+            # A few slow launches widen the spread, but do not move the quartile.
+            most = np.where(seen >= _ENOUGH_FREEDOM, 2 * scatter / np.maximum(seen, 1), np.inf)
+            scatter = scatter + prior * np.minimum(expected, most)
+            return scatter / np.maximum(seen + prior, 1), seen + prior
 
         # A cut was put where it fits best, which costs freedom too.
         overall, freedom = noise(edges[:1], edges[-1:], 1 + 1.5 * len(cuts))
@@ -172,7 +180,10 @@ class Search:
             means.append((total[stop] - total[start]) / weight)
             error += variance / weight * _inflation(carried, stop - start)
         before, after = means
-        critical = -stdtrit(max(freedom[0], _LEAST_FREEDOM), self._chance / 2)
+        # The host can upset all the launches of one result, so a step that rests on one needs more.
+        lone = np.minimum(cuts - starts, stops - cuts) == 1
+        quantiles = -stdtrit(max(freedom[0], _LEAST_FREEDOM), [self._chance / 2, self._chance / 8])
+        critical = quantiles[lone.astype(int)]
         half_width, size = np.minimum(critical * np.sqrt(error), 100), np.abs(after - before)
         amount = np.abs(np.exp(after) - np.exp(before)) / max(self._metric.least_amount, 1e-100)
         strength = np.minimum(size / half_width, size / math.log1p(self._metric.least_share))
@@ -180,6 +191,24 @@ class Search:
         if freedom[0] < _LEAST_FREEDOM:  # Too little is known of the noise: only rank them.
             strength = size / (1 + size)
         return _Tests(before, after, half_width, variance, strength)
+
+
+def _judged(reading: Reading, metric: Metric) -> float | None:
+    """A busy host only ever adds time, so a timing is judged by its lower quartile."""
+    if metric.family == "speed" and reading.low is not None and reading.low > 0:
+        return reading.low
+    return reading.value
+
+
+def _without_spikes(logs: Floats) -> Floats:
+    """Pull in results that stand apart from their neighbours, lest they hide a step as noise."""
+    if len(logs) < 6:
+        return logs
+    # A running median keeps a step's edge, and the padding leaves both ends as they are.
+    level = np.median(sliding_window_view(np.pad(logs, 2, mode="edge"), 5), axis=1)
+    reach = 2.5 * float(np.median(np.abs(np.diff(logs))))  # About 2.4 standard deviations.
+    mild = np.abs(logs - level) < math.log(_BRIEF_FACTOR)
+    return np.where(mild, np.clip(logs, level - reach, level + reach), logs)
 
 
 def _sums(values: Floats) -> Floats:

@@ -47,7 +47,8 @@ def read_commits(
             commits.append(Commit(name, subject, author, time, url, positions.get(name)))
         else:
             commits.append(Commit(name, None, None, time, url))
-    return {commit.hash: commit for commit in _in_order(commits)}, _notes(commits, branch, shallow)
+    notes = _notes(commits, branch_label(repo, branch), shallow)
+    return {commit.hash: commit for commit in _in_order(commits)}, notes
 
 
 def branch_label(repo: Path, branch: str) -> str:

@@ -4,10 +4,20 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from feedbench.history.model import Cause, Cell, Change, Dashboard, Effect, History, PackageChange
+from feedbench.history.model import (
+    Cause,
+    Cell,
+    Change,
+    Dashboard,
+    Effect,
+    History,
+    PackageChange,
+    Track,
+)
 from feedbench.units import counted, duration, size
 
 _LISTED = 8
+_SINGLE_LAUNCHES_NEEDED = 5  # With fewer, the search has no measure of the noise.
 _NOUNS = {"regression": "regression", "mixed": "trade-off", "improvement": "improvement"}
 
 
@@ -19,7 +29,14 @@ def headline(history: History, found: Dashboard) -> str:
         return f"{' and '.join(filter(None, [', '.join(parts[:-1]), parts[-1]]))} in {commits}"
     if all(len(track.runs) < 2 for track in history.tracks):
         return f"{commits}, and nothing to compare yet"
+    if not any(map(_shows_noise, history.tracks)):
+        return f"{commits}, with too few launches to compare"
     return f"No change stands out from the noise in {commits}"
+
+
+def _shows_noise(track: Track) -> bool:
+    repeated = (each.launches > 1 for run in track.runs for each in run.readings.values())
+    return len(track.runs) >= _SINGLE_LAUNCHES_NEEDED or (len(track.runs) > 1 and any(repeated))
 
 
 def failures(history: History) -> list[str]:

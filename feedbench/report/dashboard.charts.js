@@ -65,7 +65,7 @@ function missingMarks(line, row, size) {
   };
   return Object.entries(styles).map(([state, marker]) => {
     const places = line.places.filter((place) => place.point === state);
-    return scatter(places, () => 0.04 + 0.05 * (row % 4), { meta: state, yaxis: "y2", marker });
+    return scatter(places, () => 0.035 + 0.03 * (row % 3), { meta: state, yaxis: "y2", marker });
   });
 }
 
@@ -104,6 +104,7 @@ function errorBars(places, scale) {
   return { array: reach(3), arrayminus: reach(2), thickness: 1, width: 3 };
 }
 
+// A label goes on the side of a step that the line leaves free.
 function stepLabels(line, scale) {
   return line.steps.map(({ place, verdict, size }) => ({
     x: place.x,
@@ -114,7 +115,7 @@ function stepLabels(line, scale) {
     arrowcolor: token(`--${verdict}`),
     arrowhead: 0,
     arrowwidth: 1,
-    ax: -22,
+    ax: size.startsWith("-") ? 22 : -22,
     ay: -18,
   }));
 }

@@ -268,7 +268,7 @@ function showScaling(view, style, commit) {
   }
   const counts = distinct([...lines.values()].flatMap((line) => line.places.map((place) => place.x)));
   const drawn = counts.length > 1 ? [...lines.values()] : [];
-  const note = drawn.length ? "at the same commit" : "This commit was not measured at two or more GPU counts.";
+  const note = drawn.length ? `at ${data.commits[commit].hash.slice(0, 8)}` : "This commit was not measured at two or more GPU counts.";
   showLegend("scaling-legend", drawn, element("span", { className: "muted" }, note));
   showCharts("scaling", drawn, (plot, metric, own) => {
     const unit = drawScaling(plot, metric, own, counts);
@@ -297,5 +297,7 @@ matchMedia("(prefers-color-scheme: dark)").addEventListener("change", show);
 byId("changes")?.addEventListener("click", (event) => {
   if (event.target.closest(".effect")) byId("explore").scrollIntoView();
 });
+// With one commit, the comparisons say more than the lines do.
+if (data.commits.length === 1) byId("explore").append(byId("history").parentElement);
 show();
 if (location.hash) byId("explore").scrollIntoView();

@@ -19,6 +19,19 @@ from tools.constructed_history import ConstructedHistory
 COMMITS, SLOWER, UPGRADE, LARGER, FASTER = 1000, 300, 500, 640, 850
 READERS = ("tfdata", "torch", "paddle", "fast", "grain")
 TIMINGS = ("track_seconds_per_sample", "track_cpu_per_sample")
+STAGES = {
+    "changes, filters and table": "#readers td",
+    "first chart": "#history .main-svg",
+    "every chart": "body[data-drawn]",
+}
+# Timed in the page, from the start of navigation: the driver is slow to notice on a busy page.
+WATCH = f"""
+window.seen = {{}};
+new MutationObserver(() => {{
+  for (const [stage, selector] of Object.entries({json.dumps(STAGES)}))
+    if (!seen[stage] && document.querySelector(selector)) seen[stage] = performance.now() / 1000;
+}}).observe(document, {{ childList: true, subtree: true, attributeFilter: ["data-drawn"] }});
+"""
 
 
 def factor(commit: int, track: str, reader: str, gpus: int) -> float:
@@ -46,20 +59,26 @@ def measure(root: Path) -> None:
     changes = json.loads((root / "changes.json").read_text())["changes"]
     named = sorted(change["commit"]["position"] for change in changes)
     print(f"named commits {named}; planted {[SLOWER, UPGRADE, LARGER, FASTER]}")
+    visit(page)
+
+
+def visit(page: Path) -> None:
+    """Three times, each with an empty cache. The first shares the cores with Chromium's start."""
+    requests, errors = [], []
     with sync_playwright() as playwright:
-        tab = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
-        requests, errors = [], []
-        tab.on("request", lambda request: requests.append(request.url))
-        tab.on("console", lambda message: errors.append(message.text))
-        tab.on("pageerror", lambda error: errors.append(error.message))
-        started = time.perf_counter()
-        tab.goto(page.as_uri())
-        tab.wait_for_selector("#history .main-svg")
-        print(f"changes, filters and first chart in {time.perf_counter() - started:.1f} s")
-        tab.wait_for_selector("body[data-drawn]")
-        tab.evaluate("new Promise((done) => requestAnimationFrame(() => setTimeout(done)))")
-        print(f"every chart drawn in {time.perf_counter() - started:.1f} s")
-        print(f"{len(requests) - 1} requests beyond the page, {len(errors)} console messages")
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        for _ in range(3):
+            tab = browser.new_page()
+            tab.on("request", lambda request: requests.append(request.url))
+            tab.on("console", lambda message: errors.append(message.text))
+            tab.on("pageerror", lambda error: errors.append(error.message))
+            tab.add_init_script(WATCH)
+            tab.goto(page.as_uri())
+            tab.wait_for_function(f"Object.keys(seen).length === {len(STAGES)}", polling=500)
+            print("; ".join(f"{name}: {at:.1f} s" for name, at in tab.evaluate("seen").items()))
+            tab.close()
+    others = set(requests) - {page.as_uri()}
+    print(f"{len(others)} requests beyond the page, {len(errors)} console messages")
 
 
 def main() -> None:

@@ -5,6 +5,7 @@
 const data = JSON.parse(document.getElementById("data").textContent);
 const MOST_LINES = 12;
 const ALL = "*";
+const plotlyLoaded = new Promise((resume) => addEventListener("DOMContentLoaded", resume));
 let undrawn = [];
 const byId = (id) => document.getElementById(id);
 const distinct = (values) => [...new Set(values)];
@@ -139,7 +140,7 @@ function addTooltip(plot, metric, lines, heading) {
 }
 
 function showCharts(id, lines, draw) {
-  byId(id).querySelectorAll(".plot").forEach((plot) => Plotly.purge(plot));
+  byId(id).querySelectorAll(".js-plotly-plot").forEach((plot) => Plotly.purge(plot));
   const panels = distinct(lines.map((line) => line.metric)).sort((one, other) => one - other).map((number) => {
     const metric = data.metrics[number];
     const unit = element("span", { className: "muted small" });
@@ -158,6 +159,7 @@ function showCharts(id, lines, draw) {
 
 // One chart at a time, so that the page answers in between.
 async function drawCharts(queue) {
+  await plotlyLoaded;
   for (const draw of queue) {
     await new Promise((resume) => setTimeout(resume));
     if (queue !== undrawn) return;

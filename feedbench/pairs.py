@@ -22,8 +22,8 @@ _TURNS_S = 1.2  # For each side.
 _LEAST_TURNS = 8
 _LONGEST_TURN_S = 1.0
 _SAME_LOAD = 1.1
-_LOOK_TURN_S = 0.2
-_LOOK_S = 3.0
+_LOOK_TURN_S = 0.05
+_LOOK_S = 2.0
 
 
 def measure_pair(first: Launch, second: Launch) -> tuple[list[Result], Pair]:

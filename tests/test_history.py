@@ -60,7 +60,7 @@ def repo(tmp_path_factory):
 def test_metrics_share_launches_and_a_missing_framework_is_a_visible_skip(repo):
     status, output = repo.asv("run", "-a", "rounds=2", "--record-samples", "-e")
     assert status == 0, output
-    assert "pip install no_such_framework" in output
+    assert "not installed: no_such_framework" in output
     results = repo.stored("HEAD")
     assert len(results) == 5
     assert all(len(each["samples"][0]) == 2 and each["version"] == "1" for each in results.values())
@@ -115,7 +115,7 @@ def test_check_measures_each_sides_own_reader(repo):
 def test_each_metrics_nth_call_reads_launch_n(tmp_path, monkeypatch):
     monkeypatch.delenv("ASV_ENV_DIR", raising=False)
     launches = Launches(tmp_path / "cell", f"{LOADERS}/plain.py:ten", {"epochs": 1})
-    read = [launches.next(metric) for metric in ("first_batch_s", "samples", "first_batch_s")]
+    read = [launches.next(metric)[0] for metric in ("first_batch_s", "samples", "first_batch_s")]
     saved = [json.loads(file.read_text()) for file in sorted(tmp_path.glob("cell/*.json"))]
     assert [each["metrics"]["first_batch_s"] for each in saved] == [read[0], read[2]]
     assert read[1] == 40

@@ -11,6 +11,8 @@ import yaml
 from conftest import ROOT
 from repositories import HOLDER, LOADER, QUICK, Repo
 
+from feedbench.history.results import read_runs
+
 ONE_ROUND = "--attribute", "rounds=1", "--bench", "peak_memory", "--show-stderr"
 WORKFLOW = ".github/workflows/feedbench.yml"
 
@@ -126,3 +128,15 @@ def test_the_workflow_keeps_results_across_runs_and_builds_the_dashboard(repo, t
     assert len(list(runner.root.glob("train/.asv/results/github/*-feedbench-*.json"))) == 2
     assert "Measure first" in runner.git("log", "origin/feedbench-results")
     assert (runner.root / "train/.asv/site/index.html").exists()
+
+
+def test_launches_are_filed_with_the_hosts_speed_and_read_back(repo):
+    repo.feedbench("init", "load er.py:build", "--step-time=0.001", "--steps=8", inside="train")
+    words = "run", "--attribute", "rounds=1", "--bench", "cpu_per_sample"
+    for _ in ("a run", "and the one that replaces it"):
+        assert repo.asv(*words, inside="train")[0] == 0
+    [run], notes = read_runs(repo.root / "train/.asv/results")
+    [reading] = run.readings.values()
+    [(figure, host_s)] = reading.by_launch
+    assert (figure, notes) == (reading.value, [])
+    assert host_s > 0

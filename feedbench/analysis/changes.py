@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
+from feedbench.analysis.host_drift import at_usual_speed
 from feedbench.analysis.step_search import Search, Step
 from feedbench.history.model import Cause, Cell, Change, Effect, History, Run, Track
 from feedbench.history.tracks import package_changes
@@ -82,7 +83,8 @@ def _trials(all_series: list[_Series]) -> Iterable[_Series]:
 
 
 def _sightings(history: History, series: _Series, chance: float) -> Iterator[_Sighting]:
-    search = Search([run.readings[series.cell] for run in series.runs], series.cell.metric, chance)
+    readings = at_usual_speed([run.readings[series.cell] for run in series.runs])
+    search = Search(readings, series.cell.metric, chance)
     for number in range(len(search.cuts)):
         steps, odds = {}, {}
         for cut, likelihood in search.places(number).items():

@@ -11,7 +11,10 @@ from msgspec.structs import replace
 from feedbench.bench import Bench, LoaderRejected
 from feedbench.history import own_command
 from feedbench.history.checkout import Lacking, Repository
+from feedbench.measure.host_speed import HostSpeed
+from feedbench.measure.launch import Standby
 from feedbench.measure.site import HERE, Site
+from feedbench.measure.turns import Turn, Turned
 from feedbench.options import resolve, with_fixed_work
 from feedbench.pairs import longer_look
 from feedbench.pipelines.catalog import READERS
@@ -19,16 +22,21 @@ from feedbench.result import Result
 from feedbench.scenario import Scenario
 from feedbench.target import MissingFile
 
+_PROBES = 20
 
-def measure(target: str, options: Mapping[str, Any]) -> Result:
+
+def measure(target: str, options: Mapping[str, Any], speed: HostSpeed) -> Result:
     """A user's loader is measured by today's feedbench, and a reference reader by its commit's."""
     home = Path(os.environ.get("ASV_CONF_DIR", ".")).resolve()
     if "ASV_ENV_DIR" not in os.environ:  # With `--python=same` there is only the working tree.
         with contextlib.chdir(home):
-            return _measure(resolve(target, options), HERE)
+            return _measure(resolve(target, options), HERE, speed)
     checkout, repository = Path(os.environ["ASV_ENV_DIR"], "project"), Repository.around(home)
     if repository.is_feedbench and target.partition(":")[0] in READERS:
-        return own_command.measure(checkout, target, options)
+        speed.probe(_PROBES)
+        result = own_command.measure(checkout, target, options)
+        speed.probe(_PROBES)
+        return result
     repository.link_untracked(checkout)
     folder = checkout / repository.inside
     try:
@@ -37,18 +45,23 @@ def measure(target: str, options: Mapping[str, Any]) -> Result:
             scenario = resolve(target, options)
         scenario, site = repository.relocate(scenario, checkout)
         with contextlib.chdir(folder):
-            return _measure(scenario, site)
+            return _measure(scenario, site, speed)
     except (MissingFile, LoaderRejected) as error:
         raise Lacking(f"cannot run it: {error}") from None
 
 
-def _measure(scenario: Scenario, site: Site) -> Result:
+def _measure(scenario: Scenario, site: Site, speed: HostSpeed) -> Result:
     longer: dict[str, Any] = {}
+
+    def look(standby: Standby) -> None:
+        def take(turn: Turn) -> Turned | None:
+            speed.probe()  # Between turns the loader is stopped, so neither disturbs the other.
+            return standby.take(turn)
+
+        longer.update(longer_look(standby._replace(take=take)))
+
     with Bench() as bench:
-        result = bench.measure(
-            with_fixed_work(scenario),
-            lambda _: None,
-            site,
-            lambda standby: longer.update(longer_look(standby)),
-        )
+        result = bench.measure(with_fixed_work(scenario), lambda _: None, site, look)
+    if not longer:
+        speed.probe(_PROBES)
     return replace(result, metrics=replace(result.metrics, **longer))

@@ -94,19 +94,25 @@ class Repository:
         folder = checkout / self.inside
         if not folder.is_dir():
             raise Lacking(f"has no folder {self.inside}")
-        if os.sep in scenario.module:
-            file = Path(scenario.module).parent.resolve() / Path(scenario.module).name
-            if file.is_relative_to(self.root) and not file.is_relative_to(checkout.resolve()):
-                name = file.relative_to(self.root)
-                if not (checkout / name).is_file():
-                    raise Lacking(f"has no {name}")
-                scenario = replace(scenario, module=str(checkout / name))
+        scenario = replace(scenario, module=self._moved(scenario.module, checkout))
+        if scenario.step:
+            module, _, function = scenario.step.rpartition(":")
+            scenario = replace(scenario, step=f"{self._moved(module, checkout)}:{function}")
         if scenario.data and scenario.data.startswith(".."):
             data = os.path.normpath(self.root / self.inside / scenario.data)
             scenario = (
                 scenario if Path(data).is_relative_to(self.root) else replace(scenario, data=data)
             )
         return scenario, Site(folder=str(folder), moved=(str(self.root), str(checkout)))
+
+    def _moved(self, module: str, checkout: Path) -> str:
+        file = Path(module).parent.resolve() / Path(module).name
+        ours = file.is_relative_to(self.root) and not file.is_relative_to(checkout.resolve())
+        if os.sep not in module or not ours:
+            return module
+        if not (checkout / (name := file.relative_to(self.root))).is_file():
+            raise Lacking(f"has no {name}")
+        return str(checkout / name)
 
 
 def _export(root: Path, commit: str, checkout: Path) -> None:

@@ -11,7 +11,7 @@ from typing import Any
 from asv_runner.benchmarks.mark import SkipNotImplemented
 
 from feedbench.errors import UsageError
-from feedbench.history.switches import DEVICE, FINDING_VARIABLE, chosen_device
+from feedbench.history.switches import FINDING_VARIABLE, chosen_device, options_for
 from feedbench.pipelines.catalog import READERS, missing_for
 
 
@@ -26,8 +26,11 @@ class Launches:
         if reason := unavailable(self.target, workload, self.options.get("gpus", 1)):
             raise NotImplementedError(reason)
 
-    def next(self, metric: str) -> float:
-        """A metric's n-th call reads launch n, and starts it if no other metric has."""
+    def next(self, metric: str) -> tuple[float, float | None]:
+        """The figure, and the seconds that the host then took for fixed work.
+
+        A metric's n-th call reads launch n, and starts it if no other metric has.
+        """
         self.folder.mkdir(exist_ok=True)
         with (self.folder / f"{metric}.calls").open("ab") as tally:
             saved = self.folder / f"{tally.tell()}.json"
@@ -43,27 +46,24 @@ class Launches:
             sys.exit(f"{self.target}: {outcome.get('failed') or outcome['skipped']}")
         if outcome["metrics"][metric] is None:
             raise SkipNotImplemented(f"{metric} was not measured")
-        return outcome["metrics"][metric]
+        return outcome["metrics"][metric], outcome["host_s"]
 
     def _launch(self) -> dict[str, Any]:
         # Not at the top: most calls only read a launch that is done.
         from feedbench.history.at_commit import measure
         from feedbench.history.checkout import Lacking
+        from feedbench.measure.host_speed import HostSpeed
 
-        options = dict(self.options)
-        if (device := chosen_device()) != DEVICE:
-            emulation = {"step_time", "host_share"}
-            options = {name: options[name] for name in options.keys() - emulation}
-            options["device"] = device
+        options, speed = options_for(chosen_device(), self.options), HostSpeed()
         try:
-            result = measure(self.target, options)
+            result = measure(self.target, options, speed)
         except Lacking as lack:
             return {"skipped": f"this commit {lack}"}
         except UsageError as error:
             return {"failed": str(error)}
         if result.status == "failed":
             return {"failed": f"{result.findings[0].code}: {result.findings[0].message}"}
-        return {"metrics": result.to_dict()["metrics"]}
+        return {"metrics": result.to_dict()["metrics"], "host_s": speed.seconds}
 
 
 def unavailable(target: str, workload: str = "classify", gpus: int = 1) -> str | None:

@@ -83,6 +83,7 @@ class Reading(Struct, frozen=True, gc=False):
     low: float | None = None  # The quartiles.
     high: float | None = None
     spread: float | None = None  # One launch's standard deviation, as a share of the value.
+    by_launch: tuple[tuple[float, float], ...] = ()  # Each figure, and the host's slowness then.
 
 
 class Run(Struct, frozen=True, eq=False):

@@ -17,7 +17,7 @@ from asv.results import Results
 import feedbench
 from feedbench.errors import UsageError
 from feedbench.files import write_atomically
-from feedbench.history import matrix, publisher, switches  # noqa: F401  (asv finds the publisher.)
+from feedbench.history import launch_log, matrix, publisher, switches  # noqa: F401  (For asv.)
 from feedbench.history.launches import unavailable
 from feedbench.measure import nvml
 from feedbench.measure.interpreter import inspect_python
@@ -26,11 +26,11 @@ from feedbench.pipelines.catalog import REFERENCE_READERS
 
 _FRAMEWORKS = ("torch", "tensorflow", "tensorflow-cpu", "paddlepaddle", "paddlepaddle-gpu")
 _save_results = Results.save
-_packages_of: dict[str, dict[str, str]] = {}
+_measured_in: dict[str, tuple[str, dict[str, str]]] = {}  # Each environment's folder and packages.
 
 
 def setup() -> None:
-    Results.save = _save_with_packages
+    Results.save = _save_with_sidecars
     if "find" in sys.argv[1:]:
         os.environ[switches.FINDING_VARIABLE] = "1"
     Machine.hardcoded_machine_name = switches.machine_name()
@@ -44,12 +44,15 @@ def setup() -> None:
         MachineCollection.save(name, Machine.get_defaults() | {"machine": name})
 
 
-def _save_with_packages(results: Any, folder: str) -> None:
-    """Beside X.json, X.packages lets the dashboard name any package that changed."""
+def _save_with_sidecars(results: Any, folder: str) -> None:
+    """With these the dashboard can name any package that changed, and allow for a busy host."""
     _save_results(results, folder)
-    if installed := _packages_of.get(results.env_name):
+    if results.env_name in _measured_in:
+        environment, installed = _measured_in[results.env_name]
+        file = Path(folder, results._filename)
         listing = "".join(f"{name}=={version}\n" for name, version in installed.items())
-        write_atomically(Path(folder, results._filename).with_suffix(".packages"), listing.encode())
+        write_atomically(file.with_suffix(".packages"), listing.encode())
+        launch_log.file_beside(file, environment, results.commit_hash)
 
 
 def _frameworks(installed: dict[str, str]) -> dict[str, str]:
@@ -116,8 +119,8 @@ class RunningPython(environment.Environment):
         return matrix.python_of(self._path) if self._pinned else sys.executable
 
     def run(self, args: list[str], **kwargs: Any) -> Any:
-        if self.name not in _packages_of:
-            _packages_of[self.name] = self._installed()
+        if self.name not in _measured_in:
+            _measured_in[self.name] = self._path, self._installed()
         variables = dict(kwargs.pop("env", os.environ))
         # asv drops PYTHONPATH, which a training repository often needs for its own imports.
         paths = [

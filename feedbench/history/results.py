@@ -7,13 +7,16 @@ import json
 import math
 import statistics
 from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 from packaging.utils import canonicalize_name
 
+from feedbench.history import launch_log
 from feedbench.history.model import METRICS, Cell, Machine, Metric, Reading, Run, Setup
 from feedbench.units import counted
 
@@ -24,6 +27,7 @@ UNREADABLE = (OSError, ValueError, OverflowError, RecursionError, msgspec.Valida
 _INTERVAL_WIDTHS = {2: 69.0, 3: 9.0, 4: 4.7, 5: 3.45, 6: 3.05, 7: 2.95}
 _YEAR_9999_MS = 253_370_764_800_000
 
+_Parsed = TypeVar("_Parsed")
 _Numbers = list[float | None] | None
 
 
@@ -106,7 +110,16 @@ def read_runs(folder: Path) -> tuple[list[Run], list[str]]:
                 "The version of each benchmark that was measured last is shown."
             )
     cells = _Cells(benchmarks)
-    runs = [_run(file, rows, cells, _packages(path, notes)) for path, file, rows in parsed]
+    runs = [
+        _run(
+            file,
+            rows,
+            cells,
+            _sidecar(path.with_suffix(".packages"), _parse_packages, notes),
+            _sidecar(path.with_suffix(launch_log.SUFFIX), launch_log.parse, notes) or {},
+        )
+        for path, file, rows in parsed
+    ]
     return [run for run in runs if run.readings], notes + cells.notes()
 
 
@@ -123,12 +136,11 @@ def _short(path: Path) -> str:
     return f"{path.parent.name}/{path.name}"
 
 
-def _packages(result: Path, notes: list[str]) -> dict[str, str] | None:
-    path = result.with_suffix(".packages")
+def _sidecar(path: Path, parse: Callable[[str], _Parsed], notes: list[str]) -> _Parsed | None:
     if not path.exists():
         return None
     try:
-        return _parse_packages(_text(path))
+        return parse(_text(path))
     except UNREADABLE as error:
         cause = "it is not UTF-8" if isinstance(error, UnicodeDecodeError) else cause_of(error)
         notes.append(f"{_short(path)} was skipped: {cause}.")
@@ -208,13 +220,24 @@ def _unquoted(text: str) -> str:
         return text
 
 
-def _run(file: _File, rows: dict[str, _Row], cells: _Cells, packages: dict[str, str] | None) -> Run:
+def _run(
+    file: _File,
+    rows: dict[str, _Row],
+    cells: _Cells,
+    packages: dict[str, str] | None,
+    launches: dict[launch_log.Key, list[launch_log.Launch]],
+) -> Run:
     readings: dict[Cell, Reading] = {}
     for name, row in rows.items():
         if named := cells.of(name, row):
             nothing = [None] * len(named)
             columns = (each or nothing for each in (row.result, row.samples, *_statistics(row)))
             readings.update(zip(named, map(_reading, *columns), strict=True))
+    for cell, reading in readings.items() if launches else ():
+        own = launches.get((cell.benchmark, cell.reader, cell.gpus or 0), [])[-reading.launches :]
+        # They are this result's launches only if they give its figure.
+        if own and math.isclose(statistics.median(value for value, _ in own), reading.value or 0):
+            readings[cell] = replace(reading, by_launch=tuple(own))
     required = {name: version or "" for name, version in file.requirements.items()}
     described = (file.params.get(key) for key in ("machine", "arch", "cpu", "num_cpu", "ram"))
     setup = Setup(

@@ -18,6 +18,7 @@ import jinja2
 from feedbench.errors import UsageError
 from feedbench.files import write_new
 from feedbench.history.checkout import Repository, git
+from feedbench.history.switches import options_for
 from feedbench.options import as_flags, resolve
 from feedbench.rounds import gpu_counts
 
@@ -33,9 +34,9 @@ def set_up(target: str, given: Mapping[str, Any], with_workflow: bool) -> Iterat
         if value not in (None, {}) and value is not False
     }
     counts = list(dict.fromkeys(gpu_counts(options.pop("gpus", "1"))))
-    scenario, *_ = [resolve(target, options | {"gpus": count}) for count in counts]
-    if "device" in options:
-        raise UsageError("--device is chosen for each asv run: set FEEDBENCH_DEVICE instead")
+    device = options.pop("device", "emulated")
+    for kind in (device, "cpu", "emulated"):
+        scenario, *_ = [resolve(target, options_for(kind, options) | {"gpus": n}) for n in counts]
     repository = Repository.around(Path.cwd())
     file = Path(scenario.module)
     tracked = file.is_absolute() and file.resolve().is_relative_to(repository.root)
@@ -43,7 +44,7 @@ def set_up(target: str, given: Mapping[str, Any], with_workflow: bool) -> Iterat
         target = os.path.relpath(file) + target[target.index(".py:") + len(".py") :]
     wanted = _asv_files(repository, target, counts, options)
     if with_workflow:
-        words = [target, f"--gpus={counts[0]}", *as_flags(options)]
+        words = [target, f"--gpus={counts[0]}", *as_flags(options_for(device, options))]
         path = Path(os.path.relpath(repository.root / _WORKFLOW))
         wanted[path] = workflow(repository, [words], _own_source(), _requirements(repository))
     yield from _write(wanted)
@@ -53,7 +54,8 @@ def set_up(target: str, given: Mapping[str, Any], with_workflow: bool) -> Iterat
         yield "This clone is shallow. For its older commits, run git fetch --unshallow."
     if with_workflow and not _own_source():
         yield "On GitHub, set the repository variable FEEDBENCH_SOURCE to feedbench's git URL."
-    yield "Next: asv run --interleave-rounds --steps 20 ALL && feedbench dashboard"
+    switch = f"FEEDBENCH_DEVICE={device} " * (device != "emulated")
+    yield f"Next: {switch}asv run --interleave-rounds --steps 20 ALL && feedbench dashboard"
 
 
 def _asv_files(

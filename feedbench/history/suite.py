@@ -6,6 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
+from feedbench.history import launch_log
 from feedbench.history.launches import Launches
 from feedbench.history.switches import wants_full_grid
 from feedbench.pipelines.catalog import REFERENCE_READERS
@@ -61,23 +62,29 @@ class Suite(abc.ABC):
 
     @_tracked("seconds")
     def track_step_time(self, reader: str, gpus: int) -> Sample:
-        return self._sample(reader, gpus, "step_s")
+        return self._sample("track_step_time", reader, gpus, "step_s")
 
     @_tracked("bytes")
     def track_peak_memory(self, reader: str, gpus: int) -> Sample:
-        return self._sample(reader, gpus, "peak_memory_bytes")
+        return self._sample("track_peak_memory", reader, gpus, "peak_memory_bytes")
 
     @_tracked("seconds")
     def track_seconds_per_sample(self, reader: str, gpus: int) -> Sample:
-        return self._sample(reader, gpus, "capacity_samples_per_s", lambda rate: 1 / rate)
+        return self._sample(
+            "track_seconds_per_sample",
+            reader,
+            gpus,
+            "capacity_samples_per_s",
+            lambda rate: 1 / rate,
+        )
 
     @_tracked("seconds")
     def track_cpu_per_sample(self, reader: str, gpus: int) -> Sample:
-        return self._sample(reader, gpus, "cpu_s_per_sample")
+        return self._sample("track_cpu_per_sample", reader, gpus, "cpu_s_per_sample")
 
     @_tracked("seconds")
     def track_first_batch(self, reader: str, gpus: int) -> Sample:
-        return self._sample(reader, gpus, "first_batch_s")
+        return self._sample("track_first_batch", reader, gpus, "first_batch_s")
 
     def _launches(self, reader: str, gpus: int) -> Launches:
         cell = repr((type(self).__module__, type(self).__name__, reader, gpus))
@@ -85,7 +92,17 @@ class Suite(abc.ABC):
         return Launches(folder, reader, {"gpus": gpus} | self.options(gpus))
 
     def _sample(
-        self, reader: str, gpus: int, metric: str, convert: Callable[[float], float] = float
+        self,
+        track: str,
+        reader: str,
+        gpus: int,
+        metric: str,
+        convert: Callable[[float], float] = float,
     ) -> Sample:
+        figure, host_s = self._launches(reader, gpus).next(metric)
+        if host_s and metric != "peak_memory_bytes":
+            module = type(self).__module__.partition(".")[2]  # asv leaves out the folder.
+            benchmark = ".".join(filter(None, [module, type(self).__name__, track]))
+            launch_log.note((benchmark, reader, gpus), (convert(figure), host_s))
         # One sample a launch: steps of one launch are too alike to count as independent.
-        return {"samples": [convert(self._launches(reader, gpus).next(metric))], "number": 1}
+        return {"samples": [convert(figure)], "number": 1}

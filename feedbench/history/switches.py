@@ -2,13 +2,22 @@
 
 import os
 import sys
+from collections.abc import Mapping
+from typing import Any
 
-DEVICE = "emulated"
 FINDING_VARIABLE = "FEEDBENCH_ASV_FIND"  # The plugin's own word to the suite.
 
 
 def chosen_device() -> str:
-    return _choice("FEEDBENCH_DEVICE", (DEVICE, "cpu", "cuda")) or DEVICE
+    return _choice("FEEDBENCH_DEVICE", ("emulated", "cpu", "cuda")) or "emulated"
+
+
+def options_for(device: str, options: Mapping[str, Any]) -> dict[str, Any]:
+    """A suite has options for an emulated step and a real one. Each run takes its own."""
+    others = ("model", "step") if device == "emulated" else ("step_time", "host_share")
+    return {name: value for name, value in options.items() if name not in others} | {
+        "device": device
+    }
 
 
 def wants_full_grid() -> bool:

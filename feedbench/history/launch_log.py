@@ -1,0 +1,48 @@
+"""Each launch's figure with the host's speed at the time, which asv's results have no place for.
+
+The suite appends to a log in asv's environment, and the plugin files it beside the result.
+"""
+
+import json
+import os
+from collections import defaultdict
+from pathlib import Path
+
+import msgspec
+
+from feedbench.files import write_atomically
+
+SUFFIX = ".launches"
+
+Key = tuple[str, str, int]  # The benchmark, the reader and the GPU count.
+Launch = tuple[float, float]  # The figure, and the seconds that the host took for fixed work.
+_Line = tuple[str, str, str, int, float, float]
+
+
+def note(key: Key, launch: Launch) -> None:
+    if "ASV_ENV_DIR" in os.environ:
+        with _log(os.environ["ASV_ENV_DIR"]).open("a") as log:
+            print(json.dumps([os.environ.get("ASV_COMMIT", ""), *key, *launch]), file=log)
+
+
+def file_beside(result: Path, environment: str, commit: str) -> None:
+    log, sidecar = _log(environment), result.with_suffix(SUFFIX)
+    if log.exists():
+        lines = [line for line in log.read_bytes().splitlines(True) if commit.encode() in line]
+        earlier = sidecar.read_bytes() if sidecar.exists() else b""
+        write_atomically(sidecar, earlier + b"".join(lines))
+        log.unlink()
+
+
+def parse(text: str) -> dict[Key, list[Launch]]:
+    """Oldest first, with those of earlier runs of the same commit."""
+    launches = defaultdict(list)
+    for line in filter(str.strip, text.splitlines()):
+        _, benchmark, reader, gpus, value, host_s = msgspec.convert(json.loads(line), _Line)
+        if 0 < value < 1e100 and 0 < host_s < 1e100:
+            launches[benchmark, reader, gpus].append((value, host_s))
+    return launches
+
+
+def _log(environment: str) -> Path:
+    return Path(environment, "launches.log")

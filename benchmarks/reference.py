@@ -11,7 +11,11 @@ class Classify(suite.Suite):
     params = suite.grid("tfdata", "torch", "paddle", gpus=(1, 4, 8))
 
     def options(self, gpus: int) -> dict[str, object]:
-        return {"workload": "classify", **suite.fixed_epochs(gpus, batch_size=16, samples=1024)}
+        return {
+            "workload": "classify",
+            "model": "resnet50",
+            **suite.fixed_epochs(gpus, batch_size=16, samples=1024),
+        }
 
 
 class Segment(suite.Suite):

@@ -1,8 +1,10 @@
 """Take a Scenario through staging, a launch and analysis, to its Result."""
 
+import dataclasses
 import os
 import tempfile
-from dataclasses import dataclass
+from collections.abc import Iterator
+from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -10,13 +12,14 @@ from msgspec.structs import replace
 
 from feedbench.analysis.data import bad_files, reader_findings
 from feedbench.analysis.speed import speed_findings
+from feedbench.analysis.training import training_findings
 from feedbench.datasets import listing, storage
 from feedbench.datasets.errors import BadFileError, DatasetError
 from feedbench.errors import UsageError
-from feedbench.measure import host
+from feedbench.measure import host, nvml
 from feedbench.measure.launch import Job, OnProgress, OnStandby, Progress, launch
 from feedbench.measure.protocol import Rejected
-from feedbench.measure.site import HERE, Site
+from feedbench.measure.site import ALONE, HERE, Membership, Site
 from feedbench.pipelines.catalog import DATA_NEEDS, WORKLOADS, missing_packages, package_of
 from feedbench.pipelines.sharding import Shard
 from feedbench.result import Finding, Result, Storage
@@ -34,12 +37,14 @@ class LoaderRejected(UsageError):
         self.site = site
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class _Launcher:
     scratch: str
     site: Site
     on_progress: OnProgress
     on_standby: OnStandby | None
+    membership: Membership
+    numbers: Iterator[int]
 
     def job(
         self,
@@ -62,6 +67,7 @@ class _Launcher:
             self.scratch,
             epoch_steps,
             self.site,
+            dataclasses.replace(self.membership, launch=next(self.numbers)),
         )
 
     def launch(self, job: Job) -> Result | Rejected:
@@ -74,7 +80,9 @@ class Bench:
     Default data is repeated until an epoch has `least_epoch_steps`.
     """
 
-    def __init__(self, least_epoch_steps: int = 16) -> None:
+    def __init__(self, least_epoch_steps: int = 16, membership: Membership = ALONE) -> None:
+        self._membership = membership
+        self._launch_numbers = count()
         self._least_epoch_steps = least_epoch_steps
         self._scratch = tempfile.TemporaryDirectory(prefix="feedbench-", ignore_cleanup_errors=True)
         self._staged: dict[tuple[Any, ...], StagedData] = {}
@@ -94,12 +102,27 @@ class Bench:
     ) -> Result:
         if scenario.cold and not hasattr(os, "posix_fadvise"):
             raise UsageError("--cold needs posix_fadvise, which this system lacks")
+        if scenario.device == "cuda" and 0 < (present := len(nvml.visible())) < scenario.gpus:
+            raise UsageError(
+                f"--gpus {scenario.gpus} is more than the {present} that this host shows"
+            )
+        scenario = replace(scenario, hosts=len(self._membership.addresses))
         measure = self._measure_reader if scenario.reader else self._measure_loader
         try:
             with tempfile.TemporaryDirectory(
                 dir=self._scratch.name, ignore_cleanup_errors=True
             ) as scratch:
-                result = measure(scenario, _Launcher(scratch, site, on_progress, on_standby))
+                result = measure(
+                    scenario,
+                    _Launcher(
+                        scratch,
+                        site,
+                        on_progress,
+                        on_standby,
+                        self._membership,
+                        self._launch_numbers,
+                    ),
+                )
         except DatasetError as error:
             raise UsageError(f"--data: {error}" if scenario.data else str(error)) from None
         except ModuleNotFoundError as error:  # Which ones a format needs shows only as it is read.
@@ -108,7 +131,10 @@ class Bench:
         except OSError as error:
             place = error.filename or self._scratch.name
             raise UsageError(f"cannot set up the run in {place}: {error.strerror}") from None
-        return replace(result, findings=[*result.findings, *speed_findings(result)])
+        findings = [_explained(finding, site) for finding in result.findings]
+        return replace(
+            result, findings=[*findings, *training_findings(result), *speed_findings(result)]
+        )
 
     def _measure_loader(self, scenario: Scenario, launcher: _Launcher) -> Result:
         if scenario.cold:
@@ -130,7 +156,7 @@ class Bench:
     def _measure_reader(self, scenario: Scenario, launcher: _Launcher) -> Result:
         staged = self._stage(scenario, launcher.on_progress)
         arguments = _defaults(scenario) | _explicit(scenario) | staged.workload_settings
-        step_samples = arguments["batch_size"] * scenario.gpus
+        step_samples = arguments["batch_size"] * scenario.all_gpus
         least = 0 if scenario.data else self._least_epoch_steps * step_samples
         samples = scenario.samples or max(len(staged.dataset), least)
         scenario = replace(scenario, data=staged.data, samples=samples)
@@ -143,9 +169,13 @@ class Bench:
         findings = staged.findings + reader_findings(scenario)
         if any(finding.severity == "error" for finding in findings):
             return _never_launched(job, findings)
-        Shard(samples, 0, scenario.ranks, arguments["batch_size"], 0)  # Refuses too few samples.
+        Shard(
+            samples, 0, scenario.world_size, arguments["batch_size"], 0
+        )  # Refuses too few samples.
         try:
-            staged.lay_out(scenario, arguments, launcher.on_progress)
+            staged.lay_out(
+                scenario, arguments, self._membership.index * scenario.ranks, launcher.on_progress
+            )
         except BadFileError as error:
             return _never_launched(job, [bad_files([str(error)], skipped=False)])
         outcome = launcher.launch(job)
@@ -166,6 +196,18 @@ class Bench:
             on_progress(Progress("index"))
             self._staged[key] = StagedData(scenario, data, Path(self._scratch.name))
         return self._staged[key]
+
+
+def _explained(finding: Finding, site: Site) -> Finding:
+    if finding.code != "cpu-fallback":
+        return finding
+    from feedbench.checkup import explain_fallback
+
+    if site.python:
+        why = f"It said: {finding.evidence['error']}. Run `feedbench doctor` in that Python."
+    else:
+        why = explain_fallback(finding.evidence["framework"])
+    return replace(finding, message=f"{finding.message} {why}")
 
 
 def _defaults(scenario: Scenario) -> dict[str, Any]:

@@ -23,7 +23,7 @@ from feedbench.pipelines.catalog import (
     reader_module,
 )
 from feedbench.scenario import LOADER_OPTIONS, Scenario
-from feedbench.target import expand_sweeps, parse_target
+from feedbench.target import expand_sweeps, parse_step, parse_target
 
 FIXED_STEPS = (8, 200)
 _TIMED_S = 1.5
@@ -37,9 +37,23 @@ _WHOLE_NUMBERS = {
     "epochs": (1, 10**5),
 }
 _NUMBERS = {"step_time": (0.0, 3600.0), "host_share": (0.0, 1.0), "timeout": (0.1, 10.0**6)}
-_CHOICES = {"workload": tuple(WORKLOADS), "device": ("emulated",), "feed": ("per-gpu", "shared")}
+_CHOICES = {
+    "workload": tuple(WORKLOADS),
+    "device": ("emulated", "cpu", "cuda"),
+    "feed": ("per-gpu", "shared"),
+    "model": ("small", "resnet50"),
+}
 _SWITCHES = ("cold", "skip_bad")
-_OPTIONS = (*_WHOLE_NUMBERS, *_NUMBERS, *_CHOICES, *_SWITCHES, "data", "id_key", "memory_limit")
+_OPTIONS = (
+    *_WHOLE_NUMBERS,
+    *_NUMBERS,
+    *_CHOICES,
+    *_SWITCHES,
+    "data",
+    "id_key",
+    "memory_limit",
+    "step",
+)
 
 
 def resolve(text: str, options: Mapping[str, Any], python: Interpreter | None = None) -> Scenario:
@@ -62,7 +76,11 @@ def resolve(text: str, options: Mapping[str, Any], python: Interpreter | None = 
     elif values.get("skip_bad"):
         raise UsageError("--skip-bad is for the reference readers; your loader opens its own files")
     workload = WORKLOADS[values.get("workload", "classify")]
-    if "step_time" in values:
+    if values.get("device", "emulated") != "emulated":
+        _check_real(values, target.reader, settings, python)
+    elif needless := [name for name in ("step", "model") if name in values]:
+        raise UsageError(f"{flag(needless[0])} runs a real step, so it needs --device cuda or cpu")
+    elif "step_time" in values:
         values["step_time_source"] = "--step-time"
     else:
         values.setdefault("host_share", workload.host_share)
@@ -116,6 +134,8 @@ def _checked(name: str, value: Any) -> Any:
         if not isinstance(value, str | os.PathLike) or not str(value) or "\0" in str(value):
             raise UsageError(f"{flag(name)} must be some text, not {value!r}")
         return os.fspath(value)
+    if name == "step":
+        return parse_step(value)
     if name == "memory_limit":
         return _memory_limit(value)
     raise UsageError(f"there is no option {name!r}. {nearest(name, (*_OPTIONS, 'set'))}")
@@ -189,6 +209,29 @@ def _check_reader(
             f"the {name} reader needs packages that are not installed. "
             f"Run: {pip} install {' '.join(missing)}"
         )
+
+
+def _check_real(
+    values: Mapping[str, Any],
+    reader: str | None,
+    settings: dict[str, Any],
+    python: Interpreter | None,
+) -> None:
+    device = values["device"]
+    if emulation := [name for name in ("step_time", "host_share") if name in values]:
+        raise UsageError(
+            f"{flag(emulation[0])} is for emulation; --device {device} times a real step"
+        )
+    if "step" in values and "model" in values:
+        raise UsageError("--step brings its own model, so it takes no --model")
+    if values.get("model") == "resnet50":
+        if values.get("workload", "classify") != "classify":
+            raise UsageError("--model resnet50 is for --workload classify")
+        in_torch = reader and READERS[reader].framework == "torch"
+        if in_torch and missing_packages("torchvision", absent=python.absent if python else None):
+            raise UsageError("--model resnet50 needs a package. Run: pip install torchvision")
+    if device == "cuda" and reader == "torch":
+        settings.setdefault("pin", True)
 
 
 def _setting(label: str, value: Any, setting: Setting) -> Any:

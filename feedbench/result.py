@@ -35,6 +35,9 @@ class Metrics(Struct, frozen=True, kw_only=True):
     added_memory_bytes: int | None = None
     peak_device_memory_bytes: int | None = None
     storage_read_bytes: int | None = None
+    cached_step_s: float | None = None
+    loader_cost_s: float | None = None
+    device_utilization: float | None = None
 
 
 class Storage(Struct, frozen=True, kw_only=True):
@@ -87,6 +90,7 @@ class StepSeries(Struct, frozen=True):
     step_s: list[float] = []
     wait_s: list[float] = []
     samples: list[int] = []
+    loss: list[float | None] = []
 
 
 class MemorySeries(Struct, frozen=True):
@@ -97,6 +101,15 @@ class MemorySeries(Struct, frozen=True):
     shared_bytes: list[int] = []
     file_bytes: list[int] = []
     processes: list[int] = []
+
+
+class ProcessSeries(Struct, frozen=True):
+    """One process's proportional memory, without what it shares through /dev/shm."""
+
+    pid: int
+    name: str
+    time_s: list[float]
+    bytes: list[int]
 
 
 class Window(Struct, frozen=True):
@@ -114,6 +127,42 @@ class Series(Struct, frozen=True):
     memory: MemorySeries = field(default_factory=MemorySeries)
     windows: dict[str, Window] = {}
     rank_fetch_s: list[float] = []
+    processes: list[ProcessSeries] = []
+    epoch_starts_s: list[float] = []
+
+
+class GpuUse(Struct, frozen=True):
+    """`utilization` is NVML's, over the steady steps."""
+
+    gpu: Gpu
+    utilization: float | None
+    peak_memory_bytes: int | None
+
+
+class Host(Struct, frozen=True, kw_only=True):
+    """`fetch_s` is how long its slowest rank took to fetch a batch."""
+
+    index: int
+    name: str
+    usable_cpus: float
+    peak_memory_bytes: int | None = None
+    baseline_memory_bytes: int | None = None
+    read_bytes: int | None = None
+    storage_read_bytes: int | None = None
+    fetch_s: float | None = None
+    gpus: list[GpuUse] = []
+
+
+class Training(Struct, frozen=True, kw_only=True):
+    """The real step. The replicas of a user's own model cannot be compared."""
+
+    framework: str | None
+    strategy: str | None
+    model: str
+    first_loss: float | None
+    last_loss: float | None
+    replicas: int | None
+    replicas_agree: bool | None
 
 
 class Result(Stored, frozen=True, kw_only=True):
@@ -126,3 +175,6 @@ class Result(Stored, frozen=True, kw_only=True):
     metrics: Metrics = field(default_factory=Metrics)
     series: Series = field(default_factory=Series)
     findings: list[Finding] = []
+    hosts: list[Host] = []
+    slowest_host: int | None = None
+    training: Training | None = None

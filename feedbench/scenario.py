@@ -37,7 +37,19 @@ class Scenario(Struct, frozen=True, kw_only=True):
     memory_limit: int | None = None
     timeout: float = 60.0
     python: str | None = None
+    hosts: int = 1
+    model: str | None = None
+    step: str | None = None
 
     @property
     def ranks(self) -> int:
+        """On each host, as `gpus` is."""
         return self.gpus if self.feed == "per-gpu" else 1
+
+    @property
+    def world_size(self) -> int:
+        return self.ranks * self.hosts
+
+    @property
+    def all_gpus(self) -> int:
+        return self.gpus * self.hosts

@@ -63,7 +63,11 @@ class StagedData:
         return Storage(format=source.format, stored_samples=len(self.dataset), classes=classes)
 
     def lay_out(
-        self, scenario: Scenario, arguments: dict[str, Any], on_progress: OnProgress
+        self,
+        scenario: Scenario,
+        arguments: dict[str, Any],
+        first_rank: int,
+        on_progress: OnProgress,
     ) -> None:
         """Save the index where `arguments` say, with whatever else the reader needs beside it."""
         folder = Path(arguments["data"])
@@ -78,8 +82,8 @@ class StagedData:
             (folder / "decoded").symlink_to(built)
         if scenario.reader == "webdataset":
             on_progress(Progress("pack"))
-            for rank in range(scenario.ranks):
-                tar_shards.write(Task.staged(rank, scenario.ranks, arguments))
+            for rank in range(first_rank, first_rank + scenario.ranks):
+                tar_shards.write(Task.staged(rank, scenario.world_size, arguments))
         if scenario.cold:
             copies = chain(folder.glob("*.tar"), folder.glob("decoded/data"))
             storage.evict(chain(dataset.source.files_read(), map(bytes, copies)))

@@ -63,6 +63,17 @@ def parse_target(text: str) -> Target:
     return Target(module, function, parse_settings(rest))
 
 
+def parse_step(text: object) -> str:
+    """`--step` as `module:function`, where a file has its absolute path."""
+    try:
+        step = parse_target(text) if isinstance(text, str) and ":" in text else None
+    except UsageError as error:
+        raise type(error)(f"--step: {error}".replace("the target's", "the")) from None
+    if not step or step.reader or step.settings:
+        raise UsageError(f"--step must be file.py:function or module:function, not {text!r}")
+    return f"{step.module}:{step.function}"
+
+
 def expand_sweeps(text: str) -> list[str]:
     """`torch:workers=1|2,prefetch=2|4` stands for four targets. A quoted `|` is only text."""
     parts = [[part] for part in _SWEEP.split(text[: MAX_LENGTH + 1])]

@@ -26,6 +26,10 @@ class Reader:
     settings: dict[str, Setting] = field(default_factory=dict)
     workloads: tuple[str, ...] | None = None
 
+    @property
+    def framework(self) -> str | None:
+        return next((name for name in self.needs if name in FRAMEWORKS), None)
+
 
 @dataclass(frozen=True)
 class Workload:
@@ -46,6 +50,7 @@ class Workload:
     settings: dict[str, Setting] = field(default_factory=dict)
 
 
+FRAMEWORKS = ("torch", "tensorflow", "paddle")
 _AHEAD = Setting("batches made ahead (2)", least=1)
 _POSITIONS = ("before", "after")
 
@@ -69,7 +74,7 @@ READERS = {
         {
             "prefetch": Setting("batches made ahead by each worker (2)", least=1),
             "persistent": Setting("keep the workers between epochs (true)"),
-            "pin": Setting("pin batches, which takes a GPU (false)"),
+            "pin": Setting("pin batches (true with --device cuda)"),
             "start": Setting("how workers start (fork)", ("fork", "forkserver", "spawn")),
             "transform": Setting("torchvision is for classify (opencv)", ("opencv", "torchvision")),
         },

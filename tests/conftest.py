@@ -1,11 +1,17 @@
+import contextlib
+import ctypes
+import fcntl
 import json
 import os
+import socket
+import struct
 import subprocess
 import sys
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import psutil
 import pytest
 from hypothesis import settings
 from PIL import Image
@@ -95,3 +101,28 @@ def damaged(tmp_path):
     (root / "empty.jpg").touch()
     (root / "page.jpg").write_text("<html>404</html>")
     return root
+
+
+@pytest.fixture
+def only_loopback():
+    """The frameworks' own servers listen on every interface, so they get a network of one."""
+    libc, new_network = ctypes.CDLL(None), 0x40000000
+    with open("/proc/thread-self/ns/net") as original:
+        if libc.unshare(new_network):
+            pytest.skip("a private network takes root or `unshare --user --map-root-user --net`")
+        try:
+            with socket.socket() as control:
+                set_flags, up_and_running = 0x8914, 0x41
+                fcntl.ioctl(control, set_flags, struct.pack("16sH22x", b"lo", up_and_running))
+            yield
+        finally:
+            libc.setns(original.fileno(), new_network)
+
+
+def processes_marked(mark):
+    """Those whose environment has `mark`, which all that a test starts inherit."""
+    found = []
+    for process in psutil.process_iter():
+        with contextlib.suppress(psutil.Error):
+            found += [process] * (mark in process.environ().values() and process.pid != os.getpid())
+    return found

@@ -30,7 +30,7 @@ def bare_rate(reader: str) -> float:
     with tempfile.TemporaryDirectory() as scratch:
         arguments = OPTIONS | scenario.settings | {"data": f"{scratch}/index", "seed": 0}
         staged = StagedData(scenario, default_data("classify", print), Path(scratch))
-        staged.lay_out(scenario, arguments, print)
+        staged.lay_out(scenario, arguments, 0, print)
         job = Assignment(scenario.module, "build", arguments, {}, 0, 1, 1, None, "id", scratch)
         loader = Loader(importlib.import_module(scenario.module).build, job)
         for epoch in range(2):

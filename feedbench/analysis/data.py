@@ -48,7 +48,7 @@ def reader_findings(scenario: Scenario) -> list[Finding]:
         if scenario.settings.get("transform") == "torchvision":
             message = "Its pixels differ: Pillow antialiases, and torchvision draws its own crops."
             findings.append(Finding("pixels-differ", "info", message))
-        if scenario.settings.get("pin"):
+        if scenario.settings.get("pin") and scenario.device != "cuda":
             message = (
                 "torch pins batches only on a host with a real GPU; elsewhere, pin does nothing."
             )

@@ -46,8 +46,12 @@ def epoch_steps(result: Result) -> int | None:
     return epochs.count(0) if epochs and (epochs[-1] > 0 or result.scenario.epochs) else None
 
 
+def _cores(result: Result) -> float:
+    return sum(host.usable_cpus for host in result.hosts) or result.environment.usable_cpus
+
+
 def _short_of_cores(result: Result) -> bool:
-    return (result.metrics.cores_needed or 0) > result.environment.usable_cpus
+    return (result.metrics.cores_needed or 0) > _cores(result)
 
 
 def _input_bound(result: Result) -> Iterator[Finding]:
@@ -84,15 +88,20 @@ def _straggler(result: Result) -> Iterator[Finding]:
         yield Finding(
             "straggler",
             "warning",
-            f"Rank {rank} takes {duration(slowest)} to fetch a batch and the others "
-            f"{duration(others)}, and every step waits for it. Check its share of the data.",
+            f"Rank {rank}{_on_host(result, rank)} takes {duration(slowest)} to fetch a batch and "
+            f"the others {duration(others)}, and every step waits for it. Check its share of the "
+            "data.",
             {"rank": rank, "fetch_s": slowest, "others_fetch_s": others},
         )
 
 
+def _on_host(result: Result, rank: int) -> str:
+    return f", on host {rank // result.scenario.ranks}," if result.scenario.hosts > 1 else ""
+
+
 def _oversubscribed(result: Result) -> Iterator[Finding]:
-    scenario, cores = result.scenario, result.environment.usable_cpus
-    busy = scenario.ranks * max(1, scenario.workers or 0)
+    scenario, cores = result.scenario, _cores(result)
+    busy = scenario.world_size * max(1, scenario.workers or 0)
     if busy > cores and _short_of_cores(result):
         yield Finding(
             "oversubscribed",

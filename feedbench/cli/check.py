@@ -27,10 +27,12 @@ def check(
 ) -> None:
     """Fail if the working tree is slower or larger than another commit."""
     from feedbench import gate
+    from feedbench.measure.meeting import require_one_host
     from feedbench.report import terminal
     from feedbench.report.gate import as_markdown, show
     from feedbench.stored import encode
 
+    require_one_host("check")
     options = common.scenario_options(shared, steps=steps)
     planned = gate.plan(target, options, base, max_slowdown, max_memory, max_time)
     outputs = common.Outputs(json=json, markdown=markdown)

@@ -23,8 +23,10 @@ def option(help: str, metavar: str, *names: str) -> Any:
 _SHARED: dict[str, tuple[Any, Any]] = {
     "workload": (str, option(f"{', '.join(WORKLOADS)} (default: classify).", "NAME")),
     "data": (str, option("A folder, file or pattern (default: generated data).", "PATH")),
-    "gpus": (int, option("How many GPUs to feed (default: 1).", "N")),
-    "device": (str, option("emulated.", "KIND")),
+    "gpus": (int, option("How many GPUs to feed on each host (default: 1).", "N")),
+    "device": (str, option("emulated (default), or cuda or cpu for real steps.", "KIND")),
+    "model": (str, option("Of a real step: small (default) or resnet50.", "NAME")),
+    "step": (str, option("Your own real step.", "FILE.py:FUNCTION")),
     "feed": (str, option("per-gpu: a loader for each; shared: one for all.", "KIND")),
     "batch_size": (int, option("Samples a step, for each GPU.", "N")),
     "workers": (int, option("For each loader (default: its share of the cores).", "N")),

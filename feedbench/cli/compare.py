@@ -32,11 +32,13 @@ def compare(
     **shared: Any,
 ) -> None:
     """Rank several loaders by speed and memory, with intervals."""
+    from feedbench.measure.meeting import require_one_host
     from feedbench.report import ranking, terminal
     from feedbench.report.html import comparison_page
     from feedbench.rounds import StoppedEarly, plan, run
     from feedbench.stored import encode
 
+    require_one_host("compare")
     options = common.scenario_options(shared, gpus=gpus, python=python, rounds=rounds, steps=steps)
     planned = plan(targets, options)
     outputs = common.Outputs(json=json, html=html, csv=csv, markdown=markdown)

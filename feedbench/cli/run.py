@@ -1,10 +1,13 @@
 """feedbench run"""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import typer
 
 from feedbench.cli import common
+
+if TYPE_CHECKING:
+    from feedbench.result import Result
 
 
 @common.with_shared_options
@@ -14,6 +17,7 @@ def run(
     """Measure one loader: can it keep the GPUs busy, and how much memory does it take?"""
     from feedbench.bench import Bench
     from feedbench.measure.launch import Interrupted
+    from feedbench.measure.meeting import meet
     from feedbench.options import resolve
     from feedbench.report import terminal
     from feedbench.report.html import result_page
@@ -21,14 +25,30 @@ def run(
 
     scenario = resolve(target, common.scenario_options(shared))
     outputs = common.Outputs(json=json, html=html)
-    try:
-        with terminal.progress_display(terminal.console(stderr=True)) as shown, Bench() as bench:
-            result = bench.measure(scenario, shown)
-    except Interrupted as interrupted:
-        result = interrupted.result
-    try:
-        outputs.write(json=lambda: encode(result), html=lambda: result_page(result))
-    finally:
-        terminal.show(result, terminal.console(stderr=outputs.take_stdout))
+    with meet() as membership:
+        err = terminal.console(stderr=True)
+        try:
+            with terminal.progress_display(err) as shown, Bench(membership=membership) as bench:
+                result = bench.measure(scenario, (lambda _: None) if membership.index else shown)
+        except Interrupted as interrupted:
+            result = interrupted.result
+    if membership.index and not _host_0_may_be_gone(result):
+        err.print(
+            terminal.plain(f"feedbench: host {membership.index}: {result.status}; host 0 reports")
+        )
+    else:
+        try:
+            outputs.write(json=lambda: encode(result), html=lambda: result_page(result))
+        finally:
+            terminal.show(result, terminal.console(stderr=outputs.take_stdout))
     if result.status == "failed":
         raise typer.Exit(common.RUN_FAILED)
+
+
+def _host_0_may_be_gone(result: "Result") -> bool:
+    return any(
+        each.code in ("interrupted", "supervisor-died")
+        or (each.code == "host-lost" and each.evidence["host"] == 0)
+        or not result.hosts  # It failed before the launch, so host 0 does not know why.
+        for each in result.findings
+    )

@@ -5,7 +5,7 @@ import signal
 from collections.abc import Sequence
 
 from feedbench import units
-from feedbench.measure.protocol import Raised
+from feedbench.measure.protocol import Raised, Rejected
 from feedbench.result import Finding
 
 _FATAL = {
@@ -18,6 +18,14 @@ _FATAL = {
 }
 _FRAME = re.compile(r'File "(.+?)", line (\d+),? in (\S+)')
 _LIBRARY = re.compile(r"site-packages|dist-packages|/lib/python3|/feedbench/measure/|^<")
+_DEVICE_FULL = re.compile(
+    r"CUDA (error: )?out of memory|CUDA_ERROR_OUT_OF_MEMORY|Out of memory error on GPU"
+    r"|_ALLOC_FAILED|OutOfMemoryError|OOM when allocating.*GPU|ResourceExhaustedError.*GPU",
+    re.DOTALL,
+)
+_DEVICE_FAULT = re.compile(
+    r"cuDNN|CUDNN|DNN library|convolution algorithm|CUBLAS_STATUS|CUDA error|CUDA_ERROR|NCCL error"
+)
 _EXCEPTION = re.compile(r"^(?:[\w.]+\.)?(\w+(?:Error|Exception|Exit)\b.*)$", re.MULTILINE)
 
 
@@ -25,6 +33,11 @@ class RunFailed(Exception):
     def __init__(self, code: str, message: str, **evidence: object) -> None:
         super().__init__(message)
         self.finding = Finding(code, "error", message, evidence)
+
+
+class TargetRejected(Exception):
+    def __init__(self, rejection: Rejected) -> None:
+        self.rejection = rejection
 
 
 def is_fatal(status: int) -> bool:
@@ -35,15 +48,29 @@ def raised(rank: int, report: Raised, batches: int, output: str) -> RunFailed:
     error = _original_error(report.error)
     if error.startswith("SystemExit") and output.strip():  # argparse prints its reason.
         error += f" ({output.strip().splitlines()[-1]})"
-    if report.code == "bad-file":
+    code = report.code
+    if code == "cpu-fallback":
+        framework, _, error = error.partition(": ")[2].partition(": ")
+        message = f"On rank {rank}, {framework} did not compute on a GPU, so nothing was timed."
+        return RunFailed(code, message, rank=rank, framework=framework, error=error)
+    if (full := _DEVICE_FULL.search(report.error)) or _DEVICE_FAULT.search(report.error):
+        advice = (
+            "Lower --batch-size, or free the GPU of other processes."
+            if full
+            else "Run `feedbench doctor`; a GPU that is nearly full can cause this too."
+        )
+        what = "ran out of memory" if full else "failed"
+        code, message = "device-error", f"The GPU of rank {rank} {what}. {advice} It raised {error}"
+    elif code == "bad-file":
         message = f"{error.partition(': ')[2]}. Mend or remove it, or pass --skip-bad."
     else:
+        culprit = "step" if code == "step-error" else "loader"
         message = (
-            f"The loader raised {error}{_place(report.traceback, -1)}, on rank {rank} after "
+            f"The {culprit} raised {error}{_place(report.traceback, -1)}, on rank {rank} after "
             f"{units.counted(batches, 'step')}. The traceback is in the JSON evidence."
         )
     return RunFailed(
-        report.code, message, rank=rank, error=error, traceback=report.traceback, output=output
+        code, message, rank=rank, error=error, traceback=report.traceback, output=output
     )
 
 
@@ -132,6 +159,11 @@ def uneven(epoch: int, batches: int, short: Sequence[int], longer: Sequence[int]
     )
     evidence = {"short_ranks": list(short), "longer_ranks": list(longer)}
     return RunFailed("uneven-ranks", message, epoch=epoch, batches=batches, **evidence)
+
+
+def host_lost(host: int, address: str, how: str) -> RunFailed:
+    message = f"Host {host} ({address}) {how}, so the run ended on every host. See its log."
+    return RunFailed("host-lost", message, host=host, address=address)
 
 
 def interrupted() -> RunFailed:

@@ -11,6 +11,7 @@ from types import ModuleType
 from typing import Any
 
 from feedbench.measure import procfs
+from feedbench.measure.protocol import Assignment
 
 NAMES = ("torch", "tensorflow", "paddle")
 
@@ -39,12 +40,19 @@ def _cuda_version(name: str, module: ModuleType) -> str | None:
     return major[1] if major else "unknown"
 
 
-def join_torch_group(rank: int, world_size: int, scratch: str) -> None:
+def join_torch_group(job: Assignment) -> None:
     """Give a bare `DistributedSampler(dataset)` the process group that it asks for."""
     group = getattr(sys.modules.get("torch"), "distributed", None)
     if group and group.is_available() and not group.is_initialized():
-        store = group.FileStore(os.path.join(scratch, "torch-group"), world_size)
-        group.init_process_group("gloo", store=store, rank=rank, world_size=world_size)
+        if job.store:
+            store = group.TCPStore(*job.store, job.world_size, job.rank == 0)
+        else:
+            store = group.FileStore(os.path.join(job.scratch, "torch-group"), job.world_size)
+        on_gpu = (
+            job.seat and job.seat.device == "cuda" and sys.modules["torch"].cuda.is_initialized()
+        )
+        backend = "cpu:gloo,cuda:nccl" if on_gpu else "gloo"
+        group.init_process_group(backend, store=store, rank=job.rank, world_size=job.world_size)
         join = group.init_process_group
 
         def join_unless_joined(*args: Any, **kwargs: Any) -> None:
@@ -55,9 +63,9 @@ def join_torch_group(rank: int, world_size: int, scratch: str) -> None:
 
 
 class LateImports:
-    """Calls back, with the bytes and CPU time taken, when a function imports a framework."""
+    """Calls back, with its name and the bytes and CPU time taken, when a framework is imported."""
 
-    def __init__(self, after: Callable[[int, float], None]) -> None:
+    def __init__(self, after: Callable[[str, int, float], None]) -> None:
         self._after = after
         self._pid = os.getpid()
         self._importing = False
@@ -82,7 +90,7 @@ class LateImports:
             finally:
                 self._importing = False
             grown = (procfs.resident_anonymous(self._pid) or 0) - before
-            self._after(grown, time.process_time() - cpu_before)
+            self._after(name, grown, time.process_time() - cpu_before)
 
         spec.loader.exec_module = execute_and_tell  # type: ignore[method-assign]
         return spec

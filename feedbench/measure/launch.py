@@ -14,7 +14,7 @@ from typing import IO, Any, NamedTuple
 
 from feedbench.measure import child
 from feedbench.measure.protocol import Rejected
-from feedbench.measure.site import HERE, Site
+from feedbench.measure.site import ALONE, HERE, Membership, Site
 from feedbench.measure.turns import Turn, Turned
 from feedbench.result import Environment, Finding, Result
 from feedbench.scenario import Scenario
@@ -35,6 +35,7 @@ class Job:
     scratch: str
     epoch_steps: int | None = None
     site: Site = HERE
+    membership: Membership = ALONE
     takes_turns: bool = False
 
 
@@ -77,6 +78,7 @@ def launch(
         env=os.environ | child.path_variable(),
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
+        pass_fds=job.membership.links,
         start_new_session=True,
     ) as supervisor:
         assert supervisor.stdin and supervisor.stdout

@@ -1,15 +1,18 @@
-"""The emulated devices of all ranks, stepping together.
+"""The devices of all ranks, stepping together.
 
-A step starts once the devices are free and every rank has its batch, and then keeps them busy for
-the step time. A rank hears when that will be while it is still fetching its next batch, so the
+An emulated step starts once the devices are free and every rank has its batch, and keeps them busy
+for the step time. A rank hears when that will be while it is still fetching its next batch, so the
 slowest rank never waits for this process, and a late wake-up is not added to the next step.
 """
 
+import statistics
 from dataclasses import dataclass
 from typing import Protocol
 
 from feedbench.measure import failure
 from feedbench.measure.protocol import Finished, Order, Ready
+
+_NO_COMPUTE = ("first", "drain")
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,6 +27,7 @@ class Step:
     wait_s: float
     samples: int
     fetch_s: tuple[float, ...]
+    loss: float | None = None
 
     @property
     def duration(self) -> float:
@@ -70,7 +74,8 @@ class Lockstep:
         phases = phase, phase_in_new_epoch or phase
         same, new = (self._compute_s(each) for each in phases)
         start, share = self._latest_start, self.host_share
-        self.hosts.send(Order(start + same, same * share, start + new, new * share))
+        computes = (each not in _NO_COMPUTE for each in phases)
+        self.hosts.send(Order(start + same, same * share, start + new, new * share, *computes))
         return self._record(*phases, self.hosts.gather(start, first=False))
 
     def pause(self, pace_s: float) -> None:
@@ -82,7 +87,7 @@ class Lockstep:
         self._latest_start += seconds
 
     def _compute_s(self, phase: str) -> float:
-        return 0.0 if phase in ("first", "drain") else self.step_time
+        return 0.0 if phase in _NO_COMPUTE else self.step_time
 
     def _record(self, phase: str, phase_in_new_epoch: str, reports: list[Ready | Finished]) -> Step:
         epoch = min(report.epoch for report in reports)
@@ -98,18 +103,31 @@ class Lockstep:
         if not batches:
             raise OutOfEpochs
         self.size_is_assumed |= batches[0].size_is_assumed
-        compute_s = self._compute_s(phase)
-        free_at = self._latest_start + compute_s
-        self._latest_start = max(free_at, *(batch.at for batch in batches))
+        compute_s, wait_s = self._time(phase, batches)
+        losses = [batch.loss for batch in batches if batch.loss is not None]
         step = Step(
             phase,
             epoch,
             opens_epoch,
             self._latest_start,
             compute_s,
-            self._latest_start - free_at,
+            wait_s,
             sum(batch.samples for batch in batches),
             tuple(batch.fetch_s for batch in batches),
+            statistics.fmean(losses) if losses else None,
         )
         self.steps.append(step)
         return step
+
+    def _time(self, phase: str, batches: list[Ready]) -> tuple[float, float]:
+        """The step's compute and its wait."""
+        if spent := [batch.spent for batch in batches if batch.spent]:
+            self._latest_start = self.hosts.now()
+            # The mean, since the longest would count a rank's lag again when it catches up.
+            length_s = statistics.fmean(length for length, _ in spent)
+            idle_s = min(length_s, max(idle for _, idle in spent))
+            return length_s - idle_s, idle_s
+        compute_s = self._compute_s(phase)
+        free_at = self._latest_start + compute_s
+        self._latest_start = max(free_at, *(batch.at for batch in batches))
+        return compute_s, self._latest_start - free_at

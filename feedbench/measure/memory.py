@@ -12,11 +12,13 @@ _SETTLE_S = 0.01  # Until a vfork child execs, it shows all of its parent's memo
 
 
 class Reading(NamedTuple):
+    """`by_process` has each pid's proportional and resident anonymous bytes."""
+
     at: float
     total: int
     shared: int
     file: int
-    processes: int
+    by_process: dict[int, tuple[int, int]]
 
 
 class _Share(NamedTuple):
@@ -51,11 +53,11 @@ class TreeMemory:
             pid: self._shares.get(pid) or _Share(0, resident, 0, 0)
             for pid, resident in residents.items()
         }
-        anonymous = sum(
-            max(0, share.proportional + residents[pid] - share.resident)
+        sizes = {
+            pid: (max(0, share.proportional + residents[pid] - share.resident), residents[pid])
             for pid, share in self._shares.items()
-        )
-        return self._reading(now, anonymous, self._held - max(0, self._host_shared - host_shared))
+        }
+        return self._reading(now, sizes, self._held - max(0, self._host_shared - host_shared))
 
     def exact(self) -> Reading | None:
         """`None` if a process ended meanwhile: its share of a page may have been counted twice."""
@@ -72,7 +74,8 @@ class TreeMemory:
                 return None
         self.stale = shares.keys() != alive.keys()
         self._shares, self._held, self._host_shared = shares, sum(held.values()), host_shared
-        return self._reading(now, sum(share.proportional for share in shares.values()), self._held)
+        sizes = {pid: (share.proportional, share.resident) for pid, share in shares.items()}
+        return self._reading(now, sizes, self._held)
 
     def _share(self, pid: int, rollup: dict[str, int], held: dict[tuple[int, int], int]) -> _Share:
         # Before Linux 5.3 the proportional size is not split by kind.
@@ -87,10 +90,11 @@ class TreeMemory:
         self._first_seen = {pid: self._first_seen.get(pid, now) for pid in sizes}
         return {pid: size for pid, size in sizes.items() if size is not None}
 
-    def _reading(self, at: float, anonymous: int, held: int) -> Reading:
+    def _reading(self, at: float, sizes: dict[int, tuple[int, int]], held: int) -> Reading:
         shares = self._shares.values()
         shared = max(0, held) + sum(share.mapped_shared for share in shares)
-        return Reading(at, anonymous + shared, shared, sum(s.file for s in shares), len(shares))
+        anonymous = sum(proportional for proportional, _ in sizes.values())
+        return Reading(at, anonymous + shared, shared, sum(share.file for share in shares), sizes)
 
 
 def _host_shared() -> int:

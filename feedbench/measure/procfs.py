@@ -63,8 +63,8 @@ def resident_anonymous(pid: int) -> int | None:
     return (int(fields[1]) - int(fields[2])) * mmap.PAGESIZE if int(fields[0]) else None
 
 
-def die_with_parent() -> None:
-    _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+def die_with_parent(number: int = signal.SIGKILL) -> None:
+    _prctl(_PR_SET_PDEATHSIG, number)
 
 
 def adopt_orphans() -> None:

@@ -2,6 +2,8 @@
 
 from typing import Any, NamedTuple
 
+from feedbench.pipelines.training.seat import Seat
+
 
 class Assignment(NamedTuple):
     """`explicit` arguments must be taken; `defaults` serve where the function has none."""
@@ -17,6 +19,8 @@ class Assignment(NamedTuple):
     id_key: str
     scratch: str
     moved: tuple[str, str] | None = None
+    store: tuple[str, int] | None = None
+    seat: Seat | None = None
 
 
 class Order(NamedTuple):
@@ -29,6 +33,36 @@ class Order(NamedTuple):
     host_s: float
     free_at_new_epoch: float
     host_s_new_epoch: float
+    computes: bool = False
+    computes_new_epoch: bool = False
+
+    def terms(self, opens_epoch: bool) -> tuple[float, float, bool]:
+        if opens_epoch:
+            return self.free_at_new_epoch, self.host_s_new_epoch, self.computes_new_epoch
+        return self.free_at, self.host_s, self.computes
+
+    def later_by(self, seconds: float) -> "Order":
+        return self._replace(
+            free_at=self.free_at + seconds, free_at_new_epoch=self.free_at_new_epoch + seconds
+        )
+
+
+class Repeat(NamedTuple):
+    """Time so many real steps on one cached batch."""
+
+    steps: int
+
+
+class Repeated(NamedTuple):
+    """`host_s` is the part of a step that the host spends to copy a batch and start the work."""
+
+    step_s: float
+    host_s: float
+    first_loss: float | None
+    checksums: list[str]
+    framework: str | None
+    strategy: str | None
+    model: str
 
 
 class Stop(NamedTuple):
@@ -52,13 +86,18 @@ class Rejected(NamedTuple):
 
 
 class Ready(NamedTuple):
-    """A step's batches are in hand."""
+    """A step's batches are in hand.
+
+    A real device times its own step: `spent` is its length, and how much of it the device idled.
+    """
 
     epoch: int
     samples: int
     at: float
     fetch_s: float
     size_is_assumed: bool = False
+    spent: tuple[float, float] | None = None
+    loss: float | None = None
 
 
 class Finished(NamedTuple):

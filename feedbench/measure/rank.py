@@ -1,4 +1,4 @@
-"""A rank: the process that runs one loader and feeds its emulated devices."""
+"""A rank: the process that runs one loader and feeds its devices."""
 
 import atexit
 import contextlib
@@ -11,16 +11,30 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from itertools import count, islice
 from multiprocessing.connection import Connection
 from typing import Any
 
 from feedbench.errors import UsageError
 from feedbench.measure import batch, frameworks, procfs, workers
+from feedbench.measure.devices import EmulatedDevice, RealDevice
 from feedbench.measure.loader import Loader, NeedsData, find_function
-from feedbench.measure.protocol import Assignment, Finished, Imported, Raised, Ready, Rejected, Stop
+from feedbench.measure.protocol import (
+    Assignment,
+    Finished,
+    Imported,
+    Order,
+    Raised,
+    Ready,
+    Rejected,
+    Stop,
+)
 from feedbench.measure.relocation import Relocation
+
+
+class _Stopped(BaseException):
+    pass
 
 
 class Rank:
@@ -30,6 +44,7 @@ class Rank:
         self._job: Assignment = supervisor.recv()
         self._baseline: int | None = None
         self._late_import_cpu_s = 0.0
+        self._device: EmulatedDevice | RealDevice = EmulatedDevice()
 
     def run(self) -> None:
         try:
@@ -39,13 +54,13 @@ class Rank:
             if self._job.moved:
                 Relocation(*self._job.moved).install()
             try:
-                loader = Loader(find_function(self._job.module, self._job.function), self._job)
+                loader = Loader(self._import_loader(), self._job)
+                self._announce(loader)
+                with contextlib.suppress(_Stopped):
+                    self._feed(loader)
+                return
             except UsageError as error:
                 self._send(Rejected(str(error), isinstance(error, NeedsData)))
-            else:
-                self._announce(loader)
-                self._feed(loader)
-                return
         except BaseException as error:  # A loader may also call sys.exit.
             self._report(error)
         threading.Event().wait()  # Nothing is torn down before the supervisor has looked.
@@ -54,9 +69,27 @@ class Rank:
         with self._sending:
             self._supervisor.send_bytes(pickle.dumps(message))  # `send` takes 0.1 ms more.
 
+    def _import_loader(self) -> Callable[..., Any]:
+        job = self._job
+        if not job.seat:
+            return find_function(job.module, job.function)
+        from feedbench.measure.training import Training
+
+        training = Training(job.seat, lambda: frameworks.join_torch_group(job))
+        self._device = RealDevice(training, asynchronous=job.seat.device == "cuda")
+        return training.import_loader(job.module, job.function)
+
+    def _next_order(self) -> Order:
+        while not isinstance(message := self._supervisor.recv(), Order):
+            if isinstance(message, Stop):
+                raise _Stopped
+            assert isinstance(self._device, RealDevice)
+            self._send(self._device.repeat(message))
+        return message
+
     def _announce(self, loader: Loader) -> None:
-        def imported(more_bytes: int, cpu_s: float) -> None:
-            frameworks.join_torch_group(self._job.rank, self._job.world_size, self._job.scratch)
+        def imported(_: str, more_bytes: int, cpu_s: float) -> None:
+            frameworks.join_torch_group(self._job)
             if self._baseline is not None:
                 self._baseline += more_bytes
             self._late_import_cpu_s += cpu_s
@@ -64,30 +97,23 @@ class Rank:
             self._send(Imported(loader.arguments, builds, self._baseline, self._late_import_cpu_s))
 
         self._baseline = procfs.resident_anonymous(os.getpid())
-        imported(0, 0.0)
+        imported("", 0, 0.0)
         sys.meta_path.insert(0, frameworks.LateImports(imported))
 
     def _feed(self, loader: Loader) -> None:
         """Fetch a batch while the device computes the one before it, and get no further ahead."""
-        if isinstance(self._supervisor.recv(), Stop):
-            return
+        self._next_order()
         epoch = 0
-        on_device: list[Any] = []
         with contextlib.closing(self._steps(loader)) as steps:
             for ready, batches in steps:
-                self._send(ready)
-                order = self._supervisor.recv()
-                if isinstance(order, Stop):
-                    return
-                free_at, host_s = order[2:] if ready.epoch != epoch else order[:2]
-                if (delay := free_at - time.monotonic()) > 0:
-                    time.sleep(delay)
-                epoch, on_device[:] = ready.epoch, batches
-                _run_python_for(host_s)
+                self._device.step(
+                    ready, ready.epoch != epoch, batches, self._send, self._next_order
+                )
+                epoch = ready.epoch
             multiprocessing.active_children()  # Reports a worker that ended badly, unnoticed.
             self._send(Finished(epoch + 1))
-            while not isinstance(self._supervisor.recv(), Stop):
-                pass
+            while True:
+                self._next_order()
 
     def _steps(self, loader: Loader) -> Generator[tuple[Ready, list[Any]], None, None]:
         job = self._job
@@ -119,14 +145,6 @@ class Rank:
         summary = "".join(traceback.format_exception_only(error)).strip()
         code = getattr(error, "finding_code", "loader-error")
         self._send(Raised(code, summary, "".join(traceback.format_exception(error))))
-
-
-def _run_python_for(cpu_s: float) -> None:
-    """Hold the GIL as a training step's Python would. It counts CPU time, so rivals prolong it."""
-    done_at = time.thread_time() + cpu_s
-    while cpu_s and time.thread_time() < done_at:
-        for _ in range(500):
-            pass
 
 
 def main() -> None:

@@ -5,7 +5,6 @@ import os
 import pickle
 import selectors
 import signal
-import socket
 import subprocess
 import time
 from collections.abc import Iterator
@@ -16,7 +15,8 @@ from pathlib import Path
 from typing import Any
 
 from feedbench.measure import child
-from feedbench.measure.protocol import Assignment, Stop
+from feedbench.measure.places import Place
+from feedbench.measure.protocol import Stop
 from feedbench.measure.site import Site
 
 _GRACE_S = 3.0
@@ -47,23 +47,22 @@ class RankProcess:
 
 class Ranks:
     def __init__(self) -> None:
-        self.members: list[RankProcess] = []
+        self.members: dict[int, RankProcess] = {}
         self._selector = selectors.DefaultSelector()
 
-    def start(self, assignment: Assignment, site: Site) -> None:
-        port = _free_port()
-        python = site.python.executable if site.python else None
-        path = child.path_variable()
+    def start(self, places: list[Place], site: Site) -> None:
+        first, python, path = places[0].assignment, None, child.path_variable()
         if site.python:
-            is_reader = assignment.module.startswith("feedbench.")
-            path = child.lend(assignment.scratch, site.python.borrowed if is_reader else ())
-        for rank in range(assignment.world_size):
+            is_reader = first.module.startswith("feedbench.")
+            python = site.python.executable
+            path = child.lend(first.scratch, site.python.borrowed if is_reader else ())
+        for assignment, variables in places:
             ours, theirs = Pipe()
-            log = Path(assignment.scratch, f"rank{rank}.log")
+            log = Path(assignment.scratch, f"rank{assignment.rank}.log")
             with theirs, log.open("ab") as output:
                 process = subprocess.Popen(
                     [*child.command("feedbench.measure.rank", python), str(theirs.fileno())],
-                    env=_variables(rank, assignment.world_size, port) | path | site.variables,
+                    env=variables | path,
                     cwd=site.folder,
                     stdin=subprocess.DEVNULL,
                     stdout=output,
@@ -71,13 +70,13 @@ class Ranks:
                     pass_fds=[theirs.fileno()],
                     process_group=0,
                 )
-            self.members.append(RankProcess(process, ours, log))
-            self._selector.register(ours, selectors.EVENT_READ, rank)
-            ours.send(assignment._replace(rank=rank))
+            self.members[assignment.rank] = RankProcess(process, ours, log)
+            self._selector.register(ours, selectors.EVENT_READ, assignment.rank)
+            ours.send(assignment)
 
     def send(self, message: tuple[Any, ...]) -> None:
         data = pickle.dumps(message)
-        for member in self.members:
+        for member in self.members.values():
             with contextlib.suppress(OSError):  # A dead rank is found by its exit status.
                 member.connection.send_bytes(data)
 
@@ -92,33 +91,11 @@ class Ranks:
         """Let the loaders run their own clean-up."""
         self.send(Stop())
         deadline = time.monotonic() + _GRACE_S
-        for member in self.members:
+        for member in self.members.values():
             with contextlib.suppress(subprocess.TimeoutExpired):
                 member.process.wait(max(0, deadline - time.monotonic()))
 
     def kill(self) -> None:
-        for member in self.members:
+        for member in self.members.values():
             with contextlib.suppress(OSError):
                 os.killpg(member.process.pid, signal.SIGKILL)
-
-
-def _variables(rank: int, world_size: int, port: int) -> dict[str, str]:
-    """What torchrun and Paddle's launcher would set."""
-    fallbacks = {"GLOO_SOCKET_IFNAME": socket.if_indextoname(1), "PYTHONUNBUFFERED": "1"}
-    if world_size > 1:
-        fallbacks["OMP_NUM_THREADS"] = "1"
-    place = dict.fromkeys(("RANK", "LOCAL_RANK", "ROLE_RANK", "PADDLE_TRAINER_ID"), str(rank))
-    sizes = ("WORLD_SIZE", "LOCAL_WORLD_SIZE", "ROLE_WORLD_SIZE", "PADDLE_TRAINERS_NUM")
-    place |= dict.fromkeys(sizes, str(world_size))
-    place |= {"GROUP_RANK": "0", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port)}
-    endpoints = [f"127.0.0.1:{port + 1 + each}" for each in range(world_size)]
-    place["PADDLE_TRAINER_ENDPOINTS"] = ",".join(endpoints)
-    place["PADDLE_CURRENT_ENDPOINT"] = endpoints[rank]
-    inherited = {key: value for key, value in os.environ.items() if "TORCHELASTIC_" not in key}
-    return fallbacks | inherited | place
-
-
-def _free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]

@@ -32,7 +32,7 @@ class Sampler:
         self.limit = limit
         self._exact_budget = _Budget()
         self._scan_budget = _Budget()
-        self._last_exact = Reading(0.0, 0, 0, 0, 0)
+        self._last_exact = self.last = Reading(0.0, 0, 0, 0, {})
         self._spacing_s = 0.0
         self._lock = threading.Lock()
         self._stopping = threading.Event()
@@ -94,7 +94,7 @@ class Sampler:
 
     def _keep(self, reading: Reading) -> None:
         """A long run keeps fewer points, and of two neighbours always the higher."""
-        self.latest = reading.total
+        self.last, self.latest = reading, reading.total
         self.peak = max(self.peak or 0, reading.total)
         kept = self.readings
         if len(kept) > 1 and reading.at - kept[-2].at < self._spacing_s:

@@ -4,24 +4,28 @@ import contextlib
 import signal
 import time
 from collections.abc import Callable
-from pathlib import Path
 
-from feedbench.measure import failure, host, record
+import msgspec
+
+from feedbench.errors import flag
+from feedbench.measure import failure, places, record
+from feedbench.measure.all_hosts import AllHosts
 from feedbench.measure.launch import Job, Progress
 from feedbench.measure.lockstep import Lockstep
-from feedbench.measure.memory import TreeMemory
+from feedbench.measure.peers import Peers
 from feedbench.measure.phases import Phases
-from feedbench.measure.protocol import Assignment, Finished, Order, Ready, Rejected
-from feedbench.measure.ranks import Ranks
-from feedbench.measure.sampler import Sampler
-from feedbench.measure.segments import Segments
-from feedbench.measure.tree import ProcessTree
+from feedbench.measure.protocol import Rejected, Repeated
+from feedbench.measure.station import Station
 from feedbench.measure.turns import Turn, Turned, Turns
-from feedbench.measure.watchdog import TargetRejected, Watchdog
-from feedbench.result import Finding, Result
+from feedbench.result import Finding, Host, Result, Window
 
-_REFILL_CAP_S = 8.0
-_MIB = 2**20
+Ask = Callable[[Result | Turned], Turn | None]
+
+_AGREED = (
+    "target workload gpus device feed batch_size seed samples steps epochs step_time step model"
+)
+_CACHED_S = 2.0
+_CACHED_STEPS = (4, 200)
 
 
 class Session:
@@ -29,135 +33,131 @@ class Session:
 
     def __init__(self, job: Job, on_progress: Callable[[Progress], None]) -> None:
         self._job = job
-        self._scenario = scenario = job.scenario
         self._on_progress = on_progress
-        self._phase: str | None = "import"
-        self._tree = ProcessTree()
-        self._segments = Segments(Path(job.scratch, "segments"))
-        self._ranks = Ranks()
-        limit = scenario.memory_limit or host.default_memory_limit()
-        self._sampler = Sampler(TreeMemory(self._tree, self._segments), limit)
-        self._watchdog = Watchdog(scenario, self._ranks, self._tree, self._sampler, self._tell)
-        crowding = max(1.0, scenario.ranks / job.environment.usable_cpus)
-        self._startup_limit_s = max(30.0, 5 * scenario.timeout) * crowding
-        self._lockstep = Lockstep(self)
-        self._lockstep.host_share = scenario.host_share
-        self._phases = Phases(self._lockstep, scenario.steps, scenario.host_share * crowding)
-        self._read_at_start: tuple[int, int] | None = None
+        self._started = time.monotonic()
+        self._activity = "import", 0
+        self._station = Station(job, self._check)
+        self._peers = Peers(
+            job.membership,
+            job.scenario.timeout,
+            lambda: msgspec.to_builtins(self._station.summary()),
+        )
+        self._hosts = AllHosts(self._station, self._peers, lambda: self._announce("refill"))
+        self._lockstep = Lockstep(self._hosts)
+        self._windows: dict[str, Window] = {}
+        self._repeats: list[list[Repeated]] = []
 
-    def run(self, ask: Callable[[Result | Turned], Turn | None]) -> Result | Rejected | None:
+    def run(self, ask: Ask) -> Result | Rejected | None:
         """A job that takes turns gives its Result to `ask`, and returns none."""
-        started = time.monotonic()
+        station = self._station
         try:
             try:
                 self._measure()
+                self._peers.states = self._hosts.all_gather(msgspec.to_builtins(self._summary()))
             except failure.RunFailed as failed:
-                return self._result(started, [failed.finding])
-            result = self._result(started, [])
+                self._peers.tell_end(failed.finding)
+                return self._result([failed.finding])
+            result = self._result([])
             if self._job.takes_turns:
                 self._take_turns(result, ask)
-            self._sampler.stop()
-            self._ranks.stop()
+            station.sampler.stop()
+            station.ranks.stop()
             return None if self._job.takes_turns else result
-        except TargetRejected as rejected:
+        except failure.TargetRejected as rejected:
+            self._peers.tell_end(rejected.rejection)
             return rejected.rejection
         finally:
-            self._sampler.stop()
-            self._end_everything()
+            station.end()
 
-    def _result(self, started: float, findings: list[Finding]) -> Result:
-        observed = record.Observed(
-            started,
-            self._lockstep,
-            self._phases.windows,
-            self._sampler,
-            self._watchdog.imported,
-            (self._read_at_start, self._tree.bytes_read()),
-        )
-        return record.result(self._job, observed, findings)
+    def _measure(self) -> None:
+        job, scenario, hosts = self._job, self._job.scenario, self._hosts
+        lockstep, station = self._lockstep, self._station
+        self._check_agreement()
+        hosts.agree_on_time()
+        crowding = max(1.0, *hosts.all_gather(scenario.ranks / job.environment.usable_cpus))
+        hosts.startup_limit_s = max(30.0, 5 * scenario.timeout) * crowding
+        hosts.step_limit_s = scenario.timeout
+        ports = hosts.all_gather(places.free_ports(job))
+        station.ranks.start(places.of_ranks(job, ports), job.site)
+        station.await_imports(max(120.0, 2 * hosts.startup_limit_s))
+        self._announce("first")
+        first = lockstep.begin()
+        if scenario.device == "emulated":
+            size = hosts.all_gather(record.batch_size(job, station.watchdog.imported, first))[0]
+            lockstep.step_time = record.step_time(job, size)[0]
+            lockstep.host_share = scenario.host_share
+        else:
+            self._repeat("warm-up", _CACHED_STEPS[0])
+            hosts.step_limit_s += 4 * lockstep.step_time
+        phases = Phases(lockstep, scenario.steps, lockstep.host_share * crowding)
+        self._windows = phases.windows
+        if scenario.epochs:
+            phases.run_epochs(scenario.epochs)
+        else:
+            phases.run(job.epoch_steps)
+        if self._repeats:
+            if not scenario.epochs:
+                lockstep.pause(0.0)  # A loader that is still at work would slow the cached step.
+            wanted = round(_CACHED_S / lockstep.step_time)
+            self._repeat("cached", min(max(wanted, _CACHED_STEPS[0]), _CACHED_STEPS[1]))
+        station.sampler.read_now()
+        station.watchdog.idle(0.01)
+        station.watchdog.check()
 
-    def _take_turns(self, result: Result, ask: Callable[[Result | Turned], Turn | None]) -> None:
+    def _check_agreement(self) -> None:
+        own = {name: getattr(self._job.scenario, name) for name in _AGREED.split()}
+        first, *others = self._hosts.all_gather(own | {"set": self._job.scenario.settings})
+        for index, other in enumerate(others, 1):
+            for name in (name for name in first if first[name] != other[name]):
+                what = "the target" if name == "target" else flag(name)
+                reason = f"{what} is {first[name]} on host 0 but {other[name]} on host {index}"
+                raise failure.TargetRejected(
+                    Rejected(f"{reason}; give each the same command and data")
+                )
+
+    def _repeat(self, activity: str, steps: int) -> None:
+        self._announce(activity)
+        self._repeats.append(self._hosts.repeat(steps))
+        self._lockstep.step_time, self._lockstep.host_share = record.cached_step(self._repeats[-1])
+
+    def _take_turns(self, result: Result, ask: Ask) -> None:
         """Being stopped may itself upset a loader, so a failure here is no finding."""
-        turns = Turns(self._lockstep, self._tree)
+        turns = Turns(self._lockstep, self._station.tree)
         answer: Result | Turned = result
         with contextlib.suppress(failure.RunFailed):
             while turn := ask(answer):
                 answer = turns.take(turn)
-        self._tree.send_signal(signal.SIGCONT)
+        self._station.tree.send_signal(signal.SIGCONT)
 
-    def _measure(self) -> None:
-        job, scenario = self._job, self._scenario
-        self._ranks.start(
-            Assignment(
-                module=scenario.module,
-                function=scenario.function,
-                explicit=job.explicit,
-                defaults=job.defaults,
-                rank=0,
-                world_size=scenario.ranks,
-                batches_per_step=scenario.gpus // scenario.ranks,
-                epochs=scenario.epochs,
-                id_key=scenario.id_key,
-                scratch=job.scratch,
-                moved=job.site.moved,
-            ),
-            job.site,
-        )
-        self._sampler.start()
-        self._watchdog.await_imports(max(120.0, 2 * self._startup_limit_s))
-        self._sampler.read_now()
-        self._read_at_start = self._tree.bytes_read()
-        self._phase = "first"
-        first = self._lockstep.begin()
-        self._phase = None
-        batch_size = record.batch_size(job, self._watchdog.imported, first)
-        self._lockstep.step_time = record.step_time(job, batch_size)[0]
-        if scenario.epochs:
-            self._phases.run_epochs(scenario.epochs)
-        else:
-            self._phases.run(job.epoch_steps)
-        self._sampler.read_now()
-        self._watchdog.idle(0.01)
-        self._watchdog.check()
-
-    def _end_everything(self) -> None:
-        self._tree.pids()  # A segment is known for ours by the pid in its name.
-        self._ranks.kill()
-        self._tree.end()
-        self._segments.remove(self._tree.ever)
-
-    def _tell(self) -> None:
-        steps = self._lockstep.steps
-        self._on_progress(
-            Progress(self._phase or steps[-1].phase, len(steps), self._sampler.latest)
+    def _summary(self) -> Host:
+        window, steps = self._windows.get("steady"), self._lockstep.steps
+        times = [steps[at].started for at in (window.start, window.stop - 1)] if window else [0, 0]
+        return self._station.summary(
+            (times[0] - self._hosts.ahead_s, times[1] - self._hosts.ahead_s)
         )
 
-    # What a Lockstep asks of its hosts.
-
-    def now(self) -> float:
-        return time.monotonic()
-
-    def send(self, order: Order) -> None:
-        self._ranks.send(order)
-
-    def gather(self, due: float, first: bool) -> list[Ready | Finished]:
-        return self._watchdog.gather(
-            due, self._startup_limit_s if first else self._scenario.timeout
+    def _result(self, findings: list[Finding]) -> Result:
+        hosts = [each and msgspec.convert(each, Host) for each in self._peers.states]
+        if findings:
+            hosts[self._peers.index] = self._summary()
+        observed = record.Observed(
+            self._started,
+            self._hosts.ahead_s,
+            self._lockstep,
+            self._windows,
+            self._station.sampler,
+            self._station.watchdog.imported,
+            [host for host in hosts if host],
+            self._repeats,
         )
+        return record.result(self._job, observed, findings)
 
-    def cpu_seconds(self) -> float | None:
-        return self._tree.cpu_seconds()
+    def _announce(self, activity: str) -> None:
+        """It is shown until the next step."""
+        self._activity = activity, len(self._lockstep.steps)
 
-    def let_buffers_fill(self, pace_s: float) -> None:
-        """Wait until memory has stopped growing and the workers have stopped working."""
-        self._phase = "refill"
-        quiet_s = min(max(0.3, 2 * pace_s), _REFILL_CAP_S / 4)
-        deadline = self.now() + _REFILL_CAP_S
-        while self.now() < deadline:
-            memory, cpu = self._sampler.latest, self.cpu_seconds() or 0.0
-            self._watchdog.idle(quiet_s)
-            self._sampler.read_now()
-            busy = (self.cpu_seconds() or 0.0) - cpu > 0.25 * quiet_s
-            if not busy and self._sampler.latest < memory + _MIB:
-                break
-        self._phase = None
+    def _check(self) -> None:
+        steps, (activity, since) = self._lockstep.steps, self._activity
+        phase = activity if len(steps) == since else steps[-1].phase
+        self._on_progress(Progress(phase, len(steps), self._station.sampler.latest))
+        self._peers.check()

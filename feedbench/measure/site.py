@@ -1,4 +1,4 @@
-"""Where the ranks run, when that is not this Python in this folder."""
+"""Where the ranks run: in which Python and folder, and beside which other hosts."""
 
 from dataclasses import dataclass, field
 
@@ -28,4 +28,19 @@ class Site:
     variables: dict[str, str] = field(default_factory=dict)
 
 
+@dataclass(frozen=True)
+class Membership:
+    """This host's number, every host's address, and descriptors of its connections to them.
+
+    Host 0 is connected to all the others in order, and they only to it. `launch` numbers the
+    launches that have used those connections.
+    """
+
+    index: int
+    addresses: tuple[str, ...]
+    links: tuple[int, ...] = ()
+    launch: int = 0
+
+
 HERE = Site()
+ALONE = Membership(0, ("127.0.0.1",))

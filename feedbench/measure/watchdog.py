@@ -3,12 +3,21 @@
 import re
 import signal
 import time
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable
+from typing import Any
 
 from feedbench.measure import failure, segments
 from feedbench.measure.cgroup import Cgroup
-from feedbench.measure.protocol import Finished, Imported, Raised, Ready, Rejected, WorkerEnded
+from feedbench.measure.protocol import (
+    Finished,
+    Imported,
+    Raised,
+    Ready,
+    Rejected,
+    Repeated,
+    WorkerEnded,
+)
 from feedbench.measure.ranks import Ranks
 from feedbench.measure.sampler import Sampler
 from feedbench.measure.tree import ProcessTree
@@ -17,11 +26,6 @@ from feedbench.scenario import Scenario
 _CHECK_EVERY_S = 0.05
 _SUSPECT_AFTER_S = 2.0  # A wait this long makes a dead worker the likely cause.
 _NO_ROOM = re.compile(r"shared memory|</?torch_\w+>|/dev/shm|shm_open")
-
-
-class TargetRejected(Exception):
-    def __init__(self, rejection: Rejected) -> None:
-        self.rejection = rejection
 
 
 class Watchdog:
@@ -40,26 +44,28 @@ class Watchdog:
         self._tree = tree
         self._sampler = sampler
         self._on_check = on_check
-        self._inboxes: list[deque[Ready | Finished]] = [deque() for _ in range(scenario.ranks)]
+        self._inboxes: dict[int, deque[Any]] = defaultdict(deque)
         self._oom_kills = Cgroup().oom_kills()
         self._next_check = 0.0
         self._steps = 0
         self.imported: dict[int, Imported] = {}
 
     def await_imports(self, limit_s: float) -> None:
-        ranks = range(self._scenario.ranks)
+        ranks = self._ranks.members
         self._await(lambda: [r for r in ranks if r not in self.imported], time.monotonic(), limit_s)
 
-    def gather(self, due: float, limit_s: float) -> list[Ready | Finished]:
-        """Each rank's next step, which it cannot have begun to fetch before `due`."""
-        self._await(lambda: [r for r, box in enumerate(self._inboxes) if not box], due, limit_s)
-        self._steps += 1
-        return [box.popleft() for box in self._inboxes]
+    def gather(self, due: float, limit_s: float) -> list[Any]:
+        """Each rank's next report, which it cannot have begun on before `due`."""
+        ranks = self._ranks.members
+        self._await(lambda: [r for r in ranks if not self._inboxes[r]], due, limit_s)
+        reports = [self._inboxes[rank].popleft() for rank in ranks]
+        self._steps += isinstance(reports[0], Ready)
+        return reports
 
     def idle(self, seconds: float) -> None:
         until = time.monotonic() + seconds
         while (left := until - time.monotonic()) > 0:
-            self._listen(min(left, _CHECK_EVERY_S))
+            self.listen(min(left, _CHECK_EVERY_S))
 
     def check(self) -> None:
         self._next_check = time.monotonic() + _CHECK_EVERY_S
@@ -69,7 +75,7 @@ class Watchdog:
         if used := self._sampler.over_limit:
             explicit = self._scenario.memory_limit is not None
             raise failure.over_limit(used, self._sampler.limit, explicit)
-        for rank, member in enumerate(self._ranks.members):
+        for rank, member in self._ranks.members.items():
             if (status := member.process.poll()) is not None:
                 raise self._death(f"Rank {rank}", rank, WorkerEnded(member.process.pid, status))
 
@@ -77,7 +83,7 @@ class Watchdog:
         due = max(due, time.monotonic())
         suspect_at = due + min(_SUSPECT_AFTER_S, limit_s)
         while late := missing():
-            self._listen(_CHECK_EVERY_S)
+            self.listen(_CHECK_EVERY_S)
             if (now := time.monotonic()) < suspect_at:
                 continue
             suspect_at = now + 0.5
@@ -88,14 +94,14 @@ class Watchdog:
                 stack = self._ranks.members[late[0]].stack()
                 raise failure.hang(late[0], now - due, self._steps, stack)
 
-    def _listen(self, timeout: float) -> None:
+    def listen(self, timeout: float = 0.0) -> None:
         for rank, message in self._ranks.receive(timeout):
-            if isinstance(message, Ready | Finished):
+            if isinstance(message, Ready | Finished | Repeated):
                 self._inboxes[rank].append(message)
             elif isinstance(message, Imported):
                 self.imported[rank] = message
             elif isinstance(message, Rejected):
-                raise TargetRejected(message)
+                raise failure.TargetRejected(message)
             elif isinstance(message, WorkerEnded):
                 raise self._death(f"A worker of rank {rank}", rank, message)
             else:

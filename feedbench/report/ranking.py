@@ -28,7 +28,7 @@ def headline(comparison: Comparison) -> str:
     if not rows:
         return "No ranking: no target was measured."
     fastest = rows[0]
-    gpus = counted(fastest.gpus, "emulated GPU")
+    gpus = summary.gpus(comparison.results[fastest.results[0]].scenario)
     parts = [f"Fastest on {gpus}: {_with_ties(fastest, fastest.speed_ties)}"]
     if sized := [row for row in rows if MEMORY in row.metrics]:
         leanest = min(sized, key=lambda row: row.metrics[MEMORY].value)

@@ -3,7 +3,7 @@
 import math
 
 from feedbench.analysis.speed import is_input_bound
-from feedbench.result import Result
+from feedbench.result import Host, Result
 from feedbench.scenario import Scenario
 from feedbench.units import counted, duration, size
 
@@ -21,16 +21,32 @@ def headline(result: Result) -> str:
         return f"With no compute, a step takes {duration(metrics.step_s)} on this host."
     verdict = "Input-bound" if is_input_bound(result) else "Fed"
     parts = [
-        f"{verdict} at a {duration(scenario.step_time)} step on this host: "
+        f"{verdict} at a {duration(scenario.step_time)} step on {_where(scenario)}: "
         f"steps take {duration(metrics.step_s)}"
     ]
     if metrics.break_even_step_s is not None:
         parts.append(f"break-even step {duration(metrics.break_even_step_s)}")
     if metrics.cores_needed is not None:
         cores = max(1, math.ceil(metrics.cores_needed))
-        need = "needs" if scenario.gpus == 1 else "need"
-        parts.append(f"{counted(scenario.gpus, 'GPU')} {need} at least {counted(cores, 'core')}")
+        need = "needs" if scenario.all_gpus == 1 else "need"
+        parts.append(
+            f"{counted(scenario.all_gpus, 'GPU')} {need} at least {counted(cores, 'core')}"
+        )
     return "; ".join(parts) + "."
+
+
+def _where(scenario: Scenario) -> str:
+    hosts = "this host" if scenario.hosts == 1 else f"{scenario.hosts} hosts"
+    return {"cpu": f"the CPU of {hosts}", "cuda": f"the GPUs of {hosts}"}.get(
+        scenario.device, hosts
+    )
+
+
+def gpus(scenario: Scenario) -> str:
+    kind = {"emulated": "emulated GPU", "cpu": "CPU stand-in", "cuda": "real GPU"}[scenario.device]
+    return counted(scenario.gpus, kind) + f" on each of {scenario.hosts} hosts" * (
+        scenario.hosts > 1
+    )
 
 
 def figures(result: Result) -> Rows:
@@ -41,6 +57,13 @@ def figures(result: Result) -> Rows:
             f"95th percentile {duration(m.step_p95_s)}, {m.stall_fraction:.0%} waiting for data"
         )
         rows.append(("step", f"{duration(m.step_s)} ({spread})"))
+    if m.cached_step_s is not None:
+        cost = (
+            ""
+            if m.loader_cost_s is None
+            else f", so the loader costs {m.loader_cost_s * 1000:+,.1f} ms a step"
+        )
+        rows.append(("cached step", duration(m.cached_step_s) + cost))
     for label, rate in (("training", m.samples_per_s), ("capacity", m.capacity_samples_per_s)):
         if rate is not None:
             rows.append((label, f"{rate:,.{0 if rate >= 100 else 1}f} samples/s"))
@@ -60,10 +83,41 @@ def figures(result: Result) -> Rows:
         if m.baseline_memory_bytes is not None and m.added_memory_bytes is not None:
             above = size(m.added_memory_bytes)
             memory += f" ({above} above the {size(m.baseline_memory_bytes)} after imports)"
-        rows.append(("peak memory", memory))
+        rows.append(("peak memory", memory + " on the fullest host" * (len(result.hosts) > 1)))
     elif result.status == "ok":
         rows.append(("memory, CPU", "unavailable: they are read from Linux's /proc"))
+    return rows + [row for host in result.hosts for row in _host_rows(result, host)]
+
+
+def _host_rows(result: Result, host: Host) -> Rows:
+    rows = []
+    if result.scenario.hosts > 1:
+        parts = [host.name]
+        parts += [f"peak {size(host.peak_memory_bytes)}"] if host.peak_memory_bytes else []
+        parts += [f"{duration(host.fetch_s)} to fetch a batch"] if host.fetch_s else []
+        parts += ["the slowest"] * (host.index == result.slowest_host)
+        rows.append((f"host {host.index}", ", ".join(parts)))
+    for use in host.gpus:
+        facts = [use.gpu.name, f"driver {use.gpu.driver}"]
+        facts += [] if use.utilization is None else [f"{use.utilization:.0%} busy"]
+        facts += [] if use.peak_memory_bytes is None else [f"peak {size(use.peak_memory_bytes)}"]
+        rows.append((f"GPU {use.gpu.index}", ", ".join(facts)))
     return rows
+
+
+def _training(result: Result) -> Rows:
+    training, scenario = result.training, result.scenario
+    if not training:
+        return []
+    parts = [training.model, training.framework, training.strategy]
+    if training.first_loss is not None and training.last_loss is not None:
+        parts.append(f"loss from {training.first_loss:.3g} to {training.last_loss:.3g}")
+    if training.replicas_agree and training.replicas != 1:
+        parts.append(f"{training.replicas} replicas with equal weights")
+    emulation = f"--step-time {scenario.step_time:.4g} --host-share {scenario.host_share:.2f}"
+    if scenario.reader:
+        emulation += f" --batch-size {scenario.batch_size}"
+    return [("model", ", ".join(filter(None, parts))), ("to emulate", emulation)]
 
 
 def conditions(result: Result) -> Rows:
@@ -79,7 +133,8 @@ def conditions(result: Result) -> Rows:
             f"{scenario.workload}, version {scenario.workload_version}" if scenario.reader else "",
         ),
         ("data", _data(result)),
-        ("device", f"{counted(scenario.gpus, f'{scenario.device} GPU')}, {device(scenario)}"),
+        ("device", f"{gpus(scenario)}, {device(scenario)}"),
+        *_training(result),
         ("timed", _timed(result)),
         ("host", ", ".join(filter(None, machine))),
     ]
@@ -88,6 +143,8 @@ def conditions(result: Result) -> Rows:
 
 def device(scenario: Scenario) -> str:
     words = f"{scenario.feed} feed"
+    if scenario.device != "emulated":
+        return f"{words}, real steps"
     if scenario.step_time is not None:
         words += f", {duration(scenario.step_time)} a step ({scenario.step_time_source})"
     if scenario.host_share:

@@ -28,6 +28,8 @@ _ACTIVITIES = {
     "inspect": "decoding every sample",
     "import": "starting the ranks",
     "first": "waiting for the first batch",
+    "warm-up": "building the model and warming it up",
+    "cached": "timing the step on one cached batch",
     "cold": "timing the first epoch",
     "drain": "pulling batches with no compute",
     "refill": "letting buffers fill",

@@ -1,5 +1,6 @@
 """tf.data: read, cache, shuffle, decode in parallel, batch and prefetch."""
 
+import contextlib
 import importlib
 import os
 from collections.abc import Iterator
@@ -45,10 +46,12 @@ def build(
     interleave: int | None = None,
     **common: Any,
 ) -> Pipeline:
-    tf.config.set_visible_devices([], "GPU")  # Each rank would claim all of a real GPU's memory.
+    with contextlib.suppress(RuntimeError):  # Too late only if a real step has taken its own GPU.
+        tf.config.set_visible_devices([], "GPU")  # Each rank would claim all of their memory.
     task = Task.staged(rank, world_size, common)
     ops = importlib.import_module(f"feedbench.pipelines.tf_ops.{common['workload']}")
-    epoch = tf.Variable(0, dtype=tf.int64)
+    with tf.device("/CPU:0"):
+        epoch = tf.Variable(0, dtype=tf.int64)
     calls = _tuned(parallel or task.workers) or None
     cache_after = cache != "none" and cache_at == "after"
     shuffle_after = shuffle_at == "after" or cache_after

@@ -187,3 +187,9 @@ def opaque():
 def slow_to_start():
     time.sleep(0.5)
     yield from batches(10)
+
+
+def slow_last_rank(rank, world_size):
+    for batch in batches(10):
+        time.sleep(0.05 * (rank == world_size - 1))
+        yield batch

@@ -1,0 +1,31 @@
+"""What a real step shows about itself."""
+
+from feedbench.analysis.speed import is_input_bound
+from feedbench.result import Finding, Result
+from feedbench.units import duration
+
+
+def training_findings(result: Result) -> list[Finding]:
+    training, scenario = result.training, result.scenario
+    findings = []
+    if training and training.replicas_agree is False:
+        message = (
+            f"The {training.replicas} replicas ended with different weights, so their gradients "
+            "were not all exchanged and the step is unlike training's. Run `feedbench doctor`."
+        )
+        findings.append(Finding("replicas-differ", "warning", message))
+    step_s, cached_s = result.metrics.step_s, result.metrics.cached_step_s
+    if step_s and cached_s and step_s > 1.25 * cached_s and not is_input_bound(result):
+        message = (
+            f"Steps take {duration(step_s)} against {duration(cached_s)} on one cached batch, "
+            "though the data came in time. The loader or another job takes the step's cores or "
+            "GIL, or later batches are larger than the first. Try fewer --workers."
+        )
+        findings.append(Finding("slowed-step", "warning", message))
+    if training and not (scenario.reader or scenario.step or scenario.model == "resnet50"):
+        message = (
+            "Your batches were copied whole, but the model was a tiny stand-in, which almost no "
+            "loader keeps up with. Give your own --step, or --model resnet50."
+        )
+        findings.append(Finding("stand-in-model", "info", message))
+    return findings

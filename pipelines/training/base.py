@@ -1,0 +1,66 @@
+"""What a rank needs from a framework, to train on real devices."""
+
+import abc
+from collections.abc import Callable
+from typing import Any
+
+from feedbench.pipelines.training.models import Model
+from feedbench.pipelines.training.seat import Seat
+
+Step = Callable[[list[Any]], Any]
+
+
+class CpuFallback(Exception):
+    finding_code = "cpu-fallback"
+
+
+class Trainer(abc.ABC):
+    """Making one joins the other ranks, and raises `CpuFallback` if a GPU is out of reach."""
+
+    strategy: str
+
+    def __init__(self, seat: Seat) -> None:
+        self.seat = seat
+        self.on_gpu = seat.device == "cuda"
+
+    @property
+    @abc.abstractmethod
+    def device(self) -> Any:
+        """As the framework names this rank's first."""
+
+    @abc.abstractmethod
+    def copy(self, array: Any, replica: int) -> Any:
+        """Start to move any framework's array to one of this rank's devices."""
+
+    @abc.abstractmethod
+    def build(self, model: Model, first: list[Any]) -> Step:
+        """A step takes a batch for each device, and returns the loss without waiting for it."""
+
+    @abc.abstractmethod
+    def wait(self) -> float | None:
+        """Until the devices are idle. Returns how long the last step took them, if it is known."""
+
+    @abc.abstractmethod
+    def is_on_cpu(self, value: Any) -> bool:
+        """Whether it is one of this framework's tensors, and in host memory."""
+
+    @abc.abstractmethod
+    def weights(self) -> list[list[Any]]:
+        """Of each replica in this process, as NumPy arrays."""
+
+    def launch(self, step: Step, batches: list[Any]) -> Any:
+        return step(batches)
+
+    def allocations(self) -> int | None:
+        """How many tensors have been made on the GPU so far, if the framework counts them."""
+        return None
+
+    def require_gpu(self, compute: Callable[[], Any]) -> None:
+        try:
+            result = compute()
+        except Exception as error:
+            if "out of memory" in str(error).lower():
+                raise
+            raise CpuFallback(str(error)) from error
+        if self.is_on_cpu(result):
+            raise CpuFallback("an operation that was meant for the GPU ran on the CPU")

@@ -1,0 +1,163 @@
+"""Each workload's small model, written once for all the frameworks.
+
+A network is a stack of unpadded convolutions with ReLUs between them. It takes and gives tensors of
+batch, rows, columns and channels.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+from feedbench.errors import UsageError
+
+Tensor = Any
+Arrays = dict[str, Tensor]
+
+CLASSES = 1000
+_MASK_CLASSES = 32
+_STAND_IN_VALUES = 2**14
+
+
+class Ops(Protocol):
+    """What the frameworks spell differently."""
+
+    def cast(self, tensor: Tensor, dtype: str) -> Tensor: ...
+    def mean(self, tensor: Tensor, axes: list[int]) -> Tensor: ...
+    def reshape(self, tensor: Tensor, shape: list[int]) -> Tensor: ...
+    def transpose(self, tensor: Tensor, axes: list[int]) -> Tensor: ...
+    def cross_entropy(self, logits: Tensor, labels: Tensor) -> Tensor: ...
+
+
+class Convolution(NamedTuple):
+    """Its stride is its side, so it works on patches."""
+
+    channels: int
+    side: int = 1
+
+
+@dataclass(frozen=True)
+class Model:
+    """With no `layers`, the network is the framework's own ResNet-50."""
+
+    name: str
+    inputs: Callable[[Ops, Arrays], Tensor]
+    loss: Callable[[Ops, Tensor, Arrays], Tensor]
+    layers: tuple[Convolution, ...] = ()
+
+    @property
+    def learning_rate(self) -> float:
+        return 3e-3 if self.layers else 1e-4
+
+
+_PATCHES = Convolution(16, 8), Convolution(32, 2)
+
+
+def _squared_error(ops: Ops, difference: Tensor) -> Tensor:
+    return ops.mean(ops.reshape(difference * difference, [-1]), [0])
+
+
+def _class_loss(ops: Ops, logits: Tensor, labels: Tensor, classes: int) -> Tensor:
+    """Labels wrap around, so that any dataset's fit."""
+    labels = ops.reshape(ops.cast(labels, "int64"), [-1]) % classes
+    return ops.cross_entropy(ops.reshape(logits, [-1, classes]), labels)
+
+
+def _classifier(first: Arrays, name: str, layers: tuple[Convolution, ...]) -> Model:
+    """The fields are found by their shapes, so a user's (images, labels) fit too."""
+    image = next((key for key, each in first.items() if _has_three_channels(each.shape)), None)
+    labels = [key for key, each in first.items() if len(each.shape) == 1]
+    if image is None or not labels:
+        raise UsageError(f"--model {name} needs batches with three-channel images and labels")
+    label = next((key for key in labels if "label" in key), labels[-1])
+    order = [0, 1, 2, 3] if first[image].shape[3] == 3 else [0, 2, 3, 1]
+
+    def loss(ops: Ops, out: Tensor, batch: Arrays) -> Tensor:
+        logits = ops.mean(out, [1, 2]) if layers else out
+        return _class_loss(ops, logits, batch[label], CLASSES)
+
+    def inputs(ops: Ops, batch: Arrays) -> Tensor:
+        return ops.transpose(ops.cast(batch[image], "float32"), order)
+
+    return Model(name, inputs, loss, layers)
+
+
+def _has_three_channels(shape: Any) -> bool:
+    return len(shape) == 4 and 3 in (shape[1], shape[3])
+
+
+def _classify(first: Arrays) -> Model:
+    return _classifier(first, "a small classifier", (*_PATCHES, Convolution(CLASSES)))
+
+
+def _segment(first: Arrays) -> Model:
+    def loss(ops: Ops, out: Tensor, batch: Arrays) -> Tensor:
+        centres = ops.cast(batch["mask"], "int32")[:, 8::16, 8::16]
+        return _class_loss(ops, out, centres, _MASK_CLASSES)
+
+    layers = *_PATCHES, Convolution(_MASK_CLASSES)
+    return Model("a small segmenter", lambda _, batch: batch["image"], loss, layers)
+
+
+def _detect(first: Arrays) -> Model:
+    boxes, side = int(first["boxes"].shape[1]), float(first["image"].shape[1])
+
+    def loss(ops: Ops, out: Tensor, batch: Arrays) -> Tensor:
+        guessed = ops.reshape(ops.mean(out, [1, 2]), [-1, boxes, 4])
+        present = ops.reshape(ops.cast(batch["classes"] >= 0, "float32"), [-1, boxes, 1])
+        return _squared_error(ops, (guessed - batch["boxes"] / side) * present)
+
+    layers = *_PATCHES, Convolution(4 * boxes)
+    return Model("a small box regressor", lambda _, batch: batch["image"], loss, layers)
+
+
+def _autoencoder(name: str, rows: Callable[[Ops, Arrays], Tensor], width: int) -> Model:
+    def inputs(ops: Ops, batch: Arrays) -> Tensor:
+        return ops.reshape(ops.cast(rows(ops, batch), "float32"), [1, -1, 1, width])
+
+    def loss(ops: Ops, out: Tensor, batch: Arrays) -> Tensor:
+        return _squared_error(ops, out - inputs(ops, batch))
+
+    return Model(name, inputs, loss, (Convolution(32), Convolution(width)))
+
+
+def _speech(first: Arrays) -> Model:
+    bins = int(first["spectrogram"].shape[2])
+    return _autoencoder("a small frame autoencoder", lambda _, batch: batch["spectrogram"], bins)
+
+
+def _voxels(first: Arrays) -> Model:
+    from feedbench.pipelines.workloads.voxels import CUBE
+
+    width = int(first["features"].shape[1])
+
+    def inputs(ops: Ops, batch: Arrays) -> Tensor:
+        return ops.reshape(ops.cast(batch["coords"][:, 1:], "float32") / CUBE, [1, -1, 1, 3])
+
+    def loss(ops: Ops, out: Tensor, batch: Arrays) -> Tensor:
+        return _squared_error(ops, ops.reshape(out, [-1, width]) - batch["features"])
+
+    return Model("a small point network", inputs, loss, (Convolution(16), Convolution(width)))
+
+
+def _stand_in(first: Arrays) -> Model:
+    """For batches of any kind: all is copied, and the start of the largest array is learnt."""
+    if not first:
+        raise UsageError("the batches hold no numeric array to train on; give your own --step")
+    key = max(first, key=lambda each: math.prod(first[each].shape))
+    name = "a small stand-in model"
+    return _autoencoder(name, lambda ops, each: ops.reshape(each[key], [-1])[:_STAND_IN_VALUES], 1)
+
+
+_SMALL = {
+    "classify": _classify,
+    "segment": _segment,
+    "detect": _detect,
+    "speech": _speech,
+    "voxels": _voxels,
+    None: _stand_in,
+}
+
+
+def model_for(name: str | None, workload: str | None, first: Arrays) -> Model:
+    return _classifier(first, "ResNet-50", ()) if name == "resnet50" else _SMALL[workload](first)

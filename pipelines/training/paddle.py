@@ -1,0 +1,96 @@
+"""Paddle: DataParallel, over NCCL or gloo."""
+
+import os
+from typing import Any
+
+import numpy as np
+import paddle
+from paddle import nn
+
+from feedbench.pipelines.training import nests
+from feedbench.pipelines.training.base import Step, Trainer
+from feedbench.pipelines.training.models import Model, Tensor
+from feedbench.pipelines.training.seat import Seat
+
+
+class Ops:
+    def cast(self, tensor: Tensor, dtype: str) -> Tensor:
+        return tensor.astype(dtype)
+
+    def mean(self, tensor: Tensor, axes: list[int]) -> Tensor:
+        return tensor.mean(axes)
+
+    def reshape(self, tensor: Tensor, shape: list[int]) -> Tensor:
+        return tensor.reshape(shape)
+
+    def transpose(self, tensor: Tensor, axes: list[int]) -> Tensor:
+        return tensor if axes == sorted(axes) else tensor.transpose(axes)
+
+    def cross_entropy(self, logits: Tensor, labels: Tensor) -> Tensor:
+        return nn.functional.cross_entropy(logits, labels)
+
+
+class PaddleTrainer(Trainer):
+    strategy = "DataParallel"
+
+    def __init__(self, seat: Seat) -> None:
+        super().__init__(seat)
+        self._network: Any = None
+        os.environ["PADDLE_DISTRI_BACKEND"] = "nccl" if self.on_gpu else "gloo"
+        if self.on_gpu:
+            os.environ["FLAGS_selected_gpus"] = str(seat.local_rank)  # noqa: SIM112
+            self.require_gpu(lambda: paddle.set_device(self.device) and paddle.ones([8]) * 2)
+        paddle.set_device(self.device)
+        if seat.world_size > 1:
+            paddle.distributed.init_parallel_env()
+
+    @property
+    def device(self) -> Any:
+        return f"gpu:{self.seat.local_rank}" if self.on_gpu else "cpu"
+
+    def copy(self, array: Any, replica: int) -> Any:
+        if not isinstance(array, paddle.Tensor):
+            host = paddle.CUDAPinnedPlace() if self.on_gpu else paddle.CPUPlace()
+            array = paddle.to_tensor(np.asarray(array), place=host)
+        return array.cuda(self.seat.local_rank, blocking=False) if self.on_gpu else array
+
+    def build(self, model: Model, first: list[Any]) -> Step:
+        ops = Ops()
+        self._network = _network(model, model.inputs(ops, nests.arrays(first[0])).shape[3])
+        alone = self.seat.world_size == 1  # DataParallel takes two ranks or more.
+        parallel = self._network if alone else paddle.DataParallel(self._network)
+        optimiser = paddle.optimizer.Adam(model.learning_rate, parameters=parallel.parameters())
+
+        def step(batches: list[Any]) -> Any:
+            batch = nests.arrays(batches[0])
+            out = parallel(model.inputs(ops, batch).transpose([0, 3, 1, 2]))
+            loss = model.loss(ops, out.transpose([0, 2, 3, 1]) if model.layers else out, batch)
+            loss.backward()
+            optimiser.step()
+            optimiser.clear_grad()
+            return loss.detach()
+
+        return step
+
+    def wait(self) -> None:
+        if self.on_gpu:
+            paddle.device.synchronize()
+
+    def is_on_cpu(self, value: Any) -> bool:
+        return isinstance(value, paddle.Tensor) and not value.place.is_gpu_place()
+
+    def weights(self) -> list[list[Any]]:
+        return [[each.numpy() for each in self._network.parameters() if not each.stop_gradient]]
+
+
+def _network(model: Model, channels: int) -> Any:
+    if not model.layers:
+        return paddle.vision.models.resnet50()
+    layers = []
+    for layer in model.layers:
+        layers += [nn.Conv2D(channels, layer.channels, layer.side, layer.side), nn.ReLU()]
+        channels = layer.channels
+    return nn.Sequential(*layers[:-1])
+
+
+create = PaddleTrainer

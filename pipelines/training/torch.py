@@ -1,0 +1,121 @@
+"""torch: DistributedDataParallel, with pinned copies on a stream of their own."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from feedbench.pipelines.training import nests
+from feedbench.pipelines.training.base import Step, Trainer
+from feedbench.pipelines.training.models import Model, Tensor
+from feedbench.pipelines.training.seat import Seat
+
+
+class Ops:
+    def cast(self, tensor: Tensor, dtype: str) -> Tensor:
+        return tensor.to(getattr(torch, dtype))
+
+    def mean(self, tensor: Tensor, axes: list[int]) -> Tensor:
+        return tensor.mean(axes)
+
+    def reshape(self, tensor: Tensor, shape: list[int]) -> Tensor:
+        return tensor.reshape(shape)
+
+    def transpose(self, tensor: Tensor, axes: list[int]) -> Tensor:
+        return tensor.permute(axes)
+
+    def cross_entropy(self, logits: Tensor, labels: Tensor) -> Tensor:
+        return nn.functional.cross_entropy(logits, labels)
+
+
+class TorchTrainer(Trainer):
+    strategy = "DistributedDataParallel"
+
+    def __init__(self, seat: Seat) -> None:
+        super().__init__(seat)
+        self._network: Any = None
+        if self.on_gpu:
+            self.require_gpu(lambda: torch.ones(8, device=self.device) * 2)
+            torch.cuda.set_device(self.device)
+            self._copies = torch.cuda.Stream()
+            self._marks = [torch.cuda.Event(enable_timing=True) for _ in ("start", "end")]
+
+    @property
+    def device(self) -> Any:
+        return torch.device("cuda", self.seat.local_rank) if self.on_gpu else torch.device("cpu")
+
+    def copy(self, array: Any, replica: int) -> Any:
+        tensor = array if isinstance(array, torch.Tensor) else _from_array(np.asarray(array))
+        if not self.on_gpu or tensor.is_cuda:
+            return tensor.to(self.device)
+        pinned = (
+            tensor if tensor.is_sparse or tensor.is_pinned() else tensor.contiguous().pin_memory()
+        )
+        with torch.cuda.stream(self._copies):
+            copied = pinned.to(self.device, non_blocking=True)
+        if not copied.is_sparse:
+            copied.record_stream(torch.cuda.current_stream())
+        return copied
+
+    def build(self, model: Model, first: list[Any]) -> Step:
+        ops = Ops()
+        network = _network(model, model.inputs(ops, nests.arrays(first[0])).shape[3])
+        self._network = network.to(self.device, memory_format=torch.channels_last)
+        parallel = nn.parallel.DistributedDataParallel(self._network)
+        optimiser = torch.optim.Adam(parallel.parameters(), model.learning_rate)
+
+        def step(batches: list[Any]) -> Any:
+            batch = nests.arrays(batches[0])
+            out = parallel(model.inputs(ops, batch).permute(0, 3, 1, 2))
+            loss = model.loss(ops, out.permute(0, 2, 3, 1) if model.layers else out, batch)
+            optimiser.zero_grad()
+            loss.backward()
+            optimiser.step()
+            return loss.detach()
+
+        return step
+
+    def launch(self, step: Step, batches: list[Any]) -> Any:
+        if not self.on_gpu:
+            return step(batches)
+        torch.cuda.current_stream().wait_stream(self._copies)
+        self._marks[0].record()
+        loss = step(batches)
+        self._marks[1].record()
+        return loss
+
+    def wait(self) -> float | None:
+        if not self.on_gpu:
+            return None
+        torch.cuda.synchronize()
+        return self._marks[0].elapsed_time(self._marks[1]) / 1000
+
+    def is_on_cpu(self, value: Any) -> bool:
+        return isinstance(value, torch.Tensor) and not value.is_cuda
+
+    def allocations(self) -> int | None:
+        return torch.cuda.memory_stats().get("allocation.all.allocated") if self.on_gpu else None
+
+    def weights(self) -> list[list[Any]]:
+        return [[each.detach().cpu().numpy() for each in self._network.parameters()]]
+
+
+def _from_array(array: Any) -> Any:
+    """torch takes no reversed view."""
+    return torch.from_numpy(array.copy() if min(array.strides, default=0) < 0 else array)
+
+
+def _network(model: Model, channels: int) -> Any:
+    if not model.layers:
+        from torchvision.models import resnet50
+
+        return resnet50()
+    layers = []
+    for layer in model.layers:
+        layers += [nn.Conv2d(channels, layer.channels, layer.side, layer.side), nn.ReLU()]
+        channels = layer.channels
+    return nn.Sequential(*layers[:-1])
+
+
+create = TorchTrainer

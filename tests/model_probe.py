@@ -1,0 +1,56 @@
+"""Train every model on one batch in one framework, and print the losses. Run as a script."""
+
+import importlib
+import json
+import sys
+
+import numpy as np
+
+from feedbench.measure import frameworks
+from feedbench.measure.protocol import Assignment
+from feedbench.pipelines.training import nests
+from feedbench.pipelines.training.models import model_for
+from feedbench.pipelines.training.seat import Seat
+
+rng = np.random.default_rng(0)
+
+
+def floats(*shape):
+    return rng.standard_normal(shape, np.float32)
+
+
+def batch(name, count):
+    """Of each workload's types, but smaller."""
+    return {
+        "classify": {"image": floats(count, 32, 32, 3), "label": np.arange(count) - 1},
+        "resnet50": (floats(count, 3, 32, 32), np.arange(count)),
+        "segment": {
+            "image": floats(count, 33, 33, 3),
+            "mask": np.full((count, 33, 33), 255, np.uint8),
+        },
+        "detect": {
+            "image": floats(count, 32, 32, 3),
+            "boxes": np.full((count, 5, 4), 9, np.float32),
+            "classes": np.arange(count * 5).reshape(count, 5) - 1,
+        },
+        "speech": {"spectrogram": floats(count, 5 + count, 161)},
+        "voxels": {
+            "coords": np.full((9 * count, 4), 400, np.int32),
+            "features": floats(9 * count, 3) + 2,
+        },
+        "anything": [{"names": np.array(["a"] * count), "x": np.ones((count, 7), np.uint8)}],
+    }[name]
+
+
+framework, scratch = sys.argv[1:]
+module = importlib.import_module(f"feedbench.pipelines.training.{framework}")
+trainer = module.create(Seat("cpu", 0, 0, 1, 1, framework, None, None, None))
+frameworks.join_torch_group(Assignment("", "", {}, {}, 0, 1, 1, None, "id", scratch))
+losses = {}
+for name in ("classify", "segment", "detect", "speech", "voxels", "anything", "resnet50"):
+    full, short = (nests.mapped(batch(name, n), lambda _, a: trainer.copy(a, 0)) for n in (4, 2))
+    workload = None if name in ("anything", "resnet50") else name
+    step = trainer.build(model_for(name, workload, nests.arrays(full)), [full])
+    losses[name] = [float(step([full])) for _ in range(4 if name == "resnet50" else 12)]
+    assert np.isfinite(float(step([short])))
+print(json.dumps(losses))

@@ -1,0 +1,161 @@
+"""Check real devices on this host, with whichever frameworks it has. Exits 1 if a check fails."""
+
+import argparse
+import json
+import math
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+
+import feedbench
+from feedbench.measure import nvml
+from feedbench.pipelines.catalog import REFERENCE_READERS, WORKLOADS, missing_for
+from feedbench.report import summary
+from feedbench.result import Result
+from feedbench.units import duration
+
+Outcome = tuple[bool, str]
+
+_EMULATION_ERROR = 0.1
+_FAULTY_STEPS = """
+import torch
+
+def too_large(batch, device):
+    return torch.empty(2**42, device=device)
+
+def on_the_cpu(batch):
+    return (torch.ones(8, requires_grad=True) * 2).sum()
+"""
+
+
+def _command(*words: str, folder: str = ".", **variables: str) -> subprocess.CompletedProcess[str]:
+    root = str(Path(feedbench.__file__).parent.parent)
+    path = os.pathsep.join(filter(None, [root, os.environ.get("PYTHONPATH")]))
+    environment = os.environ | {"PYTHONPATH": path} | variables
+    return subprocess.run(words, cwd=folder, env=environment, capture_output=True, text=True)
+
+
+def _feedbench(*words: str, **how: str) -> subprocess.CompletedProcess[str]:
+    return _command(sys.executable, "-m", "feedbench", *words, **how)
+
+
+def _rows(result: Result, *labels: str) -> str:
+    rows = summary.figures(result) + summary.conditions(result)
+    return "; ".join(f"{label} {text}" for label, text in rows if label.startswith(labels))
+
+
+def doctor_finds_a_gpu() -> Outcome:
+    done = _feedbench("doctor", "--require-gpu")
+    return done.returncode == 0, done.stdout.partition("\n")[0]
+
+
+def trains(reader: str, device: str, **options: object) -> Outcome:
+    result = feedbench.run(reader, device=device, steps=16, **options)
+    if result.status == "failed" or not (training := result.training):
+        return False, summary.headline(result)
+    falls = (training.last_loss or math.inf) < (training.first_loss or 0)
+    watched = device == "cpu" or bool(result.metrics.peak_device_memory_bytes)
+    passed = falls and watched and bool(training.replicas_agree)
+    return passed, _rows(result, "model", "step", "cached", "GPU")
+
+
+def is_predicted(reader: str, device: str, keeps_up: bool, **options: object) -> Outcome:
+    """By an emulated run, with the options that the real one prints."""
+    model = "resnet50" if device == "cuda" or keeps_up else "small"
+    real = feedbench.run(reader, device=device, model=model, **options)
+    if not (measured := real.metrics.step_s):
+        return False, summary.headline(real)
+    given = {"step_time": real.scenario.step_time, "host_share": real.scenario.host_share}
+    predicted = feedbench.run(reader, **options, **given).metrics.step_s or math.inf
+    error = predicted / measured - 1
+    facts = _rows(real, "cached", "GPU", "to emulate", "model")
+    text = f"real {duration(measured)}, emulated {duration(predicted)} ({error:+.1%}); {facts}"
+    as_meant = summary.headline(real).startswith("Fed") == keeps_up
+    return abs(error) <= _EMULATION_ERROR and as_meant, text + "; wrong verdict" * (not as_meant)
+
+
+def fails_with(code: str, *words: str, **variables: str) -> Outcome:
+    done = _feedbench("run", *words, "--device=cuda", "--json=/dev/stdout", **variables)
+    result = json.loads(done.stdout)
+    cause: dict[str, str] = next(iter(result["findings"]), {})
+    untimed = result["metrics"]["step_s"] is None
+    return (done.returncode, cause.get("code"), untimed) == (3, code, True), cause.get(
+        "message", ""
+    )
+
+
+def asv_names_the_gpu(reader: str, scratch: str, gpus: int) -> Outcome:
+    """And skips a count that the host does not have."""
+    author = "-c", "user.name=feedbench", "-c", "user.email=feedbench@example.com"
+    _command("git", "init", folder=scratch)
+    _command("git", *author, "commit", "--allow-empty", "-m", "Start", folder=scratch)
+    _feedbench("init", reader, f"--gpus=1,{gpus + 1}", folder=scratch)
+    words = "run", "--attribute=rounds=1", "--bench=step_time", "--show-stderr"
+    done = _command(sys.executable, "-m", "asv", *words, folder=scratch, FEEDBENCH_DEVICE="cuda")
+    for file in Path(scratch).glob(".asv/results/*/*-feedbench-*.json"):
+        stored = json.loads(file.read_text())
+        [[(one, more), *_]] = stored["results"].values()
+        named = stored["requirements"]["gpu"] == nvml.visible()[0].name
+        return named and bool(one) and math.isnan(more or 0), f"{stored['env_name']}: {one}, {more}"
+    return False, (done.stdout + done.stderr)[-1000:]
+
+
+def checks(device: str, scratch: str) -> Iterator[tuple[str, Callable[[], Outcome]]]:
+    readers = [reader for reader in REFERENCE_READERS if not missing_for(reader)]
+    if not readers:
+        sys.exit(f"No reader can run. For torch: pip install {' '.join(missing_for('torch'))}")
+    main = "torch" if "torch" in readers else readers[0]
+    present = len(nvml.visible()) if device == "cuda" else 8
+    small = {"batch_size": 2} if device == "cpu" else {}
+    if device == "cuda":
+        yield "doctor", doctor_finds_a_gpu
+    for reader in readers:
+        for gpus in (count for count in (1, 4, 8) if count <= present):
+            for feed in ("per-gpu", "shared")[: 1 + (reader == "tfdata" and gpus > 1)]:
+                sized = small | {"samples": 32 * gpus} if small else {}
+                check = partial(trains, reader, device, gpus=gpus, feed=feed, **sized)
+                yield f"{reader} trains on {gpus}, {feed}", check
+    for workload in (each for each in [*WORKLOADS][1:] if not missing_for(main, each)):
+        yield f"{main} trains {workload}", partial(trains, main, device, workload=workload)
+    fed = small | {"samples": 16} if small else {"samples": 8192}
+    yield "emulation, fed", partial(is_predicted, main, device, True, **fed)
+    yield (
+        "emulation, input-bound",
+        partial(is_predicted, main, device, False, workers=1, samples=2048),
+    )
+    if device == "cpu":
+        return
+    yield "hidden GPUs", partial(fails_with, "cpu-fallback", main, CUDA_VISIBLE_DEVICES="")
+    if main == "torch":
+        Path(scratch, "steps.py").write_text(_FAULTY_STEPS)
+        for step, code in (("too_large", "device-error"), ("on_the_cpu", "cpu-fallback")):
+            yield (
+                f"step {step}",
+                partial(fails_with, code, main, f"--step={scratch}/steps.py:{step}"),
+            )
+    yield "asv", partial(asv_names_the_gpu, main, scratch, present)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("words", nargs="*", help="run only the checks whose names hold one")
+    parser.add_argument("--device", choices=("cuda", "cpu"), default="cuda")
+    args = parser.parse_args()
+    started, failed = time.monotonic(), 0
+    with tempfile.TemporaryDirectory() as scratch:
+        for name, check in checks(args.device, scratch):
+            if not args.words or any(word in name for word in args.words):
+                passed, text = check()
+                failed += not passed
+                print(f"{'ok' if passed else 'FAILED':6} {name}: {text}", flush=True)
+    print(f"{failed} failed, in {time.monotonic() - started:.0f} s")
+    sys.exit(bool(failed))
+
+
+if __name__ == "__main__":
+    main()

@@ -26,7 +26,7 @@ test: lint
 lint: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy -p feedbench -p benchmarks -p tools
+	$(BIN)/mypy -p feedbench -p benchmarks -p tools -p examples
 
 pins: setup
 	$(BIN)/uv pip compile pyproject.toml --all-extras --universal --python-version 3.11 \

@@ -21,11 +21,19 @@ def options_for(device: str, options: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def wants_full_grid() -> bool:
-    return bool(_choice("FEEDBENCH_GRID", ("full",)))
+    return _grid() == "full"
+
+
+def wants_known_failures() -> bool:
+    return bool(_grid())
 
 
 def machine_name() -> str | None:
     return os.environ.get("FEEDBENCH_MACHINE") or None
+
+
+def _grid() -> str:
+    return _choice("FEEDBENCH_GRID", ("failures", "full"))
 
 
 def _choice(variable: str, choices: tuple[str, ...]) -> str:

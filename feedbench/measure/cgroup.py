@@ -1,4 +1,4 @@
-"""The limits that control groups put on this process, under cgroup v1 or v2."""
+"""The limits that control groups put on a process, under cgroup v1 or v2."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -40,11 +40,15 @@ class Cgroup:
         return min(room, default=None)
 
     def oom_kills(self) -> int:
+        return procfs.counters(str(self.oom_counter() or "/proc/vmstat")).get("oom_kill", 0)
+
+    def oom_counter(self) -> Path | None:
+        """The file with the group's `oom_kill` count, which can be read after the process ends."""
         for folder in self._folders("memory"):
             for name in ("memory.events", "memory.oom_control"):
-                if (kills := procfs.counters(str(folder / name)).get("oom_kill")) is not None:
-                    return kills
-        return procfs.counters("/proc/vmstat").get("oom_kill", 0)
+                if "oom_kill" in procfs.counters(str(folder / name)):
+                    return folder / name
+        return None
 
     def _memory_limits(self) -> Iterator[tuple[Path, int]]:
         for folder in self._folders("memory"):

@@ -27,10 +27,12 @@ FileId = tuple[int, int]
 
 
 class Segments:
-    def __init__(self, ledger: Path) -> None:
+    """A run that is `under_way` may own segments that are there already."""
+
+    def __init__(self, ledger: Path, under_way: bool = False) -> None:
         self._ledger = ledger
         self._ledger_read = 0
-        self._earlier_names = set(_names())
+        self._earlier_names = set() if under_way else set(_names())
         self._earlier = {_id(found) for name in self._earlier_names for found in _files(name)}
         self._claimed: set[str] = set()
         self._present: set[str] = set()
@@ -91,10 +93,15 @@ class Segments:
         ]
 
 
-def space() -> tuple[int, int] | None:
+def named_pids() -> set[int]:
+    """The processes, ended or not, whose pid is in a segment's name."""
+    return {int(pid[1]) for name in _names() if (pid := _NAMED_BY_PID.match(name))}
+
+
+def space(folder: str = SHM) -> tuple[int, int] | None:
     """The size of /dev/shm and what is free in it."""
     try:
-        usage = shutil.disk_usage(SHM)
+        usage = shutil.disk_usage(folder)
     except OSError:
         return None
     return usage.total, usage.free

@@ -1,4 +1,4 @@
-"""The processes that descend from this one."""
+"""The processes that descend from this one, or another process and its descendants."""
 
 import contextlib
 import os
@@ -6,6 +6,7 @@ import resource
 import signal
 import threading
 import time
+from collections.abc import Iterable
 
 from feedbench.measure import procfs
 
@@ -14,10 +15,12 @@ _CLEANERS = (b"resource_tracker", b"torch_shm_manager")
 
 
 class ProcessTree:
-    def __init__(self) -> None:
-        self._root = os.getpid()
-        self._members: set[int] = set()
-        self._others: set[int] = set()
+    """This process is never a member, and neither are those in `without`."""
+
+    def __init__(self, top: int | None = None, without: Iterable[int] = ()) -> None:
+        self._roots = {os.getpid()} if top is None else set()
+        self._members: set[int] = set() if top is None else {top}
+        self._others: set[int] = {os.getpid(), *without} - self._roots
         self._lock = threading.Lock()
         self.ever: set[int] = set()
 
@@ -31,15 +34,20 @@ class ProcessTree:
             self._others &= alive
             new = alive - self._members - self._others
             parents = {pid: found.parent for pid in new if (found := procfs.status(pid))}
-            ours = self._members | {self._root}
+            ours = self._members | self._roots
             while children := {pid for pid, parent in parents.items() if parent in ours} - ours:
                 ours |= children
-            self._members = ours - {self._root}
+            self._members = ours - self._roots
             # One whose parent has just gone is about to be adopted, perhaps by us.
             known = parents.keys() | self._others | {0}
             self._others |= {pid for pid in parents.keys() - ours if parents[pid] in known}
             self.ever |= self._members
             return set(self._members)
+
+    def forget_ended(self, but: set[int]) -> None:
+        """Over days, `ever` would come to hold every pid there is."""
+        with self._lock:
+            self.ever = self.ever & (self._members | but)
 
     def cpu_seconds(self) -> float | None:
         """Of all members, ended ones included: a parent's count takes in those that it reaps."""
@@ -82,7 +90,7 @@ class ProcessTree:
     def end(self) -> None:
         self.send_signal(signal.SIGCONT)
         started = time.monotonic()
-        while (pids := self.pids()) and time.monotonic() < started + 30:
+        while (pids := self._to_end()) and time.monotonic() < started + 30:
             for pid in pids:
                 command = procfs.read(f"/proc/{pid}/cmdline") or b""
                 if time.monotonic() > started + 2 or not any(name in command for name in _CLEANERS):
@@ -92,3 +100,9 @@ class ProcessTree:
             with contextlib.suppress(ChildProcessError):
                 while os.waitpid(-1, os.WNOHANG)[0]:
                     pass
+
+    def _to_end(self) -> set[int]:
+        if self._roots:
+            return self.pids()
+        # Another process's zombies are not ours to reap, and may stay for good.
+        return {pid for pid in self.pids() if (found := procfs.status(pid)) and not found.zombie}

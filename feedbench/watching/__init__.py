@@ -1,0 +1,1 @@
+"""Follow a job that knows nothing of feedbench, and leave it as it is."""

@@ -1,0 +1,23 @@
+"""Start the small processes that stand beside a job."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+
+def start(script: str, *arguments: object, **how: Any) -> subprocess.Popen[bytes]:
+    """It inherits the signals that watch has blocked, so only SIGKILL ends it early.
+
+    The script comes on stdin, so that killing feedbench by name does not take the helper too.
+    """
+    python = os.path.realpath(sys.executable)
+    with Path(__file__).with_name(script).open("rb") as source:
+        return subprocess.Popen(
+            [python, "-I", "-S", "-", *map(str, arguments)],
+            stdin=source,
+            stderr=subprocess.DEVNULL,
+            cwd="/",
+            **how,
+        )

@@ -1,0 +1,236 @@
+"""What watch concludes from constructed records."""
+
+import math
+import random
+import signal
+from itertools import pairwise
+
+import pytest
+
+from feedbench.analysis import step_shift, watched_death, watched_growth
+from feedbench.measure.memory import Reading
+from feedbench.result import MemorySeries
+from feedbench.watching.record import Death, Record, Share, Steps, Thinned, Track
+from feedbench.watching.tracks import Tracks
+
+MIB = 2**20
+SEEDS = range(10)
+
+
+def track(held, start=0, stop=120, pid=1, seed=0, share=None, descriptors=lambda _: 9):
+    """`held` and `share` give MiB at an age."""
+    rng = random.Random(seed)
+    made = Track(pid, "python", pid > 1, descriptor_limit=1024)
+    for tick in range(int((stop - start) * 5)):
+        age, noise = tick / 5, rng.gauss(0, 1)
+        resident = int((held(age) + noise) * MIB)
+        proportional = int((share(age) + noise) * MIB) if share else resident
+        made.held.add((start + age, resident))
+        made.shares.add(
+            Share(start + age, proportional, resident, int(descriptors(age)), proportional, 2)
+        )
+    return made
+
+
+def record(*tracks, shared=lambda _: 0, **more):
+    seconds = max(each.stop for each in tracks)
+    times = [seconds * index / 200 for index in range(201)]
+
+    def total(at):
+        alive = [each.shares.points for each in tracks if each.start <= at <= each.stop]
+        return sum(min(points, key=lambda p: abs(p.at - at)).proportional for points in alive)
+
+    segments = [int(shared(at) * MIB) for at in times]
+    totals = [total(at) + extra for at, extra in zip(times, segments, strict=True)]
+    memory = MemorySeries(times, totals, segments, [0] * 201, [len(tracks)] * 201)
+    return Record(seconds, memory, max(totals), 4096 * MIB, list(tracks), **more)
+
+
+def steps(times):
+    made, at = Steps(), 0.0
+    for seconds in times:
+        at += seconds
+        made.add(at, seconds)
+    return made
+
+
+def codes(findings):
+    return [each.code for each in findings]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_leak_has_its_process_its_rates_and_its_time_to_the_limit(seed):
+    def leaking(age):
+        return min(age, 10) * 40 + 2 * age + 300 * (age % 17 < 1)
+
+    main, worker = track(lambda _: 500), track(leaking, pid=2, seed=seed)
+    [leak] = watched_growth.findings(record(main, worker, steps=steps([0.1] * 1200)))
+    assert (leak.code, leak.evidence["pid"]) == ("leak", 2)
+    assert leak.evidence["bytes_per_s"] == pytest.approx(2 * MIB, rel=0.05)
+    assert leak.evidence["bytes_per_step"] == pytest.approx(0.2 * MIB, rel=0.05)
+    assert leak.evidence["seconds_to_limit"] == pytest.approx((4096 - 1140) / 2, rel=0.15)
+    assert "cannot tell a leak from a cache" in leak.message
+
+
+def test_a_leak_that_resets_each_epoch_is_fitted_within_a_life():
+    workers = [
+        track(lambda age: 100 + 10 * age, 5 * epoch, 5 * epoch + 5, 2 + 2 * epoch + seat, epoch)
+        for epoch in range(6)
+        for seat in range(2)
+    ]
+    [leak] = watched_growth.findings(record(track(lambda _: 500, stop=30), *workers))
+    assert leak.evidence["resets"]
+    assert leak.evidence["bytes_per_s"] == pytest.approx(20 * MIB, rel=0.1)
+
+
+@pytest.mark.parametrize(
+    "held",
+    [
+        lambda age: 500,
+        lambda age: min(age, 30) * 50,
+        lambda age: min(age, 70) * 50,
+        lambda age: 900 * (1 - math.exp(-age / 12)),
+        lambda age: 500 + 400 * (age % 13 < 2),
+        lambda age: 500 + 20 * (age % 5),
+        lambda age: 500 + 300 * (age > 60),
+    ],
+    ids=["flat", "start-up", "buffer", "easing", "spikes", "sawtooth", "one jump"],
+)
+def test_what_levels_off_is_no_leak(held):
+    for seed in range(3):
+        assert watched_growth.findings(record(track(held, seed=seed))) == []
+
+
+@pytest.mark.parametrize(
+    ("held", "stop"),
+    [
+        (lambda age: 50 * age, 5),
+        (lambda age: 900 * (1 - math.exp(-age / 60)), 120),
+        (lambda age: 500 + 300 * (age > 110), 120),
+    ],
+    ids=["short", "slowing", "late jump"],
+)
+def test_too_little_evidence_is_said(held, stop):
+    assert codes(watched_growth.findings(record(track(held, stop=stop)))) == ["not-checked"]
+
+
+def test_a_process_that_grew_and_ended_long_ago_is_no_leak():
+    preparing = track(lambda age: 20 * age, stop=20, pid=2)
+    assert watched_growth.findings(record(track(lambda _: 500), preparing)) == []
+
+
+def test_copy_on_write_is_told_from_a_sharer_that_ends():
+    worker = track(lambda _: 800, pid=2, share=lambda age: 200 + 4 * age)
+    assert codes(watched_growth.findings(record(worker))) == ["copy-on-write"]
+    worker.shares.points = [each._replace(job_bytes=900 * MIB) for each in worker.shares.points]
+    assert "copy-on-write" not in codes(watched_growth.findings(record(worker)))
+
+
+def test_shared_memory_can_leak():
+    [leak] = watched_growth.findings(record(track(lambda _: 500), shared=lambda at: 3 * at))
+    assert leak.evidence["of"] == "shared memory"
+
+
+def test_descriptors_leak_only_if_they_keep_rising():
+    [found] = watched_growth.findings(record(track(lambda _: 500, descriptors=lambda age: 2 * age)))
+    assert found.code == "descriptor-leak"
+    assert found.evidence["seconds_to_limit"] == pytest.approx((1024 - 240) / 2, rel=0.05)
+    settling = track(lambda _: 500, descriptors=lambda age: 2 * min(age, 40))
+    assert watched_growth.findings(record(settling)) == []
+
+
+def noisy(level, count, seed, spread=0.15):
+    rng = random.Random(seed)
+    return steps(level(index) * rng.lognormvariate(0, spread) for index in range(1, count + 1))
+
+
+@pytest.mark.parametrize(("at", "count"), [(30, 70), (125, 400), (125, 50_000), (7000, 10_000)])
+def test_a_buffer_running_dry_is_a_shift(at, count):
+    def level(index):
+        return 2.0 if index == 1 else 0.015 if index < at else 0.03
+
+    for seed in range(3):
+        step_s, [shift] = step_shift.verdict(noisy(level, count, seed))
+        assert shift.evidence["step"] == pytest.approx(at, abs=3, rel=0.02)
+        assert shift.evidence["before_s"] == pytest.approx(0.015, rel=0.12)
+        assert shift.evidence["after_s"] == pytest.approx(0.03, rel=0.12)
+        assert step_s == pytest.approx(0.03, rel=0.12)
+
+
+def test_a_stall_at_every_eighth_step_is_a_shift():
+    _, [shift] = step_shift.verdict(noisy(lambda i: 0.9 if i > 200 and i % 8 == 0 else 0.1, 600, 0))
+    assert shift.evidence["step"] == pytest.approx(204, abs=8)
+    assert shift.evidence["after_s"] == pytest.approx(0.2, rel=0.15)
+
+
+@pytest.mark.parametrize(
+    "level",
+    [
+        lambda i: 0.1,
+        lambda i: 0.1 + 2 * math.exp(-i / 20),
+        lambda i: 20 if i % 100 == 0 else 0.1,
+        lambda i: 0.3 if 500 < i < 700 else 0.1,
+        lambda i: 0.05 if 500 < i < 700 else 0.1,
+        lambda i: 0.3 if i % 500 > 400 else 0.1,
+        lambda i: 0.9 if i % 8 == 0 else 0.1,
+    ],
+    ids=["noise", "warm-up", "checkpoints", "slow spell", "fast spell", "validation", "workers"],
+)
+def test_what_does_not_last_is_no_shift(level):
+    for seed in SEEDS:
+        assert step_shift.verdict(noisy(level, 1400 + 300 * seed, seed, 0.3))[1] == []
+
+
+def test_lines_that_arrive_in_bunches_give_no_step_time():
+    bunched = steps([1.0, *[0.0] * 50] * 4)
+    bunched.timed_by_arrival = True
+    step_s, [doubt] = step_shift.verdict(bunched)
+    assert step_s is None
+    assert "PYTHONUNBUFFERED" in doubt.message
+
+
+FULL, ROOMY = (64 * MIB, 0), (64 * MIB, 60 * MIB)
+
+
+@pytest.mark.parametrize(
+    ("end", "worker", "expected"),
+    [
+        ((-signal.SIGKILL, True, ROOMY), None, ("out-of-memory", "error")),
+        ((-signal.SIGKILL, False, FULL), None, ("worker-died", "error")),
+        ((-signal.SIGKILL, None, ROOMY), None, ("worker-died", "error")),
+        ((-signal.SIGBUS, False, FULL), None, ("shm-full", "error")),
+        ((-signal.SIGBUS, False, ROOMY), None, ("worker-died", "error")),
+        ((1, False, ROOMY), (-signal.SIGKILL, True, ROOMY), ("out-of-memory", "error")),
+        ((1, False, ROOMY), (-signal.SIGBUS, False, FULL), ("shm-full", "error")),
+        ((0, False, ROOMY), (-signal.SIGSEGV, False, ROOMY), ("worker-died", "warning")),
+        ((None, False, ROOMY), None, ("not-checked", "info")),
+    ],
+)
+def test_a_cause_of_death_needs_its_evidence(end, worker, expected):
+    made = Record(end=Death(50.0, 1, "python", *end))
+    made.worker_deaths.extend([Death(49.0, 2, "python", *worker)] if worker else [])
+    [found] = watched_death.findings(made, None)
+    assert (found.code, found.severity) == expected
+
+
+def test_a_long_run_keeps_a_bounded_and_even_record():
+    thinned = Thinned()
+    for index in range(100_000):
+        thinned.add(index)
+    points = thinned.points
+    assert 128 <= len(points) <= 258
+    assert (points[0], points[-1]) == (0, 99_999)
+    assert len({b - a for a, b in pairwise(points[:-1])}) == 1
+    many = steps([0.1] * 200_000)
+    assert len(many.stretches) < 2000
+    assert sum(each.count for each in many.stretches) == 200_000
+
+
+def test_thousands_of_workers_leave_few_tracks():
+    job = 2**23  # Above any real pid.
+    tracks = Tracks(job)
+    for second in range(9000):
+        sizes = dict.fromkeys((job, job + 1 + second // 3), (MIB, MIB))
+        tracks.add(second, Reading(second, 0, 0, 0, sizes))
+    assert len(tracks.all()) < 70
+    assert job in {each.pid for each in tracks.all()}

@@ -156,7 +156,10 @@ def test_a_terminal_stays_one_and_ctrl_c_arrives_once(watch, tap):
     screen = b""
     for shown, act in (
         (rb"\n\d+\r\n", lambda: os.write(keyboard, b"\x03")),
-        (rb"SIGINT", lambda: os.kill(process.pid, signal.SIGUSR2) or os.write(keyboard, b"hi\n")),
+        (
+            rb"SIGINT\r\n",
+            lambda: os.kill(process.pid, signal.SIGUSR2) or os.write(keyboard, b"hi\n"),
+        ),
         (rb"record  ", lambda: None),
     ):
         while not re.search(shown, screen):

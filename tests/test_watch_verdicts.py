@@ -43,7 +43,9 @@ def record(*tracks, shared=lambda _: 0, **more):
     segments = [int(shared(at) * MIB) for at in times]
     totals = [total(at) + extra for at, extra in zip(times, segments, strict=True)]
     memory = MemorySeries(times, totals, segments, [0] * 201, [len(tracks)] * 201)
-    return Record(seconds, memory, max(totals), 4096 * MIB, list(tracks), **more)
+    made = Record(seconds, memory, max(totals), 4096 * MIB, list(tracks), **more)
+    made.totals.points = list(zip(times, totals, strict=True))
+    return made
 
 
 def steps(times):
@@ -203,6 +205,8 @@ FULL, ROOMY = (64 * MIB, 0), (64 * MIB, 60 * MIB)
         ((1, False, ROOMY), (-signal.SIGKILL, True, ROOMY), ("out-of-memory", "error")),
         ((1, False, ROOMY), (-signal.SIGBUS, False, FULL), ("shm-full", "error")),
         ((0, False, ROOMY), (-signal.SIGSEGV, False, ROOMY), ("worker-died", "warning")),
+        ((1, False, (64 * MIB, 7 * MIB), 19 * MIB), None, ("shm-full", "error")),
+        ((1, False, (64 * MIB, 26 * MIB), 19 * MIB), None, ("worker-died", "error")),
         ((None, False, ROOMY), None, ("not-checked", "info")),
     ],
 )

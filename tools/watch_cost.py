@@ -40,7 +40,7 @@ while not counts[workers]:
         printed = time.monotonic()
         print("step took 0.1 s", flush=True)
 """
-SETTLE_S, STRETCH_S, TURN_S, PAIRS = 12, 30, 0.25, 130
+SETTLE_S, STRETCH_S, TURN_S, PAIRS = 20, 25, 0.125, 260
 
 
 def rate(counts: memoryview, seconds: float) -> float:

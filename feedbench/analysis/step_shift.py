@@ -4,6 +4,7 @@ Blocks of steps are averaged, since a slow reader with N workers stalls only eve
 are then compared by rank, since a checkpoint spoils one and not its neighbours.
 """
 
+import math
 from itertools import accumulate
 from statistics import median
 from typing import NamedTuple
@@ -17,6 +18,7 @@ _BLOCK_SHARE = 0.02  # Of the steps so far, in a long run.
 _BEFORE, _AFTER, _NEAR = 4, 6, 12  # In blocks.
 _LEAST_STEPS = _BLOCK_STEPS[0] * (_BEFORE + _AFTER)
 _LEAST_RATIO = 1.25
+_STANDARD_ERRORS = 5  # So many, because every place in the run is tried.
 _STRAY = 0.15  # The share of blocks that may lie on the wrong side.
 
 
@@ -106,10 +108,19 @@ def _level(means: list[float]) -> float:
     return sum(usual) / len(usual)
 
 
+def _error(before: list[float], after: list[float]) -> float:
+    """Of the ratio of their levels, from the scatter of the blocks on both sides."""
+    sides = [(side, median(side)) for side in (before, after)]
+    scatter = 1.48 * median(abs(each / level - 1) for side, level in sides for each in side)
+    return scatter * math.sqrt(1 / len(before) + 1 / len(after))
+
+
 def _stands(means: list[float], cut: int) -> bool:
     before, after = sorted(means[max(0, cut - _NEAR) : cut]), means[cut : cut + _NEAR]
     level = median(before)
     if not 0 < _LEAST_RATIO * level <= median(after):
+        return False
+    if math.log(median(after) / level) < _STANDARD_ERRORS * _error(before, after):
         return False
     # At least one block before is excused, for the warm-up.
     bar = max(before[-1 - max(1, int(_STRAY * len(before)))], level * _LEAST_RATIO**0.5)

@@ -9,6 +9,7 @@ from feedbench.measure import failure
 from feedbench.result import Finding
 from feedbench.watching.record import Death, Record
 
+_SMALL_SHM = 2**30
 _ECHO_S = 120.0  # A job can take this long to fail after it loses a worker.
 
 
@@ -50,6 +51,7 @@ def _explained(who: str, death: Death, peak: int | None) -> Finding:
     status = death.status or 0
     size, free = death.shm or (0, 0)
     bus_error = signal.SIGBUS in (-status, status - 128)
+    least_share = 0.1 if bus_error else 0.01
     who += f" named {death.name}" * bool(death.name and who != "The job")
     if death.oom_kill:
         found = failure.kernel_killed(who, death.pid, peak).finding
@@ -60,7 +62,7 @@ def _explained(who: str, death: Death, peak: int | None) -> Finding:
                 "it. Use less memory, or give the job more."
             )
             found = replace(found, message=message)
-    elif (bus_error and free < 0.1 * size) or (status > 0 and free < 0.01 * size):
+    elif (bus_error or status > 0) and free < max(death.batch_bytes, least_share * size):
         found = failure.shm_full(size, "").finding
         seen = f"{who} (pid {death.pid}) {_how(status)} with {units.size(free)} free in /dev/shm."
         evidence = found.evidence | {"shm_free_bytes": free}
@@ -91,7 +93,10 @@ def _advice(status: int, shm_bytes: int) -> str:
         return "Whatever was reading its output had closed the pipe."
     if status < 0:
         return "The signal did not come through watch; look in the scheduler's log for a sender."
-    return "No kill for lack of memory was seen; its own output should say why."
+    advice = "No kill for lack of memory was seen; its own output should say why."
+    if 0 < shm_bytes <= _SMALL_SHM:
+        advice += f" If that is 'No space left', enlarge /dev/shm ({units.size(shm_bytes)})."
+    return advice
 
 
 def _survived(deaths: list[Death], peak: int | None) -> list[Finding]:

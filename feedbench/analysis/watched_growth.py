@@ -30,12 +30,10 @@ def findings(record: Record) -> list[Finding]:
     found = [_leak(record, group) for group in _growing(record, fits)]
     found += _copy_on_write(record)
     memory = record.memory
-    shared, total = (
-        fit(list(zip(memory.time_s, values, strict=True)), _LEAST_BYTES)
-        if record.seconds >= _LONG_S
-        else None
-        for values in (memory.shared_bytes, memory.total_bytes)
-    )
+    shared = total = None
+    if record.seconds >= _LONG_S and memory.time_s:
+        shared = fit(list(zip(memory.time_s, memory.shared_bytes, strict=True)), _LEAST_BYTES)
+        total = fit(record.totals.points, _LEAST_BYTES)
     if shared and shared.shape == "steady":
         advice = "Look for batches or tensors that are kept, and for segments left in /dev/shm."
         found.append(_leak_of_job(record, shared, "shared memory", advice))
@@ -190,8 +188,15 @@ def _descriptor_leak(group: list[_Grower]) -> Finding:
 
 
 def _doubt(record: Record, fits: list[_Grower], total: Rise | None) -> list[Finding]:
-    current = [each for each in fits if _is_current(record, each.track)]
-    rising = [each.track.label for each in current if each.rise.shape != "flat"]
+    # A worker that is young is no cause for doubt when others like it have come and gone.
+    ended = [each for each in record.tracks if not _is_current(record, each)]
+    rising = [
+        track.label
+        for track, rise in fits
+        if rise.shape != "flat"
+        and _is_current(record, track)
+        and not any(each.name == track.name and each.life_s > track.life_s / 2 for each in ended)
+    ]
     if not total:
         why = f"{long_time(record.seconds)} gave too few readings to tell growth from start-up"
     elif rising or total.shape != "flat":

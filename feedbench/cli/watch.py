@@ -8,7 +8,7 @@ from typer import Argument
 from feedbench.cli import common
 
 Command = Annotated[
-    list[str] | None, Argument(help="The job, as you would run it.", metavar="-- COMMAND...")
+    list[str] | None, Argument(help="The job, as you would run it.", metavar="COMMAND")
 ]
 Pid = Annotated[int | None, common.option("Attach to a running job instead.", "PID", "--pid")]
 Pattern = Annotated[

@@ -113,7 +113,8 @@ class Death(NamedTuple):
     """`status` is as in `subprocess`, and `None` if it could not be learnt.
 
     `oom_kill` says that the cgroup's count rose as it ended, and is `None` with no such count.
-    `shm` is the size of /dev/shm, and the least that was free in it just before.
+    `shm` is the size of /dev/shm, and the least that was free in it just before. `batch_bytes`
+    is the largest size that several of the job's segments had, when /dev/shm was last crowded.
     """
 
     at: float
@@ -122,17 +123,22 @@ class Death(NamedTuple):
     status: int | None
     oom_kill: bool | None = False
     shm: tuple[int, int] | None = None
+    batch_bytes: int = 0
 
 
 @dataclass
 class Record:
-    """Times count from the start of the watch. `capacity` is what the job could grow to."""
+    """Times count from the start of the watch. `capacity` is what the job could grow to.
+
+    `totals` are cheap estimates, which come far more often than the exact readings in `memory`.
+    """
 
     seconds: float = 0.0
     memory: MemorySeries = field(default_factory=MemorySeries)
     peak: int | None = None
     capacity: int | None = None
     tracks: list[Track] = field(default_factory=list)
+    totals: Thinned[tuple[float, int]] = field(default_factory=Thinned)
     steps: Steps | None = None
     end: Death | None = None
     worker_deaths: deque[Death] = field(default_factory=lambda: deque(maxlen=64))

@@ -4,6 +4,7 @@ import os
 import signal
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -20,7 +21,7 @@ from feedbench.watching.tap import Tap
 from feedbench.watching.tracks import Tracks, name_of
 
 _NO_LIMIT = 2**62
-_CREDIT_S = 10.0  # A task may run ahead of its share by this long, to follow a job's start.
+_CREDIT_S = 30.0  # A task may run ahead of its share by this long, to follow a job's start.
 
 
 class _Pace:
@@ -71,6 +72,7 @@ class Recorder:
         self._saves = _Pace(0.002, 1.0, 60.0)
         self._highest = Reading(0.0, 0, 0, 0, {})
         self._unread: set[int] = set()
+        self._batch_bytes = 0
         self._stopping = False
         self._woken, self._wake = os.pipe()
         self._thread = threading.Thread(target=self._run, daemon=True)
@@ -120,7 +122,9 @@ class Recorder:
             estimate = self._memory.estimate(rescan_shared=False)
             self._exits.follow(set(estimate.by_process))
             self._tracks.add(estimate.at - self._started, estimate)
+            self.record.totals.add((estimate.at - self._started, estimate.total))
             self._around.look(self._now())
+            self._size_batches(estimate)
             self._highest = max(self._highest, estimate, key=lambda each: each.total)
         if self._tap:
             self._tap.collect(self._started)
@@ -133,6 +137,14 @@ class Recorder:
             self.record.over_limit = self._sampler.over_limit
             self._tree.end()
             self._shared.remove(self._tree.ever)
+
+    def _size_batches(self, estimate: Reading) -> None:
+        """torch reserves a batch whole or fails, so its /dev/shm is full with room to spare."""
+        size, free = self._around.fullest_shm() or (0, 0)
+        if free < size / 2:
+            sizes = Counter(self._shared.held(estimate.by_process, self._tree.ever).values())
+            alike = [each for each, count in sizes.items() if count > 1]
+            self._batch_bytes = max(alike, default=self._batch_bytes)
 
     def _read_exactly(self, estimate: Reading) -> None:
         reading = self._sampler.read_now()
@@ -166,7 +178,7 @@ class Recorder:
         # A job may fail over a child that lived too briefly to be seen here.
         suspect = killed or end.status is None or (end.pid == self._job and end.status > 0)
         oom_kill = suspect and self._around.claim_oom_kill(at, surely_killed=killed)
-        return Death(at, *end, oom_kill, self._around.fullest_shm())
+        return Death(at, *end, oom_kill, self._around.fullest_shm(), self._batch_bytes)
 
     def _brought_up_to_date(self) -> Record:
         record = self.record

@@ -10,7 +10,7 @@ import psutil
 from feedbench.measure import procfs, segments
 from feedbench.measure.cgroup import Cgroup
 
-_SHM_RECALL_S = 3.0  # A dying process frees its segments before anyone hears of its end.
+_SHM_RECALL_S = 15.0  # A failing job frees its segments well before it exits.
 _OOM_RECALL_S = 30.0  # The count rises at the kill, and a large process takes long to go.
 
 

@@ -7,7 +7,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from feedbench.api import compare, run
+    from feedbench.api import compare, diagnose, run
     from feedbench.comparison import Comparison
     from feedbench.errors import UsageError
     from feedbench.fast_loader import FastLoader
@@ -15,7 +15,16 @@ if TYPE_CHECKING:
     from feedbench.result import Result
 
 __version__ = "0.1.0"
-__all__ = ["Comparison", "FastLoader", "Result", "Suite", "UsageError", "compare", "run"]
+__all__ = [
+    "Comparison",
+    "FastLoader",
+    "Result",
+    "Suite",
+    "UsageError",
+    "compare",
+    "diagnose",
+    "run",
+]
 
 # Loaded on first use, so that a rank process carries none of it.
 _HOMES = {
@@ -25,6 +34,7 @@ _HOMES = {
     "Suite": "history.suite",
     "UsageError": "errors",
     "compare": "api",
+    "diagnose": "api",
     "run": "api",
 }
 

@@ -6,6 +6,7 @@ from typing import Any
 from feedbench import rounds
 from feedbench.bench import Bench
 from feedbench.comparison import Comparison
+from feedbench.diagnosis import verdict
 from feedbench.options import resolve
 from feedbench.result import Result
 
@@ -34,3 +35,11 @@ def compare(*targets: str | Iterable[str], **options: Any) -> Comparison:
         for each in (group if isinstance(group, list | tuple) else [group])
     ]
     return rounds.run(rounds.plan(flat, options), lambda progress: None)
+
+
+def diagnose(target: str, **options: Any) -> Result:
+    """Make the launches that find leaks and wrong data. It takes the options of `run`.
+
+    The Result's `findings` say what is wrong, and its `checks` what was and was not checked.
+    """
+    return verdict.diagnose(resolve(target, options), lambda progress: None)

@@ -11,19 +11,28 @@ from typing import TYPE_CHECKING, Any, Self
 from msgspec.structs import replace
 
 from feedbench.analysis.data import bad_files, reader_findings
+from feedbench.analysis.room import room_findings, still_growing
+from feedbench.analysis.samples import in_one_launch
 from feedbench.analysis.speed import speed_findings
 from feedbench.analysis.training import training_findings
 from feedbench.datasets import listing, storage
 from feedbench.datasets.errors import BadFileError, DatasetError
 from feedbench.errors import UsageError
-from feedbench.measure import host, nvml
+from feedbench.measure import evidence, host, nvml
+from feedbench.measure.evidence import Evidence
 from feedbench.measure.launch import Job, OnProgress, OnStandby, Progress, launch
-from feedbench.measure.protocol import Rejected
+from feedbench.measure.protocol import Rejected, Scrutiny
 from feedbench.measure.site import ALONE, HERE, Membership, Site
-from feedbench.pipelines.catalog import DATA_NEEDS, WORKLOADS, missing_packages, package_of
+from feedbench.pipelines.catalog import (
+    DATA_NEEDS,
+    LOADER_OPTIONS,
+    WORKLOADS,
+    missing_packages,
+    package_of,
+)
 from feedbench.pipelines.sharding import Shard
 from feedbench.result import Finding, Result, Storage
-from feedbench.scenario import LOADER_OPTIONS, Scenario
+from feedbench.scenario import Scenario
 
 if TYPE_CHECKING:
     from feedbench.staging import StagedData
@@ -45,6 +54,7 @@ class _Launcher:
     on_standby: OnStandby | None
     membership: Membership
     numbers: Iterator[int]
+    scrutiny: Scrutiny | None
 
     def job(
         self,
@@ -68,6 +78,7 @@ class _Launcher:
             epoch_steps,
             self.site,
             dataclasses.replace(self.membership, launch=next(self.numbers)),
+            self.scrutiny,
         )
 
     def launch(self, job: Job) -> Result | Rejected:
@@ -100,6 +111,19 @@ class Bench:
         site: Site = HERE,
         on_standby: OnStandby | None = None,
     ) -> Result:
+        found = self.examine(scenario, on_progress, site, None, on_standby)
+        result = found.result
+        more = [*in_one_launch(found), *still_growing(result), *room_findings(result)]
+        return replace(result, findings=[*result.findings, *more, *speed_findings(result)])
+
+    def examine(
+        self,
+        scenario: Scenario,
+        on_progress: OnProgress,
+        site: Site,
+        scrutiny: Scrutiny | None,
+        on_standby: OnStandby | None = None,
+    ) -> Evidence:
         if scenario.cold and not hasattr(os, "posix_fadvise"):
             raise UsageError("--cold needs posix_fadvise, which this system lacks")
         if scenario.device == "cuda" and 0 < (present := len(nvml.visible())) < scenario.gpus:
@@ -112,17 +136,9 @@ class Bench:
             with tempfile.TemporaryDirectory(
                 dir=self._scratch.name, ignore_cleanup_errors=True
             ) as scratch:
-                result = measure(
-                    scenario,
-                    _Launcher(
-                        scratch,
-                        site,
-                        on_progress,
-                        on_standby,
-                        self._membership,
-                        self._launch_numbers,
-                    ),
-                )
+                membership = self._membership, self._launch_numbers
+                launcher = _Launcher(scratch, site, on_progress, on_standby, *membership, scrutiny)
+                found = evidence.collect(measure(scenario, launcher), scratch)
         except DatasetError as error:
             raise UsageError(f"--data: {error}" if scenario.data else str(error)) from None
         except ModuleNotFoundError as error:  # Which ones a format needs shows only as it is read.
@@ -131,9 +147,15 @@ class Bench:
         except OSError as error:
             place = error.filename or self._scratch.name
             raise UsageError(f"cannot set up the run in {place}: {error.strerror}") from None
+        result = found.result
         findings = [_explained(finding, site) for finding in result.findings]
-        return replace(
-            result, findings=[*findings, *training_findings(result), *speed_findings(result)]
+        result = replace(result, findings=[*findings, *training_findings(result)])
+        return dataclasses.replace(found, result=result)
+
+    def stage_seconds(self, scenario: Scenario) -> dict[str, float]:
+        """How long each stage of a reader's work takes. It needs OpenCV, which tf.data does not."""
+        return (
+            {} if missing_packages("cv2") else self._stage(scenario, lambda _: None).time_stages()
         )
 
     def _measure_loader(self, scenario: Scenario, launcher: _Launcher) -> Result:

@@ -8,8 +8,9 @@ from msgspec.structs import replace
 
 from feedbench.analysis import drift, health, installs
 from feedbench.errors import UsageError
-from feedbench.measure import frameworks, host, nvml, probing
+from feedbench.measure import host, nvml, probing
 from feedbench.measure.distributions import Packages
+from feedbench.pipelines.catalog import FRAMEWORKS
 from feedbench.result import Environment
 from feedbench.snapshot import Driver, Framework, Snapshot
 from feedbench.units import counted
@@ -30,7 +31,7 @@ def examine(
     before = _read(since) if since else None
     packages = Packages()
     examined = []
-    for name in filter(packages.has, frameworks.NAMES):
+    for name in filter(packages.has, FRAMEWORKS):
         on_probe(name)
         examined.append(_framework(name, packages, timeout or _TIMEOUT_S))
     now = Snapshot(environment=_environment(examined), driver=_driver(), frameworks=examined)

@@ -16,13 +16,14 @@ from feedbench.measure.site import Interpreter
 from feedbench.pipelines.catalog import (
     DATA_NEEDS,
     INDEX_NEEDS,
+    LOADER_OPTIONS,
     READERS,
     WORKLOADS,
     Setting,
     missing_packages,
     reader_module,
 )
-from feedbench.scenario import LOADER_OPTIONS, Scenario
+from feedbench.scenario import Scenario
 from feedbench.target import expand_sweeps, parse_step, parse_target
 
 FIXED_STEPS = (8, 200)

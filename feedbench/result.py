@@ -165,6 +165,12 @@ class Training(Struct, frozen=True, kw_only=True):
     replicas_agree: bool | None
 
 
+class Checked(Struct, frozen=True):
+    name: str
+    outcome: Literal["passed", "found", "not-checked"]
+    detail: str = ""
+
+
 class Result(Stored, frozen=True, kw_only=True):
     """One launch of one loader. A failed one holds the measurements so far."""
 
@@ -178,3 +184,4 @@ class Result(Stored, frozen=True, kw_only=True):
     hosts: list[Host] = []
     slowest_host: int | None = None
     training: Training | None = None
+    checks: list[Checked] = []

@@ -4,9 +4,6 @@ from typing import Any
 
 from msgspec import Struct
 
-# The common options that a loader function can declare.
-LOADER_OPTIONS = ("batch_size", "workers", "seed", "data", "samples")
-
 
 class Scenario(Struct, frozen=True, kw_only=True):
     """In a Result these are the values in effect; `None` is a value that the loader never took."""

@@ -3,11 +3,14 @@
 import importlib
 import os
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, takewhile
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from feedbench.analysis import data as findings_of
 from feedbench.datasets import cache, storage, survey
@@ -21,6 +24,7 @@ from feedbench.scenario import Scenario
 
 _MAX_FILES_CHECKED = 200_000
 _MAX_BYTES_CHECKED = 2**31
+_TIMED_SAMPLES = 64
 _SEARCH_S = 60.0
 
 
@@ -87,6 +91,23 @@ class StagedData:
         if scenario.cold:
             copies = chain(folder.glob("*.tar"), folder.glob("decoded/data"))
             storage.evict(chain(dataset.source.files_read(), map(bytes, copies)))
+
+    def time_stages(self) -> dict[str, float]:
+        workload, spent = self._workload, dict.fromkeys(("read", "decode", "augment", "batch"), 0.0)
+
+        def timed(stage: str, work: Callable[..., Any], *arguments: Any) -> Any:
+            began = time.perf_counter()
+            made = work(*arguments)
+            spent[stage] += time.perf_counter() - began
+            return made
+
+        for row in range(0, len(self.dataset), 1 + len(self.dataset) // _TIMED_SAMPLES):
+            decoded = timed("decode", workload.decode, timed("read", self.dataset.apply, dict, row))
+            sample = timed("augment", workload.augment, decoded, workload.random_draws(0, 0, row))
+            timed("batch", workload.collate, [sample | {"id": row}], 1, np.empty)
+            if not row and len(self.dataset) > 1:  # It paid for imports.
+                spent.update(dict.fromkeys(spent, 0.0))
+        return spent
 
     def find_bad_sample(self) -> Finding | None:
         """After a reader has failed: a framework's own decoder does not say which file it had."""

@@ -50,6 +50,8 @@ class Workload:
     settings: dict[str, Setting] = field(default_factory=dict)
 
 
+# The common options that a loader function can declare.
+LOADER_OPTIONS = ("batch_size", "workers", "seed", "data", "samples")
 FRAMEWORKS = ("torch", "tensorflow", "paddle")
 _AHEAD = Setting("batches made ahead (2)", least=1)
 _POSITIONS = ("before", "after")

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 import feedbench
-from feedbench.cli import check, compare, dashboard, doctor, init, inspect, run
+from feedbench.cli import check, compare, dashboard, diagnose, doctor, init, inspect, run, watch
 from feedbench.cli.common import BAD_USAGE, target_help
 from feedbench.errors import UsageError
 
@@ -20,6 +20,8 @@ app = typer.Typer(
 )
 app.command(epilog=target_help())(run.run)
 app.command(epilog=target_help())(compare.compare)
+app.command(epilog=target_help())(diagnose.diagnose)
+app.command(context_settings={"allow_interspersed_args": False})(watch.watch)
 app.command()(doctor.doctor)
 app.command()(inspect.inspect)
 app.command()(check.check)
@@ -53,7 +55,9 @@ def main() -> None:
     try:
         if os.name != "posix":
             raise UsageError("feedbench needs Linux. On Windows, run it in WSL.")
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        # A watched job inherits which signals are ignored, and a handler here would reset that.
+        watching = sys.argv[1:2] == ["watch"]
+        for number in () if watching else (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup.
                 signal.signal(number, interrupt)
         app(prog_name="feedbench")

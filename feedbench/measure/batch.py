@@ -32,7 +32,7 @@ class Counter:
         ):
             return length
         is_list = isinstance(batch, list | tuple) and not hasattr(batch, "_fields")
-        if is_list and isinstance(batch, list) and _holds_samples(batch, expected):
+        if is_list and isinstance(batch, list) and holds_samples(batch, expected):
             readings = [_items, _shared_length]
         elif (length := self._ids(batch)) is not None:
             return length
@@ -46,9 +46,7 @@ class Counter:
         return next((length for length in lengths[:2] if length is not None), expected)
 
     def _ids(self, batch: Any) -> int | None:
-        return next(
-            (_length(value) for name, value in _fields(batch) if name == self._id_key), None
-        )
+        return next((_length(value) for name, value in fields(batch) if name == self._id_key), None)
 
 
 def _only(lengths: Iterator[int | None]) -> int | None:
@@ -61,7 +59,7 @@ def _items(batch: Any) -> int | None:
 
 
 def _shared_length(batch: Any) -> int | None:
-    return _only(_length(value) for _, value in _fields(batch))
+    return _only(_length(value) for _, value in fields(batch))
 
 
 def _columns(batch: Any) -> int | None:
@@ -71,7 +69,7 @@ def _columns(batch: Any) -> int | None:
 
 def _inner_length(batch: Any) -> int | None:
     """torch collates a field that is a list into a list of tensors, each as long as the batch."""
-    values = (value for _, value in _fields(batch))
+    values = (value for _, value in fields(batch))
     return _only(
         _length(value[0] if isinstance(value, list) and value else value) for value in values
     )
@@ -87,15 +85,15 @@ def is_a_loader(batch: Any) -> bool:
     )
 
 
-def _holds_samples(items: list[Any], batch_size: int | None) -> bool:
+def holds_samples(items: list[Any], batch_size: int | None) -> bool:
     """Tell a list of samples from torch's list of fields, `[images, labels]`."""
     kinds = {type(item) for item in items}
     if len(kinds) > 1:
         return False
-    lengths = {_length(value) for _, value in _fields(items)}
+    lengths = {_length(value) for _, value in fields(items)}
     if None in lengths or not lengths:
         return True  # A field has a value for each sample, so it is never a scalar.
-    layouts = {tuple((name, _layout(value)) for name, value in _fields(item)) for item in items}
+    layouts = {tuple((name, _layout(value)) for name, value in fields(item)) for item in items}
     if len(layouts) > 1:
         return False  # Samples look alike.
     if len(items) == batch_size or len(lengths) > 1:
@@ -109,7 +107,7 @@ def _layout(value: Any) -> tuple[int, str]:
     return len(getattr(value, "shape", ())), str(getattr(value, "dtype", ""))
 
 
-def _fields(value: Any, name: Any = None, depth: int = 0) -> Iterator[tuple[Any, Any]]:
+def fields(value: Any, name: Any = None, depth: int = 0) -> Iterator[tuple[Any, Any]]:
     """The leaves of a nest, each with its key. A list under a key, or of scalars, is one leaf."""
     if depth > MAX_DEPTH:
         raise ValueError(f"a batch is nested more than {MAX_DEPTH} deep")
@@ -121,7 +119,7 @@ def _fields(value: Any, name: Any = None, depth: int = 0) -> Iterator[tuple[Any,
         yield name, value
         return
     for key, child in children:
-        yield from _fields(child, key, depth + 1)
+        yield from fields(child, key, depth + 1)
 
 
 def _children(value: Any) -> list[tuple[Any, Any]] | None:

@@ -2,9 +2,10 @@
 
 import re
 import signal
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from feedbench import units
+from feedbench.measure.heap import LIBRARY
 from feedbench.measure.protocol import Raised, Rejected
 from feedbench.result import Finding
 
@@ -17,7 +18,6 @@ _FATAL = {
     signal.SIGFPE,
 }
 _FRAME = re.compile(r'File "(.+?)", line (\d+),? in (\S+)')
-_LIBRARY = re.compile(r"site-packages|dist-packages|/lib/python3|/feedbench/measure/|^<")
 _DEVICE_FULL = re.compile(
     r"CUDA (error: )?out of memory|CUDA_ERROR_OUT_OF_MEMORY|Out of memory error on GPU"
     r"|_ALLOC_FAILED|OutOfMemoryError|OOM when allocating.*GPU|ResourceExhaustedError.*GPU",
@@ -84,7 +84,7 @@ def _original_error(text: str) -> str:
 
 def _place(traceback: str, innermost: int) -> str:
     """The innermost frame that is not a library's."""
-    frames = [frame for frame in _FRAME.findall(traceback) if not _LIBRARY.search(frame[0])]
+    frames = [frame for frame in _FRAME.findall(traceback) if not LIBRARY.search(frame[0])]
     return " at {}:{} in {}".format(*frames[innermost]) if frames else ""
 
 
@@ -135,21 +135,32 @@ def kernel_killed(who: str, pid: int, peak: int | None) -> RunFailed:
 
 def shm_full(size: int, output: str) -> RunFailed:
     message = (
-        f"/dev/shm ({units.size(size)}) had no room for the workers' batches. Enlarge it "
-        "(docker run --shm-size), or lower the workers, prefetch or batch size."
+        f"/dev/shm ({units.size(size)}) had no room for the workers' batches. Enlarge it (docker "
+        f"run --shm-size {units.container_size(8 * size)}), or lower the workers, prefetch or "
+        "batch size."
     )
     return RunFailed("shm-full", message, shm_bytes=size, output=output)
 
 
-def hang(rank: int, waited_s: float, batches: int, stack: str) -> RunFailed:
+def hang(rank: int, waited_s: float, batches: int, stacks: Mapping[int, str]) -> RunFailed:
+    """`stacks` starts with the rank's. Unlike an idle worker, a stuck one is in the user's code."""
     # faulthandler lists the main thread last, innermost frame first.
-    place = _place(stack.rpartition("most recent call first")[2], 0)
+    mains = {pid: stack.rpartition("most recent call first")[2] for pid, stack in stacks.items()}
+    own, *workers = mains
+    # Below its start, a forked worker's stack is the rank's own.
+    places = {pid: _place(mains[pid].partition(" in _bootstrap")[0], 0) for pid in workers}
+    stuck = next((pid for pid in workers if places[pid]), own)
+    where = f"is waiting{_place(mains[own], 0) or ' in a library'}"
+    if stuck != own:
+        where = f"its worker (pid {stuck}) is stuck{places[stuck]}"
     message = (
         f"Rank {rank} gave no batch for {waited_s:.0f} s after {units.counted(batches, 'step')}, "
-        f"and is waiting{place or ' in a library'}. Look for a queue with no end mark or a lock "
-        "held across a fork; if it is only slow, raise --timeout."
+        f"and {where}. Look for a queue with no end mark or a lock held across a fork; if it is "
+        "only slow, raise --timeout."
     )
-    return RunFailed("hang", message, rank=rank, waited_s=waited_s, stack=stack)
+    others = {str(pid): stack for pid, stack in stacks.items() if stack and pid != stuck}
+    evidence = {"pid": stuck, "stack": stacks[stuck], "other_stacks": others}
+    return RunFailed("hang", message, rank=rank, waited_s=waited_s, **evidence)
 
 
 def uneven(epoch: int, batches: int, short: Sequence[int], longer: Sequence[int]) -> RunFailed:

@@ -12,15 +12,14 @@ from typing import Any
 
 from feedbench.measure import procfs
 from feedbench.measure.protocol import Assignment
-
-NAMES = ("torch", "tensorflow", "paddle")
+from feedbench.pipelines.catalog import FRAMEWORKS
 
 
 def builds() -> dict[str, dict[str, str | None]]:
     """The version of each imported framework, and the CUDA that it was built for."""
     return {
         name: {"version": str(module.__version__), "cuda": _cuda_version(name, module)}
-        for name in NAMES
+        for name in FRAMEWORKS
         if hasattr(module := sys.modules.get(name), "__version__") and module
     }
 
@@ -74,7 +73,7 @@ class LateImports:
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> importlib.machinery.ModuleSpec | None:
         in_rank = os.getpid() == self._pid and threading.current_thread() is threading.main_thread()
-        if name not in NAMES or self._importing or not in_rank:
+        if name not in FRAMEWORKS or self._importing or not in_rank:
             return None
         spec = importlib.machinery.PathFinder.find_spec(name, path)
         if not spec or not isinstance(spec.loader, importlib.machinery.SourceFileLoader):

@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from typing import IO, Any, NamedTuple
 
 from feedbench.measure import child
-from feedbench.measure.protocol import Rejected
+from feedbench.measure.protocol import Rejected, Scrutiny
 from feedbench.measure.site import ALONE, HERE, Membership, Site
 from feedbench.measure.turns import Turn, Turned
 from feedbench.result import Environment, Finding, Result
@@ -36,6 +36,7 @@ class Job:
     epoch_steps: int | None = None
     site: Site = HERE
     membership: Membership = ALONE
+    scrutiny: Scrutiny | None = None
     takes_turns: bool = False
 
 

@@ -11,10 +11,11 @@ from types import ModuleType
 from typing import Any
 
 from feedbench.errors import UsageError, flag, nearest
+from feedbench.measure import replay
 from feedbench.measure.protocol import Assignment
+from feedbench.pipelines.catalog import LOADER_OPTIONS, READERS
 
 _FROM_FEEDBENCH = ("rank", "world_size", "epoch")
-_COMMON = ("batch_size", "workers", "seed", "data", "samples")
 
 
 class NeedsData(UsageError):
@@ -42,8 +43,6 @@ def _import(name: str) -> ModuleType:
     except ModuleNotFoundError as error:
         if not f"{name}.".startswith(f"{error.name}."):
             raise
-        from feedbench.pipelines.catalog import READERS
-
         hint = nearest(name, [*READERS, *(file.stem for file in Path().glob("*.py"))])
         raise UsageError(f"there is no module or reader {name!r}. {hint}") from None
 
@@ -83,7 +82,7 @@ class Loader:
             if name in _FROM_FEEDBENCH:
                 raise UsageError(f"{name!r} cannot be set: feedbench passes it to each rank")
             if name not in declared and not takes_any:
-                label = flag(name) if name in _COMMON else f"the setting {name!r}"
+                label = flag(name) if name in LOADER_OPTIONS else f"the setting {name!r}"
                 hint = nearest(name, (key for key in declared if key not in _FROM_FEEDBENCH))
                 raise UsageError(
                     f"{job.function} cannot take {label}: it has no parameter {name!r}. {hint}"
@@ -91,6 +90,7 @@ class Loader:
         if by_position := [each.name for each in parameters if each.kind is each.POSITIONAL_ONLY]:
             raise UsageError(f"{job.function} must take {by_position[0]!r} by name, not before a /")
         self._function = function
+        self._declares_to = job.scratch if job.scrutiny and not job.rank else None
         self.batch_size: int | None = None
         self._takes_epoch = "epoch" in declared
         self._passed = dict(job.explicit)
@@ -107,7 +107,7 @@ class Loader:
             elif name in job.defaults:
                 self.arguments[name] = self._passed[name] = job.defaults[name]
             else:
-                how = flag(name) if name in _COMMON else f"--set {name}=VALUE"
+                how = flag(name) if name in LOADER_OPTIONS else f"--set {name}=VALUE"
                 kind = NeedsData if name == "data" else UsageError
                 raise kind(f"{job.function} requires {name!r}. Give it with {how}.")
 
@@ -121,6 +121,8 @@ class Loader:
                 self._reusable = source
         if not self._takes_epoch:
             _set_epoch(source, epoch)
+        if self._declares_to and not epoch:
+            replay.declare(source, self._declares_to)
         holders = source, getattr(source, "batch_sampler", None)
         sizes = (
             *(getattr(each, "batch_size", None) for each in holders),

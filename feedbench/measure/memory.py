@@ -59,10 +59,15 @@ class TreeMemory:
         }
         return self._reading(now, sizes, self._held - max(0, self._host_shared - host_shared))
 
-    def exact(self) -> Reading | None:
-        """`None` if a process ended meanwhile: its share of a page may have been counted twice."""
+    def exact(self, settled: bool = False) -> Reading | None:
+        """`None` if a process ended meanwhile: its share of a page may have been counted twice.
+
+        In a tree that is stopped, every process has `settled`.
+        """
         now = time.monotonic()
-        pids = [pid for pid in self._residents() if now - self._first_seen[pid] > _SETTLE_S]
+        pids = [
+            pid for pid in self._residents() if settled or now - self._first_seen[pid] > _SETTLE_S
+        ]
         rollups = {pid: procfs.counters(f"/proc/{pid}/smaps_rollup") for pid in pids}
         host_shared = _host_shared()
         held = self._segments.held(pids, set(self._tree.ever))

@@ -58,6 +58,7 @@ def of_ranks(job: Job, ports: list[list[int]]) -> list[Place]:
             epochs=scenario.epochs,
             id_key=scenario.id_key,
             scratch=job.scratch,
+            scrutiny=job.scrutiny,
             moved=job.site.moved,
             store=(membership.addresses[0], ports[0][1]) if scenario.hosts > 1 else None,
             seat=None if scenario.device == "emulated" else _seat(job, rank, local),

@@ -5,6 +5,24 @@ from typing import Any, NamedTuple
 from feedbench.pipelines.training.seat import Seat
 
 
+class Scrutiny(NamedTuple):
+    """A launch for `diagnose`, which ends after `seconds` if its epochs have not.
+
+    With `replayed_steps`, every epoch is that many of the first. `pause_s` slows each step.
+    """
+
+    seconds: float
+    replayed_steps: int | None = None
+    traces_lines: bool = False
+    pause_s: float = 0.0
+    profile: bool = False
+
+    @property
+    def is_thorough(self) -> bool:
+        """Whether it has checkpoints and the samples' content."""
+        return not (self.traces_lines or self.profile)
+
+
 class Assignment(NamedTuple):
     """`explicit` arguments must be taken; `defaults` serve where the function has none."""
 
@@ -21,6 +39,7 @@ class Assignment(NamedTuple):
     moved: tuple[str, str] | None = None
     store: tuple[str, int] | None = None
     seat: Seat | None = None
+    scrutiny: Scrutiny | None = None
 
 
 class Order(NamedTuple):

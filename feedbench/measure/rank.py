@@ -17,7 +17,8 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 from feedbench.errors import UsageError
-from feedbench.measure import batch, frameworks, procfs, workers
+from feedbench.measure import batch, frameworks, procfs, replay, workers
+from feedbench.measure.census import Census
 from feedbench.measure.devices import EmulatedDevice, RealDevice
 from feedbench.measure.loader import Loader, NeedsData, find_function
 from feedbench.measure.protocol import (
@@ -118,9 +119,13 @@ class Rank:
     def _steps(self, loader: Loader) -> Generator[tuple[Ready, list[Any]], None, None]:
         job = self._job
         counter = batch.Counter(job.id_key)
+        noted = Census(
+            job.scratch, job.rank, job.id_key, bool(job.scrutiny and job.scrutiny.is_thorough)
+        )
+        start_epoch = replay.scrutinised(loader.epoch, job) if job.scrutiny else loader.epoch
         asked = time.monotonic()
         for epoch in islice(count(), job.epochs):
-            stream, empty = loader.epoch(epoch), True
+            stream, empty = start_epoch(epoch), True
             while batches := list(islice(stream, job.batches_per_step)):
                 if empty and batch.is_a_loader(batches[0]):
                     raise TypeError("the function returned several loaders; return only one")
@@ -129,11 +134,15 @@ class Rank:
                     job.defaults["batch_size"] if size is None else size for size in sizes
                 )
                 batch.read_memory(batches)
+                for each, size in zip(batches, sizes, strict=True):
+                    noted.note(epoch, each, size or 0)
                 now, empty = time.monotonic(), False
                 yield Ready(epoch, samples, now, now - asked, None in sizes), batches
                 asked = time.monotonic()
                 if len(batches) < job.batches_per_step:
                     break  # Some iterators start again when asked past their end.
+            if epoch + 1 == job.epochs:
+                noted.flush()
             if empty:
                 raise RuntimeError(f"the loader gave no batch in epoch {epoch}")
             del stream  # Or its buffers would live on beside the next epoch's.

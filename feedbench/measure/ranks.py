@@ -3,6 +3,7 @@
 import contextlib
 import os
 import pickle
+import re
 import selectors
 import signal
 import subprocess
@@ -14,7 +15,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-from feedbench.measure import child
+from feedbench.measure import child, procfs
 from feedbench.measure.places import Place
 from feedbench.measure.protocol import Stop
 from feedbench.measure.site import Site
@@ -35,11 +36,17 @@ class RankProcess:
             log.seek(max(0, self.log.stat().st_size - _LOG_TAIL_BYTES))
             return log.read().decode(errors="replace")
 
-    def stack(self) -> str:
-        """Where each of its threads is now."""
+    def stack(self, pid: int) -> str:
+        """Where each thread is now, in the rank or in a worker that it forked."""
+        caught = re.search(rb"SigCgt:\s*(\w+)", procfs.read(f"/proc/{pid}/status") or b"")
+        if pid != self.process.pid and not (
+            caught and int(caught[1], 16) >> signal.SIGUSR2 - 1 & 1
+        ):
+            return ""
         before = self.log.stat().st_size
-        self.process.send_signal(signal.SIGUSR2)
-        time.sleep(0.3)
+        with contextlib.suppress(OSError):
+            os.kill(pid, signal.SIGUSR2)
+        time.sleep(0.2)
         with self.log.open("rb") as log:
             log.seek(before)
             return log.read(10 * _LOG_TAIL_BYTES).decode(errors="replace")

@@ -9,24 +9,28 @@ from msgspec.structs import replace
 from feedbench.measure import metrics
 from feedbench.measure.launch import Job
 from feedbench.measure.lockstep import Lockstep, Step
+from feedbench.measure.memory import Reading
 from feedbench.measure.protocol import Imported, Repeated
 from feedbench.measure.sampler import Sampler
+from feedbench.pipelines.catalog import LOADER_OPTIONS
 from feedbench.result import (
     Finding,
     Host,
     MemorySeries,
     Metrics,
+    ProcessSeries,
     Result,
     Series,
     StepSeries,
     Training,
     Window,
 )
-from feedbench.scenario import LOADER_OPTIONS, Scenario
+from feedbench.scenario import Scenario
 
 # The kernel counts a process's reads from block devices, and not from every other kind.
 _COUNTED = ("ext", "xfs", "btrfs", "f2fs", "overlay", "tmpfs", "vfat", "exfat", "squashfs")
 _LAST_LOSSES = 8
+_MOST_POINTS, _MOST_PROCESSES, _MOST_EPOCHS = 500, 64, 200
 
 _ASSUMED_SIZE = Finding(
     "assumed-batch-size",
@@ -48,6 +52,7 @@ class Observed:
     imported: Mapping[int, Imported]
     hosts: list[Host]
     repeats: list[list[Repeated]]
+    rank_of_pid: dict[int, int]
 
 
 def batch_size(job: Job, imported: Mapping[int, Imported], first: Step) -> int:
@@ -213,4 +218,22 @@ def _series(observed: Observed) -> Series:
         ),
         observed.windows,
         [statistics.fmean(rank) for rank in fetches],
+        _processes(observed, readings),
+        [round(s.started - observed.ahead_s - observed.started, 3) for s in steps if s.opens_epoch][
+            :_MOST_EPOCHS
+        ],
     )
+
+
+def _processes(observed: Observed, readings: list[Reading]) -> list[ProcessSeries]:
+    """The ranks, and the workers that grew largest."""
+    found: dict[int, ProcessSeries] = {}
+    ranks = observed.rank_of_pid
+    for reading in readings[:: 1 + len(readings) // _MOST_POINTS]:
+        for pid, (size, _) in reading.by_process.items():
+            name = f"rank {ranks[pid]}" if pid in ranks else "worker"
+            series = found.get(pid) or found.setdefault(pid, ProcessSeries(pid, name, [], []))
+            series.time_s.append(round(reading.at - observed.started, 3))
+            series.bytes.append(size)
+    largest = sorted(found.values(), key=lambda each: (each.pid not in ranks, -max(each.bytes)))
+    return sorted(largest[:_MOST_PROCESSES], key=lambda each: each.time_s[0])

@@ -52,11 +52,12 @@ class Sampler:
         if self._thread.is_alive():
             self._thread.join()
 
-    def read_now(self) -> None:
+    def read_now(self, settled: bool = False) -> Reading:
         """An exact reading outside the budget, for moments when nothing is being timed."""
-        if procfs.AVAILABLE:
-            with self._lock:
-                self._read_exactly()
+        with self._lock:
+            if procfs.AVAILABLE:
+                self._read_exactly(settled)
+            return self._last_exact
 
     def _run(self) -> None:
         cost = 0.0
@@ -85,8 +86,8 @@ class Sampler:
             self._exact_budget.spend(time.thread_time() - started - cost)
         return cost
 
-    def _read_exactly(self) -> None:
-        if reading := self._memory.exact():
+    def _read_exactly(self, settled: bool = False) -> None:
+        if reading := self._memory.exact(settled):
             self._last_exact = reading
             self._keep(reading)
             if reading.total > self.limit:

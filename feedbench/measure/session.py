@@ -8,13 +8,14 @@ from collections.abc import Callable
 import msgspec
 
 from feedbench.errors import flag
-from feedbench.measure import failure, places, record
+from feedbench.measure import evidence, failure, places, record
 from feedbench.measure.all_hosts import AllHosts
 from feedbench.measure.launch import Job, Progress
 from feedbench.measure.lockstep import Lockstep
 from feedbench.measure.peers import Peers
 from feedbench.measure.phases import Phases
 from feedbench.measure.protocol import Rejected, Repeated
+from feedbench.measure.scrutiny import Scrutineer
 from feedbench.measure.station import Station
 from feedbench.measure.turns import Turn, Turned, Turns
 from feedbench.result import Finding, Host, Result, Window
@@ -44,6 +45,7 @@ class Session:
         )
         self._hosts = AllHosts(self._station, self._peers, lambda: self._announce("refill"))
         self._lockstep = Lockstep(self._hosts)
+        self._scrutineer = Scrutineer(self._lockstep, self._station, job.scratch, self._started)
         self._windows: dict[str, Window] = {}
         self._repeats: list[list[Repeated]] = []
 
@@ -89,6 +91,16 @@ class Session:
         else:
             self._repeat("warm-up", _CACHED_STEPS[0])
             hosts.step_limit_s += 4 * lockstep.step_time
+        if job.scrutiny:
+            self._scrutineer.run(job.scrutiny, computes=bool(self._repeats))
+        else:
+            self._time_phases(crowding)
+        station.sampler.read_now()
+        station.watchdog.idle(0.01)
+        station.watchdog.check()
+
+    def _time_phases(self, crowding: float) -> None:
+        job, scenario, lockstep = self._job, self._job.scenario, self._lockstep
         phases = Phases(lockstep, scenario.steps, lockstep.host_share * crowding)
         self._windows = phases.windows
         if scenario.epochs:
@@ -100,9 +112,6 @@ class Session:
                 lockstep.pause(0.0)  # A loader that is still at work would slow the cached step.
             wanted = round(_CACHED_S / lockstep.step_time)
             self._repeat("cached", min(max(wanted, _CACHED_STEPS[0]), _CACHED_STEPS[1]))
-        station.sampler.read_now()
-        station.watchdog.idle(0.01)
-        station.watchdog.check()
 
     def _check_agreement(self) -> None:
         own = {name: getattr(self._job.scenario, name) for name in _AGREED.split()}
@@ -140,6 +149,8 @@ class Session:
         hosts = [each and msgspec.convert(each, Host) for each in self._peers.states]
         if findings:
             hosts[self._peers.index] = self._summary()
+        whole_epochs = max(0, len(self._lockstep.epoch_starts) - 1)
+        evidence.save(self._job.scratch, self._scrutineer.checkpoints, whole_epochs)
         observed = record.Observed(
             self._started,
             self._hosts.ahead_s,
@@ -149,6 +160,7 @@ class Session:
             self._station.watchdog.imported,
             [host for host in hosts if host],
             self._repeats,
+            {member.process.pid: rank for rank, member in self._station.ranks.members.items()},
         )
         return record.result(self._job, observed, findings)
 

@@ -12,6 +12,7 @@ from typing import Any
 from feedbench.errors import UsageError
 from feedbench.measure import frameworks
 from feedbench.measure.loader import find_function
+from feedbench.pipelines.catalog import FRAMEWORKS
 from feedbench.pipelines.training import nests
 from feedbench.pipelines.training.base import CpuFallback, Step, Trainer
 from feedbench.pipelines.training.models import model_for
@@ -136,6 +137,6 @@ def as_number(loss: Any) -> float | None:
 
 
 def _first_installed() -> str:
-    if not (found := [name for name in frameworks.NAMES if importlib.util.find_spec(name)]):
+    if not (found := [name for name in FRAMEWORKS if importlib.util.find_spec(name)]):
         raise UsageError("--device needs torch, TensorFlow or Paddle, and none is installed")
     return found[0]

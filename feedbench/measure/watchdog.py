@@ -7,7 +7,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable
 from typing import Any
 
-from feedbench.measure import failure, segments
+from feedbench.measure import failure, procfs, segments
 from feedbench.measure.cgroup import Cgroup
 from feedbench.measure.protocol import (
     Finished,
@@ -25,6 +25,7 @@ from feedbench.scenario import Scenario
 
 _CHECK_EVERY_S = 0.05
 _SUSPECT_AFTER_S = 2.0  # A wait this long makes a dead worker the likely cause.
+_MOST_STACKS = 16
 _NO_ROOM = re.compile(r"shared memory|</?torch_\w+>|/dev/shm|shm_open")
 
 
@@ -91,8 +92,19 @@ class Watchdog:
             if death := self._dead_worker(late[0], only_fatal=not hung):
                 raise death
             if hung:
-                stack = self._ranks.members[late[0]].stack()
-                raise failure.hang(late[0], now - due, self._steps, stack)
+                raise failure.hang(late[0], now - due, self._steps, self._stacks(late[0]))
+
+    def _stacks(self, rank: int) -> dict[int, str]:
+        """The rank's, and then its workers'."""
+        member = self._ranks.members[rank]
+        group = member.process.pid
+        own = [
+            pid
+            for pid in self._tree.pids()
+            if (found := procfs.status(pid)) and found.group == group
+        ]
+        pids = [group, *sorted(set(own) - {group})[:_MOST_STACKS]]
+        return {pid: member.stack(pid) for pid in pids}
 
     def listen(self, timeout: float = 0.0) -> None:
         for rank, message in self._ranks.receive(timeout):
@@ -116,7 +128,8 @@ class Watchdog:
         if death := self._dead_worker(rank, only_fatal=False):
             return death
         space = segments.space()
-        if space and "No space left" in report.error and _NO_ROOM.search(report.traceback):
+        to_blame = space and (space[1] < 0.1 * space[0] or _NO_ROOM.search(report.traceback))
+        if space and to_blame and "No space left" in report.error:
             return failure.shm_full(space[0], report.traceback)
         return failure.raised(rank, report, self._steps, self._ranks.members[rank].output())
 

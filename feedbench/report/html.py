@@ -12,19 +12,24 @@ from plotly.offline import get_plotlyjs
 from feedbench.analysis.ranking import MEMORY
 from feedbench.comparison import Comparison, Estimate, Standing
 from feedbench.report import ranking, summary
-from feedbench.result import Result
+from feedbench.result import Result, Series
 from feedbench.units import counted
 
 _MIB = 2**20
+_MOST_MARKS = 30
 
 
 def result_page(result: Result) -> bytes:
     return render(
         title=f"feedbench: {result.scenario.target}",
         headline=summary.headline(result),
-        tables=[summary.figures(result), summary.conditions(result)],
+        tables=[summary.checks(result), summary.figures(result), summary.conditions(result)],
         findings=result.findings,
-        charts=[chart for chart in (_memory_chart(result), _step_chart(result)) if chart["traces"]],
+        charts=[
+            chart
+            for chart in (process_chart(result.series), _memory_chart(result), _step_chart(result))
+            if chart["traces"]
+        ],
     )
 
 
@@ -71,6 +76,36 @@ def _memory_chart(result: Result) -> dict[str, Any]:
         if values
     ]
     return {"title": "Memory over time", "x": "seconds", "y": "MiB", "traces": traces}
+
+
+def process_chart(series: Series) -> dict[str, Any]:
+    """Processes of one name share a colour and an entry in the legend."""
+    names = list(dict.fromkeys(each.name for each in series.processes))
+    colours = dict(zip(names, cycle(qualitative.D3), strict=False))
+    traces: list[dict[str, Any]] = []
+    for each in series.processes:
+        name = escape(each.name, quote=False)
+        traces.append(
+            {
+                "name": name,
+                "legendgroup": name,
+                "showlegend": all(trace["name"] != name for trace in traces),
+                "hovertext": f"pid {each.pid}",
+                "mode": "lines",
+                "line": {"color": colours[each.name]},
+                "x": each.time_s,
+                "y": [value / _MIB for value in each.bytes],
+            }
+        )
+    marks = [(at, f"epoch {epoch}") for epoch, at in enumerate(series.epoch_starts_s)]
+    title = "Memory of each process"
+    return {
+        "title": title,
+        "x": "seconds",
+        "y": "MiB",
+        "traces": traces,
+        "marks": marks[:_MOST_MARKS],
+    }
 
 
 def _step_chart(result: Result) -> dict[str, Any]:

@@ -11,7 +11,6 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from feedbench.analysis.speed import is_input_bound
 from feedbench.measure.launch import Progress
 from feedbench.report import summary
 from feedbench.result import Finding, MemorySeries, Result
@@ -51,8 +50,10 @@ def console(stderr: bool = False) -> Console:
 
 
 def show(result: Result, out: Console) -> None:
-    colour = "red" if result.status == "failed" else "yellow" if is_input_bound(result) else "green"
+    severities = {finding.severity for finding in result.findings}
+    colour = "red" if "error" in severities else "yellow" if "warning" in severities else "green"
     out.print(plain(summary.headline(result), f"bold {colour}"), soft_wrap=True)
+    show_rows(summary.checks(result), out)
     show_rows(summary.figures(result), out)
     if len(result.series.memory.time_s) > 1:
         out.print()

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from feedbench.pipelines.training import nests
 from feedbench.pipelines.training.base import CpuFallback, Step, Trainer
-from feedbench.pipelines.training.models import Arrays, Model, Tensor
+from feedbench.pipelines.training.models import CLASSES, Arrays, Model, Tensor
 from feedbench.pipelines.training.seat import Seat
 
 
@@ -139,7 +139,9 @@ def _network(model: Model, channels: int) -> Any:
     if not model.layers:
         from tensorflow.keras.applications import ResNet50
 
-        return ResNet50(weights=None, input_shape=shape, classifier_activation=None)
+        # With its own top, it would take images of one size only.
+        body = ResNet50(include_top=False, weights=None, input_shape=shape, pooling="avg")
+        return tf.keras.Model(body.input, tf.keras.layers.Dense(CLASSES)(body.output))
     *hidden, last = model.layers
     layers = [
         tf.keras.layers.Conv2D(each.channels, each.side, each.side, activation="relu")

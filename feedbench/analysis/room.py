@@ -1,0 +1,60 @@
+"""What one launch shows of memory: that it is near a container's limits, or still growing."""
+
+from bisect import bisect_left
+from collections.abc import Iterator
+
+from feedbench.analysis.trend import steady_rise
+from feedbench.result import Finding, Result
+from feedbench.units import container_size, size
+
+_NEAR_SHM, _NEAR_LIMIT = 0.5, 0.8
+_LEAST_GROWTH = 64 * 2**20
+
+
+def room_findings(result: Result) -> list[Finding]:
+    return [*_shm(result), *_limit(result)] if result.status == "ok" else []
+
+
+def _shm(result: Result) -> Iterator[Finding]:
+    used, room = max(result.series.memory.shared_bytes, default=0), result.environment.shm_bytes
+    if room and used > _NEAR_SHM * room:
+        message = (
+            f"Shared memory reached {size(used)}, and /dev/shm holds {size(room)}. A burst or one "
+            f"more worker could fill it. Give the container --shm-size {container_size(2 * used)}, "
+            "or lower the prefetch."
+        )
+        yield Finding("shm-low", "warning", message, {"shared_bytes": used, "shm_bytes": room})
+
+
+def _limit(result: Result) -> Iterator[Finding]:
+    host, peak = result.environment, result.metrics.peak_memory_bytes or 0
+    limit = min(filter(None, [host.memory_limit_bytes, result.scenario.memory_limit]), default=0)
+    if limit and peak > _NEAR_LIMIT * limit:
+        message = (
+            f"The peak of {size(peak)} is {peak / limit:.0%} of the {size(limit)} that the job may "
+            f"use, and a model needs room too. Give it --memory {container_size(1.5 * peak)}, or "
+            "lower the workers and buffers."
+        )
+        yield Finding(
+            "memory-low", "warning", message, {"memory_bytes": peak, "limit_bytes": limit}
+        )
+
+
+def still_growing(result: Result) -> list[Finding]:
+    """One launch cannot tell a leak from a cache, so it only points to `diagnose`."""
+    memory, steps = result.series.memory, result.series.steps
+    if not steps.time_s or not memory.time_s:
+        return []
+    points, delivered = [], 0
+    for at, samples in zip(steps.time_s, steps.samples, strict=True):
+        delivered += samples
+        reading = min(bisect_left(memory.time_s, at), len(memory.time_s) - 1)
+        points.append((delivered, memory.total_bytes[reading]))
+    rise = steady_rise(points[len(points) // 5 :])
+    if rise.amount < max(_LEAST_GROWTH, 0.15 * max(memory.total_bytes)):
+        return []
+    message = (
+        f"Memory was still growing at the end, by {size(rise.rate)} a sample. "
+        "`feedbench diagnose` tells a leak from a cache, and says where it is."
+    )
+    return [Finding("memory-growth", "warning", message, {"bytes_per_sample": rise.rate})]

@@ -1,0 +1,1 @@
+"""The experiments of `feedbench diagnose`: each launch is made only if a question needs it."""

@@ -1,0 +1,119 @@
+"""The data checks and the test for growth, on constructed deliveries and series."""
+
+import random
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from feedbench.analysis import samples
+from feedbench.analysis.samples import Samples
+from feedbench.analysis.trend import NO_RISE, steady_rise
+from feedbench.measure import census
+from feedbench.measure.census import Census, Delivery
+from feedbench.measure.evidence import Evidence
+from feedbench.result import Environment, Result
+from feedbench.scenario import Scenario
+
+BATCH = 8
+
+
+def delivered(share, ranks=2, epochs=3, noise=None, seed=0):
+    """`share(epoch, rank)` gives ids, and `noise(epoch, rank, place, id)` a field's value."""
+    noise = noise or (lambda epoch, rank, place, one: hash((epoch, one)))
+    noted = [[] for _ in range(ranks)]
+    for rank, epoch in np.ndindex(ranks, epochs):
+        ids = list(share(epoch, rank))
+        values = [noise(epoch, rank, place, one) for place, one in enumerate(ids)]
+        for at in range(0, len(ids), BATCH):
+            own = ids[at : at + BATCH]
+            noted[rank].append(
+                Delivery(epoch, len(own), own, 0, {"x": values[at : at + BATCH]}, ["x"])
+            )
+    scenario = Scenario(target="", module="", function="", gpus=ranks, batch_size=BATCH, seed=seed)
+    result = Result(status="ok", scenario=scenario, environment=Environment())
+    return Samples(Evidence(result, noted, whole_epochs=epochs))
+
+
+def shuffled(count, seed):
+    return random.Random(seed).sample(range(count), count)
+
+
+def codes(found, alone):
+    frozen = samples.order_repeats(found) and samples.looks_shuffled(found, alone)
+    findings = [
+        samples.repeats(found, "error"),
+        samples.missing(found, alone),
+        samples.repeated_draws(found) or samples.replayed_draws(found, alone),
+    ]
+    return {each.code for each in findings if each} | ({"frozen-order"} if frozen else set())
+
+
+@pytest.mark.parametrize(
+    ("share", "expected"),
+    [
+        (lambda epoch, rank: shuffled(301, epoch)[:300][rank::2], set()),
+        (lambda epoch, rank: shuffled(301, epoch)[:288][rank::2], set()),
+        (lambda epoch, rank: range(rank, 300, 2), set()),
+        (lambda epoch, rank: (shuffled(301, epoch) * 2)[:302][rank::2], {"padding"}),
+        (lambda epoch, rank: (shuffled(301, epoch) * 2)[:304][rank::2], {"padding"}),
+        (lambda epoch, rank: shuffled(301, epoch), {"duplicates"}),
+        (lambda epoch, rank: shuffled(301, 2 * epoch + rank)[:150], {"duplicates", "missing"}),
+        (lambda epoch, rank: shuffled(301, epoch)[rank::4][:75], {"missing"}),
+        (lambda epoch, rank: shuffled(301, 0)[:300][rank::2], {"frozen-order"}),
+    ],
+    ids="even drop_last in_order pad pad_batch unsharded shard_late half frozen".split(),
+)
+def test_which_samples_came(share, expected):
+    alone = delivered(lambda epoch, rank: range(301), ranks=1, epochs=1, seed=1)
+    assert codes(delivered(share), alone) == expected
+
+
+@pytest.mark.parametrize(
+    ("noise", "other_launch", "repeats"),
+    [
+        (lambda epoch, rank, place, one: hash((epoch, place)), 0, True),
+        (lambda epoch, rank, place, one: hash((rank, place)), 0, True),
+        (lambda epoch, rank, place, one: one, 1000, True),
+        (lambda epoch, rank, place, one: one, 0, False),
+        (lambda epoch, rank, place, one: one // 5, 0, False),
+    ],
+    ids=["ranks", "epochs", "cached", "no augmentation", "five captions an image"],
+)
+def test_repeated_augmentation(noise, other_launch, repeats):
+    found = delivered(lambda epoch, rank: shuffled(320, epoch)[rank::2], noise=noise)
+    alone = delivered(lambda *_: range(320), 1, 1, lambda *at: noise(*at) + other_launch, seed=1)
+    assert codes(found, alone) == ({"repeated-augmentation"} if repeats else set())
+
+
+@pytest.mark.parametrize(
+    ("batch", "ids"),
+    [
+        ({"id": np.array([7, 9]), "x": np.eye(2)}, [7, 9]),
+        ({"meta": {"id": ["a", "b"]}, "x": np.eye(2)}, ["a", "b"]),
+        ([{"id": 7, "x": np.zeros(3)}, {"id": 9, "x": np.ones(5)}], [7, 9]),
+        ((np.eye(2), np.zeros(2)), None),
+        (([np.zeros(3), np.ones(5)], [{"box": [1.0]}, {"box": [2.0]}]), None),
+    ],
+)
+def test_any_nest_gives_its_ids_and_tells_its_samples_apart(tmp_path, batch, ids):
+    Census(str(tmp_path), 0, "id", thorough=True).note(0, batch, 2)
+    [found] = census.read(str(tmp_path), 0)
+    assert found.ids == ids
+    assert len(set(zip(*found.digests.values(), strict=True))) == 2
+
+
+@given(st.integers(1, 10**6), st.integers(24, 48), st.randoms(use_true_random=False))
+def test_spikes_do_not_move_the_rate(rate, count, rng):
+    points = [(at, rate * at + (at % 3 > 0) * rng.randrange(50 * rate)) for at in range(count)]
+    assert steady_rise(points).rate == pytest.approx(rate, rel=0.2)
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [lambda at: min(at, 14), lambda at: 100 * (at > 20), lambda at: at % 7, lambda at: -at],
+    ids=["a buffer fills", "one jump", "a sawtooth", "falling"],
+)
+def test_what_is_no_steady_rise(shape):
+    assert steady_rise([(at, shape(at)) for at in range(40)]) == NO_RISE

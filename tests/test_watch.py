@@ -314,19 +314,34 @@ def test_a_plain_kill_is_not_called_out_of_memory(watch):
     assert outcome.finding("worker-died")["evidence"]["signal"] == signal.SIGKILL
 
 
-@pytest.mark.parametrize("mount_is_the_jobs", [False, True])
-def test_a_real_full_dev_shm_is_told(watch, mount_is_the_jobs):
+@pytest.fixture
+def small_shm():
+    """The words that start a command with a /dev/shm of its own, of 8 MiB."""
     mount = 'mount -t tmpfs -o size=8m tmpfs /dev/shm && exec "$@"'
-    private = ["unshare", "-m", "sh", "-c", mount, "sh"]
-    if subprocess.run([*private, "true"], capture_output=True).returncode:
+    words = ["unshare", "-m", "sh", "-c", mount, "sh"]
+    if subprocess.run([*words, "true"], capture_output=True).returncode:
         pytest.skip("a private mount takes root")
+    return words
+
+
+def test_a_bus_error_in_the_jobs_own_full_dev_shm_is_told(watch, small_shm):
     job = python(
         "import mmap, time\n"
         "file = open('/dev/shm/batch', 'w+b'); file.truncate(2**24)\n"
         "batch = mmap.mmap(file.fileno(), 0); batch.write(bytes(2**23))\n"
         "time.sleep(1); batch.write(bytes(2**23))"
     )
-    inside, before = (private, []) if mount_is_the_jobs else ([], private)
-    outcome = watch.run("--", *inside, *job, before=before)
+    outcome = watch.run("--", *small_shm, *job)
     assert outcome.status == -signal.SIGBUS
     assert outcome.finding("shm-full")["evidence"]["shm_bytes"] == 2**23
+
+
+def test_a_dev_shm_with_no_room_for_another_batch_is_told(watch, small_shm):
+    job = python(
+        "import os, time\n"
+        "files = [os.open(f'/dev/shm/{name}', os.O_CREAT | os.O_RDWR) for name in 'abcd']\n"
+        "for file in files[:2]: os.posix_fallocate(file, 0, 3 << 20)\n"
+        "time.sleep(1); os.close(2); os.posix_fallocate(files[2], 0, 3 << 20)"
+    )
+    outcome = watch.run("--", *job, before=small_shm)
+    assert outcome.finding("shm-full")["evidence"]["shm_free_bytes"] == 2 << 20

@@ -114,7 +114,7 @@ class Death(NamedTuple):
 
     `oom_kill` says that the cgroup's count rose as it ended, and is `None` with no such count.
     `shm` is the size of /dev/shm, and the least that was free in it just before. `batch_bytes`
-    is the largest size that several of the job's segments had, when /dev/shm was last crowded.
+    is the largest size that several of the job's segments had, while /dev/shm was crowded.
     """
 
     at: float

@@ -144,7 +144,7 @@ class Recorder:
         if free < size / 2:
             sizes = Counter(self._shared.held(estimate.by_process, self._tree.ever).values())
             alike = [each for each, count in sizes.items() if count > 1]
-            self._batch_bytes = max(alike, default=self._batch_bytes)
+            self._batch_bytes = max([self._batch_bytes, *alike])
 
     def _read_exactly(self, estimate: Reading) -> None:
         reading = self._sampler.read_now()

@@ -98,6 +98,11 @@ class Bench:
         self._scratch = tempfile.TemporaryDirectory(prefix="feedbench-", ignore_cleanup_errors=True)
         self._staged: dict[tuple[Any, ...], StagedData] = {}
 
+    @property
+    def scratch(self) -> Path:
+        """A supervisor removes it if this process is killed."""
+        return Path(self._scratch.name)
+
     def __enter__(self) -> Self:
         return self
 
@@ -216,7 +221,7 @@ class Bench:
         if key not in self._staged:
             data = scenario.data or default_data(scenario.workload, on_progress)
             on_progress(Progress("index"))
-            self._staged[key] = StagedData(scenario, data, Path(self._scratch.name))
+            self._staged[key] = StagedData(scenario, data, self.scratch)
         return self._staged[key]
 
 

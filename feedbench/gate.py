@@ -2,7 +2,6 @@
 
 import math
 import random
-import tempfile
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -75,11 +74,9 @@ def _share(option: str, text: str) -> float:
 
 
 def run(plan: Plan, on_progress: OnProgress) -> Check:
-    with (
-        tempfile.TemporaryDirectory(prefix="feedbench-", ignore_cleanup_errors=True) as scratch,
-        Bench(least_epoch_steps=FIXED_STEPS[0]) as bench,
-    ):
-        checking = _Checking(plan, bench, Path(scratch, plan.repository.root.name), on_progress)
+    with Bench(least_epoch_steps=FIXED_STEPS[0]) as bench:
+        checkout = bench.scratch / "base" / plan.repository.root.name
+        checking = _Checking(plan, bench, checkout, on_progress)
         try:
             checking.launch_pairs()
         except Lacking as lack:

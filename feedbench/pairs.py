@@ -22,7 +22,8 @@ _TURNS_S = 1.2  # For each side.
 _LEAST_TURNS = 8
 _LONGEST_TURN_S = 1.0
 _SAME_LOAD = 1.1
-_LOOK_TURN_S = 0.05
+_MOSTLY_BUSY = 0.7
+_LOOK_TURN_S = 0.08
 _LOOK_S = 2.0
 
 
@@ -51,8 +52,22 @@ def longer_look(standby: Standby) -> Figures:
     if not _can_take_turns(standby.result):
         return {}
     for total in _alternate([standby], "drain", _LOOK_TURN_S, _LOOK_S):
-        return {CAPACITY: total.samples / total.seconds, CPU: total.cpu_s / total.samples}
+        figures = {CPU: total.cpu_s / total.samples}
+        # A loader that mostly waits is steady anyway, and would gain from every stop.
+        if _load(standby.result) > _MOSTLY_BUSY and _hid_no_waiting(total, standby.result):
+            figures[CAPACITY] = total.samples / total.seconds
+        return figures
     return {}
+
+
+def _load(result: Result) -> float:
+    """How many cores its drain kept busy."""
+    return (result.metrics.cpu_s_per_sample or 0) * (result.metrics.capacity_samples_per_s or 0)
+
+
+def _hid_no_waiting(total: Turned, result: Result) -> bool:
+    """A sleep or a read goes on while its process is stopped, and the cores then look busier."""
+    return total.cpu_s / total.seconds < _SAME_LOAD * _load(result)
 
 
 def _can_take_turns(result: Result) -> bool:
@@ -72,17 +87,12 @@ def _has_room_beside(result: Result) -> bool:
 
 
 def _figures_from_turns(sides: Sequence[Standby]) -> list[Figures]:
-    metrics = [side.result.metrics for side in sides]
     figures: list[Figures] = [{}, {}]
     if not all(_can_take_turns(side.result) for side in sides):
         return figures
     drained = _alternate(sides, "drain", _TURN_S, _TURNS_S)
-    # A sleep or a read goes on while its process is stopped. If that hid any waiting, more cores
-    # were in use than in the launch itself, and only CPU time is taken from the turns.
     hid_nothing = bool(drained) and all(
-        total.cpu_s / total.seconds
-        < _SAME_LOAD * (own.cpu_s_per_sample or 0) * (own.capacity_samples_per_s or 0)
-        for total, own in zip(drained, metrics, strict=True)
+        map(_hid_no_waiting, drained, (side.result for side in sides))
     )
     for own, total in zip(figures, drained, strict=False):
         own[CPU] = total.cpu_s / total.samples

@@ -4,6 +4,7 @@ import json
 import random
 
 import pytest
+from conftest import LOADERS
 from repositories import HOLDER, LOADER, QUICK, Repo
 
 from feedbench.analysis import gates, intervals
@@ -11,7 +12,7 @@ from feedbench.bench import Bench
 from feedbench.comparison import Check
 from feedbench.history.checkout import Repository
 from feedbench.options import resolve
-from feedbench.pairs import measure_pair
+from feedbench.pairs import longer_look, measure_pair
 
 LIMITS = dict.fromkeys(gates.METRICS, 0.1)
 EDITABLE_FINDER = """
@@ -97,6 +98,7 @@ def test_a_checkout_has_submodules_and_untracked_data_but_no_new_code(repo, tmp_
         "data/x.bin": "x",
         "labels/y.csv": "y",
         "new.py": "",
+        "src/package/new.py": "",
         "old/b": "b",
         "vendor/shared.py": "new",
     }
@@ -106,6 +108,7 @@ def test_a_checkout_has_submodules_and_untracked_data_but_no_new_code(repo, tmp_
     names = "data/x.bin", "labels/y.csv", "old/a", "old/b", "vendor/shared.py"
     assert [(checkout / name).read_text() for name in names] == ["x", "y", "a", "b", "old"]
     assert not (checkout / "new.py").exists()
+    assert not (checkout / "src").exists()
     assert repo.fingerprint() == before
 
 
@@ -216,3 +219,16 @@ def test_a_paired_interval_holds_its_level_and_outlasts_one_stall():
     ]
     assert 930 <= sum(each.low <= 1 <= each.high for each in found) <= 970
     assert intervals.paired_ratio([1.2, 1.21, 1.19, 1.2, 1.22, 1.18, 0.3], [1] * 7).low > 1.15
+
+
+def test_a_longer_look_takes_no_capacity_from_a_loader_that_sleeps(monkeypatch):
+    monkeypatch.setattr("feedbench.pairs._LOOK_S", 0.1)
+    scenario, looks = (
+        resolve(f"{LOADERS}/plain.py:slow_last_rank", {"step_time": 0, "steps": 8}),
+        [],
+    )
+    with Bench() as bench:
+        bench.measure(
+            scenario, lambda _: None, on_standby=lambda each: looks.append(longer_look(each))
+        )
+    assert [[*each] for each in looks] == [["cpu_s_per_sample"]]

@@ -64,6 +64,17 @@ def test_cuda_with_no_gpu_fails_with_its_reason_and_no_timing(command, untidy, m
     assert done.result["series"]["steps"]["step_s"] == []
 
 
+def test_a_step_that_catches_its_import_error_cannot_hide_a_fallback(
+    command, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    (tmp_path / "quiet.py").write_text(
+        "try: import paddle\nexcept Exception: pass\ndef step(batch): pass"
+    )
+    done = command("run", "plain.py:ten", "--device=cuda", f"--step={tmp_path}/quiet.py:step")
+    assert done.finding("cpu-fallback")["evidence"]["framework"] == "paddle"
+
+
 def test_a_users_step_gets_tensors_and_a_process_group(command):
     done = command(
         "run", "plain.py:ten", "--device=cpu", "--step=steps.py:trains", "--gpus=2", "--epochs=1"
@@ -97,6 +108,7 @@ def test_a_step_that_fails(command, step, gpus, status, words):
         ("ResourceExhaustedError: OOM when allocating tensor on /device:GPU:0", "device-error"),
         ("MemoryError: Out of memory error on GPU 0. Cannot allocate 2GB", "device-error"),
         ("ResourceExhaustedError: OOM when allocating tensor on /device:CPU:0", "step-error"),
+        ("ray.exceptions.OutOfMemoryError: Task was killed", "step-error"),
         ("MemoryError: Unable to allocate 9 GiB", "step-error"),
     ],
 )

@@ -99,6 +99,10 @@ def _hot_spots(lab: Lab, result: Result) -> Iterator[Finding | None]:
         seconds = lab.bench.stage_seconds(lab.scenario)
         yield hot_spots.stages(seconds, reader) if seconds else None
         return
+    if [*result.environment.frameworks] == ["tensorflow"]:
+        message = "py-spy cannot see into tf.data's ops. TensorFlow's profiler shows the slowest."
+        yield Finding("not-checked", "info", message)
+        return
     found = hot_spots.functions(lab.profiled().stacks or "") if find_profiler() else None
     why = (
         "py-spy could not attach; a container needs --cap-add SYS_PTRACE"

@@ -131,7 +131,7 @@ def _export(root: Path, commit: str, checkout: Path) -> None:
 
 
 def _is_source(path: Path) -> bool:
-    return path.suffix == ".py" or (path.is_dir() and any(path.glob("*.py")))
+    return path.suffix == ".py" or (path.is_dir() and any(path.rglob("*.py")))
 
 
 def _link(path: Path, link: Path, checkout: Path) -> None:
@@ -140,7 +140,7 @@ def _link(path: Path, link: Path, checkout: Path) -> None:
         return
     if link.is_dir() and path.is_dir():  # The commit tracks part of it.
         for inner in path.iterdir():
-            if inner.name not in _NEVER_LINKED and inner.suffix != ".py":
+            if inner.name not in _NEVER_LINKED and not _is_source(inner):
                 _link(inner, link / inner.name, checkout)
     elif not link.exists():
         with suppress(OSError):

@@ -46,7 +46,9 @@ def set_up(target: str, given: Mapping[str, Any], with_workflow: bool) -> Iterat
     if with_workflow:
         words = [target, f"--gpus={counts[0]}", *as_flags(options_for(device, options))]
         path = Path(os.path.relpath(repository.root / _WORKFLOW))
-        wanted[path] = workflow(repository, [words], _own_source(), _requirements(repository))
+        wanted[path] = workflow(
+            repository, [words], _own_source(), _requirements(repository), device
+        )
     yield from _write(wanted)
     if tracked and not git(Path.cwd(), "ls-files", "--", f":(literal){file}"):
         yield f"Commit {os.path.relpath(file)}: asv measures commits, and skips those that lack it."
@@ -54,6 +56,8 @@ def set_up(target: str, given: Mapping[str, Any], with_workflow: bool) -> Iterat
         yield "This clone is shallow. For its older commits, run git fetch --unshallow."
     if with_workflow and not _own_source():
         yield "On GitHub, set the repository variable FEEDBENCH_SOURCE to feedbench's git URL."
+    if with_workflow and device == "cuda":
+        yield f"In {_WORKFLOW}, set runs-on to a runner that has a GPU."
     switch = f"FEEDBENCH_DEVICE={device} " * (device != "emulated")
     yield f"Next: {switch}asv run --interleave-rounds --steps 20 ALL && feedbench dashboard"
 
@@ -109,7 +113,11 @@ def _write(wanted: Mapping[Path, str]) -> Iterator[str]:
 
 
 def workflow(
-    repository: Repository, checks: Sequence[Sequence[str]], source: str, requirements: str = ""
+    repository: Repository,
+    checks: Sequence[Sequence[str]],
+    source: str,
+    requirements: str,
+    device: str,
 ) -> str:
     """`checks` are the arguments of each `feedbench check`."""
     branch = _main_branch(repository)
@@ -126,6 +134,7 @@ def workflow(
         source=json.dumps(f"${{{{ vars.FEEDBENCH_SOURCE{fallback} }}}}"),
         python=f"{sys.version_info.major}.{sys.version_info.minor}",
         requirements=requirements,
+        device=device,
         checks=[shlex.join(words) for words in checks],
     )
 

@@ -20,7 +20,7 @@ _FATAL = {
 _FRAME = re.compile(r'File "(.+?)", line (\d+),? in (\S+)')
 _DEVICE_FULL = re.compile(
     r"CUDA (error: )?out of memory|CUDA_ERROR_OUT_OF_MEMORY|Out of memory error on GPU"
-    r"|_ALLOC_FAILED|OutOfMemoryError|OOM when allocating.*GPU|ResourceExhaustedError.*GPU",
+    r"|_ALLOC_FAILED|OOM when allocating.*GPU|ResourceExhaustedError.*GPU",
     re.DOTALL,
 )
 _DEVICE_FAULT = re.compile(
@@ -119,7 +119,7 @@ def _signal_name(number: int) -> str:
 def over_limit(used: int, limit: int, explicit: bool) -> RunFailed:
     source = "--memory-limit" if explicit else "what this host has free"
     message = (
-        f"The loader's processes reached {units.size(used)}, past {source} ({units.size(limit)}), "
+        f"The processes reached {units.size(used)}, past {source} ({units.size(limit)}), "
         "and were stopped. Lower its workers, prefetch, shuffle buffer or cache."
     )
     return RunFailed("out-of-memory", message, memory_bytes=used, limit_bytes=limit)

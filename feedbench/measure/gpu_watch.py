@@ -35,8 +35,8 @@ class GpuWatch:
             self._busy = kept
 
     def use(self, start: float, stop: float) -> list[GpuUse]:
-        """Utilisation is between the two times. NVML's lags, so their first third is left out."""
-        since = start + (stop - start) / 3
+        """Utilisation is between the two times. NVML's looks back for up to a second."""
+        since = start + 1.0
         rows = [row for at, row in self._busy[:] if since <= at <= stop]
         found = []
         for place, (gpu, before) in enumerate(zip(self._gpus, self._before, strict=True)):

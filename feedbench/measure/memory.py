@@ -1,6 +1,8 @@
 """The memory of a whole process tree: proportional anonymous and swap, plus shared counted once."""
 
+import re
 import time
+from collections import Counter
 from typing import NamedTuple
 
 from feedbench.measure import procfs
@@ -9,6 +11,8 @@ from feedbench.measure.tree import ProcessTree
 
 _MIB = 2**20
 _SETTLE_S = 0.01  # Until a vfork child execs, it shows all of its parent's memory as its own.
+_SMAPS_SIZE = re.compile(rb"^(\w+): +(\d+) kB", re.MULTILINE)
+_MOST_PUT_OFF = 3
 
 
 class Reading(NamedTuple):
@@ -26,6 +30,8 @@ class _Share(NamedTuple):
     resident: int
     file: int
     mapped_shared: int
+    inherited: int = 0  # The part of `proportional` that others have too.
+    parent: int = 0
 
 
 class TreeMemory:
@@ -38,6 +44,7 @@ class TreeMemory:
         self._first_seen: dict[int, float] = {}
         self._held = 0
         self._host_shared = 0
+        self._put_off = 0
         self.stale = False
 
     def estimate(self, rescan_shared: bool) -> Reading:
@@ -49,6 +56,12 @@ class TreeMemory:
             self._held = sum(self._segments.held(residents, set(self._tree.ever)).values())
             self._host_shared = host_shared
         self.stale |= residents.keys() != self._shares.keys()
+        for pid in self._shares.keys() - residents.keys():
+            gone = self._shares.pop(pid)
+            if heir := self._shares.get(gone.parent):  # Those pages are still there.
+                self._shares[gone.parent] = heir._replace(
+                    proportional=heir.proportional + gone.inherited
+                )
         self._shares = {
             pid: self._shares.get(pid) or _Share(0, resident, 0, 0)
             for pid, resident in residents.items()
@@ -60,19 +73,25 @@ class TreeMemory:
         return self._reading(now, sizes, self._held - max(0, self._host_shared - host_shared))
 
     def exact(self, settled: bool = False) -> Reading | None:
-        """`None` if a process ended meanwhile: its share of a page may have been counted twice.
+        """`None` if a process has just begun, or ended meanwhile and may have been counted twice.
 
         In a tree that is stopped, every process has `settled`.
         """
         now = time.monotonic()
-        pids = [
-            pid for pid in self._residents() if settled or now - self._first_seen[pid] > _SETTLE_S
-        ]
-        rollups = {pid: procfs.counters(f"/proc/{pid}/smaps_rollup") for pid in pids}
+        present = self._residents()
+        pids = [pid for pid in present if settled or now - self._first_seen[pid] > _SETTLE_S]
+        # A new child already has its share of its parent's pages, which would then be missing.
+        if len(pids) < len(present) and self._put_off < _MOST_PUT_OFF:
+            self._put_off += 1
+            return None
+        self._put_off = 0
+        rollups = {pid: _rollup(pid) for pid in pids}
         host_shared = _host_shared()
         held = self._segments.held(pids, set(self._tree.ever))
         shares = {pid: self._share(pid, rollup, held) for pid, rollup in rollups.items() if rollup}
         alive = self._residents()
+        for pid in (rollups.keys() & alive.keys()) - shares.keys():  # A setuid one, say.
+            shares[pid] = _Share(alive[pid], alive[pid], 0, 0)
         for pid in shares.keys() - alive.keys():
             share = shares.pop(pid)
             if share.resident - share.proportional > _MIB:
@@ -87,7 +106,10 @@ class TreeMemory:
         anonymous = rollup.get("Pss_Anon", min(rollup["Pss"], rollup["Anonymous"]))
         mapped = self._segments.only_mapped(pid, held) if rollup.get("Pss_Shmem", 0) > _MIB else 0
         proportional = anonymous + rollup.get("SwapPss", 0)
-        return _Share(proportional, rollup["Anonymous"], rollup.get("Pss_File", 0), mapped)
+        inherited = max(0, anonymous - rollup.get("Private_Dirty", anonymous))
+        parent = status.parent if (status := procfs.status(pid)) else 0
+        file = rollup.get("Pss_File", 0)
+        return _Share(proportional, rollup["Anonymous"], file, mapped, inherited, parent)
 
     def _residents(self) -> dict[int, int]:
         now = time.monotonic()
@@ -104,3 +126,13 @@ class TreeMemory:
 
 def _host_shared() -> int:
     return procfs.counters("/proc/meminfo").get("Shmem", 0)
+
+
+def _rollup(pid: int) -> dict[str, int]:
+    """Old kernels and gVisor have only smaps."""
+    if rollup := procfs.counters(f"/proc/{pid}/smaps_rollup"):
+        return rollup
+    totals: Counter[str] = Counter()
+    for name, kib in _SMAPS_SIZE.findall(procfs.read(f"/proc/{pid}/smaps") or b""):
+        totals[name.decode()] += int(kib) * 1024
+    return totals

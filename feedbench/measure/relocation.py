@@ -18,6 +18,9 @@ class Relocation:
 
     def install(self) -> None:
         sys.path[:] = [self.moved(entry) or entry for entry in sys.path]
+        if entries := os.environ.get("PYTHONPATH"):  # For any Python that the loader starts.
+            moved = (self.moved(entry) or entry for entry in entries.split(os.pathsep))
+            os.environ["PYTHONPATH"] = os.pathsep.join(moved)
         sys.meta_path.insert(0, self)
 
     def moved(self, path: str) -> str | None:

@@ -11,6 +11,7 @@ _CORE_SHARE = (
     0.01  # Of one core, each for the ticks, the exact readings and the scans for segments.
 )
 _SAVED_UP_S = 0.25
+_TRIES = 4
 _MAX_READINGS = 2000
 
 
@@ -55,8 +56,10 @@ class Sampler:
     def read_now(self, settled: bool = False) -> Reading:
         """An exact reading outside the budget, for moments when nothing is being timed."""
         with self._lock:
-            if procfs.AVAILABLE:
-                self._read_exactly(settled)
+            for _ in range(_TRIES * procfs.AVAILABLE):
+                if self._read_exactly(settled):
+                    break
+                time.sleep(_TICK_S)
             return self._last_exact
 
     def _run(self) -> None:
@@ -86,12 +89,13 @@ class Sampler:
             self._exact_budget.spend(time.thread_time() - started - cost)
         return cost
 
-    def _read_exactly(self, settled: bool = False) -> None:
+    def _read_exactly(self, settled: bool = False) -> bool:
         if reading := self._memory.exact(settled):
             self._last_exact = reading
             self._keep(reading)
             if reading.total > self.limit:
                 self.over_limit = reading.total
+        return bool(reading)
 
     def _keep(self, reading: Reading) -> None:
         """A long run keeps fewer points, and of two neighbours always the higher."""

@@ -22,9 +22,7 @@ from feedbench.result import Finding, Host, Result, Window
 
 Ask = Callable[[Result | Turned], Turn | None]
 
-_AGREED = (
-    "target workload gpus device feed batch_size seed samples steps epochs step_time step model"
-)
+_AGREED = "target workload gpus device feed batch_size seed samples steps epochs step_time host_share step model"
 _CACHED_S = 2.0
 _CACHED_STEPS = (4, 200)
 

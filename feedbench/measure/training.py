@@ -28,6 +28,7 @@ class Training:
         self._trainer: Trainer | None = None
         self._own_step: Callable[..., Any] | None = None
         self._step: Step | None = None
+        self._failure: Exception | None = None
         self.framework: str | None = None
         self.model = f"{seat.step[1]}, your own step" if seat.step else ""
 
@@ -38,27 +39,39 @@ class Training:
         sys.meta_path.insert(0, hook)
         try:
             self._own_step = seat.step and find_function(*seat.step)
-            if seat.framework and not self._trainer:
-                importlib.import_module(seat.framework)
+            if seat.framework:
+                self._take(seat.framework)
             function = find_function(module, name)
-            if not self._trainer and (not seat.step or seat.device == "cuda"):
-                importlib.import_module(_first_installed())
+            loaded = [each for each in FRAMEWORKS if each in sys.modules]
+            if not self.framework and (loaded or not seat.step or seat.device == "cuda"):
+                self._take(loaded[0] if loaded else _first_installed())
         finally:
             sys.meta_path.remove(hook)
+            if self._failure:  # Even if the user's import caught it.
+                raise self._failure
         return function
+
+    def _take(self, framework: str) -> None:
+        if not self.framework:
+            importlib.import_module(framework)
+            self._choose(framework)
 
     def _choose(self, framework: str) -> None:
         if self.framework:
             return
         self.framework = framework
-        if self._seat.devices > 1 and framework != "tensorflow":
-            raise UsageError(f"{framework} trains with a process for each GPU: use --feed per-gpu")
-        module = importlib.import_module(f"feedbench.pipelines.training.{framework}")
         try:
+            if self._seat.devices > 1 and framework != "tensorflow":
+                raise UsageError(
+                    f"{framework} trains with a process for each GPU: use --feed per-gpu"
+                )
+            module = importlib.import_module(f"feedbench.pipelines.training.{framework}")
             self._trainer = module.create(self._seat)
-        except CpuFallback as error:
-            raise CpuFallback(f"{framework}: {error}") from error
-        self._join_group()
+            self._join_group()
+        except Exception as error:
+            is_fallback = isinstance(error, CpuFallback)
+            self._failure = CpuFallback(f"{framework}: {error}") if is_fallback else error
+            raise
 
     @property
     def strategy(self) -> str | None:

@@ -21,7 +21,7 @@ bench: setup
 	$(BIN)/asv publish && $(BIN)/python -m feedbench.history.table && exit $$status
 
 test: lint
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: setup
 	$(BIN)/ruff check .

@@ -22,7 +22,10 @@ from feedbench.result import Finding, Host, Result, Window
 
 Ask = Callable[[Result | Turned], Turn | None]
 
-_AGREED = "target workload gpus device feed batch_size seed samples steps epochs step_time host_share step model"
+_AGREED = (
+    "target workload gpus device feed batch_size seed samples steps epochs step_time host_share "
+    "step model"
+)
 _CACHED_S = 2.0
 _CACHED_STEPS = (4, 200)
 

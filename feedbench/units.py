@@ -44,5 +44,5 @@ def long_time(seconds: float) -> str:
 
 
 def counted(count: float, noun: str) -> str:
-    plural = noun + ("es" if noun.endswith(("ch", "s")) else "s")
+    plural = noun + ("es" if noun.endswith(("tch", "nch", "s")) else "s")
     return f"{count:,.10g} {noun if count == 1 else plural}"

@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import feedbench
+from feedbench import units
 from feedbench.options import resolve
 from feedbench.target import parse_settings, parse_target
 from feedbench.units import parse_size
@@ -94,3 +95,9 @@ def test_any_target_is_parsed_or_refused(start, rest):
 )
 def test_sizes(text, count):
     assert parse_size(text) == count
+
+
+def test_plurals():
+    nouns = "epoch", "batch", "launch", "process", "step"
+    plurals = [units.counted(2, noun)[2:] for noun in nouns]
+    assert plurals == ["epochs", "batches", "launches", "processes", "steps"]

@@ -11,6 +11,8 @@ from feedbench.measure.heap import LIBRARY
 from feedbench.result import Finding
 from feedbench.units import counted, long_time, size
 
+_USUAL_SLACK_BATCHES = 32
+
 
 class Origin(NamedTuple):
     """`kind` is `None` if it is unknown. A native leak's `line` makes objects that are kept."""
@@ -155,7 +157,10 @@ def cache(moved: Movement, growth: Growth, copies: int = 1, discarded: bool = Fa
     )
 
 
-def retention(peaks: list[int], setting: Mapping[str, str], peak_with: int) -> Finding:
+def retention(moved: Movement, setting: Mapping[str, str], peak_with: int) -> Finding:
+    """Any loader with large samples has some batches' worth of it, which is only information."""
+    peaks = [each.peak for each in moved.whole]
+    usual = min(_USUAL_SLACK_BATCHES * moved.batch_bytes * moved.ranks, 0.1 * _limit(moved))
     words = " ".join(f"{name}={value}" for name, value in setting.items())
     message = (
         f"The peak climbs from {size(peaks[0])} to {size(max(peaks))} over "
@@ -167,7 +172,12 @@ def retention(peaks: list[int], setting: Mapping[str, str], peak_with: int) -> F
         "setting": dict(setting),
         "peak_with_setting_bytes": peak_with,
     }
-    return Finding("allocator-retention", "warning", message, evidence)
+    return Finding(
+        "allocator-retention",
+        "warning" if moved.climb_of_peaks() > usual else "info",
+        message,
+        evidence,
+    )
 
 
 def copy_on_write(moved: Movement, copied: float) -> Finding:

@@ -239,6 +239,14 @@ def frozen_order(samples: Samples) -> Finding:
     return Finding("frozen-order", "warning", message, {"epochs": samples.whole})
 
 
+def never_shuffled(samples: Samples) -> Finding:
+    message = (
+        f"The samples came in the same order in all {samples.whole} epochs, and nothing shows a "
+        "shuffle. That is right for validation. For training, shuffle anew in each epoch."
+    )
+    return Finding("frozen-order", "info", message, {"epochs": samples.whole})
+
+
 def repeated_draws(samples: Samples) -> Finding | None:
     """A field that is drawn anew for a sample in each epoch, yet from too few different values."""
     if not samples.has_ids or samples.whole < 2:

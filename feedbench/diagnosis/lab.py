@@ -54,7 +54,14 @@ class Lab:
             changes |= {} if in_effect.seed is None else {"seed": (in_effect.seed + 1) % 2**31}
             scrutiny = Scrutiny(4 * self._seconds)
             self._alone = self._launch("one process", scrutiny, epochs=epochs, **changes)
+            if self._alone.result.status == "failed" and in_effect.workers:
+                changes["workers"] = 1  # persistent_workers and prefetch_factor refuse none.
+                self._alone = self._launch("one worker", scrutiny, epochs=epochs, **changes)
         return self._alone
+
+    @property
+    def alone_failed(self) -> bool:
+        return self._alone is not None and not self._alone.whole_epochs
 
     def longer(self) -> Evidence:
         return self._launch("more epochs", Scrutiny(self._seconds), epochs=2 * self.epochs + 1)

@@ -135,7 +135,7 @@ class MemoryDiagnosis:
             tried = Movement(self._lab.with_variables(setting))
             peak = max((each.peak for each in tried.whole), default=0)
             if len(tried.whole) == len(peaks) and peak < max(peaks) - 0.6 * climb:
-                return words.retention(peaks, setting, peak)
+                return words.retention(self.moved, setting, peak)
         return None
 
     def _leak(self, growth: Growth, epochs: int, **more: object) -> Finding:

@@ -68,7 +68,7 @@ def _diagnose(lab: Lab) -> Result:
             epoch_starts_s=first.series.epoch_starts_s,
         ),
         findings=findings,
-        checks=list(_checks(findings, _gaps(memory.moved, delivered, result))),
+        checks=list(_checks(findings, _gaps(lab, memory.moved, delivered, result))),
     )
 
 
@@ -83,12 +83,9 @@ def _data_findings(lab: Lab, delivered: Samples, so_far: list[Finding]) -> Itera
         any(each.code == "batch-growth" for each in so_far)
         or lab.scenario.settings.get("order") == "sorted"
     )
-    if (
-        not by_length
-        and samples.order_repeats(delivered)
-        and samples.looks_shuffled(delivered, alone)
-    ):
-        yield samples.frozen_order(delivered)
+    if samples.order_repeats(delivered):
+        shuffled = not by_length and samples.looks_shuffled(delivered, alone)
+        yield samples.frozen_order(delivered) if shuffled else samples.never_shuffled(delivered)
     yield samples.repeated_draws(delivered) or samples.replayed_draws(delivered, alone)
 
 
@@ -112,7 +109,7 @@ def _hot_spots(lab: Lab, result: Result) -> Iterator[Finding | None]:
     yield found or Finding("not-checked", "info", f"For the loader's hottest functions, {why}.")
 
 
-def _gaps(moved: Movement, delivered: Samples, result: Result) -> dict[str, str]:
+def _gaps(lab: Lab, moved: Movement, delivered: Samples, result: Result) -> dict[str, str]:
     """Why each check that could not be made was not."""
     gaps: dict[str, str] = {}
     if not moved.can_fit:
@@ -132,8 +129,8 @@ def _gaps(moved: Movement, delivered: Samples, result: Result) -> dict[str, str]
         gaps |= dict.fromkeys(data[2:], "only one whole epoch was seen; use --epochs 3")
     elif not delivered.has_ids and not delivered.content_repeats:
         gaps |= dict.fromkeys(data, "the batches have no ids (--id-key), and their content changes")
-    elif samples.order_repeats(delivered):
-        gaps["order"] = "it is the same in every epoch, and does not look shuffled"
+    elif lab.alone_failed:
+        gaps["missing samples"] = "the launch on one rank did not finish an epoch"
     if result.metrics.step_s is None:
         gaps["speed"] = "no step was timed"
     return gaps

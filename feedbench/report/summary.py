@@ -42,9 +42,9 @@ def _diagnosis(result: Result) -> str:
         codes = ", ".join(dict.fromkeys(each.code for each in faults))
         return f"Found {codes}. {faults[0].message.splitlines()[0].partition('. ')[0].rstrip('.')}."
     unmade = sum(check.outcome == "not-checked" for check in result.checks)
-    return "No fault found" + (
-        f", but {counted(unmade, 'check')} could not be made." if unmade else "."
-    )
+    noted = ", ".join(check.detail for check in result.checks if check.outcome == "found")
+    gaps = f", but {counted(unmade, 'check')} could not be made" if unmade else ""
+    return f"No fault found{gaps}." + f" Worth knowing: {noted}." * bool(noted)
 
 
 def checks(result: Result) -> Rows:

@@ -195,6 +195,7 @@ HEALTHY = [
         "torch:validation_in_file_order",
         "",
         "A validation set: ids 0 to 3,009 in order, with nothing random and a short last batch.",
+        allow="frozen-order",
     ),
     case(
         "torch:spawned_workers",

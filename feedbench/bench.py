@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Any, Self
 
 from msgspec.structs import replace
 
+from feedbench.analysis import coverage, randomness
 from feedbench.analysis.data import bad_files, reader_findings
 from feedbench.analysis.room import room_findings, still_growing
-from feedbench.analysis.samples import in_one_launch
+from feedbench.analysis.samples import Samples
 from feedbench.analysis.speed import speed_findings
 from feedbench.analysis.training import training_findings
 from feedbench.datasets import listing, storage
@@ -118,7 +119,7 @@ class Bench:
     ) -> Result:
         found = self.examine(scenario, on_progress, site, None, on_standby)
         result = found.result
-        more = [*in_one_launch(found), *still_growing(result), *room_findings(result)]
+        more = [*_id_findings(Samples(found)), *still_growing(result), *room_findings(result)]
         return replace(result, findings=[*result.findings, *more, *speed_findings(result)])
 
     def examine(
@@ -196,9 +197,8 @@ class Bench:
         findings = staged.findings + reader_findings(scenario)
         if any(finding.severity == "error" for finding in findings):
             return _never_launched(job, findings)
-        Shard(
-            samples, 0, scenario.world_size, arguments["batch_size"], 0
-        )  # Refuses too few samples.
+        # It refuses too few samples.
+        Shard(samples, 0, scenario.world_size, arguments["batch_size"], 0)
         try:
             staged.lay_out(
                 scenario, arguments, self._membership.index * scenario.ranks, launcher.on_progress
@@ -223,6 +223,18 @@ class Bench:
             on_progress(Progress("index"))
             self._staged[key] = StagedData(scenario, data, self.scratch)
         return self._staged[key]
+
+
+def _id_findings(samples: Samples) -> list[Finding]:
+    """What ids alone show. `diagnose` makes the other checks."""
+    if not samples.has_ids:
+        return []
+    frozen = randomness.order_repeats(samples) and randomness.looks_shuffled(samples, None)
+    found = [
+        coverage.repeats(samples, "warning"),
+        randomness.frozen_order(samples) if frozen else None,
+    ]
+    return [each for each in found if each]
 
 
 def _explained(finding: Finding, site: Site) -> Finding:

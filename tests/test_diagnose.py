@@ -76,6 +76,13 @@ def test_in_a_long_epoch_a_cache_is_projected_before_it_fills_and_told_from_a_le
     assert cache.severity == "error"
     assert cache.evidence["projected_bytes"] == pytest.approx(30e9, rel=0.1)
     assert [*faults("long_leak", **brief)] == ["leak"]
+    assert [*faults("long_filling_buffer", **brief)] == ["memory-growth"]
+
+
+def test_an_endless_loader_has_no_duplicates():
+    result = feedbench.run(f"{LOADERS}/faulty.py:endless", step_time=0.05, steps=16)
+    assert result.metrics.samples > 1000
+    assert "duplicates" not in {each.code for each in result.findings}
 
 
 def test_descriptors():

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from feedbench.analysis import samples
+from feedbench.analysis import coverage, randomness
 from feedbench.analysis.samples import Samples
 from feedbench.analysis.trend import NO_RISE, steady_rise
 from feedbench.measure import census
@@ -41,11 +41,11 @@ def shuffled(count, seed):
 
 
 def codes(found, alone):
-    frozen = samples.order_repeats(found) and samples.looks_shuffled(found, alone)
+    frozen = randomness.order_repeats(found) and randomness.looks_shuffled(found, alone)
     findings = [
-        samples.repeats(found, "error"),
-        samples.missing(found, alone),
-        samples.repeated_draws(found) or samples.replayed_draws(found, alone),
+        coverage.repeats(found, "error"),
+        coverage.missing(found, alone),
+        randomness.repeated_draws(found) or randomness.replayed_draws(found, alone),
     ]
     return {each.code for each in findings if each} | ({"frozen-order"} if frozen else set())
 

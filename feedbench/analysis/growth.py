@@ -150,6 +150,11 @@ class Movement:
                 )
         return _sum(found)
 
+    def keeps(self, rate: float) -> bool:
+        """Whether much of what an epoch gained at that rate is still there in the next."""
+        earlier, later = (each.level for each in self.epochs[-2:])
+        return later - earlier > 0.3 * rate * (self.epoch_samples or 0)
+
     def is_levelling_off(self, role: str) -> bool:
         """As a cache does when each process sees other samples in each epoch."""
         rates = [rise.rate if (rise := each.growth(role)) else 0.0 for each in self.epochs]

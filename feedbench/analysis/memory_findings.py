@@ -79,15 +79,8 @@ def leak(
 ) -> Finding:
     """`more` may give the `culprit`, loader or model, and a `doubt`."""
     where, facts = _where(moved, growth.role)
-    gained = moved.epochs[-1].level - moved.epochs[max(-2, -len(moved.epochs))].level
-    resets = (
-        growth.role == "workers"
-        and moved.workers_restart
-        and gained < 0.5 * growth.rate * (moved.epoch_samples or 0)
-    )
-    outlook, numbers = _outlook(
-        moved, growth.rate, resets or more.pop("resets", False), samples_per_s
-    )
+    resets = len(moved.epochs) > 1 and not moved.keeps(growth.rate)
+    outlook, numbers = _outlook(moved, growth.rate, resets, samples_per_s)
     if source.kind == "python":
         advice = f"It is Python's, allocated at {source.line}: find what keeps those objects."
     elif source.line:
@@ -113,9 +106,9 @@ def undecided(moved: Movement, growth: Growth, samples_per_s: float | None) -> F
     where, facts = _where(moved, growth.role)
     outlook, numbers = _outlook(moved, growth.rate, False, samples_per_s)
     message = (
-        f"Memory in {where} grows by {size(growth.rate)} a sample. {outlook} No sample came twice, "
-        "so the evidence cannot tell a leak from a cache. Run it on less data, or with "
-        "--epochs 3."
+        f"Memory in {where} grows by {size(growth.rate)} a sample. {outlook} The epoch was too "
+        "long to finish, so the evidence cannot tell a leak from a cache or a buffer that is still "
+        "filling. Run it on less data, or with --epochs 3."
     )
     return Finding("memory-growth", "warning", message, facts | numbers)
 

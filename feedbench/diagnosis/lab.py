@@ -72,8 +72,14 @@ class Lab:
             ", ".join(variables), Scrutiny(2 * self._seconds), variables, epochs=epochs
         )
 
-    def replayed(self, steps: int) -> Evidence:
-        return self._launch("the same batches again", Scrutiny(_FIRST_S, replayed_steps=steps))
+    def replayed(self, steps: int, in_workers: bool) -> Evidence:
+        """Workers would lose a leak and a cache alike at each pass, so it tries to do without."""
+        scrutiny = Scrutiny(2 * _FIRST_S, replayed_steps=steps)
+        if in_workers and self.first.result.scenario.workers:
+            found = self._launch("the same batches, with no workers", scrutiny, workers=0)
+            if found.result.status == "ok":
+                return found
+        return self._launch("the same batches again", scrutiny)
 
     def without_model(self) -> Evidence:
         return self._launch("no model", Scrutiny(self._seconds), **_EMULATED)

@@ -92,21 +92,18 @@ class MemoryDiagnosis:
         growth = moved.in_first_epoch()
         if not growth or not (growth.in_use or self._large(growth)):
             return None
-        if moved.evidence.declared.get("memory_cache") and self._large(growth):
-            return words.cache(moved, growth)
         if moved.evidence.declared.get("memory_cache"):
-            return None
+            return words.cache(moved, growth) if self._large(growth) else None
         steps = len(moved.evidence.result.series.steps.step_s) // 4
         if steps >= _LEAST_REPLAYED_STEPS:
-            again = Movement(self._lab.replayed(steps))
+            again = Movement(self._lab.replayed(steps, in_workers=growth.role == "workers"))
             counts = Samples(again.evidence).counts
             same = len(counts) > 1 and len(counts[0] & counts[1]) > 0.8 * len(counts[0]) > 0
             if same and again.in_first_epoch() and not again.in_warm_epochs():
                 return words.cache(moved, growth)
-            if same and again.in_warm_epochs():
-                restarts = growth.role == "workers" and again.workers_restart
-                doubt = "A cache in each worker would look the same: try --workers 0." * restarts
-                return self._leak(growth, epochs=1, doubt=doubt or None, resets=restarts)
+            # What each pass gives back at its end may be a buffer that is still filling.
+            if same and again.in_warm_epochs() and again.keeps(growth.rate):
+                return self._leak(growth, epochs=1)
         return words.undecided(moved, growth, self._samples_per_s)
 
     def _large(self, growth: Growth | None) -> Growth | None:
@@ -127,9 +124,7 @@ class MemoryDiagnosis:
         if not (climb := self.moved.climb_of_peaks()):
             return None
         peaks, levels = ([getattr(e, name) for e in self.moved.whole] for name in ("peak", "level"))
-        if (
-            max(levels) - levels[0] < climb / 4
-        ):  # Only spikes, which a checkpoint may or may not catch.
+        if max(levels) - levels[0] < climb / 4:  # Only spikes, which a checkpoint catches by luck.
             return None
         for setting in _ALLOCATOR_SETTINGS:
             tried = Movement(self._lab.with_variables(setting))

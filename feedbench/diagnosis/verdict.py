@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from feedbench.analysis import hot_spots, samples
+from feedbench.analysis import coverage, hot_spots, randomness
 from feedbench.analysis.growth import Movement
 from feedbench.analysis.samples import Samples
 from feedbench.analysis.speed import is_input_bound
@@ -73,20 +73,19 @@ def _diagnose(lab: Lab) -> Result:
 
 
 def _data_findings(lab: Lab, delivered: Samples, so_far: list[Finding]) -> Iterator[Finding | None]:
-    yield samples.repeats(delivered, "error")
+    yield coverage.repeats(delivered, "error")
     if not delivered.are_known or not delivered.whole:
         return
     worth_it = lab.can_be_simpler or delivered.content_repeats
     alone = Samples(lab.alone(1)) if worth_it and lab.first.result.status == "ok" else None
-    yield samples.missing(delivered, alone)
-    by_length = (
-        any(each.code == "batch-growth" for each in so_far)
-        or lab.scenario.settings.get("order") == "sorted"
-    )
-    if samples.order_repeats(delivered):
-        shuffled = not by_length and samples.looks_shuffled(delivered, alone)
-        yield samples.frozen_order(delivered) if shuffled else samples.never_shuffled(delivered)
-    yield samples.repeated_draws(delivered) or samples.replayed_draws(delivered, alone)
+    yield coverage.missing(delivered, alone)
+    by_length = any(each.code == "batch-growth" for each in so_far)
+    if randomness.order_repeats(delivered):
+        shuffled = not by_length and randomness.looks_shuffled(delivered, alone)
+        yield (
+            randomness.frozen_order(delivered) if shuffled else randomness.never_shuffled(delivered)
+        )
+    yield randomness.repeated_draws(delivered) or randomness.replayed_draws(delivered, alone)
 
 
 def _hot_spots(lab: Lab, result: Result) -> Iterator[Finding | None]:

@@ -78,6 +78,16 @@ def long_leak():
     return Long(keep)
 
 
+def long_filling_buffer():
+    buffer = []
+    yield from Long(lambda index: buffer.append(np.ones(5000, np.uint8)))
+
+
+def endless():
+    while True:
+        yield from epoch_of(0, length=256)
+
+
 def open_files(epoch):
     return epoch_of(epoch, lambda index: index % 16 or os.open(os.devnull, os.O_RDONLY))
 

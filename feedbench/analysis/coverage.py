@@ -1,0 +1,105 @@
+"""Whether each sample came once an epoch."""
+
+from collections.abc import Hashable
+from typing import Literal
+
+from feedbench.analysis.samples import Samples
+from feedbench.result import Finding
+from feedbench.units import counted
+
+_NATURAL_TWINS = 0.05  # Real datasets hold a few samples of equal content.
+
+
+def repeats(samples: Samples, severity: Literal["warning", "error"]) -> Finding | None:
+    """`duplicates`, or `padding` if they only fill the ranks' last batches."""
+    if not samples.are_known:
+        return None
+    epoch = max(
+        range(len(samples.counts)),
+        key=lambda at: samples.counts[at].total() - len(samples.counts[at]),
+    )
+    counts, ranks, scenario = samples.counts[epoch], samples.epochs[epoch], samples.scenario
+    delivered, extra = counts.total(), counts.total() - len(counts)
+    if not extra:
+        return None
+    facts = {"epoch": epoch, "delivered": delivered, "distinct": len(counts)}
+    evidence = facts | {
+        "examples": samples.examples(one for one, count in counts.items() if count > 1)
+    }
+    last = scenario.gpus // scenario.ranks
+    before = [one for rank in ranks for each in rank[:-last] for one in samples.of(each)]
+    if len(set(before)) == len(before) and extra < len(counts) / 2 and epoch < samples.whole:
+        message = (
+            f"{counted(extra, 'sample')} of {delivered:,} came again in the last step, to even out "
+            "the ranks or the batch. That is harmless in training, but skews an evaluation: drop "
+            "the repeats there."
+        )
+        return Finding("padding", "info", message, evidence)
+    if not samples.has_ids and extra < _NATURAL_TWINS * delivered:
+        return None
+    own = [set(order) for order in samples.orders[epoch]]
+    unsharded = len(own) > 1 and all(len(each & own[0]) > 0.9 * len(own[0]) for each in own)
+    if unsharded:
+        advice = (
+            "Every rank reads all the data. A trainer such as Lightning's or Hugging Face's shards "
+            "a bare loader for you: then this is no fault, and the function should shard as it "
+            "would. Otherwise use a DistributedSampler, or shard by rank."
+        )
+    elif sum(map(len, own)) == delivered:
+        advice = (
+            "The ranks' shares overlap: shard before shuffling, or shuffle with one seed on all "
+            "ranks."
+        )
+    elif len(set(counts.values())) <= 2:
+        advice = "Each worker seems to read the whole stream: split it among the workers."
+    else:
+        advice = (
+            "Unless it samples with replacement on purpose, check how the workers split the data."
+        )
+    by = "" if samples.has_ids else " (by content)"
+    message = (
+        f"Epoch {epoch} delivered {delivered:,} samples, but only {len(counts):,} distinct "
+        f"ones{by}. {advice}"
+    )
+    return Finding("duplicates", "warning" if unsharded else severity, message, evidence)
+
+
+def missing(samples: Samples, alone: Samples | None) -> Finding | None:
+    """Against one rank with no workers, or the other epochs if repeats took their place."""
+    if (
+        not samples.are_known
+        or not samples.whole
+        or not (samples.has_ids or samples.content_repeats)
+    ):
+        return None
+    first, scenario = samples.counts[0], samples.scenario
+    known: set[Hashable] = set()
+    expected = len(alone.counts[0]) if alone and alone.whole and alone.are_known else 0
+    if alone and expected and samples.has_ids:
+        known |= alone.counts[0].keys()
+    if first.total() > len(first) and len(first) < first.total() - scenario.gpus * (
+        scenario.batch_size or 1
+    ):
+        seen = {one for counts in samples.counts for one in counts}
+        known, expected = known | seen, max(expected, min(len(seen), first.total()))
+    # drop_last costs each rank up to a batch, and a stream up to one in each worker.
+    tolerated = scenario.gpus * max(1, scenario.workers or 1) * (scenario.batch_size or 1)
+    always = known - {one for counts in samples.counts for one in counts}
+    lost = expected - len(first)
+    full = all(each.samples == scenario.batch_size for rank in samples.epochs[0] for each in rank)
+    if lost <= 0 or (
+        lost < tolerated and (full or (lost < scenario.gpus and len(always) < scenario.gpus))
+    ):
+        return None
+    message = (
+        f"An epoch delivers {len(first):,} of the {expected:,} samples, so {lost:,} are missing. "
+        "Check that the shares of all ranks and workers add up to the data, and that it is "
+        "sharded before it is shuffled."
+    )
+    examples = samples.examples(one for one in known if one not in first)
+    return Finding(
+        "missing",
+        "error",
+        message,
+        {"expected": expected, "distinct": len(first), "examples": examples},
+    )

@@ -60,6 +60,15 @@ def test_a_module_that_cannot_be_imported(command, tmp_path):
     assert "no_such_package" in done.finding("loader-error")["message"]
 
 
+def test_an_error_that_comes_just_before_a_death_is_its_echo(command):
+    assert (
+        command("run", "plain.py:hears_of_a_death_first").finding("worker-died")["evidence"][
+            "signal"
+        ]
+        == 6
+    )
+
+
 def test_children_that_a_loader_ends_itself_are_no_failure(command):
     assert command("run", "plain.py:ends_its_own_workers", *QUICK).status == 0
 

@@ -64,6 +64,8 @@ class Rank:
                 self._send(Rejected(str(error), isinstance(error, NeedsData)))
         except BaseException as error:  # A loader may also call sys.exit.
             self._report(error)
+            # Still in here: once the error is freed, the loader would end and reap its workers.
+            threading.Event().wait()
         threading.Event().wait()  # Nothing is torn down before the supervisor has looked.
 
     def _send(self, message: tuple[Any, ...]) -> None:

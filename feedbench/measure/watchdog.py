@@ -127,6 +127,9 @@ class Watchdog:
         self.check()
         if death := self._dead_worker(rank, only_fatal=False):
             return death
+        for owner, message in self._ranks.receive(0):  # A loader's own thread may have reaped it.
+            if isinstance(message, WorkerEnded):
+                return self._death(f"A worker of rank {owner}", owner, message)
         space = segments.space()
         to_blame = space and (space[1] < 0.1 * space[0] or _NO_ROOM.search(report.traceback))
         if space and to_blame and "No space left" in report.error:

@@ -193,3 +193,18 @@ def slow_last_rank(rank, world_size):
     for batch in batches(10):
         time.sleep(0.05 * (rank == world_size - 1))
         yield batch
+
+
+def hears_of_a_death_first():
+    """As a DataLoader can: it raises while the worker is still dying, and reaps it when freed."""
+
+    class Reaper:
+        worker = FORK.Process(target=lambda: (time.sleep(0.03), os.abort()))
+
+        def __del__(self):
+            self.worker.join()
+
+    reaper = Reaper()
+    yield from batches(3)
+    reaper.worker.start()
+    raise ConnectionResetError

@@ -57,7 +57,7 @@ def probe(case, scratch):
         "workers": scenario.workers,
         "seed": 3,
     }
-    staged.lay_out(scenario, arguments, lambda progress: None)
+    staged.lay_out(scenario, arguments, 0, lambda progress: None)
     module = importlib.import_module(scenario.module)
     ids, errors = [[], []], {}
     for rank in range(scenario.gpus):

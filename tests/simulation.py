@@ -61,7 +61,7 @@ class Hosts:
             asked = 0.0
             if ready := self.held[rank]:
                 opens = ready.epoch and (producer.taken - 1) % producer.epoch_steps == 0
-                free_at, host_s = order[2:] if opens else order[:2]
+                free_at, host_s, _ = order.terms(opens)
                 asked = max(ready.at, free_at) + host_s
             self.held[rank] = producer.fetch(asked)
         self.clock = max(self.clock, *(ready.at for ready in self.held))

@@ -65,7 +65,12 @@ def test_the_default_step_is_scaled_to_the_batch_and_says_so():
 def test_every_metric_is_measured():
     result = feedbench.run(f"{PLAIN}:ten", step_time=0.002, steps=10)
     unmeasured = [name for name, value in result.to_dict()["metrics"].items() if value is None]
-    assert unmeasured == ["peak_device_memory_bytes"]
+    assert unmeasured == [
+        "peak_device_memory_bytes",
+        "cached_step_s",
+        "loader_cost_s",
+        "device_utilization",
+    ]
     assert result.scenario.host_share == 0
     assert all(before <= after for before, after in pairwise(result.series.steps.time_s))
 

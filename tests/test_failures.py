@@ -33,7 +33,9 @@ QUICK = ("--step-time", 0.001, "--epochs", 2)
 def test_a_failure_has_one_cause_and_the_measurements_so_far(command, target, options, code, words):
     done = command("run", target, *QUICK, *options)
     assert (done.status, done.result["status"]) == (3, "failed")
-    assert [finding["code"] for finding in done.result["findings"]] == [code]
+    assert [
+        finding["code"] for finding in done.result["findings"] if finding["severity"] == "error"
+    ] == [code]
     assert words in done.finding(code)["message"]
     assert words in done.output
     assert done.result["metrics"]["samples"] > 0

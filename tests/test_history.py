@@ -23,7 +23,11 @@ READERS["tiny"] = Reader("", ())
 READERS["absent"] = Reader("", ("no_such_framework",))
 """
 SUITE = """
+import os
 from feedbench.history import suite
+
+if "FEEDBENCH_ASV_FIND" in os.environ:  # It has no --attribute, and memory needs only one round.
+    suite.Suite.track_peak_memory.rounds = 1
 
 class Tiny(suite.Suite):
     version = "1"

@@ -37,6 +37,8 @@ def test_each_commits_own_loader_is_measured_and_asv_find_names_the_culprit(repo
         "?? train/asv.conf.json",
         "?? train/asv_benchmarks/",
     ]
+    with (repo.root / "train/asv_benchmarks/loader.py").open("a") as suite:
+        suite.write("Loader.track_peak_memory.rounds = 1\n")  # asv find has no --attribute.
     repo.commit("Set up asv")
     culprit = repo.commit("Hold more", {"train/holder.py": HOLDER.format(mib=61)})
     repo.commit("Nothing")

@@ -21,7 +21,7 @@ from feedbench.datasets.errors import BadFileError, DatasetError
 from feedbench.errors import UsageError
 from feedbench.measure import evidence, host, nvml
 from feedbench.measure.evidence import Evidence
-from feedbench.measure.launch import Job, OnProgress, OnStandby, Progress, launch
+from feedbench.measure.launch import Job, OnStandby, launch
 from feedbench.measure.protocol import Rejected, Scrutiny
 from feedbench.measure.site import ALONE, HERE, Membership, Site
 from feedbench.pipelines.catalog import (
@@ -32,6 +32,7 @@ from feedbench.pipelines.catalog import (
     package_of,
 )
 from feedbench.pipelines.sharding import Shard
+from feedbench.progress import OnProgress, Progress
 from feedbench.result import Finding, Result, Storage
 from feedbench.scenario import Scenario
 

@@ -17,10 +17,11 @@ from feedbench.errors import UsageError
 from feedbench.history import own_command
 from feedbench.history.checkout import Lacking, Repository
 from feedbench.measure.failure import interrupted
-from feedbench.measure.launch import OnProgress, OnStandby, Progress, labelled
+from feedbench.measure.launch import OnStandby
 from feedbench.measure.site import HERE
 from feedbench.options import FIXED_STEPS, resolve, with_fixed_work
 from feedbench.pairs import Launch, measure_pair
+from feedbench.progress import OnProgress, Progress, labelled
 from feedbench.result import Finding, Result
 from feedbench.scenario import Scenario
 

@@ -9,8 +9,8 @@ from feedbench.analysis.data import source_findings
 from feedbench.datasets.errors import BadFileError, DatasetError
 from feedbench.errors import UsageError
 from feedbench.measure import host
-from feedbench.measure.launch import OnProgress, Progress
 from feedbench.pipelines.catalog import DATA_NEEDS, WORKLOADS, missing_packages, package_of
+from feedbench.progress import OnProgress, Progress
 from feedbench.result import Finding
 from feedbench.stored import Stored
 

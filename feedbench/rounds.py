@@ -16,9 +16,9 @@ from feedbench.comparison import Comparison
 from feedbench.errors import UsageError
 from feedbench.measure.failure import interrupted
 from feedbench.measure.interpreter import inspect_python
-from feedbench.measure.launch import OnProgress, labelled
 from feedbench.measure.site import HERE, Site
 from feedbench.options import FIXED_STEPS, resolve, whole_number, with_fixed_work
+from feedbench.progress import OnProgress, labelled
 from feedbench.scenario import Scenario
 from feedbench.target import expand_sweeps
 from feedbench.units import counted

@@ -15,10 +15,10 @@ import numpy as np
 from feedbench.analysis import data as findings_of
 from feedbench.datasets import cache, storage, survey
 from feedbench.datasets.formats.file_table import FileTable
-from feedbench.measure.launch import OnProgress, Progress
 from feedbench.pipelines import decoded_cache, prepare, tar_shards
 from feedbench.pipelines.catalog import WORKLOADS
 from feedbench.pipelines.task import Task, workload_of
+from feedbench.progress import OnProgress, Progress
 from feedbench.result import Finding, Storage
 from feedbench.scenario import Scenario
 

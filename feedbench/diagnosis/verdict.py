@@ -11,8 +11,9 @@ from feedbench.analysis.speed import is_input_bound
 from feedbench.bench import Bench
 from feedbench.diagnosis.lab import Lab
 from feedbench.diagnosis.memory import MemoryDiagnosis
-from feedbench.measure.launch import Interrupted, OnProgress
+from feedbench.measure.launch import Interrupted
 from feedbench.measure.scrutiny import find_profiler
+from feedbench.progress import OnProgress
 from feedbench.result import Checked, Finding, Result
 from feedbench.scenario import Scenario
 

@@ -16,6 +16,7 @@ from feedbench.measure import child
 from feedbench.measure.protocol import Rejected, Scrutiny
 from feedbench.measure.site import ALONE, HERE, Membership, Site
 from feedbench.measure.turns import Turn, Turned
+from feedbench.progress import OnProgress, Progress
 from feedbench.result import Environment, Finding, Result
 from feedbench.scenario import Scenario
 
@@ -38,20 +39,6 @@ class Job:
     membership: Membership = ALONE
     scrutiny: Scrutiny | None = None
     takes_turns: bool = False
-
-
-class Progress(NamedTuple):
-    phase: str
-    done: int = 0
-    memory_bytes: int = 0
-    launch: str = ""
-
-
-OnProgress = Callable[[Progress], None]
-
-
-def labelled(on_progress: OnProgress, launch: str) -> OnProgress:
-    return lambda progress: on_progress(progress._replace(launch=launch))
 
 
 class Interrupted(KeyboardInterrupt):

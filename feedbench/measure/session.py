@@ -10,7 +10,7 @@ import msgspec
 from feedbench.errors import flag
 from feedbench.measure import evidence, failure, places, record
 from feedbench.measure.all_hosts import AllHosts
-from feedbench.measure.launch import Job, Progress
+from feedbench.measure.launch import Job
 from feedbench.measure.lockstep import Lockstep
 from feedbench.measure.peers import Peers
 from feedbench.measure.phases import Phases
@@ -18,6 +18,7 @@ from feedbench.measure.protocol import Rejected, Repeated
 from feedbench.measure.scrutiny import Scrutineer
 from feedbench.measure.station import Station
 from feedbench.measure.turns import Turn, Turned, Turns
+from feedbench.progress import Progress
 from feedbench.result import Finding, Host, Result, Window
 
 Ask = Callable[[Result | Turned], Turn | None]

@@ -11,8 +11,9 @@ import time
 from typing import Any
 
 from feedbench.measure import failure, procfs
-from feedbench.measure.launch import Job, Progress
+from feedbench.measure.launch import Job
 from feedbench.measure.session import Session
+from feedbench.progress import Progress
 
 _PROGRESS_EVERY_S = 0.25
 

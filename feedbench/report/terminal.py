@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from feedbench.measure.launch import Progress
+from feedbench.progress import Progress
 from feedbench.report import summary
 from feedbench.result import Finding, MemorySeries, Result
 from feedbench.units import counted, duration, size

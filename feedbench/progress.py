@@ -1,0 +1,18 @@
+"""What a command is doing, for whoever shows it."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+
+class Progress(NamedTuple):
+    phase: str
+    done: int = 0
+    memory_bytes: int = 0
+    launch: str = ""
+
+
+OnProgress = Callable[[Progress], None]
+
+
+def labelled(on_progress: OnProgress, launch: str) -> OnProgress:
+    return lambda progress: on_progress(progress._replace(launch=launch))

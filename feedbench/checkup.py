@@ -11,8 +11,8 @@ from feedbench.errors import UsageError
 from feedbench.measure import host, nvml, probing
 from feedbench.measure.distributions import Packages
 from feedbench.pipelines.catalog import FRAMEWORKS
+from feedbench.records.snapshot import Driver, Framework, Snapshot
 from feedbench.result import Environment
-from feedbench.snapshot import Driver, Framework, Snapshot
 from feedbench.units import counted
 
 _TIMEOUT_S = 180.0  # A first import from a network disk can take minutes.

@@ -11,31 +11,9 @@ from feedbench.errors import UsageError
 from feedbench.measure import host
 from feedbench.pipelines.catalog import DATA_NEEDS, WORKLOADS, missing_packages, package_of
 from feedbench.progress import OnProgress, Progress
-from feedbench.result import Finding
-from feedbench.stored import Stored
+from feedbench.records.inspection import Inspection
 
 _SAMPLES_FOR_KEYS = 64
-
-
-class Inspection(Stored, frozen=True, kw_only=True):
-    """`samples` and the sizes after it count only what can be read."""
-
-    kind: str = "inspect"
-    path: str
-    format: str
-    samples: int
-    classes: int | None
-    class_names: list[str] | None
-    boxes: int | None
-    audio_s: float | None
-    keys: list[str]
-    workloads: list[str]
-    stored_bytes: int
-    decoded_bytes: int | None
-    memory_limit_bytes: int | None
-    bad_files: list[str]
-    missing_shards: list[str]
-    findings: list[Finding]
 
 
 def inspect(path: str, on_progress: OnProgress) -> Inspection:

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from feedbench.analysis.changes import find_changes
-from feedbench.history.model import METRICS, Cell, Commit, History, Machine, Reading, Run, Setup
 from feedbench.history.tracks import thread
+from feedbench.records.history import METRICS, Cell, Commit, History, Machine, Reading, Run, Setup
 
 STEP, MEMORY, CAPACITY, CPU, FIRST = (
     Cell(f"loader.Loader.{track}", "Loader", metric, "loader.py:build", 1)

@@ -15,9 +15,9 @@ from dashboard_histories import MARKUP, ConstructedHistory, eventful
 from feedbench.cli.dashboard import dashboard
 from feedbench.errors import UsageError
 from feedbench.history.commits import link_prefix
-from feedbench.history.model import Dashboard
 from feedbench.history.project import Project
 from feedbench.history.results import read_runs
+from feedbench.records.history import Dashboard
 
 DAMAGE = {
     "half": b'{"commit_hash": "12',

@@ -7,7 +7,7 @@ import pytest
 
 from feedbench.analysis.host_drift import at_usual_speed
 from feedbench.analysis.step_search import Search
-from feedbench.history.model import METRICS, Reading
+from feedbench.records.history import METRICS, Reading
 
 SLOW_SPELL = (1, 1, 1, 1.1, 1, 1, 1.3, 1.6, 1.7, 1.7, 1.6, 1.7)
 

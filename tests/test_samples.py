@@ -11,8 +11,9 @@ from feedbench.analysis import coverage, randomness
 from feedbench.analysis.samples import Samples
 from feedbench.analysis.trend import NO_RISE, steady_rise
 from feedbench.measure import census
-from feedbench.measure.census import Census, Delivery
-from feedbench.measure.evidence import Evidence
+from feedbench.measure.census import Census
+from feedbench.records.deliveries import Delivery
+from feedbench.records.evidence import Evidence
 from feedbench.result import Environment, Result
 from feedbench.scenario import Scenario
 

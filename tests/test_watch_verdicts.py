@@ -9,8 +9,8 @@ import pytest
 
 from feedbench.analysis import step_shift, watched_death, watched_growth
 from feedbench.measure.memory import Reading
+from feedbench.records.watch import Death, Record, Share, Steps, Thinned, Track
 from feedbench.result import MemorySeries
-from feedbench.watching.record import Death, Record, Share, Steps, Thinned, Track
 from feedbench.watching.tracks import Tracks
 
 MIB = 2**20

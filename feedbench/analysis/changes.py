@@ -7,8 +7,16 @@ from dataclasses import dataclass
 
 from feedbench.analysis.host_drift import at_usual_speed
 from feedbench.analysis.step_search import Search, Step
-from feedbench.history.model import Cause, Cell, Change, Effect, History, Run, Track
-from feedbench.history.tracks import package_changes
+from feedbench.records.history import (
+    Cause,
+    Cell,
+    Change,
+    Effect,
+    History,
+    PackageChange,
+    Run,
+    Track,
+)
 
 FALSE_ALARMS = 0.05  # The chance of any in a whole history, shared among all its places.
 _SHARES = {"speed": 6, "memory": 1, "other": 1}  # Timings are where a step is hard to see.
@@ -61,6 +69,19 @@ def find_changes(history: History) -> list[Change]:
             plausible[cause] = list(dict.fromkeys(plausible.get(cause, []) + ranked))
     changes = [_change(cause, found, plausible[cause]) for cause, found in effects.items()]
     return sorted(changes, key=lambda change: -_size(change.effects[0]))
+
+
+def package_changes(before: Run, after: Run) -> tuple[PackageChange, ...]:
+    """Python and the frameworks first; then the rest, if both runs recorded it."""
+    old, new = before.versions, after.versions
+    if before.packages and after.packages and before.packages != after.packages:
+        old, new = old | before.packages, new | after.packages
+    if old == new:
+        return ()
+    main = before.versions.keys() | after.versions.keys()
+    names = sorted(old.keys() | new.keys(), key=lambda name: (name not in main, name))
+    changes = (PackageChange(name, old.get(name), new.get(name)) for name in names)
+    return tuple(each for each in changes if each.before != each.after)
 
 
 def _series(track: Track) -> Iterator[_Series]:

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any, Literal, NamedTuple
 
 from feedbench.analysis.installs import build_name, doing, label
+from feedbench.records.snapshot import Framework, Snapshot
 from feedbench.result import Environment, Finding
-from feedbench.snapshot import Framework, Snapshot
 from feedbench.units import counted
 
 

@@ -8,7 +8,7 @@ from itertools import groupby, pairwise
 from typing import NamedTuple
 
 from feedbench.analysis.trend import LEAST_POINTS, Point, Rise, level, steady_rise
-from feedbench.measure.evidence import Checkpoint, Evidence, Process
+from feedbench.records.evidence import Checkpoint, Evidence, Process
 
 MIB = 2**20
 ROLES = ("main", "workers", "shared")

@@ -6,8 +6,8 @@ import msgspec
 
 from feedbench.analysis import installs
 from feedbench.analysis.installs import Reason
+from feedbench.records.snapshot import Framework, Snapshot
 from feedbench.result import Finding
-from feedbench.snapshot import Framework, Snapshot
 
 
 def findings(now: Snapshot, require_gpu: bool) -> list[Finding]:

@@ -10,7 +10,7 @@ from itertools import combinations, pairwise
 
 import numpy as np
 
-from feedbench.history.model import Reading
+from feedbench.records.history import Reading
 
 _LEAST_CONTRAST = math.log(1.1)
 _LEAST_CONTRASTS = 10

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Mapping
 
-from feedbench.measure.heap import LIBRARY
+from feedbench.records.frames import LIBRARY
 from feedbench.result import Finding
 
 _SHOWN = 5

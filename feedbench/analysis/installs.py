@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from feedbench.records.snapshot import Driver, Framework, Install, Probe, Unmet
 from feedbench.result import Environment
-from feedbench.snapshot import Driver, Framework, Install, Probe, Unmet
 from feedbench.units import counted
 
 _BUILDS = {"cpu": "CPU-only", "cuda": "CUDA", "rocm": "ROCm", "xpu": "XPU"}

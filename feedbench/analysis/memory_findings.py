@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from feedbench.analysis.growth import Growth, Movement
-from feedbench.measure.evidence import Evidence
-from feedbench.measure.heap import LIBRARY
+from feedbench.records.evidence import Evidence
+from feedbench.records.frames import LIBRARY
 from feedbench.result import Finding
 from feedbench.units import counted, long_time, size
 

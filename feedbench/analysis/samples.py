@@ -5,8 +5,8 @@ from collections.abc import Hashable, Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
-from feedbench.measure.census import MAX_SAMPLES, Delivery
-from feedbench.measure.evidence import Evidence
+from feedbench.records.deliveries import MAX_SAMPLES, Delivery
+from feedbench.records.evidence import Evidence
 
 LEAST_DISTINCT = 32
 _EXAMPLES = 5

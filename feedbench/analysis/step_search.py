@@ -15,7 +15,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 from scipy.special import stdtrit
 
-from feedbench.history.model import Metric, Reading
+from feedbench.records.history import Metric, Reading
 
 Floats = NDArray[np.float64]
 Cuts = NDArray[np.intp]  # Each is the index of the first result after a step.

@@ -9,9 +9,9 @@ from itertools import accumulate
 from statistics import median
 from typing import NamedTuple
 
+from feedbench.records.watch import Steps, Stretch
 from feedbench.result import Finding
 from feedbench.units import counted, duration
-from feedbench.watching.record import Steps, Stretch
 
 _BLOCK_STEPS = (4, 8, 16, 32)
 _BLOCK_SHARE = 0.02  # Of the steps so far, in a long run.

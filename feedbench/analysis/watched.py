@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from feedbench.analysis import step_shift, watched_death, watched_growth
+from feedbench.records.watch import Record, Track
 from feedbench.result import (
     Environment,
     Finding,
@@ -14,7 +15,6 @@ from feedbench.result import (
 )
 from feedbench.scenario import Scenario
 from feedbench.units import long_time
-from feedbench.watching.record import Record, Track
 
 _MAX_PROCESSES = 32
 _SEVERITIES = ("error", "warning", "info")

@@ -5,9 +5,9 @@ import signal
 from msgspec.structs import replace
 
 from feedbench import units
-from feedbench.measure import failure
+from feedbench.records import deaths
+from feedbench.records.watch import Death, Record
 from feedbench.result import Finding
-from feedbench.watching.record import Death, Record
 
 _SMALL_SHM = 2**30
 _ECHO_S = 120.0  # A job can take this long to fail after it loses a worker.
@@ -15,11 +15,11 @@ _ECHO_S = 120.0  # A job can take this long to fail after it loses a worker.
 
 def findings(record: Record, limit: int | None) -> list[Finding]:
     if record.over_limit and limit:
-        return [failure.over_limit(record.over_limit, limit, explicit=True).finding]
-    end, deaths = record.end, list(record.worker_deaths)
+        return [deaths.over_limit(record.over_limit, limit, explicit=True)]
+    end, lost = record.end, list(record.worker_deaths)
     if not end or not (end.status or end.oom_kill):
-        return _survived(deaths, record.peak) + _unknown_end(end)
-    recent = [each for each in deaths if each.at > end.at - _ECHO_S]
+        return _survived(lost, record.peak) + _unknown_end(end)
+    recent = [each for each in lost if each.at > end.at - _ECHO_S]
     status = end.status or 0
     if recent and (status > 0 or end.status is None or -status == signal.SIGABRT):
         # Launchers kill the other workers after the first, so the earliest is the cause.
@@ -27,17 +27,17 @@ def findings(record: Record, limit: int | None) -> list[Finding]:
         found = _explained("A worker", cause, record.peak)
         message = f"{found.message} The job then {_how(status)}."
         evidence = found.evidence | {"job_status": end.status}
-        earlier = [each for each in deaths if each not in recent]
+        earlier = [each for each in lost if each not in recent]
         return [
             replace(found, message=message, evidence=evidence),
             *_survived(earlier, record.peak),
         ]
-    if not failure.is_fatal(status) and {-status, status - 128} & record.signals:
+    if not deaths.is_fatal(status) and {-status, status - 128} & record.signals:
         message = f"The job {_how(status)} after watch was sent that signal too."
         cause_found = Finding("interrupted", "error", message, {"job_status": status})
     else:
         cause_found = _explained("The job", end, record.peak)
-    found_all = [cause_found, *_survived([d for d in deaths if d.at < end.at - 1], record.peak)]
+    found_all = [cause_found, *_survived([d for d in lost if d.at < end.at - 1], record.peak)]
     if record.unknown_ends and cause_found.code == "worker-died" and status > 0:
         message = (
             f"How {units.counted(record.unknown_ends, 'worker')} ended is not known: the parent "
@@ -54,7 +54,7 @@ def _explained(who: str, death: Death, peak: int | None) -> Finding:
     least_share = 0.1 if bus_error else 0.01
     who += f" named {death.name}" * bool(death.name and who != "The job")
     if death.oom_kill:
-        found = failure.kernel_killed(who, death.pid, peak).finding
+        found = deaths.kernel_killed(who, death.pid, peak)
         if status != -signal.SIGKILL:
             message = (
                 f"{who} (pid {death.pid}) {_how(status)} as the kernel's count of out-of-memory "
@@ -63,19 +63,19 @@ def _explained(who: str, death: Death, peak: int | None) -> Finding:
             )
             found = replace(found, message=message)
     elif (bus_error or status > 0) and free < max(death.batch_bytes, least_share * size):
-        found = failure.shm_full(size, "").finding
+        found = deaths.shm_full(size, "")
         seen = f"{who} (pid {death.pid}) {_how(status)} with {units.size(free)} free in /dev/shm."
         evidence = found.evidence | {"shm_free_bytes": free}
         found = replace(found, message=f"{seen} {found.message}", evidence=evidence)
     elif status == -signal.SIGKILL and death.oom_kill is not None:
-        found = failure.ended(who, death.pid, status, peak, "").finding
+        found = deaths.died(who, death.pid, status, peak, "")
     else:
         message = f"{who} (pid {death.pid}) {_how(status)}. {_advice(status, size)}"
         found = Finding("worker-died", "error", message)
     facts = {key: value for key, value in found.evidence.items() if key != "output"}
     facts |= {"pid": death.pid, "at_s": round(death.at, 3)}
     if status:
-        facts |= {"signal": -status} if status < 0 else {"exit_status": status}
+        facts |= deaths.status_evidence(status)
     return replace(found, evidence=facts)
 
 
@@ -87,7 +87,7 @@ def _advice(status: int, shm_bytes: int) -> str:
             f"/dev/shm ({units.size(shm_bytes)}) was not seen full, but one large batch can fill "
             "it between two readings. Otherwise, look for a mapped file that was cut short."
         )
-    if failure.is_fatal(status):
+    if deaths.is_fatal(status):
         return "Native code crashed; set PYTHONFAULTHANDLER=1 to see where."
     if status == -signal.SIGPIPE:
         return "Whatever was reading its output had closed the pipe."
@@ -99,10 +99,10 @@ def _advice(status: int, shm_bytes: int) -> str:
     return advice
 
 
-def _survived(deaths: list[Death], peak: int | None) -> list[Finding]:
+def _survived(lost: list[Death], peak: int | None) -> list[Finding]:
     """One warning for each kind of death that did not end the job."""
     kinds: dict[str, list[Finding]] = {}
-    for death in deaths:
+    for death in lost:
         found = _explained("A worker", death, peak)
         kinds.setdefault(found.code, []).append(found)
     return [
@@ -128,7 +128,4 @@ def _unknown_end(end: Death | None) -> list[Finding]:
 
 
 def _how(status: int) -> str:
-    if status >= 0:
-        return f"exited with status {status}" if status else "ended"
-    names = {each.value: each.name for each in signal.Signals}
-    return f"was killed by {names.get(-status, 'a signal')} (signal {-status})"
+    return deaths.how(status) if status else "ended"

@@ -5,9 +5,9 @@ from statistics import median
 from typing import Any, NamedTuple
 
 from feedbench.analysis.rise import Rise, fit
+from feedbench.records.watch import Record, Track
 from feedbench.result import Finding
 from feedbench.units import counted, long_time, size
-from feedbench.watching.record import Record, Track
 
 _MIB = 2**20
 _LEAST_BYTES = 8 * _MIB

@@ -34,4 +34,4 @@ def doctor(
     finally:
         report.show(found, since, terminal.console(stderr=outputs.take_stdout))
     if any(finding.severity == "error" for finding in found.findings):
-        raise typer.Exit(1)
+        raise typer.Exit(common.FAULT_FOUND)

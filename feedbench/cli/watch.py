@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument
+from typer import Argument, Exit
 
 from feedbench.cli import common
 
@@ -34,4 +34,8 @@ def watch(
     """Record any job's memory, unchanged: does it grow, and why did it die?"""
     from feedbench.watching import options, session
 
-    session.watch(options.resolve(command or [], pid, step_pattern, memory_limit, json, html))
+    asked = options.resolve(command or [], pid, step_pattern, memory_limit, json, html)
+    if pid is None:
+        session.launch(asked)
+    if not session.attach(asked, pid):
+        raise Exit(common.RUN_FAILED)

@@ -7,11 +7,11 @@ from typing import Any
 from msgspec.structs import replace
 
 from feedbench.bench import Bench
-from feedbench.measure.evidence import Evidence
 from feedbench.measure.protocol import Scrutiny
 from feedbench.measure.site import Site
 from feedbench.options import with_fixed_work
 from feedbench.progress import OnProgress, labelled
+from feedbench.records.evidence import Evidence
 from feedbench.result import Result
 from feedbench.scenario import Scenario
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from feedbench.errors import UsageError
-from feedbench.history.model import Commit
+from feedbench.records.history import Commit
 from feedbench.units import counted
 
 _FORGES = {

@@ -9,9 +9,9 @@ from asv.config import Config
 from feedbench.analysis.changes import find_changes
 from feedbench.errors import UsageError
 from feedbench.history.commits import branch_label, read_commits
-from feedbench.history.model import Dashboard, History
 from feedbench.history.results import cause_of, read_runs
 from feedbench.history.tracks import thread
+from feedbench.records.history import Dashboard, History
 
 PAGE = "dashboard.html"
 _MAX_CONFIG_BYTES = 2**20

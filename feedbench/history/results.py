@@ -17,7 +17,7 @@ from msgspec.structs import replace
 from packaging.utils import canonicalize_name
 
 from feedbench.history import launch_log
-from feedbench.history.model import METRICS, Cell, Machine, Metric, Reading, Run, Setup
+from feedbench.records.history import METRICS, Cell, Machine, Metric, Reading, Run, Setup
 from feedbench.units import counted
 
 MAX_FILE_BYTES = 2**26

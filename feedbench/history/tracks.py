@@ -6,8 +6,7 @@ from itertools import groupby, pairwise
 
 from msgspec.structs import replace
 
-from feedbench.history.model import Commit, Machine, PackageChange, Run, Setup, Track
-from feedbench.units import size
+from feedbench.records.history import Commit, Machine, Run, Setup, Track
 
 _SAME_RAM_WITHIN = 0.03  # The kernel reserves a little more or less at each boot.
 _MOST_SWITCHES = 3  # An upgrade, its rollback and a second try. More is a matrix.
@@ -36,26 +35,13 @@ def thread(runs: list[Run], commits: Mapping[str, Commit]) -> list[Track]:
     return tracks
 
 
-def package_changes(before: Run, after: Run) -> tuple[PackageChange, ...]:
-    """Python and the frameworks first; then the rest, if both runs recorded it."""
-    old, new = before.versions, after.versions
-    if before.packages and after.packages and before.packages != after.packages:
-        old, new = old | before.packages, new | after.packages
-    if old == new:
-        return ()
-    main = before.versions.keys() | after.versions.keys()
-    names = sorted(old.keys() | new.keys(), key=lambda name: (name not in main, name))
-    changes = (PackageChange(name, old.get(name), new.get(name)) for name in names)
-    return tuple(each for each in changes if each.before != each.after)
-
-
 def _machines(runs: list[Run]) -> dict[Machine, Machine]:
     """Each description of a machine, and the first that differs only by a little RAM."""
 
     def alike(one: Machine, other: Machine) -> bool:
-        if not (_bytes(one.ram) and _bytes(other.ram)) or replace(one, ram=other.ram) != other:
+        if not (one.ram_bytes and other.ram_bytes) or replace(one, ram=other.ram) != other:
             return one == other
-        return abs(_bytes(one.ram) / _bytes(other.ram) - 1) <= _SAME_RAM_WITHIN
+        return abs(one.ram_bytes / other.ram_bytes - 1) <= _SAME_RAM_WITHIN
 
     first: dict[Machine, Machine] = {}
     for machine in dict.fromkeys(run.setup.machine for run in runs):
@@ -63,21 +49,10 @@ def _machines(runs: list[Run]) -> dict[Machine, Machine]:
     return first
 
 
-def _bytes(ram: str) -> int:
-    """Zero if the user described it in words."""
-    return int(ram) if ram.isdecimal() and len(ram) < 20 else 0
-
-
-def describe(machine: Machine) -> str:
-    cores = machine.cores and f"{machine.cores} core{'' if machine.cores == '1' else 's'}"
-    ram = size(_bytes(machine.ram)) if _bytes(machine.ram) >= 2**20 else machine.ram
-    return ", ".join(filter(None, [machine.cpu, machine.arch, cores, ram]))
-
-
 def _machine_labels(machines: list[Machine]) -> dict[Machine, str]:
     uses = Counter(machine.name for machine in machines)
     return {
-        each: each.name if uses[each.name] == 1 else f"{each.name} ({describe(each)})"
+        each: each.name if uses[each.name] == 1 else f"{each.name} ({each.description})"
         for each in machines
     }
 

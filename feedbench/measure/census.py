@@ -9,25 +9,14 @@ import time
 import zlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from feedbench.measure import batch
+from feedbench.records.deliveries import MAX_SAMPLES, Delivery
 
-MAX_SAMPLES = 500_000  # Of one rank.
 _MAX_FIELDS = 16
 _FLUSH_S = 0.5
 _LARGE_BYTES = 1024
-
-
-class Delivery(NamedTuple):
-    """`digests` has a number for each sample of each field. `noisy` fields could hold noise."""
-
-    epoch: int
-    samples: int
-    ids: list[Any] | None
-    size_bytes: int
-    digests: dict[str, list[int]]
-    noisy: list[str]
 
 
 class Census:

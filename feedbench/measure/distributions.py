@@ -15,7 +15,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
-from feedbench.snapshot import Install, Unmet
+from feedbench.records.snapshot import Install, Unmet
 
 _PROVIDERS = {
     "torch": re.compile(r"torch"),

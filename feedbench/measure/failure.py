@@ -1,22 +1,15 @@
 """Why a run ended early, in words that give the cause and the next thing to try."""
 
 import re
-import signal
 from collections.abc import Mapping, Sequence
 
 from feedbench import units
-from feedbench.measure.heap import LIBRARY
 from feedbench.measure.protocol import Raised, Rejected
+from feedbench.records import deaths
+from feedbench.records.deaths import is_fatal as is_fatal
+from feedbench.records.frames import LIBRARY
 from feedbench.result import Finding
 
-_FATAL = {
-    signal.SIGKILL,
-    signal.SIGSEGV,
-    signal.SIGABRT,
-    signal.SIGBUS,
-    signal.SIGILL,
-    signal.SIGFPE,
-}
 _FRAME = re.compile(r'File "(.+?)", line (\d+),? in (\S+)')
 _DEVICE_FULL = re.compile(
     r"CUDA (error: )?out of memory|CUDA_ERROR_OUT_OF_MEMORY|Out of memory error on GPU"
@@ -34,14 +27,14 @@ class RunFailed(Exception):
         super().__init__(message)
         self.finding = Finding(code, "error", message, evidence)
 
+    @classmethod
+    def of(cls, finding: Finding) -> "RunFailed":
+        return cls(finding.code, finding.message, **finding.evidence)
+
 
 class TargetRejected(Exception):
     def __init__(self, rejection: Rejected) -> None:
         self.rejection = rejection
-
-
-def is_fatal(status: int) -> bool:
-    return -status in _FATAL
 
 
 def raised(rank: int, report: Raised, batches: int, output: str) -> RunFailed:
@@ -97,49 +90,19 @@ def ended(who: str, pid: int, status: int, peak: int | None, output: str) -> Run
     ):
         message = f"{who} raised {errors[-1]}{_place(traceback, -1)}."
         return RunFailed("loader-error", message, pid=pid, traceback=traceback)
-    if status == -signal.SIGKILL:
-        held = f" and the run's peak was {units.size(peak)}" if peak else ""
-        advice = (
-            f"The kernel reports no out-of-memory kill{held}, so look for another sender: "
-            "a scheduler, a watchdog or the loader itself."
-        )
-    else:
-        advice = "Run the loader with no workers to find the sample that does it."
-    how = f"was killed by {_signal_name(-status)}" if status < 0 else f"exited with status {status}"
-    evidence = {"signal": -status} if status < 0 else {"exit_status": status}
-    message = f"{who} (pid {pid}) {how}. {advice}"
-    return RunFailed("worker-died", message, pid=pid, output=output, **evidence)
-
-
-def _signal_name(number: int) -> str:
-    name = signal.Signals(number).name if number in set(signal.Signals) else "a signal"
-    return f"{name} (signal {number})"
+    return RunFailed.of(deaths.died(who, pid, status, peak, output))
 
 
 def over_limit(used: int, limit: int, explicit: bool) -> RunFailed:
-    source = "--memory-limit" if explicit else "what this host has free"
-    message = (
-        f"The processes reached {units.size(used)}, past {source} ({units.size(limit)}), "
-        "and were stopped. Lower its workers, prefetch, shuffle buffer or cache."
-    )
-    return RunFailed("out-of-memory", message, memory_bytes=used, limit_bytes=limit)
+    return RunFailed.of(deaths.over_limit(used, limit, explicit))
 
 
 def kernel_killed(who: str, pid: int, peak: int | None) -> RunFailed:
-    message = (
-        f"{who} (pid {pid}) was killed as the kernel's count of out-of-memory kills rose; the "
-        f"run's peak was {units.size(peak or 0)}. Use less memory, or give the job more."
-    )
-    return RunFailed("out-of-memory", message, pid=pid, memory_bytes=peak)
+    return RunFailed.of(deaths.kernel_killed(who, pid, peak))
 
 
 def shm_full(size: int, output: str) -> RunFailed:
-    message = (
-        f"/dev/shm ({units.size(size)}) had no room for the workers' batches. Enlarge it (docker "
-        f"run --shm-size {units.container_size(8 * size)}), or lower the workers, prefetch or "
-        "batch size."
-    )
-    return RunFailed("shm-full", message, shm_bytes=size, output=output)
+    return RunFailed.of(deaths.shm_full(size, output))
 
 
 def hang(rank: int, waited_s: float, batches: int, stacks: Mapping[int, str]) -> RunFailed:

@@ -8,7 +8,6 @@ import contextlib
 import ctypes
 import json
 import os
-import re
 import struct
 import sys
 import threading
@@ -19,14 +18,12 @@ from collections.abc import Callable
 from pathlib import Path
 
 from feedbench.measure import procfs
+from feedbench.records.frames import LIBRARY, LiveByLine
 
-LIBRARY = re.compile(r"site-packages|dist-packages|/lib/python3|/feedbench/measure/|^<")
 _REPORT = struct.Struct("2q")
 _FRAMES = 6
 _PLACES = 12
 _IMPORTS_S = 0.2  # A new worker often starts with some.
-
-Snapshot = dict[str, tuple[int, int]]  # The bytes and the objects that each line has live.
 
 
 class _MallInfo(ctypes.Structure):
@@ -80,7 +77,7 @@ def report_lines(scratch: str) -> Callable[[], None]:
     return _keep_writing(Path(scratch, "lines"), report, 0.08, begin)
 
 
-def lines(scratch: str) -> list[list[Snapshot]]:
+def lines(scratch: str) -> list[list[LiveByLine]]:
     """Each process's snapshots, in order."""
     files = (file.read_text().split("\n")[:-1] for file in Path(scratch).glob("lines/*"))
     return [[json.loads(line) for line in each] for each in files]

@@ -14,7 +14,7 @@ import msgspec
 import psutil
 
 from feedbench.measure import child
-from feedbench.snapshot import Probe
+from feedbench.records.snapshot import Probe
 
 _VARIABLES = {
     "PYTHONUNBUFFERED": "1",

@@ -9,10 +9,10 @@ import sysconfig
 import time
 
 from feedbench.measure import heap, procfs
-from feedbench.measure.evidence import Checkpoint, Process
 from feedbench.measure.lockstep import Lockstep, OutOfEpochs
 from feedbench.measure.protocol import Scrutiny
 from feedbench.measure.station import Station
+from feedbench.records.evidence import Checkpoint, Process
 
 _CHECKPOINTS_AN_EPOCH = 24
 _PROFILE_S = 2

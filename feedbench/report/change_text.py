@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from feedbench.history.model import (
+from feedbench.records.history import (
     Cause,
     Cell,
     Change,

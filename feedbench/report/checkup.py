@@ -7,8 +7,8 @@ from pathlib import Path
 from rich.console import Console
 
 from feedbench.analysis.installs import doing, label
+from feedbench.records.snapshot import Probe, Snapshot
 from feedbench.report import terminal
-from feedbench.snapshot import Probe, Snapshot
 from feedbench.units import counted, size
 
 

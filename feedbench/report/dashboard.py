@@ -12,8 +12,8 @@ from urllib.parse import urlencode
 import jinja2
 from plotly.offline import get_plotlyjs
 
-from feedbench.history.model import METRICS, Cell, Dashboard, Effect, History, Reading, Run, Track
-from feedbench.history.tracks import describe, package_changes
+from feedbench.analysis.changes import package_changes
+from feedbench.records.history import METRICS, Cell, Dashboard, Effect, History, Reading, Run, Track
 from feedbench.report import change_text
 
 
@@ -134,7 +134,7 @@ def _track(track: Track, columns: dict[str, int]) -> dict[str, Any]:
     newest = (track.runs or track.strays)[-1]
     return {
         "machine": track.machine,
-        "hardware": describe(track.setup.machine),
+        "hardware": track.setup.machine.description,
         "variant": track.variant,
         "versions": ", ".join(map(" ".join, newest.versions.items())),
         "commits": [columns[run.commit] for run in _runs(track)],

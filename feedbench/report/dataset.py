@@ -3,7 +3,7 @@
 from rich.console import Console
 
 from feedbench.analysis.data import listed
-from feedbench.inspection import Inspection
+from feedbench.records.inspection import Inspection
 from feedbench.report import terminal
 from feedbench.units import counted, duration, size
 

@@ -6,10 +6,10 @@ from typing import Any
 
 from rich.console import Console
 
+from feedbench.records.watch import Record
 from feedbench.report import summary, terminal
 from feedbench.result import Result
 from feedbench.units import counted, duration, long_time, size
-from feedbench.watching.record import Record
 
 
 def headline(result: Result, record: Record) -> str:

@@ -9,13 +9,14 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from feedbench.measure import failure, procfs, segments
+from feedbench.measure import procfs, segments
 from feedbench.measure.memory import Reading, TreeMemory
 from feedbench.measure.sampler import Sampler
 from feedbench.measure.tree import ProcessTree
+from feedbench.records import deaths
+from feedbench.records.watch import Death, Record
 from feedbench.result import MemorySeries
 from feedbench.watching.exits import Exit, Exits
-from feedbench.watching.record import Death, Record
 from feedbench.watching.surroundings import Surroundings
 from feedbench.watching.tap import Tap
 from feedbench.watching.tracks import Tracks, name_of
@@ -168,7 +169,7 @@ class Recorder:
             death = self._death(each)
             if each.pid == self._job:
                 self.record.end = death
-            elif death.oom_kill or failure.is_fatal(each.status or 0):
+            elif death.oom_kill or deaths.is_fatal(each.status or 0):
                 self.record.worker_deaths.append(death)
             elif each.status is None:
                 self.record.unknown_ends += 1

@@ -11,11 +11,11 @@ from typing import NoReturn
 from msgspec.structs import replace
 
 from feedbench.analysis import watched
-from feedbench.cli.common import RUN_FAILED
 from feedbench.files import write_atomically
 from feedbench.measure import host
 from feedbench.measure.cgroup import Cgroup
 from feedbench.measure.tree import ProcessTree
+from feedbench.records.watch import Record
 from feedbench.report import terminal
 from feedbench.report import watch as report
 from feedbench.result import Result
@@ -23,16 +23,14 @@ from feedbench.scenario import Scenario
 from feedbench.stored import encode
 from feedbench.watching.job import Job, end_like
 from feedbench.watching.options import Options
-from feedbench.watching.record import Record
 from feedbench.watching.recorder import Recorder, shared_memory
 
 _DETACH = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
 
 
-def watch(options: Options) -> NoReturn:
-    if options.pid is None:
-        end_like(_run(options))
-    sys.exit(_attach(options, options.pid))
+def launch(options: Options) -> NoReturn:
+    """Start the job, and end as it did."""
+    end_like(_run(options))
 
 
 def _run(options: Options) -> int:
@@ -56,7 +54,8 @@ def _run(options: Options) -> int:
     return status
 
 
-def _attach(options: Options, pid: int) -> int:
+def attach(options: Options, pid: int) -> bool:
+    """Whether the job, and the recording of it, went without failure."""
     detach = {each for each in _DETACH if signal.getsignal(each) != signal.SIG_IGN}  # nohup.
     signal.pthread_sigmask(signal.SIG_BLOCK, detach)
     keeper = _Keeper(options)
@@ -67,7 +66,7 @@ def _attach(options: Options, pid: int) -> int:
         pass
     record = recorder.stop()
     failed = keeper.finish(record).status == "failed"
-    return RUN_FAILED if failed or record.fault else 0
+    return not (failed or record.fault)
 
 
 class _Keeper:

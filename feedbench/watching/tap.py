@@ -10,8 +10,8 @@ import termios
 import time
 
 from feedbench.errors import UsageError
+from feedbench.records.watch import Steps
 from feedbench.watching import helpers
-from feedbench.watching.record import Steps
 from feedbench.watching.relay import REPORT, TOO_SLOW
 
 _DRAIN_S = 2.0  # A process that the job left behind may hold its output for good.

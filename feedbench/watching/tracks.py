@@ -7,7 +7,7 @@ from collections import deque
 
 from feedbench.measure import procfs
 from feedbench.measure.memory import Reading
-from feedbench.watching.record import Share, Track
+from feedbench.records.watch import Share, Track
 
 _MAX_LIVE = 1024
 _RECENT, _LONGEST = 48, 16

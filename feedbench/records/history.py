@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from feedbench.stored import Stored
+from feedbench.units import size
 
 
 class Metric(Struct, frozen=True):
@@ -54,6 +55,17 @@ class Machine(Struct, frozen=True):
     cpu: str = ""
     cores: str = ""
     ram: str = ""
+
+    @property
+    def ram_bytes(self) -> int:
+        """Zero if the user described it in words."""
+        return int(self.ram) if self.ram.isdecimal() and len(self.ram) < 20 else 0
+
+    @property
+    def description(self) -> str:
+        cores = self.cores and f"{self.cores} core{'' if self.cores == '1' else 's'}"
+        ram = size(self.ram_bytes) if self.ram_bytes >= 2**20 else self.ram
+        return ", ".join(filter(None, [self.cpu, self.arch, cores, ram]))
 
 
 class Setup(Struct, frozen=True):

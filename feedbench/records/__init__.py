@@ -1,0 +1,1 @@
+"""The plain data that passes from measuring to analysis and reports."""

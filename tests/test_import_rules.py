@@ -1,0 +1,55 @@
+"""The contracts in pyproject.toml notice a wrong import, in the two linked folders too."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from conftest import ROOT
+
+
+def lint_imports(root):
+    done = subprocess.run(
+        [Path(sys.executable).with_name("lint-imports"), "--no-cache"],
+        cwd=root,
+        env=os.environ | {"COLUMNS": "200"},
+        capture_output=True,
+        text=True,
+    )
+    return done.returncode, done.stdout + done.stderr
+
+
+@pytest.fixture
+def tree(tmp_path):
+    skipped = shutil.ignore_patterns("__pycache__")
+    for folder in ("feedbench", "datasets", "pipelines", "benchmarks"):
+        shutil.copytree(ROOT / folder, tmp_path / folder, symlinks=True, ignore=skipped)
+    shutil.copy(ROOT / "pyproject.toml", tmp_path)
+    return tmp_path
+
+
+@pytest.mark.parametrize(
+    ("file", "imported", "contract"),
+    [
+        ("feedbench/analysis/speed.py", "feedbench.history.commits", "Imports point down"),
+        ("feedbench/measure/procfs.py", "feedbench.analysis.speed", "Imports point down"),
+        ("feedbench/report/html.py", "feedbench.watching.tap", "Imports point down"),
+        ("feedbench/report/html.py", "feedbench.bench", "records measure nothing"),
+        ("feedbench/measure/procfs.py", "feedbench.pipelines.task", "the loader contract"),
+        ("pipelines/task.py", "feedbench.units", "only datasets and errors"),
+        ("datasets/errors.py", "feedbench.units", "nothing else of feedbench"),
+        ("datasets/formats/tar.py", "feedbench.errors", "nothing else of feedbench"),
+        ("feedbench/api.py", "feedbench.cli.common", "imports the command line"),
+        ("benchmarks/reference.py", "tensorflow", "import a framework"),
+        ("datasets/images.py", "torch", "import a framework"),
+        ("feedbench/api.py", "feedbench.pipelines.readers.paddle", "import a framework"),
+        ("pipelines/readers/fast.py", "torch", "needs no framework"),
+    ],
+)
+def test_a_wrong_import_breaks_its_contract(tree, file, imported, contract):
+    with (tree / file).open("a") as source:
+        source.write(f"import {imported}\n")
+    status, output = lint_imports(tree)
+    assert status == 1 and f"{contract} BROKEN" in output, output

@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from feedbench.analysis import coverage, randomness
+from feedbench.analysis.floor_trend import NO_RISE, steady_rise
 from feedbench.analysis.samples import Samples
-from feedbench.analysis.trend import NO_RISE, steady_rise
 from feedbench.measure import census
 from feedbench.measure.census import Census
 from feedbench.records.deliveries import Delivery

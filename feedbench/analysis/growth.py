@@ -7,7 +7,7 @@ from functools import cached_property
 from itertools import groupby, pairwise
 from typing import NamedTuple
 
-from feedbench.analysis.trend import LEAST_POINTS, Point, Rise, level, steady_rise
+from feedbench.analysis.floor_trend import LEAST_POINTS, Point, Rise, level, steady_rise
 from feedbench.records.evidence import Checkpoint, Evidence, Process
 
 MIB = 2**20

@@ -3,7 +3,7 @@
 from bisect import bisect_left
 from collections.abc import Iterator
 
-from feedbench.analysis.trend import steady_rise
+from feedbench.analysis.floor_trend import steady_rise
 from feedbench.result import Finding, Result
 from feedbench.units import container_size, size
 

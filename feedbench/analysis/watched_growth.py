@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from statistics import median
 from typing import Any, NamedTuple
 
-from feedbench.analysis.rise import Rise, fit
+from feedbench.analysis.median_trend import Trend, fit
 from feedbench.records.watch import Record, Track
 from feedbench.result import Finding
 from feedbench.units import counted, long_time, size
@@ -22,7 +22,7 @@ _OR_CACHE = (
 
 class _Grower(NamedTuple):
     track: Track
-    rise: Rise
+    rise: Trend
 
 
 def findings(record: Record) -> list[Finding]:
@@ -50,7 +50,7 @@ def findings(record: Record) -> list[Finding]:
     return found + [_descriptor_leak(group) for group in _growing(record, descriptors)]
 
 
-def _fits(record: Record, fitter: Callable[[Track], Rise | None]) -> list[_Grower]:
+def _fits(record: Record, fitter: Callable[[Track], Trend | None]) -> list[_Grower]:
     return [_Grower(track, rise) for track in record.tracks if (rise := fitter(track))]
 
 
@@ -105,14 +105,14 @@ def _leak(record: Record, group: list[_Grower]) -> Finding:
     return Finding("leak", "warning", f"{message}{outlook} {_OR_CACHE}", evidence)
 
 
-def _leak_of_job(record: Record, rise: Rise, what: str, advice: str) -> Finding:
+def _leak_of_job(record: Record, rise: Trend, what: str, advice: str) -> Finding:
     pace, evidence = _pace(record, rise.per_s, rise)
     outlook, projected = _outlook(record, rise.per_s, resets=False)
     message = f"The job's {what} grows by {pace}.{outlook} {advice} {_OR_CACHE}"
     return Finding("leak", "warning", message, evidence | projected | {"pid": None, "of": what})
 
 
-def _pace(record: Record, per_s: float, rise: Rise) -> tuple[str, dict[str, Any]]:
+def _pace(record: Record, per_s: float, rise: Trend) -> tuple[str, dict[str, Any]]:
     words, per_step = f"{size(per_s)} a second", None
     if record.steps and record.steps.arrive_on_time:
         within = [each for each in record.steps.stretches if rise.start <= each.at <= rise.stop]
@@ -187,7 +187,7 @@ def _descriptor_leak(group: list[_Grower]) -> Finding:
     return Finding("descriptor-leak", "warning", message, evidence)
 
 
-def _doubt(record: Record, fits: list[_Grower], total: Rise | None) -> list[Finding]:
+def _doubt(record: Record, fits: list[_Grower], total: Trend | None) -> list[Finding]:
     # A worker that is young is no cause for doubt when others like it have come and gone.
     ended = [each for each in record.tracks if not _is_current(record, each)]
     rising = [

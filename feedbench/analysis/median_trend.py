@@ -1,4 +1,4 @@
-"""Whether a quantity keeps rising with time, rather than starting up, filling or spiking."""
+"""Whether a series keeps rising, judged by its medians: for a job with start-up of any length."""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -12,7 +12,7 @@ _LEAST_POINTS = 8
 _TRIALS = ((0.2, 0.7), (0.5, 0.8))
 
 
-class Rise(NamedTuple):
+class Trend(NamedTuple):
     shape: Literal["steady", "unsettled", "flat"]
     per_s: float
     start: float
@@ -20,7 +20,7 @@ class Rise(NamedTuple):
     level: float
 
 
-def fit(points: Sequence[tuple[float, float]], floor: float) -> Rise | None:
+def fit(points: Sequence[tuple[float, float]], floor: float) -> Trend | None:
     """`None` with too few points. A rise under `floor`, or under 1%, counts as none."""
     verdict = None
     for skipped, pace_kept in _TRIALS:
@@ -36,7 +36,7 @@ def fit(points: Sequence[tuple[float, float]], floor: float) -> Rise | None:
             and slopes[-1] > 0.6 * per_s
             and sum(slopes[-2:]) >= pace_kept * sum(slopes[:2])
         ):
-            return Rise("steady", per_s, start, stop, last)
+            return Trend("steady", per_s, start, stop, last)
         levels = [level for _, level in windows]
         low, _, high = quantiles(y for _, y in points[-max(2, len(points) // 8) :])
         rising = (
@@ -44,7 +44,7 @@ def fit(points: Sequence[tuple[float, float]], floor: float) -> Rise | None:
         )
         # Stairs that are few, or growth under heavy noise, can pause in the last window.
         rising |= min(levels[-2:]) - max(levels[2:4]) >= least <= min(levels[2:4]) - first
-        verdict = verdict or Rise("unsettled" if rising else "flat", per_s, start, stop, last)
+        verdict = verdict or Trend("unsettled" if rising else "flat", per_s, start, stop, last)
     return verdict
 
 

@@ -1,4 +1,4 @@
-"""Whether a series rises steadily, however it spikes."""
+"""Whether a series rises steadily, judged by its lowest points: for a stretch with no start-up."""
 
 from collections.abc import Sequence
 from itertools import pairwise

@@ -7,6 +7,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from feedbench.analysis import drift, health, installs
+from feedbench.analysis.severity import gravest_first
 from feedbench.errors import UsageError
 from feedbench.measure import host, nvml, probing
 from feedbench.measure.distributions import Packages
@@ -16,7 +17,6 @@ from feedbench.result import Environment
 from feedbench.units import counted
 
 _TIMEOUT_S = 180.0  # A first import from a network disk can take minutes.
-_SEVERITIES = ("error", "warning", "info")
 
 
 def examine(
@@ -38,7 +38,7 @@ def examine(
     findings = health.findings(now, require_gpu)
     if before and (changed := drift.changes(before, now, str(since))):
         findings.insert(0, changed)
-    return replace(now, findings=sorted(findings, key=lambda f: _SEVERITIES.index(f.severity)))
+    return replace(now, findings=gravest_first(findings))
 
 
 def explain_fallback(framework: str) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from feedbench.analysis import step_shift, watched_death, watched_growth
+from feedbench.analysis.severity import gravest_first
 from feedbench.records.watch import Record, Track
 from feedbench.result import (
     Environment,
@@ -17,7 +18,6 @@ from feedbench.scenario import Scenario
 from feedbench.units import long_time
 
 _MAX_PROCESSES = 32
-_SEVERITIES = ("error", "warning", "info")
 
 
 def result(record: Record, scenario: Scenario, environment: Environment, final: bool) -> Result:
@@ -33,7 +33,7 @@ def result(record: Record, scenario: Scenario, environment: Environment, final: 
                 time_s=[round(each.at, 3) for each in kept], step_s=[each.last_s for each in kept]
             )
     findings += _gaps(record, "pid" in scenario.settings, final)
-    findings.sort(key=lambda each: _SEVERITIES.index(each.severity))
+    findings = gravest_first(findings)
     return Result(
         kind="watch",
         status="failed" if findings and findings[0].severity == "error" else "ok",

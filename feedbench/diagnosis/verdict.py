@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from feedbench.analysis import coverage, hot_spots, randomness
 from feedbench.analysis.growth import Movement
 from feedbench.analysis.samples import Samples
+from feedbench.analysis.severity import gravest_first
 from feedbench.analysis.speed import is_input_bound
 from feedbench.bench import Bench
 from feedbench.diagnosis.lab import Lab
@@ -17,7 +18,6 @@ from feedbench.progress import OnProgress
 from feedbench.result import Checked, Finding, Result
 from feedbench.scenario import Scenario
 
-_SEVERITIES = ("error", "warning", "info")
 _CODES = {
     "growth": ("leak", "cache-growth", "memory-growth", "allocator-retention", "batch-growth"),
     "copy-on-write": ("copy-on-write",),
@@ -50,9 +50,7 @@ def _diagnose(lab: Lab) -> Result:
     found += filter(None, _hot_spots(lab, result))
     own = [each for each in result.findings if each.code not in _OF_ONE_LAUNCH]
     cause = own[:1] if result.status == "failed" else []
-    findings = cause + sorted(
-        found + own[len(cause) :], key=lambda each: _SEVERITIES.index(each.severity)
-    )
+    findings = cause + gravest_first(found + own[len(cause) :])
     fullest = max(first.metrics, result.metrics, key=lambda each: each.peak_memory_bytes or 0)
     return replace(
         result,

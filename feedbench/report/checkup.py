@@ -13,9 +13,7 @@ from feedbench.units import counted, size
 
 
 def show(found: Snapshot, since: Path | None, out: Console) -> None:
-    severities = {finding.severity for finding in found.findings}
-    colour = "red" if "error" in severities else "yellow" if "warning" in severities else "green"
-    out.print(terminal.plain(_headline(found), f"bold {colour}"), soft_wrap=True)
+    terminal.show_headline(_headline(found), found.findings, out)
     rows = [(each.name, f"{label(each)}: {_outcome(each.probe)}") for each in found.frameworks]
     rows += _gpu_rows(found)
     if since and all(finding.code != "environment-changed" for finding in found.findings):

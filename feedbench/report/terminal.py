@@ -50,18 +50,26 @@ def console(stderr: bool = False) -> Console:
 
 
 def show(result: Result, out: Console) -> None:
-    severities = {finding.severity for finding in result.findings}
-    colour = "red" if "error" in severities else "yellow" if "warning" in severities else "green"
-    out.print(plain(summary.headline(result), f"bold {colour}"), soft_wrap=True)
+    show_headline(summary.headline(result), result.findings, out)
     show_rows(summary.checks(result), out)
     show_rows(summary.figures(result), out)
-    if len(result.series.memory.time_s) > 1:
-        out.print()
-        bars = " .:-=+*#@" if out.options.ascii_only else " ▁▂▃▄▅▆▇█"
-        for line in memory_chart(result.series.memory, min(60, out.width - 16), bars):
-            out.print(plain(line))
+    show_memory(result.series.memory, out, out.options.ascii_only)
     show_rows(summary.conditions(result), out)
     show_findings(result.findings, out)
+
+
+def show_headline(text: str, findings: list[Finding], out: Console) -> None:
+    severities = {finding.severity for finding in findings}
+    colour = "red" if "error" in severities else "yellow" if "warning" in severities else "green"
+    out.print(plain(text, f"bold {colour}"), soft_wrap=True)
+
+
+def show_memory(memory: MemorySeries, out: Console, ascii_only: bool) -> None:
+    if len(memory.time_s) > 1:
+        out.print()
+        bars = " .:-=+*#@" if ascii_only else " ▁▂▃▄▅▆▇█"
+        for line in memory_chart(memory, max(1, min(60, out.width - 16)), bars):
+            out.print(plain(line))
 
 
 def show_findings(findings: list[Finding], out: Console) -> None:

@@ -2,7 +2,6 @@
 
 import io
 from pathlib import Path
-from typing import Any
 
 from rich.console import Console
 
@@ -42,47 +41,21 @@ def text(result: Result, record: Record, saved: Path | None) -> str:
     like = terminal.console(stderr=True)
     written = io.StringIO()
     out = Console(file=written, force_terminal=like.is_terminal, width=like.width, highlight=False)
-    severities = {each.severity for each in result.findings}
-    colour = "red" if "error" in severities else "yellow" if "warning" in severities else "green"
     out.print()
-    out.print(terminal.plain(headline(result, record), f"bold {colour}"), soft_wrap=True)
+    terminal.show_headline(headline(result, record), result.findings, out)
     terminal.show_rows(figures(result, record) + [("record", str(saved))] * bool(saved), out)
-    if len(result.series.memory.time_s) > 1:
-        out.print()
-        bars = " .:-=+*#@" if like.options.ascii_only else " ▁▂▃▄▅▆▇█"
-        for line in terminal.memory_chart(
-            result.series.memory, max(1, min(60, out.width - 16)), bars
-        ):
-            out.print(terminal.plain(line))
+    terminal.show_memory(result.series.memory, out, like.options.ascii_only)
     terminal.show_findings(result.findings[result.status == "failed" :], out)
     return written.getvalue()
 
 
 def page(result: Result, record: Record) -> bytes:
-    from feedbench.report import html  # It loads plotly, which only --html needs.
+    from feedbench.report import charts, html  # They load plotly, which only --html needs.
 
-    memory, steps = result.series.memory, result.series.steps
-    sizes = {"whole job": memory.total_bytes, "of which shared": memory.shared_bytes}
-    charts = [
-        _chart("Memory over time", "MiB", 2**-20, "lines", memory.time_s, sizes),
-        html.process_chart(result.series),
-        _chart("Step time", "ms", 1000, "markers", steps.time_s, {"step": steps.step_s}),
-    ]
     return html.render(
         title=f"feedbench: {result.scenario.target}",
         headline=headline(result, record),
         tables=[figures(result, record)],
         findings=result.findings,
-        charts=[chart for chart in charts if chart["traces"]],
+        drawn=charts.of_watch(result.series),
     )
-
-
-def _chart(
-    title: str, unit: str, scale: float, mode: str, times: list[float], lines: dict[str, Any]
-) -> dict[str, Any]:
-    traces = [
-        {"name": name, "mode": mode, "x": times, "y": [value * scale for value in values]}
-        for name, values in lines.items()
-        if values
-    ]
-    return {"title": title, "x": "seconds", "y": unit, "traces": traces}

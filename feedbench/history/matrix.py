@@ -13,13 +13,14 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from asv import util
-
-from feedbench.measure.packages import normalised
+from packaging.utils import canonicalize_name
 
 
 def pins(requirements: Mapping[str, str]) -> dict[str, str]:
     """A result is filed under its versions, so `latest` would mix unlike ones."""
-    found = {normalised(name.removeprefix("pip+")): pin for name, pin in requirements.items()}
+    found: dict[str, str] = {
+        canonicalize_name(name.removeprefix("pip+")): pin for name, pin in requirements.items()
+    }
     if loose := [name for name, pin in found.items() if not pin or not pin[0].isdigit()]:
         raise util.UserError(f"The matrix in asv.conf.json must give {loose[0]} exact versions.")
     return found

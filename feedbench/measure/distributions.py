@@ -15,6 +15,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
+from feedbench.measure.packages import name_and_version, required_cuda_major
 from feedbench.records.snapshot import Install, Unmet
 
 _PROVIDERS = {
@@ -54,13 +55,8 @@ class Packages:
     def __init__(self) -> None:
         self._all: list[_Package] = []
         for source in importlib.metadata.distributions():
-            head = source.read_text("METADATA") or source.read_text("PKG-INFO") or ""
-            fields = dict(re.findall(r"^(Name|Version): (\S+)", head[:2000], re.MULTILINE)[:2])
-            if len(fields) == 2:
-                folder = os.path.realpath(str(source.locate_file("")))
-                found = _Package(
-                    canonicalize_name(fields["Name"]), fields["Version"], folder, source
-                )
+            if named := name_and_version(source):
+                found = _Package(*named, os.path.realpath(str(source.locate_file(""))), source)
                 if all(found[:3] != each[:3] for each in self._all):  # As through a link, lib64.
                     self._all.append(found)
 
@@ -113,11 +109,7 @@ class Packages:
         return list(dict.fromkeys(unmet))
 
     def cuda_major(self, install: Install) -> str | None:
-        """From the runtime that it asks for, since TensorFlow's build no longer always says."""
-        for needed in self._package(install).requirements():
-            if found := re.fullmatch(r"nvidia-cudnn-cu(\d+)", canonicalize_name(needed.name)):
-                return found[1]
-        return None
+        return required_cuda_major(self._package(install).source)
 
     def _package(self, install: Install) -> _Package:
         key = (install.name, install.version, install.folder)

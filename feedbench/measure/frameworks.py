@@ -2,7 +2,6 @@
 
 import importlib.machinery
 import os
-import re
 import sys
 import threading
 import time
@@ -32,11 +31,12 @@ def _cuda_version(name: str, module: ModuleType) -> str | None:
     build = module.sysconfig.get_build_info()
     if build.get("cuda_version") or not build.get("is_cuda_build"):
         return build.get("cuda_version")
-    from importlib import metadata  # Newer builds name their CUDA only in what they require.
+    from importlib import metadata  # Not at the top, where every rank would carry it.
 
-    required = (each.requires or [] for each in metadata.distributions(name="tensorflow"))
-    major = re.search(r"nvidia-cudnn-cu(\d+)", " ".join(next(required, [])))
-    return major[1] if major else "unknown"
+    from feedbench.measure.packages import required_cuda_major
+
+    majors = map(required_cuda_major, metadata.distributions(name="tensorflow"))
+    return next(majors, None) or "unknown"
 
 
 def join_torch_group(job: Assignment) -> None:

@@ -9,7 +9,8 @@ from asv.config import Config
 from feedbench.analysis.changes import find_changes
 from feedbench.errors import UsageError
 from feedbench.history.commits import branch_label, read_commits
-from feedbench.history.results import cause_of, read_runs
+from feedbench.history.result_files import cause_of
+from feedbench.history.results import read_runs
 from feedbench.history.tracks import thread
 from feedbench.records.history import Dashboard, History
 

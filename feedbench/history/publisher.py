@@ -53,14 +53,14 @@ class DashboardPublisher(OutputPublisher):
 
 def _publish_readable(conf: Any, *args: Any, **kwargs: Any) -> Any:
     """asv skips a file that is not JSON, but not other damage, nor a damaged machine.json."""
-    from feedbench.history import results
+    from feedbench.history import result_files
 
     damaged = set()
-    for path in results.result_paths(Path(conf.results_dir)):
+    for path in result_files.result_paths(Path(conf.results_dir)):
         try:
-            results.parse(path)
-        except results.UNREADABLE as error:
-            log.warning(f"{path} was skipped: {results.cause_of(error)}")
+            result_files.parse(path)
+        except result_files.UNREADABLE as error:
+            log.warning(f"{path} was skipped: {result_files.cause_of(error)}")
             damaged.add(path)
     machines = []
     for path in sorted(Path(conf.results_dir).glob("*/machine.json")):
@@ -68,7 +68,7 @@ def _publish_readable(conf: Any, *args: Any, **kwargs: Any) -> Any:
             if not isinstance(util.load_json(path, api_version=1)["machine"], str):
                 raise TypeError
             machines.append(path)
-        except (*results.UNREADABLE, util.UserError, TypeError, KeyError):
+        except (*result_files.UNREADABLE, util.UserError, TypeError, KeyError):
             log.warning(f"{path} is damaged, so only the dashboard shows that machine")
     every_path = asv_results.iter_results_paths
 

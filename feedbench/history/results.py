@@ -1,91 +1,35 @@
-"""Read asv's result files. One that cannot be read is named and skipped."""
+"""Turn asv's result files into Runs. One that cannot be read is named and skipped."""
 
 import ast
 import functools
 import itertools
-import json
 import math
 import statistics
 from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import TypeVar
 
-import msgspec
-from msgspec import Meta, Struct
 from msgspec.structs import replace
 from packaging.utils import canonicalize_name
 
 from feedbench.history import launch_log
+from feedbench.history.readings import reading_of
+from feedbench.history.result_files import (
+    UNREADABLE,
+    Benchmark,
+    ResultFile,
+    Row,
+    cause_of,
+    parse,
+    parse_benchmarks,
+    read_text,
+    result_paths,
+)
 from feedbench.records.history import METRICS, Cell, Machine, Metric, Reading, Run, Setup
 from feedbench.units import counted
 
-MAX_FILE_BYTES = 2**26
-UNREADABLE = (OSError, ValueError, OverflowError, RecursionError, msgspec.ValidationError)
-
-# For 2 to 7 normal launches, the root mean square width of asv's 99% interval, in deviations.
-_INTERVAL_WIDTHS = {2: 69.0, 3: 9.0, 4: 4.7, 5: 3.45, 6: 3.05, 7: 2.95}
-_YEAR_9999_MS = 253_370_764_800_000
-
 _Parsed = TypeVar("_Parsed")
-_Numbers = list[float | None] | None
-
-
-class _Row(Struct):
-    result: _Numbers = None
-    params: list[list[str]] | None = None
-    version: str | int | float | None = None
-    started_at: float | None = None
-    stats_ci_99_a: _Numbers = None
-    stats_ci_99_b: _Numbers = None
-    stats_q_25: _Numbers = None
-    stats_q_75: _Numbers = None
-    stats_repeat: list[Annotated[int, Meta(ge=1, le=2**31)] | None] | None = None
-    samples: list[list[float] | None] | None = None
-
-
-class _File(Struct):
-    version: Literal[2]
-    commit_hash: Annotated[str, Meta(pattern=r"^[0-9a-f]{7,64}\Z")]
-    date: Annotated[float, Meta(ge=0, le=_YEAR_9999_MS)]
-    params: dict[str, str | int | float | None]
-    python: str
-    requirements: dict[str, str | None]
-    result_columns: list[str]
-    results: dict[str, list[Any]]
-    env_vars: dict[str, str | None] = {}
-
-
-class _Benchmark(Struct):
-    param_names: list[str] = []
-    unit: str = ""
-    version: str | int | float | None = None
-
-
-def result_paths(folder: Path) -> list[Path]:
-    found = folder.glob("*/*.json")
-    return sorted(path for path in found if path.name not in ("machine.json", "benchmarks.json"))
-
-
-def cause_of(error: Exception) -> str:
-    if isinstance(error, json.JSONDecodeError | UnicodeDecodeError):
-        return "it is not valid JSON, and may be half-written"
-    return str(error.strerror if isinstance(error, OSError) else error)
-
-
-def parse(path: Path) -> tuple[_File, dict[str, _Row]]:
-    """Raises one of UNREADABLE."""
-    file = msgspec.convert(json.loads(_text(path)), _File)
-    rows = {
-        name: msgspec.convert(dict(zip(file.result_columns, row, strict=False)), _Row)
-        for name, row in file.results.items()
-    }
-    for name, row in rows.items():
-        cells = math.prod(map(len, row.params or []))
-        columns = (row.result, row.samples, *_statistics(row))
-        if cells > 100_000 or any(each is not None and len(each) != cells for each in columns):
-            raise ValueError(f"{name} does not have one result for each of its parameters")
-    return file, rows
 
 
 def read_runs(folder: Path) -> tuple[list[Run], list[str]]:
@@ -98,10 +42,7 @@ def read_runs(folder: Path) -> tuple[list[Run], list[str]]:
         except UNREADABLE as error:
             notes.append(f"{_short(path)} was skipped: {cause_of(error)}.")
     try:
-        listed = json.loads(_text(folder / "benchmarks.json"))
-        if isinstance(listed, dict):
-            listed.pop("version", None)
-        benchmarks = msgspec.convert(listed, dict[str, _Benchmark])
+        benchmarks = parse_benchmarks(folder / "benchmarks.json")
     except UNREADABLE as error:
         benchmarks = _newest_benchmarks([rows for _, _, rows in parsed])
         if parsed:
@@ -123,14 +64,6 @@ def read_runs(folder: Path) -> tuple[list[Run], list[str]]:
     return [run for run in runs if run.readings], notes + cells.notes()
 
 
-def _text(path: Path) -> str:
-    if path.stat().st_size > MAX_FILE_BYTES:
-        raise ValueError(f"it is larger than {MAX_FILE_BYTES >> 20} MiB")
-    if not path.is_file():
-        raise ValueError("it is not a file")
-    return path.read_text(encoding="utf-8")
-
-
 def _short(path: Path) -> str:
     """The page may be published, so it holds no path of this machine."""
     return f"{path.parent.name}/{path.name}"
@@ -140,7 +73,7 @@ def _sidecar(path: Path, parse: Callable[[str], _Parsed], notes: list[str]) -> _
     if not path.exists():
         return None
     try:
-        return parse(_text(path))
+        return parse(read_text(path))
     except UNREADABLE as error:
         cause = "it is not UTF-8" if isinstance(error, UnicodeDecodeError) else cause_of(error)
         notes.append(f"{_short(path)} was skipped: {cause}.")
@@ -155,7 +88,7 @@ def _parse_packages(text: str) -> dict[str, str]:
     return {canonicalize_name(name): version for name, _, version in lines}
 
 
-def _newest_benchmarks(files: list[dict[str, _Row]]) -> dict[str, _Benchmark]:
+def _newest_benchmarks(files: list[dict[str, Row]]) -> dict[str, Benchmark]:
     rows = sorted(
         (item for each in files for item in each.items()), key=lambda item: item[1].started_at or 0
     )
@@ -163,21 +96,21 @@ def _newest_benchmarks(files: list[dict[str, _Row]]) -> dict[str, _Benchmark]:
     for name, row in dict(rows).items():
         axes = [f"param{number + 1}" for number in range(len(row.params or []))]
         ours = name.rpartition(".")[2] in METRICS and len(axes) == 2
-        found[name] = _Benchmark(["reader", "gpus"] if ours else axes, version=row.version)
+        found[name] = Benchmark(["reader", "gpus"] if ours else axes, version=row.version)
     return found
 
 
 class _Cells:
     """Names the cells of a row, or counts it as left out."""
 
-    def __init__(self, benchmarks: dict[str, _Benchmark]) -> None:
+    def __init__(self, benchmarks: dict[str, Benchmark]) -> None:
         self._benchmarks = benchmarks
         self._known: dict[tuple[object, ...], list[Cell]] = {}
         self._left_out: Counter[tuple[str, str]] = Counter()
         suites = {name.rpartition(".")[0] for name in benchmarks}
         self._classes = Counter(suite.rpartition(".")[2] for suite in suites)
 
-    def of(self, name: str, row: _Row) -> list[Cell]:
+    def of(self, name: str, row: Row) -> list[Cell]:
         benchmark, params = self._benchmarks.get(name), row.params or []
         if benchmark is None:
             reason = "the suite no longer has the benchmark"
@@ -200,7 +133,7 @@ class _Cells:
             for (suite, reason), count in self._left_out.items()
         ]
 
-    def _cell(self, name: str, benchmark: _Benchmark, values: tuple[str, ...]) -> Cell:
+    def _cell(self, name: str, benchmark: Benchmark, values: tuple[str, ...]) -> Cell:
         suite, _, function = name.rpartition(".")
         short = suite.rpartition(".")[2]
         axes = dict(zip(benchmark.param_names, map(_unquoted, values), strict=True))
@@ -221,8 +154,8 @@ def _unquoted(text: str) -> str:
 
 
 def _run(
-    file: _File,
-    rows: dict[str, _Row],
+    file: ResultFile,
+    rows: dict[str, Row],
     cells: _Cells,
     packages: dict[str, str] | None,
     launches: dict[launch_log.Key, list[launch_log.Launch]],
@@ -231,8 +164,8 @@ def _run(
     for name, row in rows.items():
         if named := cells.of(name, row):
             nothing = [None] * len(named)
-            columns = (each or nothing for each in (row.result, row.samples, *_statistics(row)))
-            readings.update(zip(named, map(_reading, *columns), strict=True))
+            columns = (each or nothing for each in row.columns)
+            readings.update(zip(named, map(reading_of, *columns), strict=True))
     for cell, reading in readings.items() if launches else ():
         own = launches.get((cell.benchmark, cell.reader, cell.gpus or 0), [])[-reading.launches :]
         # They are this result's launches only if they give its figure.
@@ -254,43 +187,3 @@ def _run(
     return Run(
         file.commit_hash, int(file.date // 1000), measured, setup, versions, packages, readings
     )
-
-
-def _statistics(row: _Row) -> tuple[list[Any] | None, ...]:
-    return row.stats_repeat, row.stats_q_25, row.stats_q_75, row.stats_ci_99_a, row.stats_ci_99_b
-
-
-def _reading(
-    value: float | None,
-    samples: list[float] | None,
-    launches: int | None,
-    low: float | None,
-    high: float | None,
-    least: float | None,
-    most: float | None,
-) -> Reading:
-    if value is None or math.isinf(value):
-        return Reading(None)
-    if not launches or launches < 2 or math.isnan(value):
-        return Reading(value)
-    if low is None or high is None or not math.isfinite(high - low):
-        return Reading(value, launches)
-    if value <= 0:
-        return Reading(value, launches, low, high)
-    if samples and len(samples) == launches and min(samples) > 0:
-        logs = [math.log(sample) for sample in samples]
-        mean = sum(logs) / launches
-        spread = math.sqrt(sum((each - mean) ** 2 for each in logs) / (launches - 1))
-    elif launches in _INTERVAL_WIDTHS and least is not None and most is not None:
-        # asv's interval uses every launch; the quartiles of so few use only two.
-        spread = (most - least) / _INTERVAL_WIDTHS[launches] / value
-    else:
-        spread = (high - low) / _quartile_width(launches) / value
-    return Reading(value, launches, low, high, spread if 0 <= spread < 1e6 else None)
-
-
-@functools.cache
-def _quartile_width(launches: int) -> float:
-    """In deviations, by Blom's estimate of a normal sample's order statistics."""
-    rank = 0.75 * (launches - 1) + 1
-    return 2 * statistics.NormalDist().inv_cdf((rank - 0.375) / (launches + 0.25))

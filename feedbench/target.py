@@ -4,6 +4,7 @@ import itertools
 import math
 import os
 import re
+import sys
 import tomllib
 from dataclasses import dataclass
 from typing import Any
@@ -15,10 +16,12 @@ from feedbench.pipelines.catalog import READERS, reader_module
 MAX_LENGTH = 4096
 MAX_SWEEP = 64
 _SWEEP = re.compile(r"""(="(?:\\.|[^"\\])*"|='[^']*'|=[^,=]*\|[^,]*)""")
+_MANY_LINES = re.compile(r"""(\"{3}|'{3})((?!\1).)*\1""", re.DOTALL)
 _FILE = re.compile(r"(.+?\.py)(?::(.*))?", re.DOTALL)
 # A comma parts two settings only if a name and `=` follow it, and it is not inside quotes.
+# The space after `=` is never given back, or a run of it would take cubic time.
 _SETTING = re.compile(
-    r"""\s*([\w-]+)\s*=\s*("(?:\\.|[^"\\])*"|'[^']*'|.*?)\s*(?:,(?=\s*[\w-]+\s*=)|,?$)"""
+    r"""\s*([\w-]+)\s*=\s*+("(?:\\.|[^"\\])*"|'[^']*'|.*?)\s*(?:,(?=\s*[\w-]+\s*=)|,?$)"""
 )
 
 
@@ -39,6 +42,8 @@ class Target:
 def parse_target(text: str) -> Target:
     if len(text) > MAX_LENGTH:
         raise UsageError(f"the target is longer than {MAX_LENGTH} characters")
+    if "\0" in text:
+        raise UsageError(f"the target {text!r} holds a null character")
     name, _, rest = text.partition(":")
     if name in READERS:
         settings = parse_settings(rest)
@@ -105,9 +110,11 @@ def parse_value(text: str) -> Any:
     """A TOML string, number or boolean; anything else stays text."""
     if text.lstrip().startswith(("[", "{")) or ("#" in text and text[0] not in "\"'"):
         return text
+    if "\n" in text.strip() and not _MANY_LINES.fullmatch(text.strip()):
+        return text  # TOML would read on, into tables and arrays of any depth.
     try:
         value = tomllib.loads(f"value = {text}")["value"]
     except ValueError:
         return text
-    finite = isinstance(value, float) and math.isfinite(value)
-    return value if finite or isinstance(value, str | int) else text
+    is_number = isinstance(value, int | float) and abs(value) <= sys.float_info.max
+    return value if is_number or isinstance(value, str) else text

@@ -13,6 +13,8 @@ from feedbench.datasets.images import Stored, as_array
 
 RATE = 16_000
 MAX_SECONDS = 3600
+MAX_RATE = 2_000_000
+MAX_VALUES = 400_000_000  # Frames times channels. An hour of 48 kHz stereo fits.
 _UNKNOWN_LENGTH = 0x7FFF0000  # What programs that write a WAV to a pipe put in its header, or more.
 
 Span = tuple[float, float]
@@ -37,6 +39,8 @@ def decode(stored: Stored, rate: int = RATE, span: Span = WHOLE) -> NDArray[np.f
         with _opened(stored) as file:
             rate = file.samplerate
             start, stop = _frames(span, rate, file.frames)
+            if (stop - start) * file.channels > MAX_VALUES:
+                raise ValueError(f"expected a clip of at most {MAX_VALUES:,} values")
             try:
                 file.seek(start)
                 samples = file.read(stop - start, dtype="float32")
@@ -61,8 +65,8 @@ def seconds(stored: Stored, rate: int = RATE, span: Span = WHOLE) -> float:
 
 
 def _frames(span: Span, rate: int, frames: int) -> tuple[int, int]:
-    if rate <= 0:
-        raise ValueError(f"expected a sample rate above 0, but found {rate}")
+    if not 0 < rate <= MAX_RATE:
+        raise ValueError(f"expected a sample rate from 1 to {MAX_RATE:,}, but found {rate}")
     start, stop = (round(min(at * rate, frames)) for at in span)
     if stop <= start:
         raise ValueError(f"expected audio from {span[0]:g} s on, but it lasts {frames / rate:g} s")

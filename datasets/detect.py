@@ -10,7 +10,7 @@ from pathlib import Path
 
 from feedbench.datasets import fields, listing
 from feedbench.datasets.errors import DatasetError, cause, shown
-from feedbench.datasets.formats import tfrecord
+from feedbench.datasets.formats import coco, masks, tfrecord
 from feedbench.datasets.packed import Packer
 from feedbench.datasets.source import Found, Source
 
@@ -51,7 +51,7 @@ _NAMED = {
     "lmdb": rb"(.*/)?data\.mdb",
 }
 _WORTH_A_REMARK = ("lmdb", "tfrecord", "tar", "hdf5", "npz", "table")
-_JSON_TABLE = re.compile(rb"\{.*\}\s*\n\s*\{")
+_JSON_TABLE = re.compile(rb"\{.*\}[^\S\n]*\n\s*\{")
 
 
 def open_source(data: str, scratch: Path, wanted: tuple[str, ...] = ()) -> Source:
@@ -118,8 +118,6 @@ def _head(path: bytes, size: int) -> bytes:
 
 
 def _scan(found: Found, wanted: tuple[str, ...], ignored: Counter[str]) -> Source:
-    from feedbench.datasets.formats import coco, masks
-
     unwanted = {"image", "audio"} - set(wanted) if wanted else set()
     counts = {kind: len(found.files[kind]) for kind in _FORMATS if kind in found.files}
     counts = {kind: count for kind, count in counts.items() if kind not in unwanted}

@@ -1,5 +1,8 @@
 """What can be wrong with a dataset."""
 
+# What NumPy, h5py and the decoders raise on data of the wrong type, shape, size or depth.
+UNREADABLE = (OSError, ValueError, TypeError, LookupError, ArithmeticError, EOFError, RuntimeError)
+
 
 class DatasetError(ValueError):
     """The path holds no dataset that can be used."""

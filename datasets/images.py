@@ -1,7 +1,6 @@
 """Decode images and masks as people really have them. The format comes from content."""
 
 import io
-import tokenize
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -11,6 +10,8 @@ import simplejpeg
 from numpy.typing import NDArray
 from PIL import Image, UnidentifiedImageError
 
+from feedbench.datasets import npy
+
 Pixels = NDArray[np.uint8]
 Stored = bytes | NDArray[Any]
 
@@ -18,9 +19,9 @@ MAX_PIXELS = 80_000_000
 JPEG_START = b"\xff\xd8\xff"
 JPEG_END = b"\xff\xd9"
 PNG_START = b"\x89PNG"
-NPY_START = b"\x93NUMPY"
 _ENDINGS = {JPEG_START: JPEG_END, PNG_START: b"IEND\xaeB`\x82"}
 _LOST_DATA = ("premature end", "bad Huffman", "instead of RST")
+_TOO_LARGE = f"expected an image of at most {MAX_PIXELS:,} pixels"
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "PPM")
 
 
@@ -32,10 +33,7 @@ def as_array(stored: Stored) -> NDArray[Any] | None:
     """The array that `stored` is, or holds as a .npy file."""
     if not isinstance(stored, bytes):
         return np.asarray(stored)
-    try:
-        return np.load(io.BytesIO(stored)) if stored.startswith(NPY_START) else None
-    except tokenize.TokenError:
-        raise ValueError("expected a .npy array, but its header is damaged") from None
+    return npy.from_bytes(stored) if stored.startswith(npy.START) else None
 
 
 def as_bytes(stored: Stored) -> bytes:
@@ -122,6 +120,8 @@ def _from_array(array: NDArray[Any]) -> Pixels:
         or not array.size
     ):
         raise ValueError(f"expected an image, but found {array.dtype} of shape {array.shape}")
+    if array.shape[0] * array.shape[1] > MAX_PIXELS:
+        raise ValueError(_TOO_LARGE)
     if array.dtype == np.uint16:
         array = array >> 8
     elif array.dtype != np.uint8:
@@ -144,6 +144,6 @@ def _opened(encoded: Any) -> Iterator[Image.Image]:
     except UnidentifiedImageError:
         raise ValueError(f"expected an image, but it starts with {encoded[:16]!r}") from None
     except Image.DecompressionBombError:
-        raise ValueError(f"expected an image of at most {MAX_PIXELS:,} pixels") from None
+        raise ValueError(_TOO_LARGE) from None
     except Exception as error:  # Pillow's decoders raise many kinds.
         raise ValueError(f"expected a whole image, but it is damaged: {error}") from None

@@ -3,38 +3,45 @@
 import difflib
 import glob
 import os
+import re
 from collections.abc import Iterator
-from itertools import islice
 from pathlib import Path
 
-from braceexpand import braceexpand
-
+from feedbench.datasets import braces
 from feedbench.datasets.errors import DatasetError, shown
 
 MAX_DEPTH = 32
-MAX_BRACE_NAMES = 100_000
+MAX_PATTERN_LENGTH = 2**14
+MAX_PATTERN_PARTS = 128
 _SYSTEM_FOLDERS = frozenset({b"__MACOSX", b"@eaDir", b"$RECYCLE.BIN", b"lost+found"})
 
 
 def expand(data: str) -> tuple[list[str], list[str]]:
     """The absolute paths that `data` names, and those that its braces name in vain."""
+    if len(data) > MAX_PATTERN_LENGTH:
+        raise DatasetError(f"{data[:200]}... is longer than {MAX_PATTERN_LENGTH:,} characters")
+    if "\0" in data:
+        raise DatasetError(f"{data!r} is not a path: it holds a null character")
     pattern = os.path.expanduser(data)
     if os.path.exists(pattern):
         return [os.path.abspath(pattern)], []
     if "://" in data:
         raise DatasetError(f"{data} is a URL; the readers take local files")
-    try:
-        names = list(islice(braceexpand(pattern, escape=False), MAX_BRACE_NAMES + 1))
-    except (ValueError, RecursionError):
-        raise DatasetError(f"{data} does not exist, and its braces do not pair up") from None
-    if len(names) > MAX_BRACE_NAMES:
-        raise DatasetError(f"{data} names more than {MAX_BRACE_NAMES:,} files; name their folder")
-    matches = {name: glob.glob(name, recursive=True) for name in names}
+    names = braces.expand(pattern)
+    matches = {name: _matches(name) for name in names}
     if found := {os.path.abspath(match) for each in matches.values() for match in each}:
         return sorted(found), [os.path.abspath(name) for name in names if not matches[name]]
     if len(names) > 1 or glob.escape(data) != data:
         raise DatasetError(f"{data} matches no file")
     raise DatasetError(f"{data} does not exist.{suggest_path(pattern)}")
+
+
+def _matches(name: str) -> list[str]:
+    # glob recurses on each part, and walks the tree again for each `**` in a row.
+    name = re.sub(r"(?<![^/])(\*\*/+)+", "**/", name)
+    if name.count("/") > MAX_PATTERN_PARTS:
+        raise DatasetError(f"{name} has more than {MAX_PATTERN_PARTS} parts")
+    return glob.glob(name, recursive=True)
 
 
 def suggest_path(missing: str) -> str:

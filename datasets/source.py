@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from feedbench.datasets import images
-from feedbench.datasets.errors import BadFileError, cause
+from feedbench.datasets.errors import UNREADABLE, BadFileError, DatasetError, cause, shown
 from feedbench.datasets.fields import Record
 from feedbench.datasets.packed import PackedStrings
 
@@ -29,7 +29,11 @@ class Found:
     scratch: Path
 
     def paths(self, kind: str) -> list[bytes]:
-        return [self.root + name for name in self.files[kind]]
+        paths = [self.root + name for name in self.files[kind]]
+        for path in paths:
+            if not os.path.isfile(path) and os.path.exists(path):  # A pipe would block for ever.
+                raise DatasetError(f"{shown(path)}: expected a regular file")
+        return paths
 
 
 @dataclass(kw_only=True)
@@ -104,7 +108,7 @@ class Dataset:
             raise BadFileError(
                 f"{self.source.locate(row)}: expected {error}, but it has none"
             ) from None
-        except (OSError, ValueError, TypeError, EOFError, RecursionError) as error:
+        except UNREADABLE as error:
             raise BadFileError(f"{self.source.locate(row)}: {cause(error)}") from None
 
     def save(self, folder: Path) -> None:

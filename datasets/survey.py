@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from feedbench.datasets import fields, images
-from feedbench.datasets.errors import BadFileError
+from feedbench.datasets.errors import UNREADABLE, BadFileError
 from feedbench.datasets.fields import Record
 from feedbench.datasets.source import Dataset
 
@@ -56,7 +56,7 @@ def faults(
         try:
             if not thorough and dataset.source.looks_whole(dataset.row(sample)):
                 return
-        except (OSError, ValueError, TypeError):
+        except UNREADABLE:
             pass  # Decoding it words the fault.
         dataset.apply(decode, sample)
 
@@ -77,7 +77,7 @@ class Totals:
 def totals(dataset: Dataset, on_sample: Callable[[int], None]) -> Totals:
     """Decode all that each sample holds."""
     whole = Totals()
-    outcomes = each_sample(dataset, lambda sample: dataset.apply(_measure, sample))
+    outcomes = each_sample(dataset, lambda sample: dataset.apply(measure, sample))
     for done, outcome in enumerate(outcomes):
         on_sample(done)
         if isinstance(outcome, BadFileError):
@@ -91,7 +91,7 @@ def totals(dataset: Dataset, on_sample: Callable[[int], None]) -> Totals:
     return whole
 
 
-def _measure(record: Record) -> Totals:
+def measure(record: Record) -> Totals:
     one = Totals(boxes=len(record.get("boxes", ())))
     decoded: list[Any] = []
     if "image" in record and "mask" in record:

@@ -3,14 +3,15 @@
 import os
 import re
 from pathlib import Path
+from typing import Annotated
 
 import msgspec
 import numpy as np
 
 from feedbench.datasets import images
-from feedbench.datasets.errors import DatasetError, shown
+from feedbench.datasets.errors import UNREADABLE, DatasetError, shown
 from feedbench.datasets.formats import manifest, text
-from feedbench.datasets.formats.file_table import Boxes, FileTable
+from feedbench.datasets.formats.file_table import Boxes, FileTable, read_file
 from feedbench.datasets.packed import pack
 from feedbench.datasets.source import Found
 
@@ -27,7 +28,7 @@ class _Image(msgspec.Struct, gc=False):
 class _Annotation(msgspec.Struct, gc=False):
     image_id: int | str
     bbox: tuple[float, ...] = ()
-    category_id: int = 0
+    category_id: Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)] = 0
     iscrowd: int | bool = 0
 
 
@@ -55,9 +56,9 @@ def _is_coco(path: bytes) -> bool:
 
 
 def scan(found: Found, kind: str) -> FileTable:
-    if not any(map(_is_coco, found.paths(kind))):
+    if not any(map(_is_coco, paths := found.paths(kind))):
         return manifest.scan(found, kind)
-    return _index(_the_only(found.paths(kind), found.data))
+    return _index(_the_only(paths, found.data))
 
 
 def _the_only(paths: list[bytes], data: str) -> bytes:
@@ -111,8 +112,8 @@ def _size(image: _Image, path: bytes) -> tuple[float, float]:
     if image.height and image.width:
         return image.height, image.width
     try:
-        return images.size(Path(os.fsdecode(path)).read_bytes())
-    except (OSError, ValueError):
+        return images.size(read_file(path))
+    except UNREADABLE:
         return 1, 1  # Reading the image names its fault.
 
 

@@ -12,10 +12,9 @@ from numpy.typing import NDArray
 from feedbench.datasets import images
 from feedbench.datasets.errors import BadFileError, cause, shown
 from feedbench.datasets.fields import Record
+from feedbench.datasets.limits import MAX_SAMPLE_BYTES
 from feedbench.datasets.packed import PackedStrings
 from feedbench.datasets.source import Source
-
-MAX_FILE_BYTES = 2**30
 
 
 class Boxes(NamedTuple):
@@ -45,7 +44,7 @@ class FileTable(Source):
         return self.root + self.columns[field][index]
 
     def read(self, index: int) -> Record:
-        record: Record = {field: _read(self.path(field, index)) for field in self.columns}
+        record: Record = {field: read_file(self.path(field, index)) for field in self.columns}
         if self.labels is not None:
             record["label"] = int(self.labels[index])
         if self.texts is not None:
@@ -75,13 +74,13 @@ class FileTable(Source):
 def _open(path: bytes) -> tuple[int, int]:
     descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)  # A pipe must not block us.
     status = os.fstat(descriptor)
-    if not stat.S_ISREG(status.st_mode) or status.st_size > MAX_FILE_BYTES:
+    if not stat.S_ISREG(status.st_mode) or status.st_size > MAX_SAMPLE_BYTES:
         os.close(descriptor)
-        raise ValueError(f"expected a regular file of at most {MAX_FILE_BYTES >> 30} GiB")
+        raise ValueError(f"expected a regular file of at most {MAX_SAMPLE_BYTES >> 30} GiB")
     return descriptor, status.st_size
 
 
-def _read(path: bytes) -> bytes:
+def read_file(path: bytes) -> bytes:
     try:
         descriptor, size = _open(path)
         try:

@@ -2,7 +2,6 @@
 
 import io
 import os
-import pickle
 import re
 from array import array
 from collections.abc import Iterator
@@ -15,8 +14,7 @@ from numpy.typing import NDArray
 
 from feedbench.datasets import fields, images
 from feedbench.datasets.errors import DatasetError, shown
-from feedbench.datasets.formats import example, handles
-from feedbench.datasets.formats.arrays import read_npz
+from feedbench.datasets.formats import example, handles, lmdb_pages, npz, plain_pickle
 from feedbench.datasets.packed import PackedStrings, Packer
 from feedbench.datasets.source import Found, Source
 
@@ -25,7 +23,6 @@ _FIELD_FIRST = re.compile(rb"([A-Za-z]+)[-_/:](.+)", re.DOTALL)
 _FIELD_LAST = re.compile(rb"(.+)[-_/:.]([A-Za-z]+)", re.DOTALL)
 _AUDIO = re.compile(rb"RIFF....WAVE|fLaC|OggS|ID3", re.DOTALL)
 _LEAST_RATE = 4000
-_PLAIN_PICKLES = {"_reconstruct", "ndarray", "dtype", "scalar", "_frombuffer", "encode"}
 
 
 @dataclass(kw_only=True)
@@ -45,7 +42,9 @@ class Store(Source):
         try:
             with handles.handle(self.paths[self.owners[index]], _open).begin() as transaction:
                 if not self.parts:
-                    return _unpack(transaction.get(name))
+                    if (value := transaction.get(name)) is None:
+                        raise lmdb.Error("the key is listed, but cannot be found")
+                    return _unpack(value)
                 keys = {part: before + name + after for part, (before, after) in self.parts.items()}
                 values = {part: transaction.get(key) for part, key in keys.items()}
         except lmdb.Error as error:
@@ -98,14 +97,15 @@ def _open(path: bytes) -> Any:
 
 def _keys(path: bytes) -> Iterator[bytes]:
     try:
+        lmdb_pages.check(path)
         store = handles.handle(path, _open)
-        # LMDB maps the file, so a page past its end would be a bus error and not an exception.
+        # For the versions whose pages are not checked.
         if os.path.getsize(path) < (store.info()["last_pgno"] + 1) * store.stat()["psize"]:
             raise lmdb.Error("it is truncated")
         with store.begin() as transaction:
             keys = transaction.cursor().iternext(values=False)
             yield from (key for key in keys if not _BOOKKEEPING.fullmatch(key))
-    except lmdb.Error as error:
+    except (lmdb.Error, ValueError) as error:
         raise DatasetError(f"{shown(path)}: expected a whole LMDB: {error}") from None
 
 
@@ -118,29 +118,18 @@ def _split(key: bytes) -> tuple[str, bytes, bytes, bytes] | None:
     return None
 
 
-class _DataOnly(pickle.Unpickler):
-    def find_class(self, module: str, name: str) -> Any:
-        if module.partition(".")[0] not in ("numpy", "_codecs") or name not in _PLAIN_PICKLES:
-            raise pickle.UnpicklingError(f"it would run {module}.{name}")
-        return super().find_class(module, name)
-
-
 def _unpack(value: bytes) -> dict[str, Any]:
     if value.startswith(b"PK"):
-        return read_npz(io.BytesIO(value))
+        return npz.read(io.BytesIO(value))
     if value.startswith(b"\n"):
         return example.parse(value)
     if not value.startswith(b"\x80"):
         return _by_content(value)
-    try:
-        loaded = _DataOnly(io.BytesIO(value)).load()
-    except Exception as error:  # A damaged pickle raises almost anything.
-        raise ValueError(f"expected a pickle of plain data and arrays, but {error}") from None
+    loaded = plain_pickle.load(value)
     if isinstance(loaded, dict):
         return {str(key): each for key, each in loaded.items()}
     media, *rest = loaded if isinstance(loaded, tuple | list) else [loaded]
-    raw = _by_content(media)
-    return _with_the_rest(raw, rest)
+    return _with_the_rest(_by_content(media), rest)
 
 
 def _with_the_rest(raw: dict[str, Any], rest: list[Any]) -> dict[str, Any]:

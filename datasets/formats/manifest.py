@@ -5,7 +5,6 @@ import os
 import re
 from array import array
 from collections.abc import Iterator
-from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 
@@ -22,6 +21,7 @@ from feedbench.datasets.source import Found
 
 _SUFFIXES = {*fields.IMAGE_SUFFIXES, *fields.AUDIO_SUFFIXES}
 _LIKELY_SUFFIXES = (".wav", ".flac", ".mp3", ".jpg", ".png", ".jpeg")
+_MAX_IDS_TRIED = 10_000  # Each costs dozens of looks at the disk.
 _PLACEHOLDER = re.compile(r"^(\$\w+|\$?\{\w+\})/")  # SpeechBrain's $data_root.
 _MEDIA_FOLDERS = ("", "clips", "wavs", "wav", "audio", "images", "train")
 
@@ -55,22 +55,23 @@ def _roots(manifest: Path) -> list[str]:
 def _rows_of_bare_ids(manifest: Path, content: str) -> Iterator[tuple[int, Row]]:
     """LJSpeech and many Kaggle sets leave the suffix off."""
 
-    def suffix_of(roots: list[str], cell: str) -> str | None:
-        return next(
-            (end for end in _LIKELY_SUFFIXES if cell and text.find_root(cell + end, roots)), None
-        )
+    roots = _roots(manifest)
+    suffixes: dict[str, str | None] = {"": None}
 
-    find = partial(suffix_of, _roots(manifest))
+    def find(cell: str) -> str | None:
+        if cell not in suffixes and len(suffixes) <= _MAX_IDS_TRIED:
+            found = (end for end in _LIKELY_SUFFIXES if text.find_root(cell + end, roots))
+            suffixes[cell] = next(found, None)
+        return suffixes.get(cell)
+
     column = None
     for line, row in rows.read(content, find):
         column = column or next(
             ((key, end) for key, cell in row.items() if (end := find(cell))), None
         )
-        yield (
-            line,
-            row
-            | ({column[0]: row[column[0]] + column[1]} if column and row.get(column[0]) else {}),
-        )
+        if column and row.get(column[0]):
+            row[column[0]] += column[1]
+        yield line, row
 
 
 class _Table:

@@ -18,7 +18,6 @@ _DELIMITERS = ",;\t| "
 _HEAD_CHARACTERS = 2**16
 _NEXT_VALUE = re.compile(r"[^\s\x1a]")
 _JSON_START = re.compile(r"(\s*(#|//|```)[^\n]*\n)?\s*[{\[]")
-_QUOTED = re.compile(r'"((?:[^"]|"")*)"')
 
 
 class NoFileColumn(ValueError):
@@ -128,4 +127,6 @@ def _csv_cells(lines: io.StringIO, delimiter: str, strict: bool) -> Iterator[tup
 
 
 def _unquoted(cell: str) -> str:
-    return match[1].replace('""', '"') if (match := _QUOTED.fullmatch(cell)) else cell
+    inside = cell[1:-1]
+    is_quoted = len(cell) > 1 and cell[0] == cell[-1] == '"' and '"' not in inside.replace('""', "")
+    return inside.replace('""', '"') if is_quoted else cell

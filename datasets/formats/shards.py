@@ -7,6 +7,7 @@ import tempfile
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 
 from feedbench.datasets import storage
@@ -15,6 +16,7 @@ from feedbench.datasets.source import Source
 
 _NUMBERED = re.compile(rb"(.*\D)(\d+)(-of-(\d{1,6})\D*)")
 _CHUNK = 2**22
+MAX_MISSING_NAMED = 100_000
 
 
 @dataclass(kw_only=True)
@@ -34,7 +36,7 @@ class Shards(Source):
         """gzip cannot be read from the middle, so it is unpacked once, before the run."""
         self.paths.append(path)
         with open(path, "rb") as file:
-            packed = file.read(2) == b"\x1f\x8b" and file.read(1) == b"\x08"
+            packed = file.read(3) == b"\x1f\x8b\x08"
         self.readable.append(self._unpack(path, scratch) if packed else path)
         return self.readable[-1]
 
@@ -75,4 +77,4 @@ def missing_shards(paths: list[bytes]) -> list[str]:
         for number in range(first, first + counts[key])
         if number not in numbers
     )
-    return [shown(name) for name in names if not os.path.exists(name)]
+    return [shown(name) for name in islice(names, MAX_MISSING_NAMED) if not os.path.exists(name)]

@@ -13,13 +13,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from feedbench.datasets import fields
-from feedbench.datasets.errors import shown
-from feedbench.datasets.formats.arrays import read_npz
+from feedbench.datasets.errors import UNREADABLE, shown
+from feedbench.datasets.formats import npz
 from feedbench.datasets.formats.shards import Shards, missing_shards
+from feedbench.datasets.limits import check_size
 from feedbench.datasets.packed import PackedStrings, Packer, pack
 from feedbench.datasets.source import Found
 
-MAX_MEMBER_BYTES = 2**30
+MAX_HEADER_BYTES = 2**20
 
 
 @dataclass(kw_only=True)
@@ -38,11 +39,13 @@ class Tars(Shards):
         return self.members[self.starts[index] : self.starts[index + 1]].tolist()
 
     def read(self, index: int) -> fields.Record:
+        members = self._members(index)
+        check_size(sum(size for *_, size in members), "a sample")
         raw: dict[str, Any] = {
             self.suffixes[suffix]: self.read_span(shard, offset, size)
-            for shard, suffix, offset, size in self._members(index)
+            for shard, suffix, offset, size in members
         }
-        return fields.canonical(raw | (read_npz(io.BytesIO(raw["npz"])) if "npz" in raw else {}))
+        return fields.canonical(raw | (npz.read(io.BytesIO(raw["npz"])) if "npz" in raw else {}))
 
     def keys(self, index: int) -> list[str]:
         return [self.suffixes[member[1]] for member in self._members(index)]
@@ -58,15 +61,16 @@ def scan(found: Found, kind: str) -> Tars:
     suffixes: dict[str, int] = {}
     for shard, path in enumerate(paths):
         samples: dict[str, list[int]] = {}  # `tar -c folder` does not keep a sample together.
+        readable = tars.add_shard(path, found.scratch)
         try:
-            for member in _files(tars.add_shard(path, found.scratch)):
+            for member in _files(readable):
                 folder, slash, base = member.name.rpartition("/")
                 stem, suffix = _key_and_suffix(base)
                 if stem and suffix and "__MACOSX" not in folder:
                     number = suffixes.setdefault(suffix.lower(), len(suffixes))
                     row = shard, number, member.offset_data, member.size
                     samples.setdefault(folder + slash + stem, []).extend(row)
-        except (tarfile.TarError, ValueError) as error:
+        except (tarfile.TarError, *UNREADABLE) as error:
             tars.damage.append(f"{shown(path)}: expected a whole tar file: {error}")
             if samples:
                 samples.popitem()  # It may lack members.
@@ -94,15 +98,27 @@ def _is_media(suffix: str) -> bool:
     return suffix == "npz" or fields.field_of(suffix) in fields.MEDIA
 
 
+class _Headers(io.BufferedReader):
+    """tarfile reads as long an extended header as is declared, and is quadratic in its digits."""
+
+    def read(self, size: int | None = -1) -> bytes:
+        if size is None or not 0 <= size <= MAX_HEADER_BYTES:
+            raise ValueError(f"a header is larger than {MAX_HEADER_BYTES >> 20} MiB")
+        header = super().read(size)
+        if size > tarfile.BLOCKSIZE and re.search(rb"(?<!\d)\d{512}", header):
+            raise ValueError("a header is damaged")
+        return header
+
+
 def _files(path: bytes) -> Iterator[tarfile.TarInfo]:
-    with tarfile.open(path, "r:") as tar:
+    with _Headers(io.FileIO(path)) as file, tarfile.open(fileobj=file, mode="r:") as tar:
         for member in tar:
-            if member.size > MAX_MEMBER_BYTES:
-                raise ValueError(f"{member.name} is larger than {MAX_MEMBER_BYTES >> 30} GiB")
+            check_size(member.size, member.name)
+            if tar.offset <= member.offset:  # tarfile would go round for ever.
+                raise ValueError(f"{member.name} has a negative size")
             if member.isfile():
                 yield member
         # tarfile takes a cut or garbled header for the end, which is really a block of zeros.
-        assert tar.fileobj
-        tar.fileobj.seek(tar.offset)
-        if tar.fileobj.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
+        file.seek(tar.offset)
+        if file.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
             raise ValueError(f"it is truncated or damaged at byte {tar.offset}")

@@ -16,20 +16,20 @@ from numpy.typing import NDArray
 from feedbench.datasets import fields
 from feedbench.datasets.errors import shown
 from feedbench.datasets.formats.shards import Shards, missing_shards
+from feedbench.datasets.limits import MAX_SAMPLE_BYTES
 from feedbench.datasets.source import Found
 
-MAX_RECORD_BYTES = 2**30
 _HEADER = 12
 _FOOTER = 4
 
 
-def _checksum(data: bytes) -> bytes:
+def checksum(data: bytes) -> bytes:
     crc = google_crc32c.value(data)
     return struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)
 
 
 def is_header(header: bytes) -> bool:
-    return _checksum(header[:8]) == header[8:]
+    return checksum(header[:8]) == header[8:]
 
 
 @dataclass(kw_only=True)
@@ -50,7 +50,7 @@ class Records(Shards):
 
         offset, size = map(int, self.spans[index])
         stored = self.read_span(self.shard_of(index), offset, size + _FOOTER)
-        if _checksum(payload := stored[:size]) != stored[size:]:
+        if checksum(payload := stored[:size]) != stored[size:]:
             raise ValueError("expected a TFRecord record, but its checksum does not match")
         return example.parse(payload)
 
@@ -85,7 +85,7 @@ def _index(path: bytes, spans: "array[int]") -> str | None:
         while offset < end:
             header = os.pread(file.fileno(), _HEADER, offset)
             size = int.from_bytes(header[:8], "little")
-            if len(header) == _HEADER and (not is_header(header) or size > MAX_RECORD_BYTES):
+            if len(header) == _HEADER and (not is_header(header) or size > MAX_SAMPLE_BYTES):
                 return f"expected a TFRecord header at byte {offset}, but found {header!r}"
             if offset + _HEADER + size + _FOOTER > end:
                 return f"expected whole TFRecord records, but it is truncated in record {count}"
@@ -98,4 +98,4 @@ def write(path: Path, payloads: Iterable[bytes]) -> None:
     with path.open("wb") as file:
         for payload in payloads:
             length = struct.pack("<Q", len(payload))
-            file.writelines((length, _checksum(length), payload, _checksum(payload)))
+            file.writelines((length, checksum(length), payload, checksum(payload)))

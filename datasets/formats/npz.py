@@ -1,0 +1,71 @@
+"""The arrays of an npz file, read whole or unpacked to be mapped."""
+
+import lzma
+import os
+import shutil
+import struct
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+from urllib.parse import quote, unquote
+
+from feedbench.datasets import fields, npy, storage
+from feedbench.datasets.errors import shown
+from feedbench.datasets.formats.layouts import OFFSETS, Arrays
+from feedbench.datasets.limits import check_size
+
+_ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, struct.error, EOFError, RuntimeError)
+
+
+def read(file: bytes | IO[bytes]) -> dict[str, Any]:
+    with _opened(file) as archive:
+        check_size(_unpacked_size(archive), "a sample")
+        return {
+            name.removesuffix(".npy"): npy.from_bytes(
+                archive.open(name).read(archive.getinfo(name).file_size)
+            )
+            for name in _wanted(archive.namelist())
+        }
+
+
+def extract(path: bytes, scratch: Path) -> bytes:
+    """A row cannot be read from the middle of a zip member, so each becomes a file to map."""
+    folder = Path(tempfile.mkdtemp(dir=scratch))
+    with _opened(path) as archive:
+        storage.require_room(scratch, _unpacked_size(archive), f"unpacking {shown(path)}", "TMPDIR")
+        for name in _wanted(archive.namelist()):
+            with archive.open(name) as member, (folder / quote(name, safe="")).open("wb") as copy:
+                shutil.copyfileobj(member, copy)
+    return bytes(folder)
+
+
+def mapped(folder: bytes) -> Arrays:
+    files = sorted(Path(os.fsdecode(folder)).glob("*.npy"))
+    return {unquote(file.stem): npy.mapped(file) for file in files}
+
+
+@contextmanager
+def _opened(file: bytes | IO[bytes]) -> Iterator[zipfile.ZipFile]:
+    try:
+        with zipfile.ZipFile(os.fsdecode(file) if isinstance(file, bytes) else file) as archive:
+            yield archive
+    except _ZIP_ERRORS as error:
+        raise ValueError(f"expected a whole npz file: {error}") from None
+
+
+def _unpacked_size(archive: zipfile.ZipFile) -> int:
+    return sum(member.file_size for member in archive.infolist())
+
+
+def _wanted(members: list[str]) -> list[str]:
+    """Others may be pickles, which are never opened. With none of use, all go in the message."""
+    keys = {name: name.removesuffix(".npy") for name in members}
+    return [
+        name
+        for name, key in keys.items()
+        if fields.field_of(key) or key.lower() in (*OFFSETS, *fields.VAGUE)
+    ] or members

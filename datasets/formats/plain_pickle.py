@@ -1,0 +1,123 @@
+"""Load a pickle of plain data and NumPy arrays, without letting it run code or exhaust memory."""
+
+import io
+import math
+import pickle
+import pickletools
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from feedbench.datasets import npy
+from feedbench.datasets.limits import check_size
+
+MAX_DEPTH = 32
+_OBJECT_BYTES = 64
+_FILLERS = {"APPEND", "APPENDS", "SETITEM", "SETITEMS", "ADDITEMS", "BUILD"}
+
+
+def load(content: bytes) -> Any:
+    try:
+        _check(content)
+        return _Unpickler(io.BytesIO(content)).load()
+    except Exception as error:  # A damaged pickle raises almost anything.
+        raise ValueError(f"expected a pickle of plain data and arrays, but {error}") from None
+
+
+@dataclass(slots=True)
+class _Extent:
+    """What an object would come to, if each part that it shares were written out."""
+
+    size: int
+    depth: int = 0
+    is_held: bool = False
+
+    def hold(self, parts: list["_Extent"]) -> None:
+        for part in parts:
+            part.is_held = True
+            self.size, self.depth = self.size + part.size, max(self.depth, part.depth + 1)
+        if self.is_held:
+            raise ValueError("it holds itself")
+        if self.depth > MAX_DEPTH:
+            raise ValueError(f"it is nested more than {MAX_DEPTH} deep")
+        check_size(self.size, "a sample")
+
+
+def _check(content: bytes) -> None:
+    """A dry run, since the real one allocates whatever a length or a memo's number asks for."""
+    stack: list[_Extent] = []
+    marks: list[int] = []
+    memo: dict[Any, _Extent] = {}
+    for opcode, argument, _ in pickletools.genops(content):
+        name, takes = opcode.name, opcode.stack_before
+        if name == "MARK":
+            marks.append(len(stack))
+        elif name == "MEMOIZE" or name.endswith("PUT"):
+            if (argument or 0) > len(content):
+                raise ValueError("its memo is damaged")
+            memo[len(memo) if argument is None else argument] = stack[-1]
+        elif name == "DUP" or name.endswith("GET"):
+            stack.append(stack[-1] if argument is None else memo[argument])
+        elif name == "FRAME":
+            if (argument or 0) > len(content):
+                raise ValueError("it is truncated")
+        else:
+            marked = pickletools.markobject in takes
+            first = marks.pop() - (name in _FILLERS) if marked else len(stack) - len(takes)
+            parts = stack[first:]
+            del stack[first:]
+            if opcode.stack_after:
+                own = len(argument) if isinstance(argument, bytes | bytearray | str) else 0
+                stack.append(parts.pop(0) if name in _FILLERS else _Extent(_OBJECT_BYTES + own))
+                stack[-1].hold(parts)
+
+
+class _Dtype:
+    """NumPy trusts a dtype's pickled sizes and flags, and crashes on wrong ones."""
+
+    def __init__(self, code: str, *_: object) -> None:
+        self.real = np.dtype(code)
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        self.real = self.real.newbyteorder(state[1])
+
+
+class _Array(np.ndarray[Any, Any]):
+    def __setstate__(self, state: Any) -> None:
+        shape, dtype, in_fortran_order, data = state[-4:]
+        if not dtype.real.hasobject:
+            npy.check_shape(shape, dtype.real, len(data))
+        elif dtype.real.kind != "O" or math.prod(shape) != len(data):
+            raise ValueError(f"it has {len(data)} objects for the shape {shape}")
+        super().__setstate__((1, shape, dtype.real, in_fortran_order, data))
+
+
+def _from_buffer(
+    data: bytes, dtype: _Dtype, shape: Any, order: Any, axes: Any = None
+) -> NDArray[Any]:
+    npy.check_shape(shape, dtype.real, len(data))
+    flat = np.frombuffer(data, dtype.real)
+    return flat.reshape(shape).transpose(axes) if axes else flat.reshape(shape, order=order)
+
+
+def _scalar(dtype: _Dtype, data: bytes) -> Any:
+    return np.frombuffer(data, dtype.real, 1)[0] if dtype.real.itemsize else dtype.real.type()
+
+
+_STAND_INS = {
+    ("numpy", "dtype"): _Dtype,
+    ("numpy", "ndarray"): None,  # It is only named. To call it would allocate any shape.
+    ("numpy", "_reconstruct"): lambda *_: _Array(0),
+    ("numpy", "_frombuffer"): _from_buffer,
+    ("numpy", "scalar"): _scalar,
+    ("_codecs", "encode"): lambda text, _: text.encode("latin-1"),  # Bytes, before protocol 3.
+}
+
+
+class _Unpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        if (key := (module.partition(".")[0], name)) not in _STAND_INS:
+            raise pickle.UnpicklingError(f"it would run {module}.{name}")
+        return _STAND_INS[key]

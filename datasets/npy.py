@@ -1,0 +1,56 @@
+"""Read .npy arrays. NumPy's own reader allocates whatever a header declares."""
+
+import io
+import math
+import mmap
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+START = b"\x93NUMPY"
+_MAX_EMPTY_EXTENT = 2**24  # An array with no bytes can still claim rows without end.
+
+
+def from_bytes(content: bytes) -> NDArray[Any]:
+    return _view(io.BytesIO(content), content).copy("K")
+
+
+def mapped(path: Path) -> NDArray[Any]:
+    with path.open("rb") as file:
+        return _view(file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+
+
+def check_shape(shape: tuple[int, ...], dtype: np.dtype[Any], available: int) -> None:
+    needed = math.prod(shape) * dtype.itemsize
+    extent = math.prod(filter(None, (*shape, dtype.itemsize)))
+    if (
+        min(shape, default=0) < 0
+        or needed > available
+        or (not needed and extent > _MAX_EMPTY_EXTENT)
+    ):
+        raise ValueError(f"expected {dtype} of shape {shape}, but found {available:,} bytes")
+
+
+def _view(file: IO[bytes], content: bytes | mmap.mmap) -> NDArray[Any]:
+    shape, in_fortran_order, dtype = _header(file)
+    if dtype.hasobject:
+        raise ValueError("expected an array of numbers or text, but it holds pickled objects")
+    check_shape(shape, dtype, len(content) - file.tell())
+    return np.ndarray(shape, dtype, content, file.tell(), order="F" if in_fortran_order else "C")
+
+
+def _header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+    head = io.BytesIO(file.read(2**14))  # NumPy takes no longer header, but only after reading it.
+    try:
+        if np.lib.format.read_magic(head) == (1, 0):
+            header = np.lib.format.read_array_header_1_0(head)
+        else:
+            header = np.lib.format.read_array_header_2_0(head)
+    except Exception:  # It is Python source, whose parser raises many kinds.
+        header = None
+    if header is None:
+        raise ValueError("expected a .npy array, but its header is damaged")
+    file.seek(head.tell())
+    return header

@@ -1,0 +1,290 @@
+"""Input that declares more than it holds is refused by name, within the fuzzer's caps."""
+
+import io
+import json
+import os
+import pickle
+import signal
+import struct
+import sys
+import tarfile
+import time
+import zipfile
+
+import h5py
+import numpy as np
+import pytest
+import stores
+from braceexpand import braceexpand
+from conftest import ROOT
+from stores import write_files
+
+from feedbench import UsageError
+from feedbench.datasets import braces, images, isolation, npy
+from feedbench.datasets.detect import open_source
+from feedbench.datasets.errors import DatasetError
+from feedbench.datasets.formats import example, plain_pickle, shards, tfrecord
+from feedbench.inspection import inspect
+from feedbench.target import parse_target, parse_value
+
+sys.path.append(str(ROOT))
+from tools import fuzz
+from tools.fuzzing import parsers
+from tools.fuzzing.sandbox import Sandbox
+
+HANG_S = 60
+
+
+@pytest.mark.parametrize("name", parsers.PARSERS)
+def test_a_short_seeded_pass_finds_no_fault(tmp_path, name):
+    assert list(fuzz.trials(name, 0, range(15), tmp_path)) == [None] * 15
+
+
+def vague(folder, text):
+    with parsers.may_refuse("a.csv"):
+        raise DatasetError("bad data")
+
+
+@pytest.mark.parametrize(
+    ("use", "words"),
+    [
+        (lambda *_: time.sleep(HANG_S), "no answer"),
+        (lambda *_: np.empty(2**32, np.uint8), "MemoryError"),
+        (lambda *_: os.kill(os.getpid(), signal.SIGSEGV), "SIGSEGV"),
+        (lambda *_: [][0], "IndexError"),
+        (vague, "does not name a.csv"),
+    ],
+)
+def test_the_fuzzer_sees_each_kind_of_fault(tmp_path, use, words):
+    with Sandbox(use, 0.1 if words == "no answer" else HANG_S) as sandbox:
+        assert words in sandbox.fault_of(tmp_path, "")
+
+
+def test_a_fault_keeps_its_input_and_fails_the_command(tmp_path, monkeypatch, capsys):
+    monkeypatch.setitem(parsers.PARSERS, "size", (lambda *_: "2GiB", vague))
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    monkeypatch.setattr(fuzz, "numbers_for", lambda seconds: range(1))
+    monkeypatch.setattr("sys.argv", ["fuzz", "size"])
+    assert fuzz.main() == 1
+    assert "| size | 1 | 1 |" in capsys.readouterr().out
+    assert next(tmp_path.rglob(".argument")).read_text() == "2GiB"
+
+
+def lying_npy(shape, kind="u1"):
+    header = {"descr": kind, "fortran_order": False, "shape": shape}
+    np.lib.format.write_array_header_1_0(file := io.BytesIO(), header)
+    return file.getvalue() + bytes(9)
+
+
+def one_record(root, values):
+    tfrecord.write(root / "a.tfrecord", [example.serialise(values)])
+
+
+def one_header(root, kind, size, body=b""):
+    first, member = tarfile.TarInfo("0.cls"), tarfile.TarInfo("0.jpg")
+    member.type, member.size = kind, size
+    content = first.tobuf() + member.tobuf(tarfile.GNU_FORMAT) + body + bytes(2048)
+    write_files(root, {"a.tar": content})
+
+
+def unwritten(root, **shapes):
+    with h5py.File(root / "a.h5", "w") as file:
+        for name, shape in shapes.items():
+            file.create_dataset(name, shape, "u1", chunks=(1,) * len(shape))
+
+
+def change_lmdb(root, before_key, replacement):
+    stores.write_lmdb(root, {"the key": bytes(9000)})
+    content = bytearray((root / "data.mdb").read_bytes())
+    at = content.index(b"the key") - before_key
+    content[at : at + len(replacement)] = replacement
+    (root / "data.mdb").write_bytes(content)
+
+
+def shared_nest(depth, width):
+    nest = 0
+    for _ in range(depth):
+        nest = [nest] * width
+    return nest
+
+
+def one_pickle(root, content):
+    stores.write_lmdb(root, {"0": content if isinstance(content, bytes) else pickle.dumps(content)})
+
+
+def linked_groups(root):
+    with h5py.File(root / "a.h5", "w") as file:
+        group = file.create_group("a")
+        for number in range(20):
+            group[str(number)] = group
+
+
+def scalar_offsets(root):
+    np.savez(root / "a.npz", coords=np.ones((9, 3)), offsets=3)
+
+
+def encrypted_npz(root):
+    with zipfile.ZipFile(root / "a.npz", "w") as archive:
+        archive.writestr("image.npy", b"")
+        archive.filelist[0].flag_bits |= 1
+
+
+def long_flac(root):
+    content = bytearray(stores.clip(0, 192_000, 8, "FLAC"))
+    content[22:26] = (192_000 * 3000).to_bytes(4)
+    write_files(root, {"a.flac": bytes(content)})
+
+
+def coco_with(root, name="a.jpg", category=1):
+    box = {"image_id": 1, "bbox": [0, 0, 1, 1], "category_id": category}
+    listed = [{"id": 1, "file_name": name}, {"id": 2, "file_name": "a.jpg"}]
+    content = json.dumps({"images": listed, "annotations": [box]})
+    write_files(root, {"a.jpg": stores.jpeg(0), "coco.json": content})
+
+
+def coco_with_a_pipe(root):
+    os.mkfifo(root / "pipe")
+    coco_with(root, "pipe")
+
+
+def named(name, content):
+    return lambda root: write_files(root, {name: content}) / name
+
+
+BAD_DATA = {
+    "braces: a huge range": (lambda root: root / "{0..99999999999}", "more than 100,000 files"),
+    "braces: a nested product": (lambda root: root / f"{{{'{a,b}' * 40},c}}", "100,000 files"),
+    "braces: deep": (lambda root: root / ("{" * 900 + "}" * 900), "more than 16 deep"),
+    "braces: long names": (lambda root: root / ("{0..99999}" + "a" * 9000), "characters"),
+    "glob: many stars": (lambda root: root / ("**/" * 2000 + "a"), "matches no file"),
+    "glob: many parts": (lambda root: root / ("*/" * 2000 + "a"), "more than 128 parts"),
+    "glob: null": (lambda root: root / "\0/*", "null character"),
+    "npy: huge": (lambda root: one_record(root, {"image": lying_npy((2**40, 3))}), "found 9 bytes"),
+    "npy: empty": (lambda root: one_record(root, {"xyz": lying_npy((2**60, 0))}), "found 9 bytes"),
+    "npy: header": (lambda root: one_record(root, {"xyz": lying_npy((3,), [1])}), "header"),
+    "npz: scalar offsets": (scalar_offsets, "expected samples in npz"),
+    "npz: encrypted": (encrypted_npz, "expected a whole npz"),
+    "hdf5: a huge row": (lambda root: unwritten(root, x=(2, 2**20, 2**20, 3)), "at most 1 GiB"),
+    "hdf5: huge offsets": (lambda root: unwritten(root, xyz=(9, 3), ptr=(2**31,)), "at most 1 GiB"),
+    "hdf5: endless rows": (lambda root: unwritten(root, x=(2**50, 8, 8, 3)), "rows"),
+    "hdf5: tiny chunks": (lambda root: unwritten(root, x=(2, 9000, 9000, 3)), "chunks"),
+    "hdf5: links": (linked_groups, "more than 100 ways"),
+    "tar: a huge header": (lambda root: one_header(root, b"x", 2**40), "larger than 1 MiB"),
+    "tar: digits": (lambda root: one_header(root, b"x", 10**6, b"1" * 10**6), "header is damaged"),
+    "tar: a step back": (lambda root: one_header(root, b"0", -512), "expected a whole tar"),
+    "lmdb: a huge value": (lambda root: change_lmdb(root, 8, struct.pack("<I", 2**30)), "its end"),
+    "lmdb: a huge key": (lambda root: change_lmdb(root, 2, b"\xff\xff"), "page is damaged"),
+    "pickle: a huge memo": (lambda root: one_pickle(root, b"\x80\2Nr\xff\xff\xff\x7f."), "memo"),
+    "pickle: huge bytes": (lambda root: one_pickle(root, b"\x80\5\x96" + b"\1" * 8), "bytearray"),
+    "pickle: deep": (lambda root: one_pickle(root, b"\x80\2}N" + b"\x85" * 10**6 + b"Ns."), "deep"),
+    "pickle: shared": (lambda root: one_pickle(root, {"label": shared_nest(20, 9)}), "1 GiB"),
+    "audio: a huge rate": (
+        lambda root: one_record(root, {"audio": np.ones(9), "rate": 2**62}),
+        "sample rate",
+    ),
+    "audio: a long header": (long_flac, "at most 400,000,000 values"),
+    "coco: a huge class": (lambda root: coco_with(root, category=10**30), "category_id"),
+    "coco: a pipe": (coco_with_a_pipe, "regular file"),
+    "manifest: a pipe": (lambda root: os.mkfifo(root / "a.csv"), "regular file"),
+    "manifest: blank lines": (named("a.jsonl", "{}" + "\n" * 65_000 + "x"), "expected JSON"),
+    "manifest: deep": (named("a.jsonl", "[" * 10**5), "recursion"),
+    "manifest: wide": (named("a.csv", ",".join(map(str, range(20_000)))), "expected a column"),
+}
+
+
+def complaints(data):
+    try:
+        return " ".join(inspect(data, lambda progress: None).bad_files)
+    except UsageError as error:
+        return str(error)
+
+
+@pytest.mark.parametrize("case", BAD_DATA)
+def test_bad_data_is_refused_by_name(tmp_path, case):
+    write, words = BAD_DATA[case]
+
+    def check(folder, data):
+        said = complaints(data)
+        assert str(folder) in said
+        assert words in said.replace(str(folder), ""), said[-150:]
+
+    with Sandbox(check, HANG_S) as sandbox:
+        assert sandbox.fault_of(tmp_path, str(write(tmp_path) or tmp_path)) is None
+
+
+def test_a_run_of_spaces_in_a_setting_does_not_hang(tmp_path):
+    with Sandbox(lambda _, text: parse_target(text), HANG_S) as sandbox:
+        assert "the setting" in sandbox.fault_of(tmp_path, f"torch:a={' ' * 4000}x\ny")
+
+
+def test_an_hdf5_that_hangs_the_library_is_named_and_the_rest_is_read(tmp_path, monkeypatch):
+    monkeypatch.setattr(isolation, "MAX_NATIVE_CALL_S", 0.5)
+    for name in "abc":
+        with h5py.File(tmp_path / f"{name}.h5", "w") as file:
+            rows = file.create_dataset("images", (1,), h5py.vlen_dtype(np.uint8))
+            rows[0] = np.frombuffer(stores.jpeg(0), np.uint8)
+    content = bytearray((tmp_path / "b.h5").read_bytes())
+    first_object = content.index(b"GCOL") + 16
+    content[first_object : first_object + 16] = bytes(16)
+    (tmp_path / "b.h5").write_bytes(content)
+
+    def check(folder, data):
+        found = inspect(data, lambda progress: None)
+        assert found.samples == 2
+        assert "b.h5" in found.bad_files[0]
+
+    with Sandbox(check, HANG_S) as sandbox:
+        assert sandbox.fault_of(tmp_path, str(tmp_path)) is None
+
+
+def test_a_null_in_a_target_is_bad_usage():
+    with pytest.raises(UsageError, match="null character"):
+        parse_target("~\0/loader.py:build")
+
+
+@pytest.mark.parametrize("text", ["1\nb=" + "[" * 5000, "0x" + "f" * 5000], ids=["deep", "huge"])
+def test_a_value_that_is_no_plain_scalar_stays_text(text):
+    assert parse_value(text) == text
+    assert parse_value('"""a\nb"""') == "a\nb"
+
+
+def test_only_so_many_missing_shards_are_named(monkeypatch):
+    monkeypatch.setattr(shards, "MAX_MISSING_NAMED", 10)
+    assert len(shards.missing_shards([b"a-000000-of-999999"])) == 10
+
+
+@pytest.mark.parametrize("pattern", ["{a,b{1..3}}x,{09..1..2}", "{x}{}{a..e}", "{{0..2}}{,}{a..3}"])
+def test_braces_are_counted_exactly(monkeypatch, pattern):
+    names = list(braceexpand(pattern))
+    monkeypatch.setattr(braces, "MAX_NAMES", len(names))
+    assert braces.expand(pattern) == names
+    monkeypatch.setattr(braces, "MAX_NAMES", len(names) - 1)
+    with pytest.raises(DatasetError, match="names more than"):
+        braces.expand(pattern)
+
+
+CUBE = np.arange(24).reshape(2, 3, 4)
+ARRAYS = [
+    *(CUBE, CUBE.T, CUBE.transpose(1, 0, 2), CUBE[:, ::2], CUBE.astype(">f4"), CUBE > 3),
+    *(np.array(7), np.empty((0, 4)), np.array(["one", "three"]), np.array([b"a"])),
+]
+
+
+@pytest.mark.parametrize("protocol", [2, 3, 4, 5])
+def test_a_pickle_loads_as_python_loads_it(protocol):
+    others = [np.int64(3), np.str_("a"), np.str_(""), np.array([b"a", 1], object), CUBE, "é", None]
+    values = [each for each in (*ARRAYS, *others) if protocol > 2 or (np.size(each) and str(each))]
+    for ours, theirs in zip(plain_pickle.load(pickle.dumps(values, protocol)), values, strict=True):
+        assert np.array_equal(ours, theirs)
+
+
+@pytest.mark.parametrize("array", ARRAYS)
+def test_an_npy_loads_as_numpy_loads_it(tmp_path, array):
+    np.save(tmp_path / "a.npy", array)
+    for ours in (npy.from_bytes(images.as_bytes(array)), npy.mapped(tmp_path / "a.npy")):
+        assert (ours.dtype, ours.shape, ours.tolist()) == (array.dtype, array.shape, array.tolist())
+
+
+def test_an_lmdb_of_many_levels_passes_the_page_check(tmp_path):
+    stores.write_lmdb(tmp_path, {f"{at:0400}": bytes(at * 9) for at in range(1, 500)})
+    assert len(open_source(str(tmp_path), tmp_path)) == 499

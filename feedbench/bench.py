@@ -4,37 +4,36 @@ import dataclasses
 import os
 import tempfile
 from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from msgspec.structs import replace
 
-from feedbench.analysis import coverage, randomness
 from feedbench.analysis.data import bad_files, reader_findings
-from feedbench.analysis.room import room_findings, still_growing
-from feedbench.analysis.samples import Samples
-from feedbench.analysis.speed import speed_findings
+from feedbench.analysis.one_launch import launch_findings
 from feedbench.analysis.training import training_findings
 from feedbench.datasets import listing, storage
-from feedbench.datasets.errors import BadFileError, DatasetError
+from feedbench.datasets.errors import BadFileError, DatasetError, cause
 from feedbench.errors import UsageError
-from feedbench.measure import evidence, host, nvml
-from feedbench.measure.evidence import Evidence
-from feedbench.measure.launch import Job, OnStandby, launch
+from feedbench.launcher import Launcher, default_arguments, explicit_arguments
+from feedbench.measure import disk, evidence, leftovers, nvml
+from feedbench.measure.launch import Job, OnStandby
 from feedbench.measure.protocol import Rejected, Scrutiny
 from feedbench.measure.site import ALONE, HERE, Membership, Site
 from feedbench.pipelines.catalog import (
     DATA_NEEDS,
-    LOADER_OPTIONS,
     WORKLOADS,
     missing_packages,
     package_of,
 )
 from feedbench.pipelines.sharding import Shard
 from feedbench.progress import OnProgress, Progress
+from feedbench.records.evidence import Evidence
 from feedbench.result import Finding, Result, Storage
 from feedbench.scenario import Scenario
+from feedbench.scratch import Scratch
 
 if TYPE_CHECKING:
     from feedbench.staging import StagedData
@@ -48,45 +47,6 @@ class LoaderRejected(UsageError):
         self.site = site
 
 
-@dataclasses.dataclass(frozen=True)
-class _Launcher:
-    scratch: str
-    site: Site
-    on_progress: OnProgress
-    on_standby: OnStandby | None
-    membership: Membership
-    numbers: Iterator[int]
-    scrutiny: Scrutiny | None
-
-    def job(
-        self,
-        scenario: Scenario,
-        explicit: dict[str, Any],
-        stored: Storage,
-        epoch_steps: int | None = None,
-    ) -> Job:
-        workload = WORKLOADS[scenario.workload]
-        stored = replace(stored, file_system=scenario.data and host.file_system(scenario.data))
-        environment = replace(host.describe(), storage=stored)
-        if other := self.site.python:
-            environment = replace(environment, python=other.version, packages=other.packages)
-        return Job(
-            scenario,
-            environment,
-            explicit,
-            _defaults(scenario),
-            (workload.batch_size, workload.step_time, workload.step_source),
-            self.scratch,
-            epoch_steps,
-            self.site,
-            dataclasses.replace(self.membership, launch=next(self.numbers)),
-            self.scrutiny,
-        )
-
-    def launch(self, job: Job) -> Result | Rejected:
-        return launch(job, self.on_progress, self.on_standby)
-
-
 class Bench:
     """Launches that share it share the indexing of their data.
 
@@ -97,19 +57,21 @@ class Bench:
         self._membership = membership
         self._launch_numbers = count()
         self._least_epoch_steps = least_epoch_steps
-        self._scratch = tempfile.TemporaryDirectory(prefix="feedbench-", ignore_cleanup_errors=True)
+        with _blamed_on_input(None):
+            leftovers.clear_abandoned()
+            self._scratch = Scratch()
         self._staged: dict[tuple[Any, ...], StagedData] = {}
 
     @property
     def scratch(self) -> Path:
         """A supervisor removes it if this process is killed."""
-        return Path(self._scratch.name)
+        return self._scratch.path
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._scratch.cleanup()
+        self._scratch.remove()
 
     def measure(
         self,
@@ -119,9 +81,7 @@ class Bench:
         on_standby: OnStandby | None = None,
     ) -> Result:
         found = self.examine(scenario, on_progress, site, None, on_standby)
-        result = found.result
-        more = [*_id_findings(Samples(found)), *still_growing(result), *room_findings(result)]
-        return replace(result, findings=[*result.findings, *more, *speed_findings(result)])
+        return replace(found.result, findings=found.result.findings + launch_findings(found))
 
     def examine(
         self,
@@ -139,21 +99,13 @@ class Bench:
             )
         scenario = replace(scenario, hosts=len(self._membership.addresses))
         measure = self._measure_reader if scenario.reader else self._measure_loader
-        try:
-            with tempfile.TemporaryDirectory(
-                dir=self._scratch.name, ignore_cleanup_errors=True
-            ) as scratch:
-                membership = self._membership, self._launch_numbers
-                launcher = _Launcher(scratch, site, on_progress, on_standby, *membership, scrutiny)
-                found = evidence.collect(measure(scenario, launcher), scratch)
-        except DatasetError as error:
-            raise UsageError(f"--data: {error}" if scenario.data else str(error)) from None
-        except ModuleNotFoundError as error:  # Which ones a format needs shows only as it is read.
-            package = package_of(str(error.name))
-            raise UsageError(f"the data needs a package. Run: pip install {package}") from None
-        except OSError as error:
-            place = error.filename or self._scratch.name
-            raise UsageError(f"cannot set up the run in {place}: {error.strerror}") from None
+        with (
+            _blamed_on_input(scenario.data),
+            tempfile.TemporaryDirectory(dir=self.scratch, ignore_cleanup_errors=True) as scratch,
+        ):
+            membership = self._membership, self._launch_numbers
+            launcher = Launcher(scratch, site, on_progress, on_standby, *membership, scrutiny)
+            found = evidence.collect(measure(scenario, launcher), scratch)
         result = found.result
         findings = [_explained(finding, site) for finding in result.findings]
         result = replace(result, findings=[*findings, *training_findings(result)])
@@ -165,12 +117,12 @@ class Bench:
             {} if missing_packages("cv2") else self._stage(scenario, lambda _: None).time_stages()
         )
 
-    def _measure_loader(self, scenario: Scenario, launcher: _Launcher) -> Result:
+    def _measure_loader(self, scenario: Scenario, launcher: Launcher) -> Result:
         if scenario.cold:
             if not scenario.data:
                 raise UsageError("--cold evicts the files that --data names, so it needs --data")
             storage.evict(listing.walk(listing.expand(scenario.data)[0]))
-        outcome = launcher.launch(launcher.job(scenario, _explicit(scenario), Storage()))
+        outcome = launcher.launch(launcher.job(scenario, explicit_arguments(scenario), Storage()))
         if not isinstance(outcome, Rejected):
             return outcome
         if not outcome.needs_data or missing_packages(
@@ -182,9 +134,11 @@ class Bench:
         data = default_data(scenario.workload, launcher.on_progress)
         return self._measure_loader(replace(scenario, data=data), launcher)
 
-    def _measure_reader(self, scenario: Scenario, launcher: _Launcher) -> Result:
+    def _measure_reader(self, scenario: Scenario, launcher: Launcher) -> Result:
         staged = self._stage(scenario, launcher.on_progress)
-        arguments = _defaults(scenario) | _explicit(scenario) | staged.workload_settings
+        arguments = (
+            default_arguments(scenario) | explicit_arguments(scenario) | staged.workload_settings
+        )
         step_samples = arguments["batch_size"] * scenario.all_gpus
         least = 0 if scenario.data else self._least_epoch_steps * step_samples
         samples = scenario.samples or max(len(staged.dataset), least)
@@ -226,16 +180,19 @@ class Bench:
         return self._staged[key]
 
 
-def _id_findings(samples: Samples) -> list[Finding]:
-    """What ids alone show. `diagnose` makes the other checks."""
-    if not samples.has_ids:
-        return []
-    frozen = randomness.order_repeats(samples) and randomness.looks_shuffled(samples, None)
-    found = [
-        coverage.repeats(samples, "warning"),
-        randomness.frozen_order(samples) if frozen else None,
-    ]
-    return [each for each in found if each]
+@contextmanager
+def _blamed_on_input(data: str | None) -> Iterator[None]:
+    try:
+        yield
+    except DatasetError as error:
+        raise UsageError(f"--data: {error}" if data else str(error)) from None
+    except ModuleNotFoundError as error:  # Which ones a format needs shows only as it is read.
+        package = package_of(str(error.name))
+        raise UsageError(f"the data needs a package. Run: pip install {package}") from None
+    except OSError as error:
+        place = error.filename or tempfile.tempdir or "a temporary folder"
+        advice = " Free some, or set TMPDIR to another disk." * disk.is_named_in(str(error))
+        raise UsageError(f"cannot set up the run in {place}: {cause(error)}.{advice}") from None
 
 
 def _explained(finding: Finding, site: Site) -> Finding:
@@ -248,16 +205,6 @@ def _explained(finding: Finding, site: Site) -> Finding:
     else:
         why = explain_fallback(finding.evidence["framework"])
     return replace(finding, message=f"{finding.message} {why}")
-
-
-def _defaults(scenario: Scenario) -> dict[str, Any]:
-    workers = host.default_workers(scenario.ranks, scenario.gpus // scenario.ranks)
-    return {"batch_size": WORKLOADS[scenario.workload].batch_size, "workers": workers, "seed": 0}
-
-
-def _explicit(scenario: Scenario) -> dict[str, Any]:
-    common = {name: getattr(scenario, name) for name in LOADER_OPTIONS}
-    return {name: value for name, value in common.items() if value is not None} | scenario.settings
 
 
 def _never_launched(job: Job, findings: list[Finding]) -> Result:

@@ -1,11 +1,8 @@
 """The `fast` reader, for use in training."""
 
 import os
-import shutil
-import tempfile
 import warnings
 import weakref
-from pathlib import Path
 from typing import Any
 
 from feedbench.analysis.data import bad_files, source_findings
@@ -21,6 +18,7 @@ from feedbench.pipelines.readers.fast import Threads
 from feedbench.pipelines.sharding import Shard
 from feedbench.pipelines.task import Task, workload_of
 from feedbench.pipelines.workloads.base import Workload
+from feedbench.scratch import Scratch
 
 
 class FastLoader(Threads):
@@ -50,11 +48,13 @@ class FastLoader(Threads):
             "fast", common | {"batch_size": batch_size, "workers": workers, "seed": seed}
         )
         whole_number("rank", rank, 0, whole_number("world_size", world_size, 1, 2**20) - 1)
-        scratch = Path(tempfile.mkdtemp(prefix="feedbench-"))  # For data that must be unpacked.
-        weakref.finalize(self, _remove, scratch, os.getpid())
+        scratch = Scratch()  # For data that must be unpacked.
+        weakref.finalize(self, scratch.remove)
         work, in_order = workload_of(workload, settings), settings.get("order") == "sorted"
         try:
-            dataset = _checked(prepare.open_for(work, os.fspath(data), scratch), work, skip_bad)
+            dataset = _checked(
+                prepare.open_for(work, os.fspath(data), scratch.path), work, skip_bad
+            )
             samples = scenario.samples or len(dataset)
             dataset = prepare.cut(dataset, samples, seed)
             dataset = prepare.shortest_first(dataset) if in_order else dataset
@@ -89,8 +89,3 @@ def _checked(dataset: Dataset, workload: Workload, skip_bad: bool) -> Dataset:
     for message in messages:
         warnings.warn(message, stacklevel=3)
     return dataset
-
-
-def _remove(scratch: Path, owner: int) -> None:
-    if os.getpid() == owner:  # A forked child must not take it from its parent.
-        shutil.rmtree(scratch, ignore_errors=True)

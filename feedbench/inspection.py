@@ -1,7 +1,6 @@
 """Say what a dataset holds, which of it is bad, and how large it is once decoded."""
 
 import os
-import tempfile
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,6 +11,7 @@ from feedbench.measure import host
 from feedbench.pipelines.catalog import DATA_NEEDS, WORKLOADS, missing_packages, package_of
 from feedbench.progress import OnProgress, Progress
 from feedbench.records.inspection import Inspection
+from feedbench.scratch import Scratch
 
 _SAMPLES_FOR_KEYS = 64
 
@@ -20,7 +20,7 @@ def inspect(path: str, on_progress: OnProgress) -> Inspection:
     if missing := missing_packages(*DATA_NEEDS):
         raise UsageError(f"inspect needs more packages. Run: pip install {' '.join(missing)}")
     try:
-        with tempfile.TemporaryDirectory(prefix="feedbench-") as scratch:
+        with Scratch() as scratch:
             return _inspect(path, Path(scratch), on_progress)
     except DatasetError as error:
         raise UsageError(str(error)) from None

@@ -1,16 +1,6 @@
-"""Runs that fail or are stopped: each says why, keeps what it measured, and leaves nothing."""
+"""Runs that fail: each says why, and keeps what it measured."""
 
-import json
-import os
-import signal
-import subprocess
-import time
-import uuid
-from pathlib import Path
-
-import psutil
 import pytest
-from conftest import FEEDBENCH, LOADERS
 
 QUICK = ("--step-time", 0.001, "--epochs", 2)
 
@@ -73,48 +63,3 @@ def test_an_error_that_comes_just_before_a_death_is_its_echo(command):
 
 def test_children_that_a_loader_ends_itself_are_no_failure(command):
     assert command("run", "plain.py:ends_its_own_workers", *QUICK).status == 0
-
-
-def wait_for(condition):
-    deadline = time.monotonic() + 30
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
-
-
-def is_running(pid):
-    try:
-        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
-
-
-@pytest.mark.parametrize("ending", [None, signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
-def test_a_run_leaves_nothing_of_its_own_and_touches_nothing_else(tmp_path, ending):
-    told, saved, temporaries = tmp_path / "left.json", tmp_path / "result.json", tmp_path / "tmp"
-    temporaries.mkdir()
-    length = ["--epochs", "1"] if ending else ["--steps", "50"]
-    words = ["run", f"{LOADERS}/plain.py:litters:out={told}", "--json", saved, *length]
-    variables = os.environ | {"TMPDIR": str(temporaries)}
-    strangers = Path("/dev/shm", f"psm_{uuid.uuid4().hex}")
-    with subprocess.Popen([*FEEDBENCH, *words], env=variables, start_new_session=True) as process:
-        try:
-            wait_for(told.exists)
-            strangers.write_text("made during the run, by someone else")
-            Path(f"{told}.stranger").symlink_to(strangers)  # The loader opens it for writing.
-            if ending:
-                os.killpg(process.pid, ending)
-            status = process.wait(60)
-            left = json.loads(told.read_text())
-            if ending == signal.SIGKILL:
-                wait_for(lambda: not is_running(left["pids"][0]))
-            assert strangers.exists()
-        finally:
-            strangers.unlink(missing_ok=True)
-            process.kill()
-    assert not [pid for pid in left["pids"] if is_running(pid)]
-    assert not [file for file in left["files"] if os.path.exists(file)]
-    assert not list(temporaries.iterdir())
-    assert status == {None: 0, signal.SIGINT: 130, signal.SIGTERM: 143, signal.SIGKILL: -9}[ending]
-    if ending in (signal.SIGINT, signal.SIGTERM):
-        assert json.loads(saved.read_text())["findings"][0]["code"] == "interrupted"

@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
@@ -11,8 +11,10 @@ from feedbench.errors import UsageError
 from feedbench.files import check_writable, write_atomically
 from feedbench.pipelines.catalog import READERS, WORKLOADS
 
+if TYPE_CHECKING:
+    from feedbench.result import Result
+
 FAULT_FOUND = 1
-BAD_USAGE = 2
 RUN_FAILED = 3
 
 
@@ -117,3 +119,19 @@ class Outputs:
                 write_atomically(path, renderers[kind]())
             except OSError as error:
                 raise UsageError(f"--{kind}: cannot write {path}: {error.strerror}") from None
+
+
+def deliver(result: "Result", outputs: Outputs) -> None:
+    """The report is shown even if a file cannot be written."""
+    from feedbench.report import terminal
+    from feedbench.stored import encode
+
+    def page() -> bytes:
+        from feedbench.report.html import result_page
+
+        return result_page(result)
+
+    try:
+        outputs.write(json=lambda: encode(result), html=page)
+    finally:
+        terminal.show(result, terminal.console(stderr=outputs.take_stdout))

@@ -25,8 +25,6 @@ def diagnose(
     from feedbench.measure.meeting import require_one_host
     from feedbench.options import resolve
     from feedbench.report import terminal
-    from feedbench.report.html import result_page
-    from feedbench.stored import encode
 
     require_one_host("diagnose")
     scenario = resolve(target, common.scenario_options(shared, epochs=epochs, steps=steps))
@@ -36,10 +34,7 @@ def diagnose(
             result = run_checks(scenario, shown)
     except Interrupted as interrupted:
         result = interrupted.result
-    try:
-        outputs.write(json=lambda: encode(result), html=lambda: result_page(result))
-    finally:
-        terminal.show(result, terminal.console(stderr=outputs.take_stdout))
+    common.deliver(result, outputs)
     if result.status == "failed":
         raise typer.Exit(common.RUN_FAILED)
     if any(finding.severity == "error" for finding in result.findings):

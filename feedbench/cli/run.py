@@ -20,8 +20,6 @@ def run(
     from feedbench.measure.meeting import meet
     from feedbench.options import resolve
     from feedbench.report import terminal
-    from feedbench.report.html import result_page
-    from feedbench.stored import encode
 
     scenario = resolve(target, common.scenario_options(shared))
     outputs = common.Outputs(json=json, html=html)
@@ -37,10 +35,7 @@ def run(
             terminal.plain(f"feedbench: host {membership.index}: {result.status}; host 0 reports")
         )
     else:
-        try:
-            outputs.write(json=lambda: encode(result), html=lambda: result_page(result))
-        finally:
-            terminal.show(result, terminal.console(stderr=outputs.take_stdout))
+        common.deliver(result, outputs)
     if result.status == "failed":
         raise typer.Exit(common.RUN_FAILED)
 

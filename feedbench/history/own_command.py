@@ -7,7 +7,6 @@ import os
 import re
 import subprocess
 import sys
-import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -16,6 +15,7 @@ from feedbench.errors import UsageError
 from feedbench.history.checkout import Lacking
 from feedbench.options import as_flags
 from feedbench.result import Result
+from feedbench.scratch import Scratch
 
 # A name that an older commit lacks, or a package that it needs. Other refusals are errors.
 _LACKS = re.compile("is not a reader|has no setting|cannot be '|are not installed|No such option")
@@ -24,7 +24,7 @@ _LACKS = re.compile("is not a reader|has no setting|cannot be '|are not installe
 def measure(checkout: Path, target: str, options: Mapping[str, Any]) -> Result:
     if not (checkout / "feedbench" / "__main__.py").is_file():
         raise Lacking("has no feedbench command")
-    with tempfile.TemporaryDirectory(prefix="feedbench-") as scratch:
+    with Scratch() as scratch:
         saved = Path(scratch, "result.json")
         words = "run", target, f"--json={saved}", *as_flags(options)
         with subprocess.Popen(

@@ -8,8 +8,6 @@ from feedbench.measure import census, heap, procfs
 from feedbench.records.evidence import Checkpoint, Evidence
 from feedbench.result import Result
 
-__all__ = ["Evidence", "collect", "save"]
-
 _DISCARDED = b"did not fully read the dataset being cached"
 
 

@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from feedbench import units
 from feedbench.measure.protocol import Raised, Rejected
 from feedbench.records import deaths
-from feedbench.records.deaths import is_fatal as is_fatal
 from feedbench.records.frames import LIBRARY
 from feedbench.result import Finding
 

@@ -8,7 +8,6 @@ import re
 import shutil
 import subprocess
 import sysconfig
-import tempfile
 from itertools import chain
 
 from feedbench.errors import UsageError
@@ -16,6 +15,7 @@ from feedbench.measure import child
 from feedbench.measure.packages import packages
 from feedbench.measure.site import Interpreter
 from feedbench.pipelines import catalog
+from feedbench.scratch import Scratch
 
 _LIMIT_S = 60
 # What feedbench itself needs to open data, and a training environment seldom has.
@@ -35,8 +35,8 @@ def inspect_python(name: object) -> Interpreter:
     if not version or (int(version[1]), int(version[2])) < (3, 11):
         what = version[0] if version else "not a Python"
         raise UsageError(f"--python {name} is {what}; feedbench needs Python 3.11 or newer")
-    with tempfile.TemporaryDirectory(prefix="feedbench-") as scratch:
-        answer = _ask(name, child.command(__name__, executable), child.lend(scratch))
+    with Scratch() as scratch:
+        answer = _ask(name, child.command(__name__, executable), child.lend(str(scratch)))
     full_version, abi, installed, absent = json.loads(answer.splitlines()[-1])
     lent = {module: _paths_of(module) for module in _LENDABLE if module in absent and abi == _abi()}
     lacks = frozenset(module for module in absent if not lent.get(module))

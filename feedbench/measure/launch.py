@@ -8,11 +8,11 @@ import contextlib
 import os
 import pickle
 import subprocess
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import IO, Any, NamedTuple
 
-from feedbench.measure import child
+from feedbench.measure import child, leftovers
 from feedbench.measure.protocol import Rejected, Scrutiny
 from feedbench.measure.site import ALONE, HERE, Membership, Site
 from feedbench.measure.turns import Turn, Turned
@@ -61,14 +61,7 @@ OnStandby = Callable[[Standby], None]
 def launch(
     job: Job, on_progress: OnProgress, on_standby: OnStandby | None = None
 ) -> Result | Rejected:
-    with subprocess.Popen(
-        child.command("feedbench.measure.supervisor"),
-        env=os.environ | child.path_variable(),
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        pass_fds=job.membership.links,
-        start_new_session=True,
-    ) as supervisor:
+    with _supervisor(job) as supervisor:
         assert supervisor.stdin and supervisor.stdout
         try:
             outcome = _ask(supervisor, replace(job, takes_turns=bool(on_standby)), on_progress)
@@ -78,7 +71,9 @@ def launch(
                 raise Interrupted(outcome) from None
             raise
         if on_standby and isinstance(outcome, Result) and outcome.status == "ok":
-            on_standby(Standby(outcome, lambda turn: _ask(supervisor, turn, lambda _: None)))
+            on_standby(Standby(outcome, lambda turn: _take(supervisor, turn)))
+    if isinstance(outcome, OSError):
+        raise outcome
     if outcome is None:
         message = f"feedbench's own supervisor ended with status {supervisor.returncode}."
         finding = Finding("supervisor-died", "error", message)
@@ -86,6 +81,30 @@ def launch(
             status="failed", scenario=job.scenario, environment=job.environment, findings=[finding]
         )
     return outcome
+
+
+@contextlib.contextmanager
+def _supervisor(job: Job) -> Iterator[subprocess.Popen[bytes]]:
+    supervisor = subprocess.Popen(
+        child.command("feedbench.measure.supervisor"),
+        env=os.environ | child.path_variable() | {leftovers.MARK: job.scratch},
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        pass_fds=job.membership.links,
+        start_new_session=True,
+    )
+    try:
+        with supervisor:
+            yield supervisor
+    finally:
+        if supervisor.returncode != 0:
+            leftovers.clear(job.scratch)
+            supervisor.wait()
+
+
+def _take(supervisor: subprocess.Popen[bytes], turn: Turn) -> Turned | None:
+    answer = _ask(supervisor, turn, lambda _: None)
+    return answer if isinstance(answer, Turned) else None
 
 
 def _ask(supervisor: subprocess.Popen[bytes], request: Job | Turn, on_progress: OnProgress) -> Any:

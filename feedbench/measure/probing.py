@@ -6,7 +6,6 @@ import os
 import re
 import signal
 import subprocess
-import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +14,7 @@ import psutil
 
 from feedbench.measure import child
 from feedbench.records.snapshot import Probe
+from feedbench.scratch import Scratch
 
 _VARIABLES = {
     "PYTHONUNBUFFERED": "1",
@@ -33,7 +33,7 @@ _DYING_S = 5  # A process that is stuck inside the driver outlasts even SIGKILL.
 
 
 def probe(framework: str, timeout_s: float) -> Probe:
-    with tempfile.TemporaryDirectory(prefix="feedbench-") as scratch:
+    with Scratch() as scratch:
         report, log = Path(scratch, "report"), Path(scratch, "log")
         report.touch()
         status = _run([framework, str(report)], log, timeout_s)

@@ -1,6 +1,8 @@
 """Ask Linux about a process. Each answer is `None` if it has gone, or if there is no /proc."""
 
+import contextlib
 import ctypes
+import fcntl
 import mmap
 import os
 import signal
@@ -20,6 +22,7 @@ class Status(NamedTuple):
     zombie: bool
     exit_status: int
     reaped_cpu_s: float
+    started: int
 
 
 def read(path: str) -> bytes | None:
@@ -28,6 +31,34 @@ def read(path: str) -> bytes | None:
             return file.readall()
     except OSError:
         return None
+
+
+def pids() -> set[int]:
+    return set(map(int, filter(str.isdigit, os.listdir("/proc")))) if AVAILABLE else set()
+
+
+class Polled:
+    """A small file that is kept open, since opening costs several times what reading does."""
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+        self._file: int | None = None
+
+    def read(self) -> bytes | None:
+        try:
+            if self._file is None:
+                self._file = os.open(self._path, os.O_RDONLY)
+            return os.pread(self._file, 4096, 0)
+        except OSError:
+            self.close()
+            return None
+
+    def close(self) -> None:
+        if self._file is not None:
+            os.close(self._file)
+            self._file = None
+
+    __del__ = close
 
 
 def counters(path: str) -> dict[str, int]:
@@ -46,7 +77,8 @@ def status(pid: int) -> Status | None:
         return None
     fields = text.rpartition(b")")[2].split()  # The name before it may hold spaces.
     reaped = (int(fields[13]) + int(fields[14])) / _TICKS_PER_S
-    return Status(int(fields[1]), int(fields[2]), fields[0] == b"Z", int(fields[49]), reaped)
+    parent, group, exit_status, started = (int(fields[at]) for at in (1, 2, 49, 19))
+    return Status(parent, group, fields[0] == b"Z", exit_status, reaped, started)
 
 
 def cpu_seconds(pid: int) -> float | None:
@@ -59,12 +91,28 @@ def cpu_seconds(pid: int) -> float | None:
 
 def resident_anonymous(pid: int) -> int | None:
     """Cheap, but blind to what is shared with a parent. It is `None` once a process is exiting."""
-    fields = (read(f"/proc/{pid}/statm") or b"0").split()
+    return anonymous_in(read(f"/proc/{pid}/statm"))
+
+
+def anonymous_in(statm: bytes | None) -> int | None:
+    fields = (statm or b"0").split()
     return (int(fields[1]) - int(fields[2])) * mmap.PAGESIZE if int(fields[0]) else None
 
 
 def die_with_parent(number: int = signal.SIGKILL) -> None:
     _prctl(_PR_SET_PDEATHSIG, number)
+
+
+def end_group_with(lifeline: int) -> None:
+    """Have the kernel kill this process's group when the other end of a silent pipe closes.
+
+    A worker would otherwise outlive a rank that died with its supervisor.
+    """
+    if sys.platform == "linux":
+        with contextlib.suppress(OSError):
+            fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpgrp())
+            fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
+            fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
 
 
 def adopt_orphans() -> None:

@@ -33,6 +33,8 @@ from feedbench.measure.protocol import (
 )
 from feedbench.measure.relocation import Relocation
 
+_CHILDREN_END_S = 0.3
+
 
 class _Stopped(BaseException):
     pass
@@ -161,13 +163,17 @@ class Rank:
 def main() -> None:
     procfs.die_with_parent()
     supervisor = Connection(int(sys.argv.pop()))
+    procfs.end_group_with(int(sys.argv.pop()))
     os.set_inheritable(supervisor.fileno(), False)
     faulthandler.enable()
     faulthandler.register(signal.SIGUSR2)  # The supervisor asks a hung rank where it is.
     Rank(supervisor).run()
-    # The loader's own clean-up runs, but no worker or thread is waited for.
+    # The loader's own clean-up runs, but no thread is waited for.
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    for child in multiprocessing.active_children():
-        child.terminate()
+    children, deadline = multiprocessing.active_children(), time.monotonic() + _CHILDREN_END_S
+    for child in children:
+        child.kill()  # On SIGTERM, each of Paddle's takes 10 MiB more to print its stack.
+    for child in children:  # While they live, the clean-up copies each page that it touches.
+        child.join(max(0.0, deadline - time.monotonic()))
     atexit._run_exitfuncs()
     os._exit(0)

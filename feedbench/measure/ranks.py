@@ -65,21 +65,25 @@ class Ranks:
             path = child.lend(first.scratch, site.python.borrowed if is_reader else ())
         for assignment, variables in places:
             ours, theirs = Pipe()
+            lifeline, _held_until_exit = os.pipe()
+            passed = [lifeline, theirs.fileno()]
             log = Path(assignment.scratch, f"rank{assignment.rank}.log")
             with theirs, log.open("ab") as output:
                 process = subprocess.Popen(
-                    [*child.command("feedbench.measure.rank", python), str(theirs.fileno())],
+                    [*child.command("feedbench.measure.rank", python), *map(str, passed)],
                     env=variables | path,
                     cwd=site.folder,
                     stdin=subprocess.DEVNULL,
                     stdout=output,
                     stderr=output,
-                    pass_fds=[theirs.fileno()],
+                    pass_fds=passed,
                     process_group=0,
                 )
+            os.close(lifeline)
             self.members[assignment.rank] = RankProcess(process, ours, log)
             self._selector.register(ours, selectors.EVENT_READ, assignment.rank)
-            ours.send(assignment)
+            with contextlib.suppress(OSError):  # A dead rank is found by its exit status.
+                ours.send(assignment)
 
     def send(self, message: tuple[Any, ...]) -> None:
         data = pickle.dumps(message)

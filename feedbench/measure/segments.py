@@ -5,6 +5,7 @@ descriptor, and Paddle only by a name in /dev/shm.
 """
 
 import contextlib
+import math
 import os
 import re
 import shutil
@@ -57,13 +58,15 @@ class Segments:
         smaps = procfs.read(f"/proc/{pid}/smaps") or b""
         return sum(int(pss[1]) * 1024 for end in unknown(smaps) if (pss := _PSS.search(smaps, end)))
 
-    def remove(self, ever: set[int]) -> None:
+    def remove(self, ever: set[int], changed: tuple[float, float] = (0, math.inf)) -> None:
+        """Only those last `changed` between two times on the wall clock."""
         for name in self._own_names(ever):
             path = os.path.join(SHM, name)
-            if os.path.isdir(path):
-                shutil.rmtree(path, ignore_errors=True)
             with contextlib.suppress(OSError):
-                os.unlink(path)
+                if changed[0] <= os.lstat(path).st_ctime <= changed[1]:
+                    if os.path.isdir(path):
+                        shutil.rmtree(path, ignore_errors=True)
+                    os.unlink(path)
 
     def _open_in(self, pid: int) -> Iterator[os.stat_result]:
         for descriptor in _names(f"/proc/{pid}/fd"):

@@ -8,7 +8,7 @@ from collections.abc import Callable
 import msgspec
 
 from feedbench.errors import flag
-from feedbench.measure import evidence, failure, places, record
+from feedbench.measure import disk, evidence, failure, places, record
 from feedbench.measure.all_hosts import AllHosts
 from feedbench.measure.launch import Job
 from feedbench.measure.lockstep import Lockstep
@@ -152,7 +152,12 @@ class Session:
         if findings:
             hosts[self._peers.index] = self._summary()
         whole_epochs = max(0, len(self._lockstep.epoch_starts) - 1)
-        evidence.save(self._job.scratch, self._scrutineer.checkpoints, whole_epochs)
+        try:
+            evidence.save(self._job.scratch, self._scrutineer.checkpoints, whole_epochs)
+        except OSError:
+            if not (full := disk.fault(self._job.scratch)):
+                raise
+            findings = findings or [full.finding]
         observed = record.Observed(
             self._started,
             self._hosts.ahead_s,
@@ -175,3 +180,4 @@ class Session:
         phase = activity if len(steps) == since else steps[-1].phase
         self._on_progress(Progress(phase, len(steps), self._station.sampler.latest))
         self._peers.check()
+        self._station.roll.beat()

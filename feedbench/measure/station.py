@@ -9,6 +9,7 @@ from typing import Any
 from feedbench.measure import host
 from feedbench.measure.gpu_watch import GpuWatch
 from feedbench.measure.launch import Job
+from feedbench.measure.leftovers import Roll
 from feedbench.measure.memory import TreeMemory
 from feedbench.measure.ranks import Ranks
 from feedbench.measure.sampler import Sampler
@@ -25,12 +26,13 @@ class Station:
     def __init__(self, job: Job, on_check: Callable[[], None]) -> None:
         self._job = job
         scenario = job.scenario
-        self.tree = ProcessTree()
+        self.roll = Roll(job.scratch)
+        self.tree = ProcessTree(on_new=self.roll.add)
         self._segments = Segments(Path(job.scratch, "segments"))
         self.ranks = Ranks()
         limit = scenario.memory_limit or host.default_memory_limit()
         self.sampler = Sampler(TreeMemory(self.tree, self._segments), limit)
-        self.watchdog = Watchdog(scenario, self.ranks, self.tree, self.sampler, on_check)
+        self.watchdog = Watchdog(job, self.ranks, self.tree, self.sampler, on_check)
         self._gpus = GpuWatch(job.environment.gpus[: scenario.gpus * (scenario.device == "cuda")])
         self._read_before: tuple[int, int] | None = None
 

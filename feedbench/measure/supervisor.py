@@ -4,12 +4,13 @@ import contextlib
 import os
 import pickle
 import select
-import shutil
 import signal
 import sys
 import time
+from pathlib import Path
 from typing import Any
 
+from feedbench import scratch
 from feedbench.measure import failure, procfs
 from feedbench.measure.launch import Job
 from feedbench.measure.session import Session
@@ -72,8 +73,12 @@ def main() -> None:
     job: Job | None = _request()
     if not job:
         return
+    commands_folder = Path(job.scratch).parent
+    scratch.share(commands_folder)
     try:
         command.tell(Session(job, command.on_progress).run(command.ask))
+    except OSError as error:  # No room, or no more processes or descriptors.
+        command.tell(error)
     finally:
         if command.is_dead():
-            shutil.rmtree(os.path.dirname(job.scratch), ignore_errors=True)
+            scratch.remove(commands_folder)

@@ -6,18 +6,31 @@ import resource
 import signal
 import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from feedbench.measure import procfs
 
 # These remove their clients' shared memory when the clients die, so they get time to do it.
 _CLEANERS = (b"resource_tracker", b"torch_shm_manager")
+_RELIST_S = 0.25  # Some sandboxes never change the newest pid.
 
 
 class ProcessTree:
-    """This process is never a member, and neither are those in `without`."""
+    """This process is never a member, and neither are those in `without`.
 
-    def __init__(self, top: int | None = None, without: Iterable[int] = ()) -> None:
+    `on_new` is told each new member's pid and start.
+    """
+
+    def __init__(
+        self,
+        top: int | None = None,
+        without: Iterable[int] = (),
+        on_new: Callable[[int, int], None] = lambda pid, started: None,
+    ) -> None:
+        self._on_new = on_new
+        self._loadavg = procfs.Polled("/proc/loadavg")
+        self._newest: list[bytes] = []
+        self._relist_at = 0.0
         self._roots = {os.getpid()} if top is None else set()
         self._members: set[int] = set() if top is None else {top}
         self._others: set[int] = {os.getpid(), *without} - self._roots
@@ -26,23 +39,33 @@ class ProcessTree:
 
     def pids(self) -> set[int]:
         """Only new pids are looked up, so a busy host costs one listing of /proc."""
-        if not procfs.AVAILABLE:
-            return set()
         with self._lock:
-            alive = {int(name) for name in os.listdir("/proc") if name.isdigit()}
+            alive = procfs.pids()
             self._members &= alive
             self._others &= alive
             new = alive - self._members - self._others
-            parents = {pid: found.parent for pid in new if (found := procfs.status(pid))}
+            statuses = {pid: found for pid in new if (found := procfs.status(pid))}
+            parents = {pid: found.parent for pid, found in statuses.items()}
             ours = self._members | self._roots
             while children := {pid for pid, parent in parents.items() if parent in ours} - ours:
                 ours |= children
             self._members = ours - self._roots
+            for pid in self._members & statuses.keys():
+                self._on_new(pid, statuses[pid].started)
             # One whose parent has just gone is about to be adopted, perhaps by us.
             known = parents.keys() | self._others | {0}
             self._others |= {pid for pid in parents.keys() - ours if parents[pid] in known}
             self.ever |= self._members
             return set(self._members)
+
+    def recent_pids(self) -> set[int]:
+        """/proc is not listed unless the host has started a process, so some may have ended."""
+        newest, now = (self._loadavg.read() or b"").split()[-1:], time.monotonic()
+        if newest == self._newest and now < self._relist_at:
+            with self._lock:
+                return set(self._members)
+        self._newest, self._relist_at = newest, now + _RELIST_S
+        return self.pids()
 
     def forget_ended(self, but: set[int]) -> None:
         """Over days, `ever` would come to hold every pid there is."""

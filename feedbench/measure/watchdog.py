@@ -7,8 +7,9 @@ from collections import defaultdict, deque
 from collections.abc import Callable
 from typing import Any
 
-from feedbench.measure import failure, procfs, segments
+from feedbench.measure import disk, failure, procfs, segments
 from feedbench.measure.cgroup import Cgroup
+from feedbench.measure.launch import Job
 from feedbench.measure.protocol import (
     Finished,
     Imported,
@@ -21,7 +22,7 @@ from feedbench.measure.protocol import (
 from feedbench.measure.ranks import Ranks
 from feedbench.measure.sampler import Sampler
 from feedbench.measure.tree import ProcessTree
-from feedbench.scenario import Scenario
+from feedbench.records import deaths
 
 _CHECK_EVERY_S = 0.05
 _SUSPECT_AFTER_S = 2.0  # A wait this long makes a dead worker the likely cause.
@@ -34,13 +35,13 @@ class Watchdog:
 
     def __init__(
         self,
-        scenario: Scenario,
+        job: Job,
         ranks: Ranks,
         tree: ProcessTree,
         sampler: Sampler,
         on_check: Callable[[], None],
     ) -> None:
-        self._scenario = scenario
+        self._job = job
         self._ranks = ranks
         self._tree = tree
         self._sampler = sampler
@@ -74,7 +75,7 @@ class Watchdog:
         if self._sampler.error:
             raise self._sampler.error
         if used := self._sampler.over_limit:
-            explicit = self._scenario.memory_limit is not None
+            explicit = self._job.scenario.memory_limit is not None
             raise failure.over_limit(used, self._sampler.limit, explicit)
         for rank, member in self._ranks.members.items():
             if (status := member.process.poll()) is not None:
@@ -130,6 +131,8 @@ class Watchdog:
         for owner, message in self._ranks.receive(0):  # A loader's own thread may have reaped it.
             if isinstance(message, WorkerEnded):
                 return self._death(f"A worker of rank {owner}", owner, message)
+        if disk.is_named_in(report.error) and (full := disk.fault(self._job.scratch)):
+            return full
         space = segments.space()
         to_blame = space and (space[1] < 0.1 * space[0] or _NO_ROOM.search(report.traceback))
         if space and to_blame and "No space left" in report.error:
@@ -139,8 +142,8 @@ class Watchdog:
     def _dead_worker(self, rank: int, only_fatal: bool) -> failure.RunFailed | None:
         group = self._ranks.members[rank].process.pid
         dead = [WorkerEnded(*zombie) for zombie in self._tree.zombies(group).items()]
-        for end in sorted(dead, key=lambda each: not failure.is_fatal(each.status)):
-            if failure.is_fatal(end.status) or not only_fatal:
+        for end in sorted(dead, key=lambda each: not deaths.is_fatal(each.status)):
+            if deaths.is_fatal(end.status) or not only_fatal:
                 return self._death(f"A worker of rank {rank}", rank, end)
         return None
 

@@ -6,6 +6,7 @@ then raises any of several exceptions, or none.
 
 import multiprocessing
 import multiprocessing.popen_fork
+import multiprocessing.synchronize
 import os
 import signal
 import sys
@@ -68,6 +69,14 @@ def record_segment_names(ledger: str) -> None:
             if folder == "/dev/shm":
                 record_if_new(name)
 
+    semaphore: Any = multiprocessing.synchronize.SemLock
+    make_name = semaphore._make_name
+
+    def name_and_record() -> str:
+        record_if_new("sem." + (name := make_name()).lstrip("/"))
+        return name
+
+    semaphore._make_name = staticmethod(name_and_record)
     posix.shm_open = open_and_record
     sys.addaudithook(audit)
 

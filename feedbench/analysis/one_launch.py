@@ -1,0 +1,25 @@
+"""What `run` can tell from its one launch. `diagnose` makes the other checks."""
+
+from feedbench.analysis import coverage, randomness
+from feedbench.analysis.room import room_findings, still_growing
+from feedbench.analysis.samples import Samples
+from feedbench.analysis.speed import speed_findings
+from feedbench.records.evidence import Evidence
+from feedbench.result import Finding
+
+
+def launch_findings(found: Evidence) -> list[Finding]:
+    result = found.result
+    memory = [*still_growing(result), *room_findings(result)]
+    return [*_id_findings(Samples(found)), *memory, *speed_findings(result)]
+
+
+def _id_findings(samples: Samples) -> list[Finding]:
+    if not samples.has_ids:
+        return []
+    frozen = randomness.order_repeats(samples) and randomness.looks_shuffled(samples, None)
+    found = [
+        coverage.repeats(samples, "warning"),
+        randomness.frozen_order(samples) if frozen else None,
+    ]
+    return [each for each in found if each]

@@ -1,0 +1,99 @@
+"""A command's temporary folder, which a later command can tell from one that is still in use."""
+
+import contextlib
+import fcntl
+import json
+import os
+import platform
+import shutil
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+_PREFIX = "feedbench-"
+_OWNER = ".owner"
+
+
+class _Owner(NamedTuple):
+    host: str
+    boot: str
+    pid_namespace: str
+
+
+class Abandoned(NamedTuple):
+    """`same_pids` is whether the pids that it names mean here what they meant to its command."""
+
+    path: Path
+    same_pids: bool
+
+
+class Scratch:
+    """It is in use for as long as some process holds its lock, which the kernel drops at death."""
+
+    def __init__(self) -> None:
+        self.path = Path(tempfile.mkdtemp(prefix=_PREFIX))
+        self._pid = os.getpid()
+        unlocked = self.path / f"{_OWNER}.new"
+        try:
+            unlocked.write_text(json.dumps(_this_owner()))
+            self._lock = os.open(unlocked, os.O_RDWR)
+        except BaseException:
+            shutil.rmtree(self.path, ignore_errors=True)
+            raise
+        with contextlib.suppress(
+            OSError
+        ):  # Where there are no locks, it is never called abandoned.
+            fcntl.flock(self._lock, fcntl.LOCK_SH)
+            unlocked.rename(self.path / _OWNER)
+
+    def __enter__(self) -> Path:
+        return self.path
+
+    def __exit__(self, *_: object) -> None:
+        self.remove()
+
+    def remove(self) -> None:
+        if os.getpid() == self._pid:  # A forked child must not take it from its parent.
+            remove(self.path)
+            os.close(self._lock)
+
+
+def share(folder: Path) -> None:
+    """Keep it in use until this process ends, even if its command is killed first."""
+    with contextlib.suppress(OSError):
+        fcntl.flock(os.open(folder / _OWNER, os.O_RDWR), fcntl.LOCK_SH)
+
+
+def remove(folder: Path) -> None:
+    """The owner's file goes last, so that a removal that is cut short is finished later."""
+    with contextlib.suppress(OSError):
+        for entry in folder.iterdir():
+            if entry.is_dir() and not entry.is_symlink():
+                shutil.rmtree(entry, ignore_errors=True)
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+def abandoned() -> Iterator[Abandoned]:
+    """This user's folders whose commands have died. Each is locked until the next is asked for."""
+    here = _this_owner()
+    for folder in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*"):
+        try:
+            if folder.is_symlink() or folder.stat().st_uid != os.getuid():
+                continue
+            with (folder / _OWNER).open("r+b") as file:
+                owner = _Owner(*json.load(file))
+                # A lock on a network file system may be unknown to other hosts.
+                if owner.host == here.host or (here.boot and owner.boot == here.boot):
+                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    yield Abandoned(folder, bool(here.boot) and owner[1:] == here[1:])
+        except (OSError, ValueError, TypeError):
+            continue
+
+
+def _this_owner() -> _Owner:
+    try:
+        boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+        return _Owner(platform.node(), boot, os.readlink("/proc/self/ns/pid"))
+    except OSError:
+        return _Owner(platform.node(), "", "")

@@ -3,6 +3,7 @@
 import re
 import time
 from collections import Counter
+from collections.abc import Callable
 from typing import NamedTuple
 
 from feedbench.measure import procfs
@@ -12,7 +13,9 @@ from feedbench.measure.tree import ProcessTree
 _MIB = 2**20
 _SETTLE_S = 0.01  # Until a vfork child execs, it shows all of its parent's memory as its own.
 _SMAPS_SIZE = re.compile(rb"^(\w+): +(\d+) kB", re.MULTILINE)
+_HOST_SHARED = re.compile(rb"\nShmem: +(\d+)")
 _MOST_PUT_OFF = 3
+_MOST_KEPT_OPEN = 200  # The usual limit on descriptors is 1,024.
 
 
 class Reading(NamedTuple):
@@ -42,54 +45,56 @@ class TreeMemory:
         self._segments = segments
         self._shares: dict[int, _Share] = {}
         self._first_seen: dict[int, float] = {}
+        self._statms: dict[int, procfs.Polled] = {}
+        self._meminfo = procfs.Polled("/proc/meminfo")
         self._held = 0
         self._host_shared = 0
         self._put_off = 0
         self.stale = False
 
-    def estimate(self, rescan_shared: bool) -> Reading:
+    def rescan_shared(self) -> bool:
+        """Look for the tree's segments again, if the host's shared memory has changed."""
+        host_shared = self._read_host_shared()
+        if abs(host_shared - self._host_shared) <= _MIB:
+            return False
+        held = self._segments.held(self._tree.recent_pids(), set(self._tree.ever))
+        self._held, self._host_shared = sum(held.values()), host_shared
+        return True
+
+    def estimate(self) -> Reading:
         """Errs low: it cannot see copy-on-write, or what a process took before it was found."""
         now = time.monotonic()
-        residents = self._residents()
-        host_shared = _host_shared()
-        if rescan_shared and abs(host_shared - self._host_shared) > _MIB:
-            self._held = sum(self._segments.held(residents, set(self._tree.ever)).values())
-            self._host_shared = host_shared
-        self.stale |= residents.keys() != self._shares.keys()
-        for pid in self._shares.keys() - residents.keys():
-            gone = self._shares.pop(pid)
-            if heir := self._shares.get(gone.parent):  # Those pages are still there.
-                self._shares[gone.parent] = heir._replace(
-                    proportional=heir.proportional + gone.inherited
-                )
-        self._shares = {
-            pid: self._shares.get(pid) or _Share(0, resident, 0, 0)
-            for pid, resident in residents.items()
-        }
+        residents = self._residents(self._tree.recent_pids())
+        host_shared = self._read_host_shared()
+        if residents.keys() != self._shares.keys():
+            self._follow_membership(residents)
         sizes = {
             pid: (max(0, share.proportional + residents[pid] - share.resident), residents[pid])
             for pid, share in self._shares.items()
         }
         return self._reading(now, sizes, self._held - max(0, self._host_shared - host_shared))
 
-    def exact(self, settled: bool = False) -> Reading | None:
+    def exact(self, settled: bool, meanwhile: Callable[[], None]) -> Reading | None:
         """`None` if a process has just begun, or ended meanwhile and may have been counted twice.
 
-        In a tree that is stopped, every process has `settled`.
+        In a tree that is stopped, every process has `settled`. `meanwhile` is called after each.
         """
         now = time.monotonic()
-        present = self._residents()
+        present = self._residents(self._tree.pids())
         pids = [pid for pid in present if settled or now - self._first_seen[pid] > _SETTLE_S]
         # A new child already has its share of its parent's pages, which would then be missing.
         if len(pids) < len(present) and self._put_off < _MOST_PUT_OFF:
             self._put_off += 1
             return None
         self._put_off = 0
-        rollups = {pid: _rollup(pid) for pid in pids}
-        host_shared = _host_shared()
+        rollups = {}
+        for pid in pids:
+            rollups[pid] = _rollup(pid)
+            meanwhile()
+        host_shared = self._read_host_shared()
         held = self._segments.held(pids, set(self._tree.ever))
         shares = {pid: self._share(pid, rollup, held) for pid, rollup in rollups.items() if rollup}
-        alive = self._residents()
+        alive = self._residents(self._tree.pids())
         for pid in (rollups.keys() & alive.keys()) - shares.keys():  # A setuid one, say.
             shares[pid] = _Share(alive[pid], alive[pid], 0, 0)
         for pid in shares.keys() - alive.keys():
@@ -99,7 +104,18 @@ class TreeMemory:
         self.stale = shares.keys() != alive.keys()
         self._shares, self._held, self._host_shared = shares, sum(held.values()), host_shared
         sizes = {pid: (share.proportional, share.resident) for pid, share in shares.items()}
-        return self._reading(now, sizes, self._held)
+        return self._reading(time.monotonic(), sizes, self._held)
+
+    def _follow_membership(self, residents: dict[int, int]) -> None:
+        self.stale = True
+        for pid in self._shares.keys() - residents.keys():
+            gone = self._shares.pop(pid)
+            if heir := self._shares.get(gone.parent):  # Those pages are still there.
+                self._shares[gone.parent] = heir._replace(
+                    proportional=heir.proportional + gone.inherited
+                )
+        for pid in residents.keys() - self._shares.keys():
+            self._shares[pid] = _Share(0, residents[pid], 0, 0)
 
     def _share(self, pid: int, rollup: dict[str, int], held: dict[tuple[int, int], int]) -> _Share:
         # Before Linux 5.3 the proportional size is not split by kind.
@@ -111,21 +127,27 @@ class TreeMemory:
         file = rollup.get("Pss_File", 0)
         return _Share(proportional, rollup["Anonymous"], file, mapped, inherited, parent)
 
-    def _residents(self) -> dict[int, int]:
-        now = time.monotonic()
-        sizes = {pid: procfs.resident_anonymous(pid) for pid in self._tree.pids()}
-        self._first_seen = {pid: self._first_seen.get(pid, now) for pid in sizes}
+    def _residents(self, pids: set[int]) -> dict[int, int]:
+        if pids != self._first_seen.keys():
+            now = time.monotonic()
+            self._first_seen = {pid: self._first_seen.get(pid, now) for pid in pids}
+            self._statms = {
+                pid: self._statms.get(pid) or procfs.Polled(f"/proc/{pid}/statm")
+                for pid in sorted(pids)[:_MOST_KEPT_OPEN]
+            }
+        sizes = {pid: procfs.anonymous_in(statm.read()) for pid, statm in self._statms.items()}
+        sizes |= {pid: procfs.resident_anonymous(pid) for pid in pids - sizes.keys()}
         return {pid: size for pid, size in sizes.items() if size is not None}
+
+    def _read_host_shared(self) -> int:
+        found = _HOST_SHARED.search(self._meminfo.read() or b"")
+        return int(found[1]) * 1024 if found else 0
 
     def _reading(self, at: float, sizes: dict[int, tuple[int, int]], held: int) -> Reading:
         shares = self._shares.values()
         shared = max(0, held) + sum(share.mapped_shared for share in shares)
         anonymous = sum(proportional for proportional, _ in sizes.values())
         return Reading(at, anonymous + shared, shared, sum(share.file for share in shares), sizes)
-
-
-def _host_shared() -> int:
-    return procfs.counters("/proc/meminfo").get("Shmem", 0)
 
 
 def _rollup(pid: int) -> dict[str, int]:

@@ -7,32 +7,33 @@ from feedbench.measure import procfs
 from feedbench.measure.memory import Reading, TreeMemory
 
 _TICK_S = 0.02
-_CORE_SHARE = (
-    0.01  # Of one core, each for the ticks, the exact readings and the scans for segments.
-)
-_SAVED_UP_S = 0.25
+_LONGEST_TICK_S = 0.06  # Whatever it costs, so that a spike of 0.1 s is always seen.
+_TICK_SHARE = 0.009  # Of one core, as are the next two.
+_EXACT_SHARE = 0.004
+_SCAN_SHARE = 0.003
+_CREDIT_S = 10.0  # A task may run ahead of its share by this long.
 _TRIES = 4
 _MAX_READINGS = 2000
 
 
 class _Budget:
-    def __init__(self) -> None:
-        self._free_at = time.monotonic() - _SAVED_UP_S / _CORE_SHARE
+    def __init__(self, share: float) -> None:
+        self._share = share
+        self._free_at = 0.0
 
     def allows(self) -> bool:
         return time.monotonic() >= self._free_at
 
     def spend(self, cpu_s: float) -> None:
-        earliest = time.monotonic() - _SAVED_UP_S / _CORE_SHARE
-        self._free_at = max(self._free_at, earliest) + cpu_s / _CORE_SHARE
+        self._free_at = max(self._free_at, time.monotonic() - _CREDIT_S) + cpu_s / self._share
 
 
 class Sampler:
     def __init__(self, memory: TreeMemory, limit: int) -> None:
         self._memory = memory
         self.limit = limit
-        self._exact_budget = _Budget()
-        self._scan_budget = _Budget()
+        self._exact_budget = _Budget(_EXACT_SHARE)
+        self._scan_budget = _Budget(_SCAN_SHARE)
         self._last_exact = self.last = Reading(0.0, 0, 0, 0, {})
         self._spacing_s = 0.0
         self._lock = threading.Lock()
@@ -65,37 +66,45 @@ class Sampler:
     def _run(self) -> None:
         cost = 0.0
         try:
-            while not self._stopping.wait(min(0.1, max(_TICK_S, cost / _CORE_SHARE))):
+            while not self._stopping.wait(min(_LONGEST_TICK_S, max(_TICK_S, cost / _TICK_SHARE))):
+                started = time.thread_time()
                 with self._lock:
-                    cost = self._tick()
+                    budgeted = self._tick()
+                cost += 0.2 * (time.thread_time() - started - budgeted - cost)
         except Exception as error:  # The run must fail: its peak would be silently low.
             self.error = error
 
     def _tick(self) -> float:
+        """Returns the CPU time that it charged to a budget."""
         started = time.thread_time()
-        rescan = self._scan_budget.allows()
-        estimate = self._memory.estimate(rescan)
-        cost = time.thread_time() - started
-        if rescan:
-            self._scan_budget.spend(cost)
-        self._keep(estimate)
+        scanned = self._scan_budget.allows() and self._memory.rescan_shared()
+        scan_s = (time.thread_time() - started) * scanned
+        self._scan_budget.spend(scan_s)
+        self._keep(estimate := self._memory.estimate())
         age = estimate.at - self._last_exact.at
         moved = abs(estimate.total - self._last_exact.total) > 0.02 * estimate.total
         # Only an exact reading sees copy-on-write, so one is due even when nothing seems to move.
         due = self._memory.stale or age > 0.5 or (moved and age > 0.1)
         over = estimate.total > self.limit
-        if (over and self.over_limit is None) or (due and self._exact_budget.allows()):
-            self._read_exactly()
-            self._exact_budget.spend(time.thread_time() - started - cost)
-        return cost
+        if not ((over and self.over_limit is None) or (due and self._exact_budget.allows())):
+            return scan_s
+        started = time.thread_time()
+        self._read_exactly()
+        self._exact_budget.spend(exact_s := time.thread_time() - started)
+        return scan_s + exact_s
 
     def _read_exactly(self, settled: bool = False) -> bool:
-        if reading := self._memory.exact(settled):
+        if reading := self._memory.exact(settled, self._tick_if_late):
             self._last_exact = reading
             self._keep(reading)
             if reading.total > self.limit:
                 self.over_limit = reading.total
         return bool(reading)
+
+    def _tick_if_late(self) -> None:
+        """An exact reading of a large tree takes longer than a spike lasts."""
+        if self._thread.is_alive() and time.monotonic() > self.last.at + _LONGEST_TICK_S / 2:
+            self._keep(self._memory.estimate())
 
     def _keep(self, reading: Reading) -> None:
         """A long run keeps fewer points, and of two neighbours always the higher."""

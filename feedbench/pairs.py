@@ -18,7 +18,8 @@ Launch = Callable[[OnStandby | None], Result]
 
 _TURN_S = 0.03
 _TURN_STEPS = 2
-_TURNS_S = 1.2  # For each side.
+_DRAIN_S = 2.5  # For each side. A pair's error falls with the root of this.
+_STEADY_S = 1.2
 _LEAST_TURNS = 8
 _LONGEST_TURN_S = 1.0
 _SAME_LOAD = 1.1
@@ -90,7 +91,7 @@ def _figures_from_turns(sides: Sequence[Standby]) -> list[Figures]:
     figures: list[Figures] = [{}, {}]
     if not all(_can_take_turns(side.result) for side in sides):
         return figures
-    drained = _alternate(sides, "drain", _TURN_S, _TURNS_S)
+    drained = _alternate(sides, "drain", _TURN_S, _DRAIN_S)
     hid_nothing = bool(drained) and all(
         map(_hid_no_waiting, drained, (side.result for side in sides))
     )
@@ -100,7 +101,7 @@ def _figures_from_turns(sides: Sequence[Standby]) -> list[Figures]:
             own[CAPACITY] = total.samples / total.seconds
     if hid_nothing and all(is_input_bound(side.result) for side in sides):
         for own, total in zip(
-            figures, _alternate(sides, "steady", _TURN_S, _TURNS_S), strict=False
+            figures, _alternate(sides, "steady", _TURN_S, _STEADY_S), strict=False
         ):
             own["step_s"] = total.seconds / total.steps
     return figures

@@ -226,3 +226,9 @@ def test_a_missing_configuration_or_folder_is_refused(small, tmp_path, monkeypat
 )
 def test_commit_links(configured, origin, prefix):
     assert link_prefix(configured, origin) == prefix
+
+
+def test_a_git_hooks_variables_do_not_redirect_it(small, tmp_path, monkeypatch):
+    monkeypatch.setenv("GIT_DIR", str(tmp_path / "another repository"))
+    [change] = build(small.root).changes
+    assert change.commit.subject == "Change 3"

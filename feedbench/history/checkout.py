@@ -23,15 +23,16 @@ class Lacking(Exception):
     """A commit does not have the loader."""
 
 
+def git_environment() -> dict[str, str]:
+    return {key: value for key, value in os.environ.items() if key not in _REPOSITORY_VARIABLES}
+
+
 def git(folder: Path, *words: str, variables: Mapping[str, str] = {}) -> str:
-    inherited = {
-        key: value for key, value in os.environ.items() if key not in _REPOSITORY_VARIABLES
-    }
     try:
         done = subprocess.run(
             ["git", "--no-optional-locks", *words],
             cwd=folder,
-            env=inherited | dict(variables),
+            env=git_environment() | dict(variables),
             stdin=subprocess.DEVNULL,
             capture_output=True,
         )

@@ -1,12 +1,12 @@
 """What git knows of the measured commits: their order, subjects and links."""
 
-import os
 import re
 import subprocess
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from feedbench.errors import UsageError
+from feedbench.history.checkout import git_environment
 from feedbench.records.history import Commit
 from feedbench.units import counted
 
@@ -113,7 +113,8 @@ def _git(repo: Path, *words: str, feed: str = "") -> str:
         ["git", "-C", str(repo), *words],
         input=feed.encode(),
         capture_output=True,
-        env=os.environ | {"GIT_NO_LAZY_FETCH": "1"},  # A partial clone would fetch lost commits.
+        # A partial clone would fetch lost commits.
+        env=git_environment() | {"GIT_NO_LAZY_FETCH": "1"},
         check=False,
     )
     if done.returncode:

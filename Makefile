@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 UV := $(shell grep '^uv==' constraints.txt)
 
-.PHONY: setup bench test lint pins
+.PHONY: setup bench calibrate test lint pins
 
 setup: $(VENV)/.installed
 
@@ -20,6 +20,10 @@ bench: setup
 	$(BIN)/asv run --bench Classify --attribute rounds=1 --append-samples --show-stderr; status=$$?; \
 	$(BIN)/asv publish && $(BIN)/python -m feedbench.history.table && exit $$status
 
+# PARTS names some of them, and PHOTOS a folder of real JPEGs.
+calibrate: setup
+	$(BIN)/python -m tools.calibration $(PARTS) $(if $(PHOTOS),--photos "$$PHOTOS")
+
 test: lint
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
@@ -27,6 +31,7 @@ lint: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy -p feedbench -p benchmarks -p tools -p examples
+	$(BIN)/lint-imports --no-cache
 
 pins: setup
 	$(BIN)/uv pip compile pyproject.toml --all-extras --universal --python-version 3.11 \

@@ -35,10 +35,16 @@ def generate(folder: Path, count: int = COUNT) -> None:
 
 
 def photo(index: int) -> bytes:
+    pixels, chroma = picture(index)
+    return simplejpeg.encode_jpeg(pixels, 94, colorsubsampling=chroma)
+
+
+def picture(index: int) -> tuple[Pixels, str]:
+    """Its pixels, and the chroma subsampling that it is saved with."""
     rng = np.random.default_rng([SEED, index])
     width, height = _SIZES[rng.choice(len(_SIZES), p=_SIZE_SHARES)]
     chroma = "444" if rng.random() < 0.6 else "420"
-    return simplejpeg.encode_jpeg(scene(rng, width, height), 94, colorsubsampling=chroma)
+    return scene(rng, width, height), chroma
 
 
 def scene(rng: np.random.Generator, width: int, height: int) -> Pixels:

@@ -1,0 +1,1 @@
+"""Measure feedbench against known truths. docs/calibration.md holds the figures."""

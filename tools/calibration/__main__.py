@@ -1,0 +1,36 @@
+"""Print each part's table as Markdown. Run it with nothing else on the host."""
+
+import argparse
+import importlib
+import time
+from pathlib import Path
+
+from tools.calibration.common import Options, Unavailable
+
+PARTS = ("steps", "memory", "spikes", "cost", "decode", "growth", "speed", "gates")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m tools.calibration", description=__doc__)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)} (all)")
+    parser.add_argument("--photos", type=Path, help="a folder of real JPEGs, for `decode`")
+    parser.add_argument("--trials", type=int, default=20, help="of a gate's main cells (20)")
+    parser.add_argument("--lanes", type=int, default=1, help="gate trials at a time (1)")
+    args = parser.parse_args()
+    if unknown := set(args.parts) - set(PARTS):
+        parser.error(f"there is no part {min(unknown)!r}; choose from {', '.join(PARTS)}")
+    if min(args.trials, args.lanes) < 1:
+        parser.error("--trials and --lanes must be 1 or more")
+    for name in args.parts or PARTS:
+        part, started = importlib.import_module(f"tools.calibration.{name}"), time.monotonic()
+        print(f"\n## {name}\n\n| {' | '.join(part.COLUMNS)} |\n{'|---' * len(part.COLUMNS)}|")
+        try:
+            for row in part.rows(Options(args.photos, args.trials, args.lanes)):
+                print(f"| {' | '.join(row)} |", flush=True)
+        except Unavailable as reason:
+            print(f"\nNot measured: {reason}")
+        print(f"\nThis took {time.monotonic() - started:.0f} s.", flush=True)
+
+
+if __name__ == "__main__":
+    main()

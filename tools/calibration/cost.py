@@ -1,0 +1,146 @@
+"""What measuring costs: capacity against a bare loop's, and the sampler's CPU time."""
+
+import contextlib
+import importlib
+import multiprocessing
+import signal
+import statistics
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import feedbench
+from feedbench.bench import Bench
+from feedbench.measure import procfs
+from feedbench.measure.loader import Loader
+from feedbench.measure.protocol import Assignment
+from feedbench.measure.segments import Segments
+from feedbench.measure.tree import ProcessTree
+from feedbench.options import resolve
+from feedbench.pipelines.catalog import REFERENCE_READERS
+from feedbench.progress import Progress
+from feedbench.staging import StagedData, default_data
+from tools.calibration.common import LOADERS, Options, Rows, judged, succeeded, supervisor_of
+
+COLUMNS = ("What", "Figure")
+_PAIRS = 3
+_TURN_S = 0.05
+_OPTIONS: dict[str, Any] = {"workload": "classify", "samples": 4096, "batch_size": 32, "workers": 2}
+
+
+def rows(_: Options) -> Rows:
+    for reader in REFERENCE_READERS:
+        ratios = [capacity_ratio(reader) for _ in range(_PAIRS)]
+        mean = statistics.geometric_mean(ratios)
+        figure = f"{mean:.1%} ({min(ratios):.1%} to {max(ratios):.1%})"
+        yield f"`{reader}`'s capacity over a bare loop's", judged(figure, mean >= 0.97)
+    instant = succeeded(feedbench.run(f"{LOADERS}:paced", step_time=0.001)).metrics
+    yield (
+        "A batch of a loader that takes no time",
+        f"{(instant.break_even_step_s or 0) * 1e3:.2f} ms",
+    )
+    trees: dict[str, tuple[str, dict[str, Any]]] = {
+        "plain": (f"{LOADERS}:crowded:processes=40,busy=true", {"steps": 1500, "step_time": 0.01}),
+        "torch": ("torch", {"gpus": 4, "workers": 9, "batch_size": 8, "steps": 600}),
+    }
+    for name, (target, options) in trees.items():
+        share = sampler_share(target, options)
+        yield (
+            f"The sampler, with 40 {name} processes",
+            judged(f"{share:.1%} of a core", share < 0.02),
+        )
+
+
+def capacity_ratio(reader: str) -> float:
+    """Both run at once, in short turns, so each has half the time and meets the same host."""
+    context = multiprocessing.get_context("spawn")
+    delivered, window = context.RawValue("q"), list[tuple[float, int]]()
+    with tempfile.TemporaryDirectory() as scratch, contextlib.ExitStack() as ending:
+        bare = context.Process(target=_bare_loop, args=(reader, scratch, delivered))
+        segments = Segments(Path(scratch, "no ledger"))
+        bare.start()
+        tree = ProcessTree(bare.pid)
+        ending.callback(lambda: segments.remove(tree.ever))
+        ending.callback(tree.end)
+        while delivered.value < _OPTIONS["samples"] // 4:
+            if not bare.is_alive():
+                raise RuntimeError(f"the bare loop of {reader} ended")
+            time.sleep(0.05)
+        tree.send_signal(signal.SIGSTOP)
+        with contextlib.ExitStack() as turns, Bench() as bench:
+            begun: list[None] = []
+
+            def follow(progress: Progress) -> None:
+                if progress.phase == "cold" and not begun:
+                    begun.append(turns.enter_context(_taking_turns(tree)))
+                if progress.phase == "drain":
+                    window.append((time.monotonic(), delivered.value))
+                if progress.phase == "steady":
+                    turns.close()
+
+            scenario = resolve(reader, _OPTIONS | {"epochs": 3, "step_time": 0})
+            metrics = succeeded(bench.measure(scenario, follow)).metrics
+    (began, before), (ended, after) = window[0], window[-1]
+    return (metrics.capacity_samples_per_s or 0) / ((after - before) / (ended - began))
+
+
+@contextlib.contextmanager
+def _taking_turns(bare: ProcessTree) -> Iterator[None]:
+    """The supervisor stops with its ranks, so that its work is never charged to the bare loop."""
+    supervisor, done = supervisor_of(), threading.Event()
+    assert supervisor
+    measured = ProcessTree(supervisor.pid)
+
+    def alternate() -> None:
+        while not done.is_set():
+            for stops, goes in ((measured, bare), (bare, measured)):
+                stops.send_signal(signal.SIGSTOP)
+                goes.send_signal(signal.SIGCONT)
+                time.sleep(_TURN_S)
+
+    thread = threading.Thread(target=alternate)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
+
+
+def _bare_loop(reader: str, scratch: str, delivered: Any) -> None:
+    multiprocessing.set_start_method(None, force=True)  # Workers start as they would in a rank.
+    scenario = resolve(reader, _OPTIONS)
+    arguments = _OPTIONS | scenario.settings | {"data": f"{scratch}/index", "seed": 0}
+    staged = StagedData(scenario, default_data("classify", lambda _: None), Path(scratch))
+    staged.lay_out(scenario, arguments, 0, lambda _: None)
+    job = Assignment(scenario.module, "build", arguments, {}, 0, 1, 1, None, "id", scratch)
+    loader = Loader(importlib.import_module(scenario.module).build, job)
+    for epoch in count():
+        for batch in loader.epoch(epoch):
+            delivered.value += len(batch["id"])
+
+
+def sampler_share(target: str, options: dict[str, Any]) -> float:
+    """The CPU time of the supervisor's other threads, from the first batch to the last."""
+    marks: list[tuple[float, float]] = []
+    found: list[int] = []
+
+    def follow(progress: Progress) -> None:
+        if progress.done and not found and (supervisor := supervisor_of()):
+            found.append(supervisor.pid)
+        for pid in found:
+            threads = [
+                each for each in Path(f"/proc/{pid}/task").iterdir() if each.name != str(pid)
+            ]
+            stats = [procfs.read(f"{each}/schedstat") for each in threads]
+            if spent_ns := sum(int(each.split()[0]) for each in stats if each):
+                marks.append((time.monotonic(), spent_ns / 1e9))
+
+    with Bench() as bench:
+        result = succeeded(bench.measure(resolve(target, options), follow))
+    assert max(result.series.memory.processes) >= 40
+    return (marks[-1][1] - marks[0][1]) / (marks[-1][0] - marks[0][0])

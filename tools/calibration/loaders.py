@@ -1,0 +1,51 @@
+"""Loaders whose pace and size are known by construction."""
+
+import itertools
+import mmap
+import multiprocessing
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+Batches = Iterator[dict[str, Any]]
+
+
+def paced(seconds: float = 0.0, rank: int = 0, world_size: int = 1) -> Batches:
+    image = np.zeros((8, 3, 32, 32), np.float32)
+    for start in itertools.count(8 * rank, 8 * world_size):
+        batch = {"id": np.arange(start, start + 8), "image": image}
+        if seconds:
+            time.sleep(seconds)
+        yield batch
+
+
+def crowded(processes: int, busy: bool = False) -> Batches:
+    """With its rank, so many processes. Busy ones keep taking and freeing memory."""
+    for _ in range(processes - 1):
+        multiprocessing.get_context("fork").Process(target=_stay, args=[busy], daemon=True).start()
+    return paced(0.02)
+
+
+def _stay(busy: bool) -> None:
+    while True:
+        held = b"x" * 2**22 * busy
+        time.sleep(0.5)
+        del held
+        time.sleep(0.5)
+
+
+def spiking(seconds: float, spikes: int, processes: int, log: str) -> Batches:
+    """Holds 300 MiB for `seconds`, at moments that no tick can follow, and notes for how long."""
+    batches, moments = crowded(processes), np.random.default_rng()
+    for _ in range(spikes):
+        yield from itertools.islice(batches, int(moments.integers(15, 30)))
+        time.sleep(moments.uniform(0, 0.1))
+        with mmap.mmap(-1, 300 * 2**20, mmap.MAP_PRIVATE | mmap.MAP_POPULATE):
+            began = time.monotonic()
+            time.sleep(seconds)
+            held_s = time.monotonic() - began
+        with open(log, "a") as file:
+            print(held_s, file=file)
+    yield from itertools.islice(batches, 10)

@@ -102,3 +102,11 @@ def test_fixed_steps_over_short_epochs_is_fixed_work():
 def test_uneven_ranks_are_named():
     with pytest.raises(RunFailed, match="Rank 1 ended epoch 0 after 4 batches, while rank 0"):
         simulate(Producer(0.01, epoch_steps=6), Producer(0.01, epoch_steps=4), step_time=0.01)
+
+
+@pytest.mark.parametrize(("host_share", "epochs"), [(0.0, 1), (0.5, 2)])
+def test_one_steady_epoch_serves_only_if_the_drain_foretold_it(host_share, epochs):
+    found = simulate(Producer(0.1, epoch_steps=24), step_time=0.05, host_share=host_share)
+    window = found["windows"]["steady"]
+    assert window.stop - window.start == 24 * epochs
+    assert found["step_s"] == approx(0.1 + 0.05 * host_share, rel=0.01)

@@ -35,6 +35,7 @@ class Phases:
         self._steps = lockstep.steps
         self._fixed_steps = fixed_steps
         self._host_load = host_load
+        self._drained_s = 0.0
         self.windows: dict[str, Window] = {}
 
     def run(self, epoch_steps: int | None = None) -> None:
@@ -128,6 +129,7 @@ class Phases:
                 self.windows["capacity"] = Window(
                     window.start, window.stop, window.whole_epochs, window.cpu_s, settled=shows
                 )
+                self._drained_s = pace.mean(block)
                 return block
             size, earlier = 2 * max(size, len(block)), block
 
@@ -213,8 +215,12 @@ class Phases:
             means.append(pace.mean(self._steps[block:]))
             change = abs(means[-1] - means[-2]) / means[-1] if len(means) > 1 else None
             elapsed = pace.seconds(self._steps[start:])
-            precise = change is not None and change < 3 * _SETTLED and elapsed >= _STEADY_S
-            if self._fixed_steps or precise or elapsed >= _STEADY_CAP_S / 2:
+            precise = self._was_foretold(means[0]) if change is None else change < 3 * _SETTLED
+            if self._fixed_steps or elapsed >= (_STEADY_S if precise else _STEADY_CAP_S / 2):
                 break
         settled = change is None or change < 3 * _UNSETTLED
         self.windows["steady"] = Window(start, len(self._steps), whole_epochs=True, settled=settled)
+
+    def _was_foretold(self, step_s: float) -> bool:
+        """The drain is then the second opinion that another epoch would give."""
+        return abs(step_s / max(self._lockstep.step_time, self._drained_s) - 1) < _UNSETTLED

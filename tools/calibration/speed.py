@@ -21,10 +21,12 @@ def rows(_: Options) -> Rows:
         fresh = os.environ | {"FEEDBENCH_CACHE": folder}
         first = [_seconds(*FEEDBENCH, "run", "torch", env=fresh)]
         yield _row("`feedbench run torch`, generating its data", first, 15)
-        targets = {"`feedbench run torch`": "torch", "`run` of your DataLoader": TORCH_LOADER}
-        for name, target in targets.items():
-            words = *FEEDBENCH, "run", target if target == "torch" else f"{target}:build"
-            yield _row(name, [_seconds(*words, env=fresh) for _ in range(3)], 15)
+        own = f"{TORCH_LOADER}:build", f"--data={next(Path(folder).glob('classify-v*[0-9]'))}"
+        for name, words in {
+            "`feedbench run torch`": ["torch"],
+            "`run` of a DataLoader": own,
+        }.items():
+            yield _row(name, [_seconds(*FEEDBENCH, "run", *words, env=fresh) for _ in range(3)], 15)
     with tempfile.TemporaryDirectory() as folder:
         # In a clone, so that the checkout's own history gains no points.
         subprocess.run(["git", "clone", "--quiet", _ROOT, f"{folder}/clone"], check=True)

@@ -51,17 +51,23 @@ def scene(rng: np.random.Generator, width: int, height: int) -> Pixels:
     shapes = Image.new("RGBA", (width, height), (120, 120, 120, 40))
     draw = ImageDraw.Draw(shapes)
     for radius in np.sort(rng.uniform(0.004, 0.25, 60) ** 2 * 8 * width)[::-1] + 2:
-        x, y, stretch = rng.uniform([0, 0, 0.4], [width, height, 1.6])
-        colour = np.clip(rng.uniform(30, 220) + rng.normal(0, 22, 3), 0, 255)
+        x, y, stretch = rng.uniform(0, width), rng.uniform(0, height), rng.uniform(0.4, 1.6)
+        grey = rng.uniform(30, 220)
+        colour = [min(255, max(0, grey + tint)) for tint in rng.normal(0, 22, 3).tolist()]
         roughness = 255 * rng.random() ** 2
         box = (x - radius * stretch, y - radius, x + radius * stretch, y + radius)
         draw.ellipse(box, fill=(*map(int, colour), int(roughness)))
-    layers = np.asarray(shapes.filter(ImageFilter.BoxBlur(0.6)))
+    shapes = shapes.filter(ImageFilter.BoxBlur(0.6))
     top, left = rng.integers(_TEXTURE_SIDE, size=2)
     rows, columns = np.arange(top, top + height), np.arange(left, left + width)
     texture = _texture().take(rows, axis=0, mode="wrap").take(columns, axis=1, mode="wrap")
-    texture *= layers[..., 3:] * np.float32(rng.lognormal(-1.8, 0.4)) + 3
-    texture += layers[..., :3]
+    # Whole arrays throughout: NumPy is several times slower along an axis of three.
+    strength = np.asarray(shapes.getchannel("A").convert("RGB")) * np.float32(
+        rng.lognormal(-1.8, 0.4)
+    )
+    strength += 3
+    texture *= strength
+    texture += np.asarray(shapes.convert("RGB"))
     return texture.clip(0, 255, out=texture).astype(np.uint8)
 
 

@@ -83,7 +83,7 @@ READERS = {
     ),
     "paddle": Reader(
         "Paddle's readers",
-        ("paddle", "cv2"),
+        ("paddle", "cv2", "setuptools"),  # Paddle imports setuptools, and does not require it.
         {
             "mode": Setting("(multiprocess)", ("single", "multiprocess", "dataloader")),
             "queue": Setting("samples made ahead (two batches)", least=1),

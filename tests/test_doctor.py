@@ -342,6 +342,11 @@ def test_a_lost_gpu_build_fails_on_a_host_with_no_gpu(site, doctor, first, secon
     assert found.result["environment"]["packages"][second[0]] == second[1]
 
 
+def test_a_module_that_a_framework_needs_and_does_not_require(site, doctor):
+    framework(site, "paddlepaddle", imported="import build_helpers")
+    assert "install the package that provides build_helpers" in doctor().output.lower()
+
+
 def test_a_gpu_build_that_no_longer_imports_is_lost(site, doctor):
     needed = package(site, "protobuf", "6.31.1", files={"protobuf.py": ""})
     framework(site, "tensorflow", cuda="12", imported="import protobuf")

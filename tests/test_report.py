@@ -11,7 +11,7 @@ from rich.console import Console
 from feedbench import Comparison, Result, UsageError
 from feedbench.analysis.speed import speed_findings
 from feedbench.report import html, summary, terminal
-from feedbench.result import Finding, MemorySeries, StepSeries, Window
+from feedbench.result import Finding, MemorySeries, StepSeries, Storage, Window
 
 STORED = Path(__file__).parent / "fixtures" / "result-schema-1.json"
 
@@ -66,6 +66,7 @@ SLOW = {"step_s": 0.2, "stall_fraction": 0.5}
     [
         ({}, []),
         (SLOW, ["input-bound"]),
+        ({"break_even_step_s": 0.125}, ["unsteady"]),
         (SLOW | {"cores_needed": 4.0}, ["input-bound", "oversubscribed"]),
         (SLOW | {"series": {"rank_fetch_s": [0.1, 0.2, 0.1, 0.1]}}, ["input-bound", "straggler"]),
         ({"series": {"rank_fetch_s": [0.01, 0.09, 0.01, 0.01]}}, []),
@@ -110,3 +111,23 @@ def test_the_memory_chart_keeps_a_short_spike():
     memory = MemorySeries([at / 100 for at in range(1000)], [2**20] * 1000)
     memory.total_bytes[555] = 2**30
     assert terminal.memory_chart(memory, 10, " 12345678")[0].endswith("1.00 GiB |     8")
+
+
+@pytest.mark.parametrize(
+    ("cores", "cached", "advice"),
+    [
+        (0.5, False, "so try more workers or faster storage."),
+        (0.5, True, "so try more workers."),
+        (1.8, False, "so add some, or do less work a sample."),
+    ],
+)
+def test_advice_fits_the_run(cores, cached, advice):
+    result = changed(**SLOW, cores_needed=cores)
+    host = replace(result.environment, storage=Storage(page_cache_served=cached))
+    assert speed_findings(replace(result, environment=host))[0].message.endswith(advice)
+
+
+def test_a_read_from_an_unknown_file_system():
+    result = changed({"data": "photos"}, storage_read_bytes=2**20)
+    result = replace(result, environment=replace(result.environment, storage=Storage()))
+    assert dict(summary.conditions(result))["data"].endswith("1.0 MiB read from storage")

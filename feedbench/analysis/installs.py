@@ -22,6 +22,7 @@ _NO_KERNEL = re.compile(
 _NEWER_TOOLCHAIN = re.compile(
     "unsupported toolchain|UNSUPPORTED_PTX|driver.*(too old|insufficient)"
 )
+_NO_MODULE = re.compile(r"No module named '(\w+)'")
 _GPU_TAKEN = re.compile(
     "out.of.memory|ALLOC_FAILED|ResourceExhausted|busy or unavail", re.IGNORECASE
 )
@@ -142,7 +143,10 @@ def _failure(framework: Framework, explained: bool) -> Reason:
     advice = "" if explained else f"uninstall {package} and install it again"
     if probe.build == "cuda" and probe.gpus_seen and not explained:
         advice = f"try it with LD_LIBRARY_PATH unset; if it still fails, {advice}"
-    if probe.outcome == "hung":
+    absent = _NO_MODULE.search(probe.error or "")
+    if absent and absent[1] != framework.name and not explained:
+        advice = f"install the package that provides {absent[1]}, which {package} imports"
+    elif probe.outcome == "hung":
         advice = "if this host or its disk is only slow, run `feedbench doctor --timeout 600`"
     elif probe.gpus_seen and _GPU_TAKEN.search(probe.error or ""):
         advice = "look in nvidia-smi for a process that holds the GPU"

@@ -8,6 +8,7 @@ from feedbench.units import counted, duration
 
 FED_STALL = 0.1  # MLPerf Storage calls a device fed at 90% utilisation.
 _SHORT_EPOCH_STEPS = 8
+_FEW_CORES_SPARE = 0.75
 
 
 def speed_findings(result: Result) -> list[Finding]:
@@ -21,6 +22,7 @@ def speed_findings(result: Result) -> list[Finding]:
         _epoch_too_short,
         _unsteady,
         _unproven,
+        _at_odds,
     )
     return [finding for check in checks for finding in check(result)]
 
@@ -60,10 +62,13 @@ def _input_bound(result: Result) -> Iterator[Finding]:
         return
     if _short_of_cores(result):
         advice = "More workers will not help here: add cores, or do less work a sample."
-    elif metrics.cores_needed is not None:
-        advice = "This host has the cores for it, so try more workers or faster storage."
-    else:
+    elif metrics.cores_needed is None:
         advice = "Run it without --epochs to learn how many cores it needs."
+    elif metrics.cores_needed > _FEW_CORES_SPARE * _cores(result):
+        advice = "It needs nearly all of this host's cores, so add some, or do less work a sample."
+    else:
+        storage = "" if result.environment.storage.page_cache_served else " or faster storage"
+        advice = f"This host has the cores for it, so try more workers{storage}."
     yield Finding(
         "input-bound",
         "warning",
@@ -116,11 +121,16 @@ def _epoch_stall(result: Result) -> Iterator[Finding]:
     metrics, steps = result.metrics, epoch_steps(result)
     gap, step = metrics.epoch_gap_s, metrics.step_s
     if gap and step and steps and gap > max(0.1, 0.1 * steps * step):
+        advice = (
+            "Its workers stay alive, but make no batch before the epoch starts."
+            if result.scenario.settings.get("persistent") is True
+            else "If workers are started again, keep them; if a shuffle buffer refills, shrink it."
+        )
         yield Finding(
             "epoch-stall",
             "warning",
             f"Each epoch of {counted(steps, 'step')} starts with an extra wait of {duration(gap)}. "
-            "Keep workers alive between epochs, or refill a smaller shuffle buffer.",
+            f"{advice} It matters less in a longer epoch.",
             {"epoch_gap_s": gap, "epoch_steps": steps},
         )
 
@@ -173,4 +183,19 @@ def _unproven(result: Result) -> Iterator[Finding]:
             f"The loader had {duration(head_start)} to fill a buffer, and only {duration(timed_s)} "
             "were timed, so it may be slower than it looks. Run it without --epochs.",
             {"first_batch_s": head_start, "timed_s": timed_s},
+        )
+
+
+def _at_odds(result: Result) -> Iterator[Finding]:
+    """A loader cannot feed steps that are shorter than its own pace with no compute."""
+    step_s, drained_s = result.metrics.step_s, result.metrics.break_even_step_s
+    is_fed = result.scenario.step_time and not is_input_bound(result)
+    if is_fed and step_s and drained_s and drained_s > step_s / (1 - FED_STALL):
+        yield Finding(
+            "unsteady",
+            "warning",
+            f"Steps took {duration(step_s)}, yet {duration(drained_s)} when they had no compute. "
+            "The loader's pace or the host's changed during the run, so the verdict is in doubt. "
+            "Stop other work on this host, or time more steps with --steps.",
+            {"step_s": step_s, "break_even_step_s": drained_s},
         )

@@ -112,7 +112,8 @@ def _gaps(lab: Lab, moved: Movement, delivered: Samples, result: Result) -> dict
     gaps: dict[str, str] = {}
     if not moved.can_fit:
         gaps |= dict.fromkeys(
-            ("growth", "copy-on-write", "descriptors"), "too few steps in an epoch"
+            ("growth", "copy-on-write", "descriptors"),
+            "too few steps in an epoch; ten take more data, or a smaller batch",
         )
     elif len(moved.epochs) < 2:
         gaps["growth"] = "nothing grew, but only the start of one epoch was seen"

@@ -59,7 +59,7 @@ def raised(rank: int, report: Raised, batches: int, output: str) -> RunFailed:
         culprit = "step" if code == "step-error" else "loader"
         message = (
             f"The {culprit} raised {error}{_place(report.traceback, -1)}, on rank {rank} after "
-            f"{units.counted(batches, 'step')}. The traceback is in the JSON evidence."
+            f"{units.counted(batches, 'step')}. --json FILE keeps the traceback."
         )
     return RunFailed(
         code, message, rank=rank, error=error, traceback=report.traceback, output=output

@@ -183,7 +183,7 @@ def _data(result: Result) -> str:
     if scenario.data and storage.page_cache_served:
         parts.append("served by the page cache")
     elif scenario.data and (read := result.metrics.storage_read_bytes) is not None:
-        parts.append(f"{size(read)} read from {storage.file_system}")
+        parts.append(f"{size(read)} read from {storage.file_system or 'storage'}")
     return ", ".join(filter(None, parts))
 
 

@@ -176,6 +176,10 @@ BAD_DATA = {
     "lmdb: a huge key": (lambda root: change_lmdb(root, 2, b"\xff\xff"), "page is damaged"),
     "pickle: a huge memo": (lambda root: one_pickle(root, b"\x80\2Nr\xff\xff\xff\x7f."), "memo"),
     "pickle: huge bytes": (lambda root: one_pickle(root, b"\x80\5\x96" + b"\1" * 8), "bytearray"),
+    "pickle: a short frame": (
+        lambda root: one_pickle(root, b"\x80\4\x95\2" + bytes(7) + b"B\3\0\0\0\xff\xff\xff."),
+        "frame is damaged",
+    ),
     "pickle: deep": (lambda root: one_pickle(root, b"\x80\2}N" + b"\x85" * 10**6 + b"Ns."), "deep"),
     "pickle: shared": (lambda root: one_pickle(root, {"label": shared_nest(20, 9)}), "1 GiB"),
     "audio: a huge rate": (
@@ -273,6 +277,7 @@ ARRAYS = [
 @pytest.mark.parametrize("protocol", [2, 3, 4, 5])
 def test_a_pickle_loads_as_python_loads_it(protocol):
     others = [np.int64(3), np.str_("a"), np.str_(""), np.array([b"a", 1], object), CUBE, "é", None]
+    others += [np.arange(20_000), *range(30_000, 60_000, 3)]  # These take several frames.
     values = [each for each in (*ARRAYS, *others) if protocol > 2 or (np.size(each) and str(each))]
     for ours, theirs in zip(plain_pickle.load(pickle.dumps(values, protocol)), values, strict=True):
         assert np.array_equal(ours, theirs)

@@ -4,6 +4,7 @@ import io
 import math
 import pickle
 import pickletools
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -50,7 +51,7 @@ def _check(content: bytes) -> None:
     stack: list[_Extent] = []
     marks: list[int] = []
     memo: dict[Any, _Extent] = {}
-    for opcode, argument, _ in pickletools.genops(content):
+    for opcode, argument in _opcodes(content):
         name, takes = opcode.name, opcode.stack_before
         if name == "MARK":
             marks.append(len(stack))
@@ -60,9 +61,6 @@ def _check(content: bytes) -> None:
             memo[len(memo) if argument is None else argument] = stack[-1]
         elif name == "DUP" or name.endswith("GET"):
             stack.append(stack[-1] if argument is None else memo[argument])
-        elif name == "FRAME":
-            if (argument or 0) > len(content):
-                raise ValueError("it is truncated")
         else:
             marked = pickletools.markobject in takes
             first = marks.pop() - (name in _FILLERS) if marked else len(stack) - len(takes)
@@ -72,6 +70,19 @@ def _check(content: bytes) -> None:
                 own = len(argument) if isinstance(argument, bytes | bytearray | str) else 0
                 stack.append(parts.pop(0) if name in _FILLERS else _Extent(_OBJECT_BYTES + own))
                 stack[-1].hold(parts)
+
+
+def _opcodes(content: bytes) -> Iterator[tuple[pickletools.OpcodeInfo, Any]]:
+    """Past a frame that ends inside an opcode, the real run would read other opcodes than these."""
+    file, frame_end = io.BytesIO(content), 0
+    for opcode, argument, start in pickletools.genops(file):
+        is_frame, is_framed = opcode.name == "FRAME", (start or 0) < frame_end
+        if is_framed and (is_frame or file.tell() > frame_end):
+            raise ValueError("a frame is damaged")
+        if not is_frame:
+            yield opcode, argument
+        elif (frame_end := file.tell() + (argument or 0)) > len(content):
+            raise ValueError("it is truncated")
 
 
 class _Dtype:

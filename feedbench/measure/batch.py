@@ -147,9 +147,9 @@ def read_memory(value: Any, depth: int = 0) -> None:
 
     Moving the bytes is the copy engine's work, not the CPU's, so one byte a page is enough.
     """
+    if type(value).__name__ == "ndarray" and (value.base is None or value.nbytes < mmap.PAGESIZE):
+        return  # An array that owns its memory was filled by this process.
     if isinstance(value, _SCALARS) or depth > MAX_DEPTH:
-        return
-    if type(value).__name__ == "ndarray" and value.nbytes < mmap.PAGESIZE:
         return
     if isinstance(value, list) and all(isinstance(end, _SCALARS) for end in value[:1] + value[-1:]):
         return  # A long list of numbers is already in this process's memory.

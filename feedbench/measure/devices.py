@@ -28,13 +28,14 @@ class EmulatedDevice:
         if (delay := free_at - time.monotonic()) > 0:
             time.sleep(delay)
         self._held = batches
-        _run_python_for(host_s)
+        if host_s:
+            _run_python_for(host_s)
 
 
 def _run_python_for(cpu_s: float) -> None:
     """Hold the GIL as a training step's Python would. It counts CPU time, so rivals prolong it."""
     done_at = time.thread_time() + cpu_s
-    while cpu_s and time.thread_time() < done_at:
+    while time.thread_time() < done_at:
         for _ in range(500):
             pass
 

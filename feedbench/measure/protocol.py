@@ -1,5 +1,6 @@
 """What a rank and the supervisor say to each other. Times are `time.monotonic()`."""
 
+import pickle
 from typing import Any, NamedTuple
 
 from feedbench.pipelines.training.seat import Seat
@@ -136,3 +137,13 @@ class WorkerEnded(NamedTuple):
 
     pid: int
     status: int
+
+
+def encode(message: tuple[Any, ...]) -> bytes:
+    """The two messages of every step go as bare tuples, in a fraction of the time."""
+    return pickle.dumps(tuple(message) if type(message) in (Ready, Order) else message)
+
+
+def decode(data: bytes, of_every_step: type[Ready | Order]) -> Any:
+    message = pickle.loads(data)
+    return of_every_step._make(message) if type(message) is tuple else message

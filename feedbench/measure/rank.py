@@ -5,7 +5,6 @@ import contextlib
 import faulthandler
 import multiprocessing
 import os
-import pickle
 import signal
 import sys
 import threading
@@ -30,6 +29,8 @@ from feedbench.measure.protocol import (
     Ready,
     Rejected,
     Stop,
+    decode,
+    encode,
 )
 from feedbench.measure.relocation import Relocation
 
@@ -72,7 +73,7 @@ class Rank:
 
     def _send(self, message: tuple[Any, ...]) -> None:
         with self._sending:
-            self._supervisor.send_bytes(pickle.dumps(message))  # `send` takes 0.1 ms more.
+            self._supervisor.send_bytes(encode(message))
 
     def _import_loader(self) -> Callable[..., Any]:
         job = self._job
@@ -85,7 +86,7 @@ class Rank:
         return training.import_loader(job.module, job.function)
 
     def _next_order(self) -> Order:
-        while not isinstance(message := self._supervisor.recv(), Order):
+        while not isinstance(message := decode(self._supervisor.recv_bytes(), Order), Order):
             if isinstance(message, Stop):
                 raise _Stopped
             assert isinstance(self._device, RealDevice)

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import pickle
 import re
 import selectors
 import signal
@@ -17,7 +16,7 @@ from typing import Any
 
 from feedbench.measure import child, procfs
 from feedbench.measure.places import Place
-from feedbench.measure.protocol import Stop
+from feedbench.measure.protocol import Ready, Stop, decode, encode
 from feedbench.measure.site import Site
 
 _GRACE_S = 3.0
@@ -86,7 +85,7 @@ class Ranks:
                 ours.send(assignment)
 
     def send(self, message: tuple[Any, ...]) -> None:
-        data = pickle.dumps(message)
+        data = encode(message)
         for member in self.members.values():
             with contextlib.suppress(OSError):  # A dead rank is found by its exit status.
                 member.connection.send_bytes(data)
@@ -94,7 +93,7 @@ class Ranks:
     def receive(self, timeout: float) -> Iterator[tuple[int, Any]]:
         for key, _ in self._selector.select(timeout):
             try:
-                yield key.data, self.members[key.data].connection.recv()
+                yield key.data, decode(self.members[key.data].connection.recv_bytes(), Ready)
             except (EOFError, OSError):
                 self._selector.unregister(key.fileobj)
 

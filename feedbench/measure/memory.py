@@ -50,7 +50,7 @@ class TreeMemory:
         self._held = 0
         self._host_shared = 0
         self._put_off = 0
-        self.stale = False
+        self.changed_at: float | None = None  # When a process came or went, if after `exact`.
 
     def rescan_shared(self) -> bool:
         """Look for the tree's segments again, if the host's shared memory has changed."""
@@ -101,13 +101,13 @@ class TreeMemory:
             share = shares.pop(pid)
             if share.resident - share.proportional > _MIB:
                 return None
-        self.stale = shares.keys() != alive.keys()
+        self.changed_at = None if shares.keys() == alive.keys() else now
         self._shares, self._held, self._host_shared = shares, sum(held.values()), host_shared
         sizes = {pid: (share.proportional, share.resident) for pid, share in shares.items()}
         return self._reading(time.monotonic(), sizes, self._held)
 
     def _follow_membership(self, residents: dict[int, int]) -> None:
-        self.stale = True
+        self.changed_at = time.monotonic()
         for pid in self._shares.keys() - residents.keys():
             gone = self._shares.pop(pid)
             if heir := self._shares.get(gone.parent):  # Those pages are still there.

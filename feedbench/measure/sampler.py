@@ -12,6 +12,8 @@ _TICK_SHARE = 0.009  # Of one core, as are the next two.
 _EXACT_SHARE = 0.004
 _SCAN_SHARE = 0.003
 _CREDIT_S = 10.0  # A task may run ahead of its share by this long.
+_LOAN_S = 40.0  # And by this much more, to read new processes, whose size is otherwise unknown.
+_GATHER_S = 0.1  # Workers start together, so one reading waits for all of them.
 _TRIES = 4
 _MAX_READINGS = 2000
 
@@ -21,8 +23,8 @@ class _Budget:
         self._share = share
         self._free_at = 0.0
 
-    def allows(self) -> bool:
-        return time.monotonic() >= self._free_at
+    def allows(self, loan_s: float = 0.0) -> bool:
+        return time.monotonic() + loan_s >= self._free_at
 
     def spend(self, cpu_s: float) -> None:
         self._free_at = max(self._free_at, time.monotonic() - _CREDIT_S) + cpu_s / self._share
@@ -81,17 +83,23 @@ class Sampler:
         scan_s = (time.thread_time() - started) * scanned
         self._scan_budget.spend(scan_s)
         self._keep(estimate := self._memory.estimate())
-        age = estimate.at - self._last_exact.at
-        moved = abs(estimate.total - self._last_exact.total) > 0.02 * estimate.total
-        # Only an exact reading sees copy-on-write, so one is due even when nothing seems to move.
-        due = self._memory.stale or age > 0.5 or (moved and age > 0.1)
-        over = estimate.total > self.limit
-        if not ((over and self.over_limit is None) or (due and self._exact_budget.allows())):
+        if not self._is_exact_due(estimate):
             return scan_s
         started = time.thread_time()
         self._read_exactly()
         self._exact_budget.spend(exact_s := time.thread_time() - started)
         return scan_s + exact_s
+
+    def _is_exact_due(self, estimate: Reading) -> bool:
+        if estimate.total > self.limit and self.over_limit is None:
+            return True
+        changed_at, budget = self._memory.changed_at, self._exact_budget
+        if changed_at and estimate.at > changed_at + _GATHER_S:
+            return budget.allows(_LOAN_S)
+        age = estimate.at - self._last_exact.at
+        moved = abs(estimate.total - self._last_exact.total) > 0.02 * estimate.total
+        # Only an exact reading sees copy-on-write, so one is due even when nothing seems to move.
+        return (age > 0.5 or (moved and age > 0.1)) and budget.allows()
 
     def _read_exactly(self, settled: bool = False) -> bool:
         if reading := self._memory.exact(settled, self._tick_if_late):

@@ -136,7 +136,7 @@ class _Checking:
             if plan.scenario.reader and repository.is_feedbench:
                 shown(Progress("import"))
                 code = self.checkout if is_base else repository.root
-                return own_command.measure(code, plan.scenario.target, plan.options)
+                return own_command.measure(code, plan.scenario.target, plan.options, _NO_BYTECODE)
             scenario, site = plan.scenario, HERE
             if is_base:
                 scenario, site = repository.relocate(scenario, self.checkout)

@@ -21,7 +21,9 @@ from feedbench.scratch import Scratch
 _LACKS = re.compile("is not a reader|has no setting|cannot be '|are not installed|No such option")
 
 
-def measure(checkout: Path, target: str, options: Mapping[str, Any]) -> Result:
+def measure(
+    checkout: Path, target: str, options: Mapping[str, Any], variables: Mapping[str, str] = {}
+) -> Result:
     if not (checkout / "feedbench" / "__main__.py").is_file():
         raise Lacking("has no feedbench command")
     with Scratch() as scratch:
@@ -29,7 +31,7 @@ def measure(checkout: Path, target: str, options: Mapping[str, Any]) -> Result:
         words = "run", target, f"--json={saved}", *as_flags(options)
         with subprocess.Popen(
             [sys.executable, "-P", "-m", "feedbench", *words],
-            env=os.environ | {"PYTHONPATH": str(checkout), "PYTHONDONTWRITEBYTECODE": "1"},
+            env=os.environ | {"PYTHONPATH": str(checkout), **variables},
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             errors="replace",

@@ -27,9 +27,7 @@ class Stored(msgspec.Struct, frozen=True, kw_only=True):
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
         try:
-            if os.path.getsize(path) > MAX_FILE_BYTES:
-                raise ValueError(f"it is larger than {MAX_FILE_BYTES >> 20} MiB")
-            content = json.loads(Path(path).read_bytes())
+            content = json.loads(_read(path))
             if isinstance(content, dict) and content.get("schema") != SCHEMA:
                 raise ValueError(f"its schema is {content.get('schema')!r}; expected {SCHEMA}")
             return msgspec.convert(content, cls)
@@ -41,3 +39,14 @@ class Stored(msgspec.Struct, frozen=True, kw_only=True):
 def encode(record: Stored) -> bytes:
     # Unlike msgspec's, this encoder can write a file name that is not UTF-8.
     return json.dumps(msgspec.to_builtins(record), allow_nan=False).encode() + b"\n"
+
+
+def _read(path: str | os.PathLike[str]) -> bytes:
+    """In pieces, since a pipe or a device has no size to check first."""
+    content = bytearray()
+    with open(path, "rb") as file:
+        while piece := file.read(2**20):
+            content += piece
+            if len(content) > MAX_FILE_BYTES:
+                raise ValueError(f"it is larger than {MAX_FILE_BYTES >> 20} MiB")
+    return bytes(content)

@@ -131,3 +131,8 @@ def test_a_read_from_an_unknown_file_system():
     result = changed({"data": "photos"}, storage_read_bytes=2**20)
     result = replace(result, environment=replace(result.environment, storage=Storage()))
     assert dict(summary.conditions(result))["data"].endswith("1.0 MiB read from storage")
+
+
+def test_an_endless_result_file_is_refused():
+    with pytest.raises(UsageError, match="larger than 256 MiB"):
+        Result.load("/dev/zero")

@@ -56,8 +56,7 @@ class FastLoader(Threads):
                 prepare.open_for(work, os.fspath(data), scratch.path), work, skip_bad
             )
             samples = scenario.samples or len(dataset)
-            dataset = prepare.cut(dataset, samples, seed)
-            dataset = prepare.shortest_first(dataset) if in_order else dataset
+            dataset = prepare.choose(dataset, samples, seed, in_order)
             sizes = samples, rank, world_size, batch_size or WORKLOADS[workload].batch_size
             shard = Shard(*sizes, seed, len(dataset) if in_order else None)
             cached = (

@@ -75,9 +75,8 @@ class StagedData:
     ) -> None:
         """Save the index where `arguments` say, with whatever else the reader needs beside it."""
         folder = Path(arguments["data"])
-        dataset = prepare.cut(self.dataset, arguments["samples"], arguments["seed"])
-        if arguments.get("order") == "sorted":
-            dataset = prepare.shortest_first(dataset)
+        in_order = arguments.get("order") == "sorted"
+        dataset = prepare.choose(self.dataset, arguments["samples"], arguments["seed"], in_order)
         dataset.save(folder)
         if arguments.get("cache") == "decoded":
             built = decoded_cache.ensure(

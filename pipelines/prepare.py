@@ -45,7 +45,12 @@ def without(dataset: Dataset, bad: list[int]) -> Dataset:
     return dataset.select(np.delete(np.arange(len(dataset)), bad)) if bad else dataset
 
 
-def cut(dataset: Dataset, samples: int, seed: int) -> Dataset:
+def choose(dataset: Dataset, samples: int, seed: int, shortest_first: bool) -> Dataset:
+    kept = _cut(dataset, samples, seed)
+    return _by_length(kept) if shortest_first else kept
+
+
+def _cut(dataset: Dataset, samples: int, seed: int) -> Dataset:
     """At random, since files are in class order and the first would not stand for the rest."""
     if samples >= len(dataset):
         return dataset
@@ -53,7 +58,7 @@ def cut(dataset: Dataset, samples: int, seed: int) -> Dataset:
     return dataset.select(np.sort(chosen))
 
 
-def shortest_first(dataset: Dataset) -> Dataset:
+def _by_length(dataset: Dataset) -> Dataset:
     from feedbench.datasets import audio
 
     def seconds(sample: int) -> float:

@@ -7,6 +7,7 @@ import socket
 import struct
 import subprocess
 import sys
+import uuid
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ from hypothesis import settings
 from PIL import Image
 
 from feedbench.datasets.generators import photos
+from feedbench.measure.cgroup import Cgroup
 
 ROOT = Path(__file__).parent.parent
 LOADERS = Path(__file__).parent / "loaders"
@@ -117,6 +119,29 @@ def only_loopback():
             yield
         finally:
             libc.setns(original.fileno(), new_network)
+
+
+@pytest.fixture
+def small_cgroup():
+    """From a limit in MiB to the command that puts a shell in a child group with no swap."""
+    if not (counter := Cgroup().oom_counter()):
+        pytest.skip("there is no memory cgroup")
+    group = counter.with_name(f"feedbench-test-{uuid.uuid4().hex}")
+
+    def join(mib):
+        v1 = {"memory.limit_in_bytes": mib << 20, "memory.swappiness": 0}
+        v2 = {"memory.max": mib << 20, "memory.swap.max": 0}
+        try:
+            group.mkdir(exist_ok=True)
+            for name, value in (v2 if counter.name == "memory.events" else v1).items():
+                (group / name).write_text(str(value))
+        except OSError as error:
+            pytest.skip(f"a child memory cgroup is not allowed here: {error.strerror}")
+        return f"echo $$ > {group}/cgroup.procs"
+
+    yield join
+    with contextlib.suppress(OSError):
+        group.rmdir()
 
 
 def processes_marked(mark):

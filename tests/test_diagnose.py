@@ -2,8 +2,6 @@
 
 import json
 import subprocess
-import uuid
-from pathlib import Path
 
 import pytest
 from conftest import FEEDBENCH, LOADERS
@@ -143,34 +141,11 @@ def test_a_small_dev_shm(size, code):
     assert "--shm-size" in found[code]["message"]
 
 
-@pytest.fixture
-def small_cgroup():
-    own = dict(
-        line.split(":", 2)[1:] for line in Path("/proc/self/cgroup").read_text().splitlines()
-    )
-    root, limit = (
-        (f"memory{own['memory']}", "memory.limit_in_bytes")
-        if "memory" in own
-        else (f".{own['']}", "memory.max")
-    )
-    folder = Path("/sys/fs/cgroup", root, f"feedbench-{uuid.uuid4().hex}")
-    try:
-        folder.mkdir()
-        (folder / limit).write_text(str(400 * 2**20))
-    except OSError as error:
-        pytest.skip(f"no child cgroup can be made: {error}")
-    else:
-        yield f"echo $$ > {folder}/cgroup.procs"
-    finally:
-        if folder.exists():
-            folder.rmdir()
-
-
 def test_the_kernels_kill_is_told_from_a_plain_one(small_cgroup):
     words = "--epochs=1", "--step-time=0", "--memory-limit=9GiB"
-    found = confined(small_cgroup, "faulty.py:holds:mib=999", *words)
+    found = confined(small_cgroup(400), "faulty.py:holds:mib=999", *words)
     assert "kernel's count" in found["out-of-memory"]["message"]
-    assert "worker-died" in confined(small_cgroup, "faulty.py:killed", *words)
+    assert "worker-died" in confined(small_cgroup(400), "faulty.py:killed", *words)
 
 
 def test_a_peak_near_the_limit_is_a_warning(command):

@@ -6,7 +6,6 @@ import os
 import pickle
 import signal
 import struct
-import sys
 import tarfile
 import time
 import zipfile
@@ -16,7 +15,6 @@ import numpy as np
 import pytest
 import stores
 from braceexpand import braceexpand
-from conftest import ROOT
 from stores import write_files
 
 from feedbench import UsageError
@@ -26,8 +24,6 @@ from feedbench.datasets.errors import DatasetError
 from feedbench.datasets.formats import example, plain_pickle, shards, tfrecord
 from feedbench.inspection import inspect
 from feedbench.target import parse_target, parse_value
-
-sys.path.append(str(ROOT))
 from tools import fuzz
 from tools.fuzzing import parsers
 from tools.fuzzing.sandbox import Sandbox

@@ -1,6 +1,5 @@
 """feedbench watch, on real jobs."""
 
-import contextlib
 import fcntl
 import json
 import math
@@ -12,7 +11,6 @@ import subprocess
 import sys
 import termios
 import time
-import uuid
 from pathlib import Path
 
 import psutil
@@ -20,7 +18,6 @@ import pytest
 from conftest import FEEDBENCH, Outcome
 
 from feedbench.errors import UsageError
-from feedbench.measure.cgroup import Cgroup
 from feedbench.result import Result
 from feedbench.watching import options, relay
 
@@ -279,31 +276,9 @@ def test_attaching_leaves_the_job_alone_and_sees_its_end(watch):
     assert outcome.finding("worker-died")["evidence"]["signal"] == signal.SIGKILL
 
 
-@pytest.fixture
-def small_cgroup():
-    """The words that start a command in a child group with 64 MiB and no swap."""
-    counter = Cgroup().oom_counter()
-    if not counter:
-        pytest.skip("there is no memory cgroup")
-    group = counter.with_name(f"feedbench-test-{uuid.uuid4().hex}")
-    v1 = {"memory.limit_in_bytes": 2**26, "memory.swappiness": 0}
-    v2 = {"memory.max": 2**26, "memory.swap.max": 0}
-    try:
-        try:
-            group.mkdir()
-            for name, value in (v2 if counter.name == "memory.events" else v1).items():
-                (group / name).write_text(str(value))
-        except OSError as error:
-            pytest.skip(f"a child memory cgroup is not allowed here: {error.strerror}")
-        yield ["sh", "-c", f'echo $$ > {group}/cgroup.procs && exec "$@"', "sh"]
-    finally:
-        with contextlib.suppress(OSError):
-            group.rmdir()
-
-
 @pytest.mark.parametrize("job", [python, with_worker])
 def test_a_real_out_of_memory_kill_is_told(watch, small_cgroup, job):
-    outcome = watch.run("--", *small_cgroup, *job(HOG))
+    outcome = watch.run("--", "sh", "-c", f'{small_cgroup(64)} && exec "$@"', "sh", *job(HOG))
     assert outcome.status == (-signal.SIGKILL if job is python else 1)
     assert outcome.finding("out-of-memory")["severity"] == "error"
 

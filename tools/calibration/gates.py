@@ -37,9 +37,9 @@ Gate = Callable[[Path], str]
 def rows(options: Options) -> Rows:
     # Each level's share of the trials. The aims are stated for the first two levels.
     gates: dict[str, tuple[Gate, tuple[float, ...]]] = {
-        "check --max-slowdown 5%": (partial(_check, "--max-slowdown=5%"), (1, 1, 0.25, 0.25)),
-        "asv continuous --factor 1.05": (_continuous, (0.5, 0.25, 0.25, 0.25)),
-        "check": (partial(_check, "--max-slowdown=10%"), (0.25, 0.25, 0.25, 0.25)),
+        "check --max-slowdown 5%": (partial(_check, "--max-slowdown=5%"), (1, 1, 0.15, 0.15)),
+        "asv continuous --factor 1.05": (_continuous, (0.25, 0.25, 0.25, 0.25)),
+        "check": (partial(_check, "--max-slowdown=10%"), (0.15, 0.25, 0.15, 0.15)),
     }
     with ThreadPoolExecutor(options.lanes) as lanes:
         trials = {

@@ -30,7 +30,7 @@ def crowded(processes: int, busy: bool = False) -> Batches:
 
 def _stay(busy: bool) -> None:
     while True:
-        held = b"x" * 2**22 * busy
+        held = b"x" * (2**22 * busy)
         time.sleep(0.5)
         del held
         time.sleep(0.5)

@@ -35,7 +35,7 @@ def _errors(truth_s: float, loader_s: float, device_s: float) -> list[str]:
             f"{LOADERS}:paced:seconds={loader_s}",
             gpus=gpus,
             step_time=device_s,
-            steps=max(8, round(1.5 / truth_s)),
+            steps=max(8, round(1 / truth_s)),
         )
         error_s = (succeeded(result).metrics.step_s or 0) - truth_s
         cells.append(judged(f"{error_s * 1000:+.2f}", abs(error_s) <= max(0.02 * truth_s, 0.0002)))

@@ -25,7 +25,7 @@ calibrate: setup
 	$(BIN)/python -m tools.calibration $(PARTS) $(if $(PHOTOS),--photos "$$PHOTOS")
 
 test: lint
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 lint: setup
 	$(BIN)/ruff check .

@@ -28,6 +28,12 @@ settings.register_profile("quick", max_examples=60, derandomize=True, deadline=N
 settings.load_profile("quick")
 
 
+def pytest_collection_modifyitems(items):
+    """The longest files start first, or one worker would end the suite alone."""
+    longest = {"test_docs.py", "test_readers.py", "test_devices.py", "test_hosts.py"}
+    items.sort(key=lambda item: item.path.name not in longest)
+
+
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     os.environ["FEEDBENCH_CACHE"] = str(tmp_path_factory.mktemp("cache"))

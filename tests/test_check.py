@@ -156,7 +156,7 @@ def test_bad_usage(repo, words, told):
 
 
 def test_a_pair_takes_turns_with_equal_work(repo, monkeypatch):
-    monkeypatch.setattr("feedbench.pairs._TURNS_S", 0.05)
+    monkeypatch.setattr("feedbench.pairs._DRAIN_S", 0.05)
     scenario = resolve(f"{repo.root}/loader.py:build", {"step_time": 0.001, "steps": 8})
     turns = [[], []]
 

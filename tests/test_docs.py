@@ -10,6 +10,9 @@ from pathlib import Path
 import pytest
 from conftest import ROOT, picture
 
+from feedbench.datasets.detect import open_source
+from feedbench.datasets.source import Dataset
+
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 NOT_RUN = {
@@ -29,14 +32,14 @@ EDITS = {
     r"(segmentation_reader.py:build)": r"\1:startup=0,samples=16",
     r"^(feedbench (run|compare) (?!.*(--samples|examples/|loader.py)).*)": r"\1 --samples 16",
     r"^(feedbench (check) .*)": r"\1 --max-time 1",
-    r"\basv (run|continuous|find)": r"asv \1 --attribute rounds=1 --attribute repeat=1",
-    r"OLD\.\.NEW": "HEAD~2..HEAD",
+    r"\basv (run|continuous)": r"asv \1 --attribute rounds=1",
+    r"OLD\.\.NEW": "HEAD~1..HEAD",
     r"~/envs/\w+": sys.prefix,
     r"--nproc-per-node 8": "--standalone --nproc-per-node 1",
     r"--pid 4242": "--pid $(sleep 2 >/dev/null 2>&1 & echo $!)",
 }
 # Where the host, and not the command, decides between 0 and 1.
-MAY_FIND_A_FAULT = r"--require-gpu|asv continuous"
+MAY_FIND_A_FAULT = r"--require-gpu|asv (continuous|find)"
 
 LOADER = """
 import numpy as np
@@ -159,6 +162,15 @@ assert images.shape == (16, 3, 224, 224)
 assert feedbench.Result.load("result.json").status == "ok"
 """
     subprocess.run([sys.executable, "-c", script], cwd=project, check=True)
+
+
+def test_the_example_of_a_reader_delivers_each_sample_once(project):
+    [example] = blocks(ROOT / "docs/architecture.md", "python")
+    exec(example, defined := {})
+    Dataset(open_source(str(project / "photos"), project, ("image",))).save(project / "index")
+    common = {"workload": "classify", "samples": 16, "batch_size": 4, "workers": 0, "seed": 0}
+    ranks = [defined["build"](rank, 2, 0, data=project / "index", **common) for rank in (0, 1)]
+    assert sorted(id for rank in ranks for batch in rank for id in batch["id"]) == [*range(16)]
 
 
 def test_the_tools_and_make_targets_that_are_named_exist():

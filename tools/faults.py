@@ -173,7 +173,8 @@ def _victims(fault: str, command: int, chance: random.Random) -> list[psutil.Pro
     ranks = supervisor.children()
     workers = [each for rank in ranks for each in rank.children()]
     workers = [each for each in workers if "resource_tracker" not in " ".join(each.cmdline())]
-    choices = ranks if fault == "rank" else workers
+    kin = ranks if fault == "rank" else workers
+    choices = [each for each in kin if each.status() != psutil.STATUS_ZOMBIE]
     return [chance.choice(choices)] if choices else []
 
 
@@ -202,6 +203,8 @@ def kill_at_random(home: Path, runs: int, seed: int, violations: list[str]) -> s
             ended = trial.finish(command)
             done -= not struck
             endings[fault][ended] += struck
+            if struck and ended == "0 ok":
+                print(f"unharmed: {fault}, {delay_s:.1f} of {lengths_s[target]:.1f} s, {target}")
             if "command" in fault:
                 trial.require_no_process()
             else:

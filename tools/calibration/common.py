@@ -48,7 +48,7 @@ def succeeded(result: feedbench.Result) -> feedbench.Result:
 
 
 def spent_on(*command: Any, **popen: Any) -> Spent:
-    """Under GNU time's method: the kernel's own account, when the process is reaped."""
+    """From the kernel's own account, when the process is reaped."""
     # A fresh parent, since a child starts with its parent's high-water mark.
     words = [sys.executable, "-S", "-c", _ACCOUNTANT, *map(str, command)]
     started = time.perf_counter()

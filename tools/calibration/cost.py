@@ -3,6 +3,7 @@
 import contextlib
 import importlib
 import multiprocessing
+import os
 import signal
 import statistics
 import tempfile
@@ -68,7 +69,7 @@ def capacity_ratio(reader: str) -> float:
         ending.callback(tree.end)
         while delivered.value < _OPTIONS["samples"] // 4:
             if not bare.is_alive():
-                raise RuntimeError(f"the bare loop of {reader} ended")
+                raise RuntimeError(Path(scratch, "log").read_text())
             time.sleep(0.05)
         tree.send_signal(signal.SIGSTOP)
         with contextlib.ExitStack() as turns, Bench() as bench:
@@ -112,6 +113,7 @@ def _taking_turns(bare: ProcessTree) -> Iterator[None]:
 
 
 def _bare_loop(reader: str, scratch: str, delivered: Any) -> None:
+    os.dup2(os.open(Path(scratch, "log"), os.O_WRONLY | os.O_CREAT), 2)  # Frameworks are wordy.
     multiprocessing.set_start_method(None, force=True)  # Workers start as they would in a rank.
     scenario = resolve(reader, _OPTIONS)
     arguments = _OPTIONS | scenario.settings | {"data": f"{scratch}/index", "seed": 0}

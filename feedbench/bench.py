@@ -136,9 +136,8 @@ class Bench:
 
     def _measure_reader(self, scenario: Scenario, launcher: Launcher) -> Result:
         staged = self._stage(scenario, launcher.on_progress)
-        arguments = (
-            default_arguments(scenario) | explicit_arguments(scenario) | staged.workload_settings
-        )
+        arguments = default_arguments(scenario) | explicit_arguments(scenario)
+        arguments |= staged.workload_settings
         step_samples = arguments["batch_size"] * scenario.all_gpus
         least = 0 if scenario.data else self._least_epoch_steps * step_samples
         samples = scenario.samples or max(len(staged.dataset), least)

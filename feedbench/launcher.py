@@ -10,10 +10,7 @@ from feedbench.measure import host
 from feedbench.measure.launch import Job, OnStandby, launch
 from feedbench.measure.protocol import Rejected, Scrutiny
 from feedbench.measure.site import Membership, Site
-from feedbench.pipelines.catalog import (
-    LOADER_OPTIONS,
-    WORKLOADS,
-)
+from feedbench.pipelines.catalog import LOADER_OPTIONS, WORKLOADS
 from feedbench.progress import OnProgress
 from feedbench.result import Result, Storage
 from feedbench.scenario import Scenario

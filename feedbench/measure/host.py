@@ -11,7 +11,7 @@ import psutil
 import feedbench
 from feedbench.measure import nvml, procfs, segments
 from feedbench.measure.cgroup import Cgroup
-from feedbench.measure.packages import packages as packages
+from feedbench.measure.packages import packages
 from feedbench.result import Environment
 
 _VARIABLES = re.compile(

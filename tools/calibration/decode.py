@@ -51,7 +51,7 @@ def rows(options: Options) -> Rows:
 def _real_photos(options: Options) -> list[Jpeg]:
     if not options.photos:
         raise Unavailable("name a folder of real JPEGs with --photos, or PHOTOS= for make")
-    paths = sorted(options.photos.rglob("*.[jJ][pP]*[gG]"))
+    paths = sorted(options.photos.expanduser().rglob("*.[jJ][pP]*[gG]"))
     found = []
     for path in paths[:: 1 + (len(paths) - 1) // _MOST_PHOTOS or 1]:
         try:

@@ -41,9 +41,8 @@ class Scratch:
         except BaseException:
             shutil.rmtree(self.path, ignore_errors=True)
             raise
-        with contextlib.suppress(
-            OSError
-        ):  # Where there are no locks, it is never called abandoned.
+        # Where there are no locks, it is never called abandoned.
+        with contextlib.suppress(OSError):
             fcntl.flock(self._lock, fcntl.LOCK_SH)
             unlocked.rename(self.path / _OWNER)
 

@@ -35,7 +35,6 @@ class Phases:
         self._steps = lockstep.steps
         self._fixed_steps = fixed_steps
         self._host_load = host_load
-        self._drained_s = 0.0
         self.windows: dict[str, Window] = {}
 
     def run(self, epoch_steps: int | None = None) -> None:
@@ -129,7 +128,6 @@ class Phases:
                 self.windows["capacity"] = Window(
                     window.start, window.stop, window.whole_epochs, window.cpu_s, settled=shows
                 )
-                self._drained_s = pace.mean(block)
                 return block
             size, earlier = 2 * max(size, len(block)), block
 
@@ -223,4 +221,6 @@ class Phases:
 
     def _was_foretold(self, step_s: float) -> bool:
         """The drain is then the second opinion that another epoch would give."""
-        return abs(step_s / max(self._lockstep.step_time, self._drained_s) - 1) < _UNSETTLED
+        drain = self.windows["capacity"]
+        drained_s = pace.mean(self._steps[drain.start : drain.stop])
+        return abs(step_s / max(self._lockstep.step_time, drained_s) - 1) < _UNSETTLED

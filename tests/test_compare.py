@@ -18,7 +18,7 @@ from feedbench.report import html, ranking
 from feedbench.result import Finding
 from feedbench.target import expand_sweeps
 
-RESULT = feedbench.Result.load(Path(__file__).parent / "fixtures/result-schema-1.json")
+RESULT = feedbench.Result.load(Path(__file__).parent / "released/stored/json/earlier/run.json")
 
 
 def launches(*capacities, mib=100, findings=()):

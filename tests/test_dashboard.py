@@ -77,7 +77,9 @@ def test_the_command_names_the_commit_and_the_upgrade(tmp_path):
 
 def test_history_stored_by_the_first_release_opens(tmp_path):
     root = ConstructedHistory(tmp_path, ["Start"]).root
-    shutil.copytree(ROOT / "tests/fixtures/asv-history-1", root / "results", dirs_exist_ok=True)
+    shutil.copytree(
+        ROOT / "tests/released/stored/asv-reference", root / "results", dirs_exist_ok=True
+    )
     [run], notes = read_runs(root / "results")
     assert (notes, run.setup.device, run.versions["torch"]) == ([], "emulated", "2.16.0")
     readings = {

@@ -21,7 +21,7 @@ from fake_pynvml import Card
 from feedbench import checkup, cli
 from feedbench.measure import nvml, probing
 
-FIXTURES = Path(__file__).parent / "fixtures"
+FIXTURES = Path(__file__).parent / "released/stored/json/earlier"
 H100 = [Card("GPU-aa10"), Card("GPU-aa20")]
 GPU_BUILDS = ["torch", "tensorflow", "paddlepaddle-gpu"]
 TF_NEEDS = ['nvidia-cudnn-cu12>=9; extra == "and-cuda"']
@@ -395,7 +395,7 @@ def test_a_lost_gpu_fails_and_an_exchanged_one_does_not(site, gpus, doctor):
 
 
 def test_a_runs_result_serves_as_a_snapshot_for_what_it_knows(site, doctor):
-    result = json.loads((FIXTURES / "result-schema-1.json").read_text())
+    result = json.loads((FIXTURES / "run.json").read_text())
     result["environment"]["frameworks"] = {"torch": {"version": "2.16.0+cu132", "cuda": "13.2"}}
     Path("run.json").write_text(json.dumps(result))
     framework(site, "torch", "2.16.0+cpu")
@@ -408,7 +408,7 @@ def test_a_runs_result_serves_as_a_snapshot_for_what_it_knows(site, doctor):
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_stored_snapshot_still_opens(site, doctor, encoding):
-    text = (FIXTURES / "doctor-schema-1.json").read_text()
+    text = (FIXTURES / "doctor.json").read_text()
     Path("old.json").write_text(text, encoding)
     found = doctor("--since", "old.json")
     assert found.status == 1

@@ -13,7 +13,7 @@ from feedbench.analysis.speed import speed_findings
 from feedbench.report import html, summary, terminal
 from feedbench.result import Finding, MemorySeries, StepSeries, Storage, Window
 
-STORED = Path(__file__).parent / "fixtures" / "result-schema-1.json"
+STORED = Path(__file__).parent / "released/stored/json/earlier/run.json"
 
 
 def changed(scenario=None, series=None, **metrics):

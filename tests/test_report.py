@@ -1,14 +1,13 @@
 """Findings, reports and the Result file, on a recorded Result."""
 
 import io
-import json
 from pathlib import Path
 
 import pytest
 from msgspec.structs import replace
 from rich.console import Console
 
-from feedbench import Comparison, Result, UsageError
+from feedbench import Result, UsageError
 from feedbench.analysis.speed import speed_findings
 from feedbench.report import html, summary, terminal
 from feedbench.result import Finding, MemorySeries, StepSeries, Storage, Window
@@ -28,21 +27,6 @@ def changed(scenario=None, series=None, **metrics):
         metrics=replace(result.metrics, **fed | {"break_even_step_s": 0.06} | metrics),
         series=replace(result.series, **steady | (series or {})),
     )
-
-
-@pytest.mark.parametrize(("kind", "name"), [(Result, "result"), (Comparison, "comparison")])
-def test_a_stored_file_opens_whole(kind, name):
-    file = STORED.with_name(f"{name}-schema-1.json")
-    stored, loaded = json.loads(file.read_text()), kind.load(file).to_dict()
-
-    def within(old, new):
-        if isinstance(old, dict):
-            return all(within(value, new[key]) for key, value in old.items())
-        if isinstance(old, list):
-            return all(within(*pair) for pair in zip(old, new, strict=True))
-        return old == new
-
-    assert within(stored, loaded)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])

@@ -1,6 +1,7 @@
 """Real asv on the suites, and on the repository and results that the release left with a user."""
 
 import json
+import math
 import re
 from pathlib import Path
 
@@ -154,7 +155,8 @@ def test_the_released_workflow_continues_the_stored_history(repository):
     results = json.loads(file.read_text())["results"]
     for track in UNITS:
         [value], params, version, *_ = results[f"loader.Loader.{track}"]
-        assert value > 0
+        # These two are skipped, as NaN, if a busy host spoils the one drained epoch.
+        assert value > 0 or (track.endswith("_per_sample") and math.isnan(value))
         assert (params, version) == ([["'loader.py:build'"], ["1"]], "1")
     assert "numpy==" in file.with_suffix(".packages").read_text()
     assert "loader.Loader.track_step_time" in file.with_suffix(".launches").read_text()

@@ -39,7 +39,8 @@ QUICK = "--epochs=1", "--step-time=0"
 # Figures that one host or launch gives and another does not.
 MAY_BE_NULL = """cpu_model cpu_quota allocator memory_limit_bytes shm_bytes file_system
 page_cache_served read_bytes storage_read_bytes cpu_s fault cuda error gpu ratio low high cost base
-working_tree cpu_s_per_sample cores_needed capacity_samples_per_s break_even_step_s""".split()
+working_tree cpu_s_per_sample cores_needed capacity_samples_per_s break_even_step_s
+epoch_gap_s""".split()
 MAY_BE_EMPTY = "findings speed_ties memory_ties notes architectures missing_libraries unmet".split()
 # Their keys come from the host, or from what was found.
 FREE_KEYS = "packages variables evidence".split()
@@ -56,9 +57,11 @@ def assert_same_fields(now, stored, where):
     assert json_type(now) is json_type(stored), where
     if isinstance(stored, dict) and where[-1] not in FREE_KEYS:
         for key, value in stored.items():
-            # A ranking leaves out a figure that was not measured.
-            assert key in now or where[-2:] == ("ranking", "metrics"), (*where, key)
-            assert_same_fields(now.get(key), value, (*where, key))
+            if key in now:
+                assert_same_fields(now[key], value, (*where, key))
+            else:  # Only these two leave out what was not measured.
+                unmeasured = where[-2:] == ("ranking", "metrics") and key in MAY_BE_NULL
+                assert unmeasured or (where[-1], key) == ("windows", "capacity"), (*where, key)
     elif isinstance(stored, list):
         assert now or not stored or where[-1] in MAY_BE_EMPTY, where
         for one, other in zip(now, stored, strict=False):

@@ -4,15 +4,17 @@ The names in `__all__` are the public API. Every module under this one is privat
 """
 
 import importlib
+import sys
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from feedbench.api import compare, diagnose, run
-    from feedbench.comparison import Comparison
-    from feedbench.errors import UsageError
-    from feedbench.fast_loader import FastLoader
     from feedbench.history.suite import Suite
-    from feedbench.result import Result
+    from feedbench.model.comparison import Comparison
+    from feedbench.model.errors import UsageError
+    from feedbench.model.result import Result
+    from feedbench.pipelines.fast_loader import FastLoader
 
 __version__ = "0.1.0"
 __all__ = [
@@ -28,11 +30,11 @@ __all__ = [
 
 # Loaded on first use, so that a rank process carries none of it.
 _HOMES = {
-    "Comparison": "comparison",
-    "FastLoader": "fast_loader",
-    "Result": "result",
+    "Comparison": "model.comparison",
+    "FastLoader": "pipelines.fast_loader",
+    "Result": "model.result",
     "Suite": "history.suite",
-    "UsageError": "errors",
+    "UsageError": "model.errors",
     "compare": "api",
     "diagnose": "api",
     "run": "api",
@@ -43,3 +45,14 @@ def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'feedbench' has no attribute {name!r}")
     return getattr(importlib.import_module(f"feedbench.{_HOMES[name]}"), name)
+
+
+class _Package(ModuleType):
+    """Keeps `feedbench.run` the function: importing the folder `run/` would put it in its place."""
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if not (name in _HOMES and isinstance(value, ModuleType)):
+            super().__setattr__(name, value)
+
+
+sys.modules[__name__].__class__ = _Package

@@ -3,12 +3,12 @@
 from collections.abc import Iterable
 from typing import Any
 
-from feedbench import rounds
-from feedbench.bench import Bench
-from feedbench.comparison import Comparison
-from feedbench.diagnosis import verdict
-from feedbench.options import resolve
-from feedbench.result import Result
+from feedbench.compare import entry as rounds
+from feedbench.diagnose import entry as verdict
+from feedbench.measure.bench import Bench
+from feedbench.measure.resolve import resolve
+from feedbench.model.comparison import Comparison
+from feedbench.model.result import Result
 
 
 def run(target: str, **options: Any) -> Result:

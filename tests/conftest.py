@@ -18,7 +18,7 @@ from hypothesis import settings
 from PIL import Image
 
 from feedbench.datasets.generators import photos
-from feedbench.measure.cgroup import Cgroup
+from feedbench.system.cgroup import Cgroup
 
 ROOT = Path(__file__).parent.parent
 LOADERS = Path(__file__).parent / "loaders"

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pynvml
 
-from feedbench.measure import nvml
+from feedbench.system import nvml
 
 GIB = 2**30
 

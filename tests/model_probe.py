@@ -6,11 +6,11 @@ import sys
 
 import numpy as np
 
-from feedbench.measure import frameworks
 from feedbench.measure.protocol import Assignment
-from feedbench.pipelines.training import nests
+from feedbench.measure.rank import frameworks
+from feedbench.model import nests
+from feedbench.pipelines.training.config import Seat
 from feedbench.pipelines.training.models import model_for
-from feedbench.pipelines.training.seat import Seat
 
 rng = np.random.default_rng(0)
 

@@ -13,12 +13,12 @@ from pathlib import Path
 
 import numpy as np
 
-from feedbench.measure.loader import Loader
 from feedbench.measure.protocol import Assignment
-from feedbench.options import resolve
+from feedbench.measure.rank.loader import Loader
+from feedbench.measure.resolve import resolve
+from feedbench.pipelines.staging import StagedData
 from feedbench.pipelines.task import Task
 from feedbench.pipelines.workloads.pictures import SCALE
-from feedbench.staging import StagedData
 
 
 def row_of(batch, row):

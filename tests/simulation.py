@@ -3,10 +3,10 @@
 from collections import deque
 from dataclasses import dataclass, field
 
-from feedbench.measure import metrics
-from feedbench.measure.lockstep import Lockstep
-from feedbench.measure.phases import Phases
 from feedbench.measure.protocol import Finished, Ready
+from feedbench.measure.supervisor.timing import metrics
+from feedbench.measure.supervisor.timing.lockstep import Lockstep
+from feedbench.measure.supervisor.timing.phases import Phases
 
 
 @dataclass

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 
-from feedbench.measure import procfs
-from feedbench.measure.batch import Counter, read_memory
+from feedbench.measure.rank.batch import Counter, read_memory
+from feedbench.system import procfs
 
 Pair = namedtuple("Pair", "x id")
 

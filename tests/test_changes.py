@@ -5,9 +5,18 @@ import math
 import numpy as np
 import pytest
 
-from feedbench.analysis.changes import find_changes
-from feedbench.history.tracks import thread
-from feedbench.records.history import METRICS, Cell, Commit, History, Machine, Reading, Run, Setup
+from feedbench.history.dashboard.changes import find_changes
+from feedbench.history.dashboard.records import (
+    METRICS,
+    Cell,
+    Commit,
+    History,
+    Machine,
+    Reading,
+    Run,
+    Setup,
+)
+from feedbench.history.dashboard.timelines import thread
 
 STEP, MEMORY, CAPACITY, CPU, FIRST = (
     Cell(f"loader.Loader.{track}", "Loader", metric, "loader.py:build", 1)

@@ -7,12 +7,13 @@ import pytest
 from conftest import LOADERS
 from repositories import HOLDER, LOADER, QUICK, Repo
 
-from feedbench.analysis import gates, intervals
-from feedbench.bench import Bench
-from feedbench.comparison import Check
-from feedbench.history.checkout import Repository
-from feedbench.options import resolve
-from feedbench.pairs import longer_look, measure_pair
+from feedbench.analysis import intervals
+from feedbench.check import gates
+from feedbench.check.pairs import longer_look, measure_pair
+from feedbench.measure.bench import Bench
+from feedbench.measure.checkout import Repository
+from feedbench.measure.resolve import resolve
+from feedbench.model.comparison import Check
 
 LIMITS = dict.fromkeys(gates.METRICS, 0.1)
 EDITABLE_FINDER = """
@@ -156,7 +157,7 @@ def test_bad_usage(repo, words, told):
 
 
 def test_a_pair_takes_turns_with_equal_work(repo, monkeypatch):
-    monkeypatch.setattr("feedbench.pairs._DRAIN_S", 0.05)
+    monkeypatch.setattr("feedbench.check.pairs._DRAIN_S", 0.05)
     scenario = resolve(f"{repo.root}/loader.py:build", {"step_time": 0.001, "steps": 8})
     turns = [[], []]
 
@@ -222,7 +223,7 @@ def test_a_paired_interval_holds_its_level_and_outlasts_one_stall():
 
 
 def test_a_longer_look_takes_no_capacity_from_a_loader_that_sleeps(monkeypatch):
-    monkeypatch.setattr("feedbench.pairs._LOOK_S", 0.1)
+    monkeypatch.setattr("feedbench.check.pairs._LOOK_S", 0.1)
     scenario, looks = (
         resolve(f"{LOADERS}/plain.py:slow_last_rank", {"step_time": 0, "steps": 8}),
         [],

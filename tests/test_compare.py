@@ -12,11 +12,12 @@ from scipy import stats
 
 import feedbench
 from feedbench.analysis import intervals
-from feedbench.analysis.ranking import assemble
-from feedbench.comparison import Estimate
-from feedbench.report import html, ranking
-from feedbench.result import Finding
-from feedbench.target import expand_sweeps
+from feedbench.compare import view
+from feedbench.compare.ranking import assemble
+from feedbench.measure.target import expand_sweeps
+from feedbench.model.comparison import Estimate
+from feedbench.model.result import Finding
+from feedbench.report import html
 
 RESULT = feedbench.Result.load(Path(__file__).parent / "released/stored/json/earlier/run.json")
 
@@ -72,7 +73,7 @@ def test_the_ranking_says_who_cannot_be_told_apart():
     )
     places = [(row.target, row.speed_rank, row.memory_rank) for row in comparison.ranking]
     assert places == [("b", 1, 3), ("a", 1, 2), ("slow", 3, 1)]
-    assert ranking.headline(comparison) == (
+    assert view.headline(comparison) == (
         "Fastest on 1 emulated GPU: b, which cannot be told from a. Least memory: slow."
     )
     of_a = {each.metric: each for each in comparison.comparisons if each.target == "a"}
@@ -88,10 +89,10 @@ def test_users_text_stays_text_and_other_pixels_are_marked_everywhere():
     name = "=1+2|<img src=x>*"
     marked = launches(5, 6, findings=[Finding("pixels-differ", "info", "")])
     comparison = assemble({("a", 1): launches(1, 2), (name, 1): marked})
-    [row, _] = csv.DictReader(io.StringIO(ranking.csv_file(comparison).decode()))
+    [row, _] = csv.DictReader(io.StringIO(view.csv_file(comparison).decode()))
     assert (row["target"], row["notes"]) == (f"'{name}", "other pixels")
     markdown, page = (
-        ranking.markdown(comparison).decode(),
+        view.markdown(comparison).decode(),
         html.comparison_page(comparison).decode(),
     )
     assert r"| =1+2\|\<img src=x\>\* |" in markdown

@@ -8,8 +8,8 @@ import pytest
 from conftest import LOADERS
 
 import feedbench
-from feedbench.measure.loader import Loader
 from feedbench.measure.protocol import Assignment
+from feedbench.measure.rank.loader import Loader
 
 PLAIN = LOADERS / "plain.py"
 FRAMEWORKS = LOADERS / "with_frameworks.py"

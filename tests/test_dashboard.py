@@ -13,11 +13,11 @@ from conftest import FEEDBENCH, ROOT
 from dashboard_histories import MARKUP, ConstructedHistory, eventful
 
 from feedbench.cli.dashboard import dashboard
-from feedbench.errors import UsageError
-from feedbench.history.commits import link_prefix
-from feedbench.history.project import Project
-from feedbench.history.results import read_runs
-from feedbench.records.history import Dashboard
+from feedbench.history.dashboard.commits import link_prefix
+from feedbench.history.dashboard.project import Project
+from feedbench.history.dashboard.records import Dashboard
+from feedbench.history.dashboard.results import read_runs
+from feedbench.model.errors import UsageError
 
 DAMAGE = {
     "half": b'{"commit_hash": "12',

@@ -11,10 +11,12 @@ import pytest
 import feedbench
 from feedbench.history.launches import unavailable
 from feedbench.history.switches import options_for
-from feedbench.measure import devices, failure, nvml
-from feedbench.measure.gpu_watch import GpuWatch
 from feedbench.measure.protocol import Order, Raised, Ready, Repeat
-from feedbench.result import Gpu
+from feedbench.measure.rank import devices
+from feedbench.measure.supervisor import failure
+from feedbench.measure.supervisor.gpu_sampler import GpuWatch
+from feedbench.model.result import Gpu
+from feedbench.system import nvml
 
 GPU = Gpu(0, "GPU-1", "NVIDIA T4", 2**34, "580.1", "13.0")
 

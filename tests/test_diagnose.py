@@ -7,8 +7,9 @@ import pytest
 from conftest import FEEDBENCH, LOADERS
 
 import feedbench
-from feedbench.diagnosis import lab, verdict
-from feedbench.measure.scrutiny import find_profiler
+from feedbench.diagnose import entry as verdict
+from feedbench.diagnose import experiments as lab
+from feedbench.measure.supervisor.diagnostics import find_profiler
 
 FED = {"step_time": 0.003, "epochs": 3}
 

@@ -18,8 +18,10 @@ from conftest import FEEDBENCH, ROOT, Outcome
 from fake_frameworks import framework, package
 from fake_pynvml import Card
 
-from feedbench import checkup, cli
-from feedbench.measure import nvml, probing
+from feedbench import cli
+from feedbench.doctor import entry as checkup
+from feedbench.doctor import probing
+from feedbench.system import nvml
 
 FIXTURES = Path(__file__).parent / "released/stored/json/earlier"
 H100 = [Card("GPU-aa10"), Card("GPU-aa20")]

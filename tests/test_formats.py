@@ -19,7 +19,7 @@ from feedbench.datasets import audio, fields, images, partial_jpeg
 from feedbench.datasets.detect import open_source
 from feedbench.datasets.formats import example, tfrecord
 from feedbench.datasets.source import Dataset
-from feedbench.inspection import inspect
+from feedbench.inspect.entry import inspect
 
 
 def inspected(path):

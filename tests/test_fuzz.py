@@ -22,8 +22,8 @@ from feedbench.datasets import braces, images, isolation, npy
 from feedbench.datasets.detect import open_source
 from feedbench.datasets.errors import DatasetError
 from feedbench.datasets.formats import example, plain_pickle, shards, tfrecord
-from feedbench.inspection import inspect
-from feedbench.target import parse_target, parse_value
+from feedbench.inspect.entry import inspect
+from feedbench.measure.target import parse_target, parse_value
 from tools import fuzz
 from tools.fuzzing import parsers
 from tools.fuzzing.sandbox import Sandbox

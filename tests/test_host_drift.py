@@ -5,9 +5,9 @@ import statistics
 
 import pytest
 
-from feedbench.analysis.host_drift import at_usual_speed
-from feedbench.analysis.step_search import Search
-from feedbench.records.history import METRICS, Reading
+from feedbench.history.dashboard.change_points import Search
+from feedbench.history.dashboard.host_drift import at_usual_speed
+from feedbench.history.dashboard.records import METRICS, Reading
 
 SLOW_SPELL = (1, 1, 1, 1.1, 1, 1, 1.3, 1.6, 1.7, 1.7, 1.6, 1.7)
 

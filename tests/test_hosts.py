@@ -13,13 +13,13 @@ import pytest
 from conftest import LOADERS, processes_marked
 
 from feedbench import UsageError
-from feedbench.measure.meeting import host_count
+from feedbench.measure.cluster.rendezvous import host_count
 
 # Every rank notes the ids that reach its device.
 SPY = """
 import os
 if "PADDLE_TRAINER_ID" in os.environ:
-    from feedbench.measure import batch
+    from feedbench.measure.rank import batch
     count = batch.Counter.count
 
     def count_and_note(self, found, expected):

@@ -11,7 +11,7 @@ import yaml
 from conftest import ROOT
 from repositories import HOLDER, LOADER, QUICK, Repo
 
-from feedbench.history.results import read_runs
+from feedbench.history.dashboard.results import read_runs
 
 ONE_ROUND = "--attribute", "rounds=1", "--bench", "peak_memory", "--show-stderr"
 WORKFLOW = ".github/workflows/feedbench.yml"

@@ -14,8 +14,8 @@ import psutil
 import pytest
 from conftest import FEEDBENCH, LOADERS
 
-from feedbench import scratch
-from feedbench.measure import leftovers, procfs
+from feedbench.measure import leftovers
+from feedbench.system import procfs, scratch
 
 
 def wait_for(condition):

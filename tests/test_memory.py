@@ -4,7 +4,7 @@ import pytest
 from conftest import LOADERS
 
 import feedbench
-from feedbench.measure.cgroup import Cgroup
+from feedbench.system.cgroup import Cgroup
 
 MIB = 2**20
 

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 from pytest import approx
 from simulation import Producer, simulate
 
-from feedbench.measure.failure import RunFailed
+from feedbench.measure.supervisor.failure import RunFailed
 
 seconds = st.floats(0.002, 0.3)
 modes = st.sampled_from([None, 10, 50, 200])

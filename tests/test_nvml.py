@@ -5,8 +5,8 @@ import pynvml
 import pytest
 from fake_pynvml import GIB, Card, install
 
-from feedbench.measure import cuda_order, nvml
-from feedbench.result import Gpu
+from feedbench.model.result import Gpu
+from feedbench.system import cuda_order, nvml
 
 SLICES = [
     Card("MIG-77aa", "NVIDIA H100 MIG 1g.10gb", 10 * GIB, instance_id=5),

@@ -48,6 +48,6 @@ def test_the_base_install_needs_no_framework_and_no_opencv():
 
 
 def test_a_rank_imports_next_to_nothing():
-    script = "import sys, feedbench.measure.rank; print(*sys.modules)"
+    script = "import sys, feedbench.measure.rank.main; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert not {"numpy", "msgspec", "rich", "psutil", "typer"} & set(loaded)

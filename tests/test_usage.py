@@ -5,10 +5,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import feedbench
-from feedbench import units
-from feedbench.options import resolve
-from feedbench.target import parse_settings, parse_target
-from feedbench.units import parse_size
+from feedbench.measure.resolve import resolve
+from feedbench.measure.target import parse_settings, parse_target
+from feedbench.model import units
+from feedbench.model.units import parse_size
 
 
 @pytest.mark.parametrize(

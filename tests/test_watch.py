@@ -17,9 +17,10 @@ import psutil
 import pytest
 from conftest import FEEDBENCH, Outcome
 
-from feedbench.errors import UsageError
-from feedbench.result import Result
-from feedbench.watching import options, relay
+from feedbench.model.errors import UsageError
+from feedbench.model.result import Result
+from feedbench.watch import options
+from feedbench.watch.job import relay
 
 TAPPED = ["--step-pattern", r"took (\S+)"]
 both_ways = pytest.mark.parametrize("tap", [[], TAPPED], ids=["plain", "tapped"])

@@ -7,11 +7,11 @@ from itertools import pairwise
 
 import pytest
 
-from feedbench.analysis import step_shift, watched_death, watched_growth
-from feedbench.measure.memory import Reading
-from feedbench.records.watch import Death, Record, Share, Steps, Thinned, Track
-from feedbench.result import MemorySeries
-from feedbench.watching.tracks import Tracks
+from feedbench.model.result import MemorySeries
+from feedbench.system.memory import Reading
+from feedbench.watch import growth, job_end, step_shift
+from feedbench.watch.processes import Tracks
+from feedbench.watch.record import Death, Record, Share, Steps, Thinned, Track
 
 MIB = 2**20
 SEEDS = range(10)
@@ -66,7 +66,7 @@ def test_a_leak_has_its_process_its_rates_and_its_time_to_the_limit(seed):
         return min(age, 10) * 40 + 2 * age + 300 * (age % 17 < 1)
 
     main, worker = track(lambda _: 500), track(leaking, pid=2, seed=seed)
-    [leak] = watched_growth.findings(record(main, worker, steps=steps([0.1] * 1200)))
+    [leak] = growth.findings(record(main, worker, steps=steps([0.1] * 1200)))
     assert (leak.code, leak.evidence["pid"]) == ("leak", 2)
     assert leak.evidence["bytes_per_s"] == pytest.approx(2 * MIB, rel=0.05)
     assert leak.evidence["bytes_per_step"] == pytest.approx(0.2 * MIB, rel=0.05)
@@ -80,7 +80,7 @@ def test_a_leak_that_resets_each_epoch_is_fitted_within_a_life():
         for epoch in range(6)
         for seat in range(2)
     ]
-    [leak] = watched_growth.findings(record(track(lambda _: 500, stop=30), *workers))
+    [leak] = growth.findings(record(track(lambda _: 500, stop=30), *workers))
     assert leak.evidence["resets"]
     assert leak.evidence["bytes_per_s"] == pytest.approx(20 * MIB, rel=0.1)
 
@@ -100,7 +100,7 @@ def test_a_leak_that_resets_each_epoch_is_fitted_within_a_life():
 )
 def test_what_levels_off_is_no_leak(held):
     for seed in range(3):
-        assert watched_growth.findings(record(track(held, seed=seed))) == []
+        assert growth.findings(record(track(held, seed=seed))) == []
 
 
 @pytest.mark.parametrize(
@@ -113,32 +113,32 @@ def test_what_levels_off_is_no_leak(held):
     ids=["short", "slowing", "late jump"],
 )
 def test_too_little_evidence_is_said(held, stop):
-    assert codes(watched_growth.findings(record(track(held, stop=stop)))) == ["not-checked"]
+    assert codes(growth.findings(record(track(held, stop=stop)))) == ["not-checked"]
 
 
 def test_a_process_that_grew_and_ended_long_ago_is_no_leak():
     preparing = track(lambda age: 20 * age, stop=20, pid=2)
-    assert watched_growth.findings(record(track(lambda _: 500), preparing)) == []
+    assert growth.findings(record(track(lambda _: 500), preparing)) == []
 
 
 def test_copy_on_write_is_told_from_a_sharer_that_ends():
     worker = track(lambda _: 800, pid=2, share=lambda age: 200 + 4 * age)
-    assert codes(watched_growth.findings(record(worker))) == ["copy-on-write"]
+    assert codes(growth.findings(record(worker))) == ["copy-on-write"]
     worker.shares.points = [each._replace(job_bytes=900 * MIB) for each in worker.shares.points]
-    assert "copy-on-write" not in codes(watched_growth.findings(record(worker)))
+    assert "copy-on-write" not in codes(growth.findings(record(worker)))
 
 
 def test_shared_memory_can_leak():
-    [leak] = watched_growth.findings(record(track(lambda _: 500), shared=lambda at: 3 * at))
+    [leak] = growth.findings(record(track(lambda _: 500), shared=lambda at: 3 * at))
     assert leak.evidence["of"] == "shared memory"
 
 
 def test_descriptors_leak_only_if_they_keep_rising():
-    [found] = watched_growth.findings(record(track(lambda _: 500, descriptors=lambda age: 2 * age)))
+    [found] = growth.findings(record(track(lambda _: 500, descriptors=lambda age: 2 * age)))
     assert found.code == "descriptor-leak"
     assert found.evidence["seconds_to_limit"] == pytest.approx((1024 - 240) / 2, rel=0.05)
     settling = track(lambda _: 500, descriptors=lambda age: 2 * min(age, 40))
-    assert watched_growth.findings(record(settling)) == []
+    assert growth.findings(record(settling)) == []
 
 
 def noisy(level, count, seed, spread=0.15):
@@ -213,7 +213,7 @@ FULL, ROOMY = (64 * MIB, 0), (64 * MIB, 60 * MIB)
 def test_a_cause_of_death_needs_its_evidence(end, worker, expected):
     made = Record(end=Death(50.0, 1, "python", *end))
     made.worker_deaths.extend([Death(49.0, 2, "python", *worker)] if worker else [])
-    [found] = watched_death.findings(made, None)
+    [found] = job_end.findings(made, None)
     assert (found.code, found.severity) == expected
 
 

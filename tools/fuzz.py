@@ -13,7 +13,7 @@ import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from feedbench import units
+from feedbench.model import units
 from tools.fuzzing.parsers import PARSERS
 from tools.fuzzing.sandbox import CAP_BYTES, CAP_S, Sandbox
 

@@ -13,11 +13,11 @@ from functools import partial
 from pathlib import Path
 
 import feedbench
-from feedbench.measure import host, nvml
+from feedbench.model.result import Result
+from feedbench.model.units import duration
 from feedbench.pipelines.catalog import REFERENCE_READERS, WORKLOADS, missing_for, missing_packages
 from feedbench.report import summary
-from feedbench.result import Result
-from feedbench.units import duration
+from feedbench.system import host, nvml
 
 Outcome = tuple[bool, str]
 

@@ -21,7 +21,7 @@ import plotly.graph_objects as go
 from PIL import Image
 from playwright.sync_api import sync_playwright
 
-from feedbench.result import Result
+from feedbench.model.result import Result
 
 ROOT = Path(__file__).resolve().parent.parent
 PAGE = ROOT / "docs" / "known-failures.md"

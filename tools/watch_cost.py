@@ -23,7 +23,7 @@ from pathlib import Path
 import psutil
 from scipy.stats import t as student
 
-from feedbench.measure import procfs
+from feedbench.system import procfs
 
 # Each worker holds memory, counts its work in a shared file, and prints ten steps a second.
 JOB = """

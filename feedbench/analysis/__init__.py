@@ -1,1 +1,1 @@
-"""Pure functions of Results."""
+"""What the commands share, as pure functions: intervals, trends and the findings of one launch."""

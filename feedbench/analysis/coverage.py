@@ -4,8 +4,8 @@ from collections.abc import Hashable
 from typing import Literal
 
 from feedbench.analysis.samples import Samples
-from feedbench.result import Finding
-from feedbench.units import counted
+from feedbench.model.result import Finding
+from feedbench.model.units import counted
 
 _NATURAL_TWINS = 0.05  # Real datasets hold a few samples of equal content.
 

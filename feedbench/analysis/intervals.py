@@ -4,7 +4,7 @@ import math
 import statistics
 from collections.abc import Sequence
 
-from feedbench.comparison import Estimate, Verdict
+from feedbench.model.comparison import Estimate, Verdict
 
 SAME_WITHIN = 0.05
 

@@ -4,8 +4,8 @@ from feedbench.analysis import coverage, randomness
 from feedbench.analysis.room import room_findings, still_growing
 from feedbench.analysis.samples import Samples
 from feedbench.analysis.speed import speed_findings
-from feedbench.records.evidence import Evidence
-from feedbench.result import Finding
+from feedbench.model.evidence import Evidence
+from feedbench.model.result import Finding
 
 
 def launch_findings(found: Evidence) -> list[Finding]:

@@ -7,7 +7,7 @@ from itertools import pairwise
 from typing import Any
 
 from feedbench.analysis.samples import LEAST_DISTINCT, Samples, overlap
-from feedbench.result import Finding
+from feedbench.model.result import Finding
 
 
 def order_repeats(samples: Samples) -> bool:

@@ -4,8 +4,8 @@ from bisect import bisect_left
 from collections.abc import Iterator
 
 from feedbench.analysis.floor_trend import steady_rise
-from feedbench.result import Finding, Result
-from feedbench.units import container_size, size
+from feedbench.model.result import Finding, Result
+from feedbench.model.units import container_size, size
 
 _NEAR_SHM, _NEAR_LIMIT = 0.5, 0.8
 _LEAST_GROWTH = 64 * 2**20

@@ -5,8 +5,8 @@ from collections.abc import Hashable, Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
-from feedbench.records.deliveries import MAX_SAMPLES, Delivery
-from feedbench.records.evidence import Evidence
+from feedbench.model.deliveries import MAX_SAMPLES, Delivery
+from feedbench.model.evidence import Evidence
 
 LEAST_DISTINCT = 32
 _EXAMPLES = 5

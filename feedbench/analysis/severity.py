@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from feedbench.result import Finding
+from feedbench.model.result import Finding
 
 _GRAVEST_FIRST = ("error", "warning", "info")
 

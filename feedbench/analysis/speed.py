@@ -3,8 +3,8 @@
 import statistics
 from collections.abc import Iterator
 
-from feedbench.result import Finding, Result
-from feedbench.units import counted, duration
+from feedbench.model.result import Finding, Result
+from feedbench.model.units import counted, duration
 
 FED_STALL = 0.1  # MLPerf Storage calls a device fed at 90% utilisation.
 _SHORT_EPOCH_STEPS = 8

@@ -1,8 +1,8 @@
 """What a real step shows about itself."""
 
 from feedbench.analysis.speed import is_input_bound
-from feedbench.result import Finding, Result
-from feedbench.units import duration
+from feedbench.model.result import Finding, Result
+from feedbench.model.units import duration
 
 
 def training_findings(result: Result) -> list[Finding]:

@@ -5,7 +5,7 @@ import signal
 import sys
 from typing import NoReturn
 
-from feedbench.errors import UsageError
+from feedbench.model.errors import UsageError
 
 _BAD_USAGE = 2
 

@@ -26,18 +26,18 @@ def check(
     **shared: Any,
 ) -> None:
     """Fail if the working tree is slower or larger than another commit."""
-    from feedbench import gate
-    from feedbench.measure.meeting import require_one_host
+    from feedbench.check import entry
+    from feedbench.check.view import as_markdown, show
+    from feedbench.measure.cluster.rendezvous import require_one_host
+    from feedbench.model.stored import encode
     from feedbench.report import terminal
-    from feedbench.report.gate import as_markdown, show
-    from feedbench.stored import encode
 
     require_one_host("check")
     options = common.scenario_options(shared, steps=steps)
-    planned = gate.plan(target, options, base, max_slowdown, max_memory, max_time)
+    planned = entry.plan(target, options, base, max_slowdown, max_memory, max_time)
     outputs = common.Outputs(json=json, markdown=markdown)
     with terminal.progress_display(terminal.console(stderr=True)) as shown:
-        checked = gate.run(planned, shown)
+        checked = entry.run(planned, shown)
     try:
         outputs.write(json=lambda: encode(checked), markdown=lambda: as_markdown(checked))
     finally:

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from feedbench.errors import UsageError
-from feedbench.files import check_writable, write_atomically
+from feedbench.model.atomic import check_writable, write_atomically
+from feedbench.model.errors import UsageError
 from feedbench.pipelines.catalog import READERS, WORKLOADS
 
 if TYPE_CHECKING:
-    from feedbench.result import Result
+    from feedbench.model.result import Result
 
 FAULT_FOUND = 1
 RUN_FAILED = 3
@@ -86,7 +86,7 @@ def target_help() -> str:
 
 
 def scenario_options(shared: Mapping[str, Any], **own: Any) -> dict[str, Any]:
-    from feedbench.target import parse_value
+    from feedbench.measure.target import parse_value
 
     options = {**shared, **own}
     settings = {}
@@ -123,8 +123,8 @@ class Outputs:
 
 def deliver(result: "Result", outputs: Outputs) -> None:
     """The report is shown even if a file cannot be written."""
+    from feedbench.model.stored import encode
     from feedbench.report import terminal
-    from feedbench.stored import encode
 
     def page() -> bytes:
         from feedbench.report.html import result_page

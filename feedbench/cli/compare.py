@@ -32,11 +32,12 @@ def compare(
     **shared: Any,
 ) -> None:
     """Rank several loaders by speed and memory, with intervals."""
-    from feedbench.measure.meeting import require_one_host
-    from feedbench.report import ranking, terminal
+    from feedbench.compare import view
+    from feedbench.compare.entry import StoppedEarly, plan, run
+    from feedbench.measure.cluster.rendezvous import require_one_host
+    from feedbench.model.stored import encode
+    from feedbench.report import terminal
     from feedbench.report.html import comparison_page
-    from feedbench.rounds import StoppedEarly, plan, run
-    from feedbench.stored import encode
 
     require_one_host("compare")
     options = common.scenario_options(shared, gpus=gpus, python=python, rounds=rounds, steps=steps)
@@ -51,10 +52,10 @@ def compare(
         outputs.write(
             json=lambda: encode(comparison),
             html=lambda: comparison_page(comparison),
-            csv=lambda: ranking.csv_file(comparison),
-            markdown=lambda: ranking.markdown(comparison),
+            csv=lambda: view.csv_file(comparison),
+            markdown=lambda: view.markdown(comparison),
         )
     finally:
-        ranking.show(comparison, terminal.console(stderr=outputs.take_stdout))
+        view.show(comparison, terminal.console(stderr=outputs.take_stdout))
     if any(row.status == "failed" for row in comparison.ranking):
         raise typer.Exit(common.RUN_FAILED)

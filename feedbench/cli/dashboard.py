@@ -19,10 +19,11 @@ def dashboard(
     config: Config = None, branch: Branch = None, html: Page = None, json: Json = None
 ) -> None:
     """Build the history page from asv's results, and name the commits that changed them."""
-    from feedbench.history.project import PAGE, Project, summarize
-    from feedbench.report import change_text, terminal
-    from feedbench.report.dashboard import page
-    from feedbench.stored import encode
+    from feedbench.history.dashboard import change_text
+    from feedbench.history.dashboard.page import page
+    from feedbench.history.dashboard.project import PAGE, Project, summarize
+    from feedbench.model.stored import encode
+    from feedbench.report import terminal
 
     project = Project.load(config)
     history = project.history(branch)

@@ -20,10 +20,10 @@ def diagnose(
     **shared: Any,
 ) -> None:
     """Say why memory grows, why a worker died, and whether the data is right."""
-    from feedbench.diagnosis.verdict import diagnose as run_checks
+    from feedbench.diagnose.entry import diagnose as run_checks
+    from feedbench.measure.cluster.rendezvous import require_one_host
     from feedbench.measure.launch import Interrupted
-    from feedbench.measure.meeting import require_one_host
-    from feedbench.options import resolve
+    from feedbench.measure.resolve import resolve
     from feedbench.report import terminal
 
     require_one_host("diagnose")

@@ -21,14 +21,14 @@ def doctor(
     json: Annotated[Path | None, common.option("Save a snapshot.", "FILE", "--json")] = None,
 ) -> None:
     """Check that each installed framework really reaches its GPU, and say why not."""
-    from feedbench import checkup
-    from feedbench.report import checkup as report
+    from feedbench.doctor import entry
+    from feedbench.doctor import view as report
+    from feedbench.model.stored import encode
     from feedbench.report import terminal
-    from feedbench.stored import encode
 
     outputs = common.Outputs(json=json)
     with report.progress_display(terminal.console(stderr=True)) as shown:
-        found = checkup.examine(shown, require_gpu=require_gpu, since=since, timeout=timeout)
+        found = entry.examine(shown, require_gpu=require_gpu, since=since, timeout=timeout)
     try:
         outputs.write(json=lambda: encode(found))
     finally:

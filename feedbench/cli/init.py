@@ -18,7 +18,7 @@ def init(
     **shared: Any,
 ) -> None:
     """Set up asv in this repository, to track a loader across its commits."""
-    from feedbench.history.scaffold import set_up
+    from feedbench.history.init.entry import set_up
     from feedbench.report.terminal import console, plain
 
     options = common.scenario_options(shared, gpus=gpus, steps=steps)

@@ -12,14 +12,14 @@ def inspect(
     json: common.Json = None,
 ) -> None:
     """Say what a dataset holds, which files are bad, and whether it fits in memory decoded."""
-    from feedbench import inspection
-    from feedbench.report import dataset, terminal
-    from feedbench.stored import encode
+    from feedbench.inspect import entry, view
+    from feedbench.model.stored import encode
+    from feedbench.report import terminal
 
     outputs = common.Outputs(json=json)
     with terminal.progress_display(terminal.console(stderr=True)) as shown:
-        found = inspection.inspect(path, shown)
+        found = entry.inspect(path, shown)
     try:
         outputs.write(json=lambda: encode(found))
     finally:
-        dataset.show(found, terminal.console(stderr=outputs.take_stdout))
+        view.show(found, terminal.console(stderr=outputs.take_stdout))

@@ -7,7 +7,7 @@ import typer
 from feedbench.cli import common
 
 if TYPE_CHECKING:
-    from feedbench.result import Result
+    from feedbench.model.result import Result
 
 
 @common.with_shared_options
@@ -15,10 +15,10 @@ def run(
     target: common.Target, json: common.Json = None, html: common.Html = None, **shared: Any
 ) -> None:
     """Measure one loader: can it keep the GPUs busy, and how much memory does it take?"""
-    from feedbench.bench import Bench
+    from feedbench.measure.bench import Bench
+    from feedbench.measure.cluster.rendezvous import meet
     from feedbench.measure.launch import Interrupted
-    from feedbench.measure.meeting import meet
-    from feedbench.options import resolve
+    from feedbench.measure.resolve import resolve
     from feedbench.report import terminal
 
     scenario = resolve(target, common.scenario_options(shared))

@@ -32,7 +32,7 @@ def watch(
     html: common.Html = None,
 ) -> None:
     """Record any job's memory, unchanged: does it grow, and why did it die?"""
-    from feedbench.watching import options, session
+    from feedbench.watch import options, session
 
     asked = options.resolve(command or [], pid, step_pattern, memory_limit, json, html)
     if pid is None:

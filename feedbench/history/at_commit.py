@@ -8,19 +8,19 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from feedbench.bench import Bench, LoaderRejected
-from feedbench.history import own_command
-from feedbench.history.checkout import Lacking, Repository
-from feedbench.measure.host_speed import HostSpeed
+from feedbench.check.pairs import longer_look
+from feedbench.measure import own_command
+from feedbench.measure.bench import Bench, LoaderRejected
+from feedbench.measure.checkout import Lacking, Repository
 from feedbench.measure.launch import Standby
-from feedbench.measure.site import HERE, Site
-from feedbench.measure.turns import Turn, Turned
-from feedbench.options import resolve, with_fixed_work
-from feedbench.pairs import longer_look
+from feedbench.measure.launch_env import HERE, Site
+from feedbench.measure.resolve import resolve, with_fixed_work
+from feedbench.measure.supervisor.timing.turns import Turn, Turned
+from feedbench.measure.target import MissingFile
+from feedbench.model.result import Result
+from feedbench.model.scenario import Scenario
 from feedbench.pipelines.catalog import READERS
-from feedbench.result import Result
-from feedbench.scenario import Scenario
-from feedbench.target import MissingFile
+from feedbench.system.host_speed import HostSpeed
 
 _PROBES = 20
 

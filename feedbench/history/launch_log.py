@@ -10,7 +10,7 @@ from pathlib import Path
 
 import msgspec
 
-from feedbench.files import write_atomically
+from feedbench.model.atomic import write_atomically
 
 SUFFIX = ".launches"
 

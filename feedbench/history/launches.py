@@ -10,8 +10,8 @@ from typing import Any
 
 from asv_runner.benchmarks.mark import SkipNotImplemented
 
-from feedbench.errors import UsageError
 from feedbench.history.switches import FINDING_VARIABLE, chosen_device, options_for
+from feedbench.model.errors import UsageError
 from feedbench.pipelines.catalog import READERS, missing_for
 
 
@@ -51,8 +51,8 @@ class Launches:
     def _launch(self) -> dict[str, Any]:
         # Not at the top: most calls only read a launch that is done.
         from feedbench.history.at_commit import measure
-        from feedbench.history.checkout import Lacking
-        from feedbench.measure.host_speed import HostSpeed
+        from feedbench.measure.checkout import Lacking
+        from feedbench.system.host_speed import HostSpeed
 
         options, speed = options_for(chosen_device(), self.options), HostSpeed()
         try:
@@ -71,7 +71,7 @@ def unavailable(target: str, workload: str = "classify", gpus: int = 1) -> str |
     if missing := missing_for(reader, workload) if reader in READERS else []:
         return f"not installed: {', '.join(missing)}"
     if chosen_device() == "cuda":
-        from feedbench.measure import nvml
+        from feedbench.system import nvml
 
         if 0 < (present := len(nvml.visible())) < gpus:  # With none at all, the launch fails.
             return f"{gpus} GPUs are more than this host's {present}"

@@ -15,14 +15,14 @@ from asv.machine import Machine, MachineCollection
 from asv.results import Results
 
 import feedbench
-from feedbench.errors import UsageError
-from feedbench.files import write_atomically
 from feedbench.history import launch_log, matrix, publisher, switches  # noqa: F401  (For asv.)
 from feedbench.history.launches import unavailable
-from feedbench.measure import nvml
 from feedbench.measure.interpreter import inspect_python
-from feedbench.measure.packages import packages
+from feedbench.model.atomic import write_atomically
+from feedbench.model.errors import UsageError
 from feedbench.pipelines.catalog import REFERENCE_READERS
+from feedbench.system import nvml
+from feedbench.system.packages import packages
 
 _FRAMEWORKS = ("torch", "tensorflow", "tensorflow-cpu", "paddlepaddle", "paddlepaddle-gpu")
 _save_results = Results.save

@@ -15,8 +15,8 @@ from asv.commands import publish as asv_publish
 from asv.console import log
 from asv.publishing import OutputPublisher
 
-from feedbench.errors import UsageError
-from feedbench.files import write_atomically
+from feedbench.model.atomic import write_atomically
+from feedbench.model.errors import UsageError
 
 _MENU_ITEM = '<li id="nav-li-graphdisplay">'
 _LINK = '<li><a href="{}">Dashboard</a></li>\n'
@@ -31,8 +31,8 @@ class DashboardPublisher(OutputPublisher):
     @classmethod
     def publish(cls, conf: Any, *_: Any) -> None:
         # Here, since every asv command imports this module.
-        from feedbench.history.project import PAGE, Project, summarize
-        from feedbench.report.dashboard import page
+        from feedbench.history.dashboard.page import page
+        from feedbench.history.dashboard.project import PAGE, Project, summarize
 
         try:
             history = Project.of(conf, Path()).history()
@@ -53,7 +53,7 @@ class DashboardPublisher(OutputPublisher):
 
 def _publish_readable(conf: Any, *args: Any, **kwargs: Any) -> Any:
     """asv skips a file that is not JSON, but not other damage, nor a damaged machine.json."""
-    from feedbench.history import result_files
+    from feedbench.history.dashboard import result_files
 
     damaged = set()
     for path in result_files.result_paths(Path(conf.results_dir)):

@@ -18,10 +18,10 @@ from asv.results import iter_results_for_machine_and_hash
 from rich import box
 from rich.table import Table
 
-from feedbench import units
 from feedbench.history import plugin
+from feedbench.history.dashboard.project import PAGE
 from feedbench.history.launches import unavailable
-from feedbench.history.project import PAGE
+from feedbench.model import units
 from feedbench.report.terminal import console, plain
 
 _COLUMNS: dict[str, tuple[str, Callable[[float], str]]] = {

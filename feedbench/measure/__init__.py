@@ -1,1 +1,1 @@
-"""Launch ranks, step their devices and sample their processes, to make a Result."""
+"""Scenario in, Result out. The modules directly in here run in the command's process."""

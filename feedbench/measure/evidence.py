@@ -4,9 +4,10 @@ import json
 import pickle
 from pathlib import Path
 
-from feedbench.measure import census, heap, procfs
-from feedbench.records.evidence import Checkpoint, Evidence
-from feedbench.result import Result
+from feedbench.measure.rank import delivery_log, heap
+from feedbench.model.evidence import Checkpoint, Evidence
+from feedbench.model.result import Result
+from feedbench.system import procfs
 
 _DISCARDED = b"did not fully read the dataset being cached"
 
@@ -22,7 +23,7 @@ def collect(result: Result, scratch: str) -> Evidence:
     stacks = procfs.read(f"{scratch}/stacks")
     return Evidence(
         result,
-        [census.read(scratch, rank) for rank in ranks],
+        [delivery_log.read(scratch, rank) for rank in ranks],
         checkpoints,
         whole_epochs,
         json.loads(procfs.read(f"{scratch}/declared") or b"{}"),

@@ -10,12 +10,12 @@ import subprocess
 import sysconfig
 from itertools import chain
 
-from feedbench.errors import UsageError
-from feedbench.measure import child
-from feedbench.measure.packages import packages
-from feedbench.measure.site import Interpreter
+from feedbench.measure.launch_env import Interpreter
+from feedbench.model.errors import UsageError
 from feedbench.pipelines import catalog
-from feedbench.scratch import Scratch
+from feedbench.system import child
+from feedbench.system.packages import packages
+from feedbench.system.scratch import Scratch
 
 _LIMIT_S = 60
 # What feedbench itself needs to open data, and a training environment seldom has.

@@ -12,13 +12,14 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import IO, Any, NamedTuple
 
-from feedbench.measure import child, leftovers
+from feedbench.measure import leftovers
+from feedbench.measure.launch_env import ALONE, HERE, Membership, Site
 from feedbench.measure.protocol import Rejected, Scrutiny
-from feedbench.measure.site import ALONE, HERE, Membership, Site
-from feedbench.measure.turns import Turn, Turned
-from feedbench.progress import OnProgress, Progress
-from feedbench.result import Environment, Finding, Result
-from feedbench.scenario import Scenario
+from feedbench.measure.supervisor.timing.turns import Turn, Turned
+from feedbench.model.progress import OnProgress, Progress
+from feedbench.model.result import Environment, Finding, Result
+from feedbench.model.scenario import Scenario
+from feedbench.system import child
 
 
 @dataclass(frozen=True)
@@ -86,7 +87,7 @@ def launch(
 @contextlib.contextmanager
 def _supervisor(job: Job) -> Iterator[subprocess.Popen[bytes]]:
     supervisor = subprocess.Popen(
-        child.command("feedbench.measure.supervisor"),
+        child.command("feedbench.measure.supervisor.main"),
         env=os.environ | child.path_variable() | {leftovers.MARK: job.scratch},
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,

@@ -6,9 +6,8 @@ import signal
 import time
 from pathlib import Path
 
-from feedbench import scratch
-from feedbench.measure import procfs
-from feedbench.measure.segments import Segments
+from feedbench.system import procfs, scratch
+from feedbench.system.segments import Segments
 
 MARK = "FEEDBENCH_LAUNCH"
 _ROLL = "processes"

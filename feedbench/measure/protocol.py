@@ -3,7 +3,7 @@
 import pickle
 from typing import Any, NamedTuple
 
-from feedbench.pipelines.training.seat import Seat
+from feedbench.pipelines.training.config import Seat
 
 
 class Scrutiny(NamedTuple):

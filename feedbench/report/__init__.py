@@ -1,1 +1,1 @@
-"""Show Results."""
+"""What the commands' views share: tables, charts, the page shell and escaping."""

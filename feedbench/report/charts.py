@@ -6,11 +6,11 @@ from typing import Any
 
 from plotly.colors import qualitative
 
-from feedbench.analysis.ranking import MEMORY
-from feedbench.comparison import Comparison, Estimate, Standing
-from feedbench.report import ranking
-from feedbench.result import MemorySeries, Result, Series
-from feedbench.units import counted
+from feedbench.compare import view
+from feedbench.compare.ranking import MEMORY
+from feedbench.model.comparison import Comparison, Estimate, Standing
+from feedbench.model.result import MemorySeries, Result, Series
+from feedbench.model.units import counted
 
 Chart = dict[str, Any]
 
@@ -36,7 +36,7 @@ def of_comparison(comparison: Comparison) -> list[Chart]:
     charts = [
         _scaling_chart(comparison, colours, metric) for metric in (comparison.ranked_on, "step_s")
     ]
-    for gpus, rows in ranking.by_gpus(comparison).items():
+    for gpus, rows in view.by_gpus(comparison).items():
         measured = [row for row in rows if {comparison.ranked_on, MEMORY} <= row.metrics.keys()]
         charts.append(_trade_off_chart(gpus, measured, comparison.ranked_on, colours))
         charts.append(_memories_chart(gpus, rows, comparison, colours))
@@ -127,7 +127,7 @@ def _scaling_chart(comparison: Comparison, colours: dict[str, str], metric: str)
             traces.append(
                 _trace(rows[0], colours, "lines+markers", x=[row.gpus for row in rows], **heights)
             )
-    ticks = {"tickvals": list(ranking.by_gpus(comparison))}
+    ticks = {"tickvals": list(view.by_gpus(comparison))}
     return {"title": f"{title} by GPUs", "x": "GPUs", "y": unit, "x_axis": ticks, "traces": traces}
 
 

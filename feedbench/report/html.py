@@ -6,10 +6,11 @@ from typing import Any
 import jinja2
 from plotly.offline import get_plotlyjs
 
-from feedbench.comparison import Comparison
-from feedbench.report import charts, ranking, summary
-from feedbench.result import Result
-from feedbench.units import counted
+from feedbench.compare import view
+from feedbench.model.comparison import Comparison
+from feedbench.model.result import Result
+from feedbench.model.units import counted
+from feedbench.report import charts, summary
 
 
 def result_page(result: Result) -> bytes:
@@ -23,19 +24,19 @@ def result_page(result: Result) -> bytes:
 
 
 def comparison_page(comparison: Comparison) -> bytes:
-    groups = ranking.by_gpus(comparison)
+    groups = view.by_gpus(comparison)
     return render(
         title="feedbench: comparison",
-        headline=ranking.headline(comparison),
+        headline=view.headline(comparison),
         rankings=[
             {
                 "title": counted(gpus, "GPU"),
-                "rows": ranking.table(comparison, rows),
-                "ties": ranking.tie_lines(rows),
+                "rows": view.table(comparison, rows),
+                "ties": view.tie_lines(rows),
             }
             for gpus, rows in groups.items()
         ],
-        tables=[ranking.conditions(comparison)],
+        tables=[view.conditions(comparison)],
         findings=comparison.findings,
         drawn=charts.of_comparison(comparison),
     )

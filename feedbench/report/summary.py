@@ -3,9 +3,9 @@
 import math
 
 from feedbench.analysis.speed import is_input_bound
-from feedbench.result import Host, Result
-from feedbench.scenario import Scenario
-from feedbench.units import counted, duration, size
+from feedbench.model.result import Host, Result
+from feedbench.model.scenario import Scenario
+from feedbench.model.units import counted, duration, size
 
 Rows = list[tuple[str, str]]
 

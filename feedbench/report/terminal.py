@@ -11,10 +11,10 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from feedbench.progress import Progress
+from feedbench.model.progress import Progress
+from feedbench.model.result import Finding, MemorySeries, Result
+from feedbench.model.units import counted, duration, size
 from feedbench.report import summary
-from feedbench.result import Finding, MemorySeries, Result
-from feedbench.units import counted, duration, size
 
 _CONTROL = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 _COLOURS = {"info": "cyan", "warning": "yellow", "error": "red"}

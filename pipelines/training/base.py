@@ -4,8 +4,8 @@ import abc
 from collections.abc import Callable
 from typing import Any
 
+from feedbench.pipelines.training.config import Seat
 from feedbench.pipelines.training.models import Model
-from feedbench.pipelines.training.seat import Seat
 
 Step = Callable[[list[Any]], Any]
 

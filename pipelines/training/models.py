@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
-from feedbench.errors import UsageError
+from feedbench.model.errors import UsageError
 
 Tensor = Any
 Arrays = dict[str, Tensor]

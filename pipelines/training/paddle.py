@@ -7,10 +7,10 @@ import numpy as np
 import paddle
 from paddle import nn
 
-from feedbench.pipelines.training import nests
+from feedbench.model import nests
 from feedbench.pipelines.training.base import Step, Trainer
+from feedbench.pipelines.training.config import Seat
 from feedbench.pipelines.training.models import Model, Tensor
-from feedbench.pipelines.training.seat import Seat
 
 
 class Ops:

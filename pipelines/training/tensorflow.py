@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from feedbench.pipelines.training import nests
+from feedbench.model import nests
 from feedbench.pipelines.training.base import CpuFallback, Step, Trainer
+from feedbench.pipelines.training.config import Seat
 from feedbench.pipelines.training.models import CLASSES, Arrays, Model, Tensor
-from feedbench.pipelines.training.seat import Seat
 
 
 class Ops:

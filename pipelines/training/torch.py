@@ -6,10 +6,10 @@ import numpy as np
 import torch
 from torch import nn
 
-from feedbench.pipelines.training import nests
+from feedbench.model import nests
 from feedbench.pipelines.training.base import Step, Trainer
+from feedbench.pipelines.training.config import Seat
 from feedbench.pipelines.training.models import Model, Tensor
-from feedbench.pipelines.training.seat import Seat
 
 
 class Ops:

@@ -15,16 +15,16 @@ from pathlib import Path
 from typing import Any
 
 import feedbench
-from feedbench.bench import Bench
-from feedbench.measure import procfs
-from feedbench.measure.loader import Loader
+from feedbench.measure.bench import Bench
 from feedbench.measure.protocol import Assignment
-from feedbench.measure.segments import Segments
-from feedbench.measure.tree import ProcessTree
-from feedbench.options import resolve
+from feedbench.measure.rank.loader import Loader
+from feedbench.measure.resolve import resolve
+from feedbench.model.progress import Progress
 from feedbench.pipelines.catalog import REFERENCE_READERS
-from feedbench.progress import Progress
-from feedbench.staging import StagedData, default_data
+from feedbench.pipelines.staging import StagedData, default_data
+from feedbench.system import procfs
+from feedbench.system.segments import Segments
+from feedbench.system.tree import ProcessTree
 from tools.calibration.common import LOADERS, Options, Rows, judged, succeeded, supervisor_of
 
 COLUMNS = ("What", "Figure")

@@ -11,9 +11,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import feedbench
-from feedbench.measure import procfs
-from feedbench.measure.cgroup import Cgroup
 from feedbench.pipelines.catalog import REFERENCE_READERS
+from feedbench.system import procfs
+from feedbench.system.cgroup import Cgroup
 from tools.calibration.common import FEEDBENCH, MIB, Options, Rows, Unavailable, judged, succeeded
 
 COLUMNS = ("Reader", "GPUs", "feedbench, MiB", "Kernel, MiB", "Error", "Kernel's own overhead, MiB")

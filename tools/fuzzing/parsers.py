@@ -6,17 +6,17 @@ from contextlib import contextmanager
 from pathlib import Path
 from random import Random
 
-from feedbench import options
 from feedbench.cli.common import scenario_options
 from feedbench.datasets import audio, fields, images, partial_jpeg, survey
 from feedbench.datasets.detect import open_source
 from feedbench.datasets.errors import BadFileError, DatasetError
 from feedbench.datasets.source import Dataset
-from feedbench.errors import UsageError
+from feedbench.measure import resolve as options
+from feedbench.measure.target import expand_sweeps
+from feedbench.model.errors import UsageError
+from feedbench.model.result import Result
 from feedbench.pipelines.catalog import WORKLOADS
 from feedbench.pipelines.task import workload_of
-from feedbench.result import Result
-from feedbench.target import expand_sweeps
 from tools.fuzzing import containers, samples, texts
 from tools.fuzzing.mutations import spoil_bytes
 from tools.fuzzing.sandbox import Use

@@ -8,8 +8,8 @@ from typing import Any
 
 import msgspec
 
-from feedbench.result import Environment, Finding, Metrics, Result
-from feedbench.scenario import Scenario
+from feedbench.model.result import Environment, Finding, Metrics, Result
+from feedbench.model.scenario import Scenario
 from tools.fuzzing import samples
 from tools.fuzzing.mutations import spoil_bytes, spoil_text, spoil_value
 

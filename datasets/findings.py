@@ -1,0 +1,66 @@
+"""What there is to say about a dataset, and about what a reader does to it."""
+
+from typing import TYPE_CHECKING
+
+from feedbench.model.result import Finding
+from feedbench.model.scenario import Scenario
+from feedbench.model.units import counted
+
+if TYPE_CHECKING:
+    from feedbench.datasets.source import Source
+
+_NAMED_IN_MESSAGE = 5
+_NAMED_IN_EVIDENCE = 1000
+
+
+def listed(items: list[str], most: int = _NAMED_IN_MESSAGE) -> str:
+    rest = [f"and {len(items) - most:,} more"] if len(items) > most else []
+    return "".join(f"\n  {item}" for item in items[:most] + rest)
+
+
+def bad_files(faults: list[str], skipped: bool) -> Finding:
+    outcome = "Skipped, as asked." if skipped else "Mend or remove each, or pass --skip-bad."
+    return Finding(
+        "bad-file",
+        "warning" if skipped else "error",
+        f"{counted(len(faults), 'item')} cannot be read. {outcome}{listed(faults)}",
+        {"count": len(faults), "files": faults[:_NAMED_IN_EVIDENCE]},
+    )
+
+
+def source_findings(source: "Source") -> list[Finding]:
+    findings = []
+    if missing := source.missing:
+        message = f"Missing: {counted(len(missing), 'shard')}. The rest are read.{listed(missing)}"
+        evidence = {"count": len(missing), "files": missing[:_NAMED_IN_EVIDENCE]}
+        findings.append(Finding("missing-shard", "warning", message, evidence))
+    findings += [Finding("data-layout", "warning", remark) for remark in source.remarks]
+    if source.unpacked:
+        message = "The data is unpacked before a run, so no figure includes decompressing it."
+        findings.append(Finding("prepared-data", "info", message))
+    return findings
+
+
+def reader_findings(scenario: Scenario) -> list[Finding]:
+    """Where a reader's work is not quite the others'."""
+    if scenario.reader == "torch":
+        findings = []
+        if scenario.settings.get("transform") == "torchvision":
+            message = "Its pixels differ: Pillow antialiases, and torchvision draws its own crops."
+            findings.append(Finding("pixels-differ", "info", message))
+        if scenario.settings.get("pin") and scenario.device != "cuda":
+            message = (
+                "torch pins batches only on a host with a real GPU; elsewhere, pin does nothing."
+            )
+            findings.append(Finding("pinning", "info", message))
+        return findings
+    if scenario.reader == "fast" and scenario.settings.get("cache") == "decoded":
+        message = (
+            "The data is decoded before the run, so every epoch is warm. The cache is a mapped "
+            "file, which the kernel can reclaim, so it is not counted as memory."
+        )
+        return [Finding("prepared-data", "info", message)]
+    if scenario.reader == "webdataset":
+        message = "The data is packed into a tar file for each worker before the run."
+        return [Finding("prepared-data", "info", message)]
+    return []

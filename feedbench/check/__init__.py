@@ -1,0 +1,1 @@
+"""`feedbench check`: compare the working tree with another commit, in pairs of launches."""

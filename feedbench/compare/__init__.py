@@ -1,0 +1,1 @@
+"""`feedbench compare`: rank several loaders over rounds of launches."""

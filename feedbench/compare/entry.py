@@ -1,0 +1,114 @@
+"""Launch several targets in rounds: each round has every one of them once, in a random order."""
+
+import random
+import time
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import count, product
+from typing import Any
+
+from msgspec.structs import replace
+
+from feedbench.compare.ranking import Launches, assemble
+from feedbench.measure.bench import Bench
+from feedbench.measure.interpreter import inspect_python
+from feedbench.measure.launch_env import HERE, Site
+from feedbench.measure.resolve import FIXED_STEPS, resolve, whole_number, with_fixed_work
+from feedbench.measure.supervisor.failure import interrupted
+from feedbench.measure.target import expand_sweeps
+from feedbench.model.comparison import Comparison
+from feedbench.model.errors import UsageError
+from feedbench.model.progress import OnProgress, labelled
+from feedbench.model.scenario import Scenario
+from feedbench.model.units import counted
+
+MAX_CELLS = 200
+_SECONDS_A_CELL = 38
+_QUICK_CELLS = 3  # Up to so many answer in two minutes, even if that leaves time for two rounds.
+_ROUNDS = (3, 7)
+_LAUNCH_OVERHEAD_S = 0.7
+
+
+@dataclass(frozen=True)
+class Plan:
+    cells: dict[tuple[str, int], tuple[Scenario, Site]]
+    rounds: int | None
+
+
+class StoppedEarly(KeyboardInterrupt):
+    """Carries the comparison of the launches so far."""
+
+    def __init__(self, comparison: Comparison) -> None:
+        self.comparison = comparison
+
+
+def plan(targets: Sequence[Any], options: Mapping[str, Any]) -> Plan:
+    """All is checked here but a user's function, which only its first launch imports."""
+    common = {name: value for name, value in options.items() if value is not None}
+    rounds = common.pop("rounds", None)
+    counts = gpu_counts(common.pop("gpus", 1))
+    texts = [
+        each
+        for text in targets
+        for each in (expand_sweeps(text) if isinstance(text, str) else [text])
+    ]
+    pythons = common.pop("python", None) or [None]
+    pythons = pythons if isinstance(pythons, list | tuple) else [pythons]
+    if not 0 < len(texts) * len(counts) * len(pythons) <= MAX_CELLS:
+        raise UsageError(f"compare takes from 1 to {MAX_CELLS} targets times GPU counts")
+    sites = [(name, HERE if name is None else Site(inspect_python(name))) for name in pythons]
+    seen: Counter[str] = Counter()
+    cells = {}
+    for text, (python, site) in product(texts, sites):
+        label = f"{text} in {python}" if python else str(text)
+        seen[label] += 1
+        label += f" #{seen[label]}" if seen[label] > 1 else ""
+        for gpus in counts:
+            scenario = with_fixed_work(resolve(text, common | {"gpus": gpus}, site.python))
+            cells[label, scenario.gpus] = scenario, site
+    return Plan(cells, rounds if rounds is None else whole_number("--rounds", rounds, 1, 1000))
+
+
+def gpu_counts(given: Any) -> list[Any]:
+    if isinstance(given, str):
+        try:
+            given = [int(each) for each in given.split(",")]
+        except ValueError:
+            raise UsageError(f"--gpus must be counts such as 1,4,8, not {given!r}") from None
+    return list(given) if isinstance(given, list | tuple | range) else [given]
+
+
+def run(plan: Plan, on_progress: OnProgress) -> Comparison:
+    launches: Launches = {cell: [] for cell in plan.cells}
+    order = random.Random()
+    started = time.monotonic()
+    with Bench(least_epoch_steps=FIXED_STEPS[0]) as bench:
+        for number in count(1):
+            round_s = 0.0
+            working = [
+                cell for cell, done in launches.items() if not done or done[-1].status == "ok"
+            ]
+            for cell in order.sample(working, len(working)):
+                name = f"round {number}, {cell[0]} on {counted(cell[1], 'GPU')}"
+                scenario, site = plan.cells[cell]
+                try:
+                    result = bench.measure(scenario, labelled(on_progress, name), site)
+                except KeyboardInterrupt:
+                    so_far = assemble(launches)
+                    findings = [interrupted().finding, *so_far.findings]
+                    raise StoppedEarly(replace(so_far, findings=findings)) from None
+                launches[cell].append(result)
+                round_s += _LAUNCH_OVERHEAD_S + max(result.series.memory.time_s, default=0)
+            if not working or _is_enough(plan, number, time.monotonic() - started + round_s):
+                break
+    return assemble(launches)
+
+
+def _is_enough(plan: Plan, rounds: int, seconds_with_one_more: float) -> bool:
+    """Never by the figures: stopping once they look different would make them look so by chance."""
+    if plan.rounds:
+        return rounds >= plan.rounds
+    least = 2 if len(plan.cells) <= _QUICK_CELLS else _ROUNDS[0]
+    out_of_time = seconds_with_one_more > _SECONDS_A_CELL * max(_QUICK_CELLS, len(plan.cells))
+    return rounds >= _ROUNDS[1] or (rounds >= least and out_of_time)

@@ -1,0 +1,207 @@
+"""Turn the launches of several targets into ratios and a ranking."""
+
+from bisect import bisect_right
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from feedbench.analysis import intervals
+from feedbench.model.comparison import Comparison, Ratio, Standing, Verdict
+from feedbench.model.result import Finding, Result
+
+Cell = tuple[str, int]
+Launches = dict[Cell, list[Result]]
+
+CAPACITY = "capacity_samples_per_s"
+MEMORY = "added_memory_bytes"
+_RATES = (CAPACITY, "samples_per_s")
+METRICS = (*_RATES, "step_s", "cpu_s_per_sample", "first_batch_s", "peak_memory_bytes", MEMORY)
+_FLOORS = {MEMORY: 4 * 2**20}  # Below this, a ratio would be one of noise.
+_NOTES = {
+    "pixels-differ": "other pixels",
+    "prepared-data": "data prepared first",
+    "pinning": "pins only with a GPU",
+}
+
+
+def assemble(launches: Launches) -> Comparison:
+    launches = {cell: results for cell, results in launches.items() if results}
+    working = [results for results in launches.values() if results[-1].status == "ok"]
+    # With few --epochs there is no drain, and only the rate while training is known.
+    speed = CAPACITY if all(_values(results, CAPACITY) for results in working) else "samples_per_s"
+    ranking, position = [], 0
+    for cell, results in launches.items():
+        ranking.append(
+            _standing(cell, launches, speed, [*range(position, position + len(results))])
+        )
+        position += len(results)
+    ranking = _never_rising(ranking, "memory_rank", MEMORY, 1)
+    ranking = _never_rising(ranking, "speed_rank", speed, -1)
+    ranking.sort(
+        key=lambda row: (row.gpus, -row.metrics[speed].value if speed in row.metrics else 0)
+    )
+    return Comparison(
+        results=[result for results in launches.values() for result in results],
+        comparisons=list(_ratios(launches)),
+        ranking=ranking,
+        ranked_on=speed,
+        findings=list(_findings(launches)),
+    )
+
+
+def _never_rising(rows: list[Standing], rank: str, metric: str, sign: int) -> list[Standing]:
+    """A noisy target is clearly worse than few, and must not outrank a better one for that."""
+    worst: dict[int, int] = {}
+    ranked = {}
+    measured = [row for row in rows if metric in row.metrics]
+    for row in sorted(measured, key=lambda row: sign * row.metrics[metric].value):
+        worst[row.gpus] = max(worst.get(row.gpus, 1), getattr(row, rank))
+        ranked[id(row)] = replace(row, **{rank: worst[row.gpus]})
+    return [ranked.get(id(row), row) for row in rows]
+
+
+def _values(results: list[Result], metric: str, floored: bool = True) -> list[float]:
+    """None for a target that failed even once: its good launches are the lucky ones."""
+    values = [getattr(result.metrics, metric) for result in results]
+    if None in values or any(result.status == "failed" for result in results):
+        return []
+    return [max(value, _FLOORS.get(metric, 0) * floored or 1e-12) for value in values]
+
+
+def _ratios(launches: Launches) -> Iterator[Ratio]:
+    baseline = next(iter(launches), ("", 0))[0]
+    for (target, gpus), results in launches.items():
+        for metric in METRICS if target != baseline else ():
+            own, base = (
+                _values(results, metric),
+                _values(launches.get((baseline, gpus), []), metric),
+            )
+            if own and base:
+                found = intervals.ratio(own, base)
+                verdict = intervals.verdict(found, metric in _RATES)
+                yield Ratio(
+                    baseline, target, gpus, metric, found.value, found.low, found.high, verdict
+                )
+            else:
+                yield Ratio(baseline, target, gpus, metric, None, None, None, "unclear")
+
+
+def _place(cell: Cell, launches: Launches, metric: str) -> tuple[int | None, list[str]]:
+    """A target's rank, and those that it cannot be told from."""
+    own = _values(launches[cell], metric)
+    if not own:
+        return None, []
+    verdicts: dict[str, Verdict] = {
+        target: intervals.verdict(intervals.ratio(own, other), metric in _RATES)
+        for (target, gpus), results in launches.items()
+        if gpus == cell[1] and target != cell[0] and (other := _values(results, metric))
+    }
+    ties = [target for target, verdict in verdicts.items() if verdict in ("same", "unclear")]
+    return 1 + list(verdicts.values()).count("worse"), ties
+
+
+def _standing(cell: Cell, launches: Launches, speed: str, places: list[int]) -> Standing:
+    results = launches[cell]
+    last = results[-1]
+    speed_rank, speed_ties = _place(cell, launches, speed)
+    memory_rank, memory_ties = _place(cell, launches, MEMORY)
+    notes = [_NOTES[finding.code] for finding in last.findings if finding.code in _NOTES]
+    if last.status == "failed":
+        notes.insert(0, f"failed: {last.findings[0].code}")
+    return Standing(
+        target=cell[0],
+        gpus=cell[1],
+        status=last.status,
+        results=places,
+        speed_rank=speed_rank,
+        memory_rank=memory_rank,
+        speed_ties=speed_ties,
+        memory_ties=memory_ties,
+        metrics={
+            m: intervals.estimate(values)
+            for m in METRICS
+            if (values := _values(results, m, floored=False))
+        },
+        notes=list(dict.fromkeys(notes)),
+    )
+
+
+def _findings(launches: Launches) -> Iterator[Finding]:
+    yield from _other_packages(launches)
+    told: set[str] = set()
+    for (target, gpus), results in launches.items():
+        for finding in results[-1].findings:
+            about_data = finding.code in (
+                "bad-file",
+                "missing-shard",
+                "data-layout",
+                "epoch-too-short",
+            )
+            if about_data and finding.message not in told:
+                told.add(finding.message)
+                yield finding
+            elif finding.severity == "error" and not about_data:
+                message = f"{target}, --gpus {gpus}: {finding.message}"
+                yield Finding(
+                    finding.code,
+                    "error",
+                    message,
+                    finding.evidence | {"target": target, "gpus": gpus},
+                )
+    for gpus in sorted({gpus for _, gpus in launches}):
+        results = [
+            r
+            for cell, done in launches.items()
+            for r in done
+            if cell[1] == gpus and r.status == "ok"
+        ]
+        yield from _unequal_work(gpus, results)
+
+
+def _other_packages(launches: Launches) -> Iterator[Finding]:
+    """What each `--python` has that the first does not."""
+    installed = {
+        result.scenario.python: {"python": result.environment.python} | result.environment.packages
+        for result, *_ in launches.values()
+    }
+    first, *others = installed or [None]
+    for python in others:
+        old, new = installed[first], installed[python]
+        changes = {
+            name: [old.get(name), new.get(name)]
+            for name in sorted(
+                old | new, key=lambda name: (name not in old or name not in new, name)
+            )
+            if old.get(name) != new.get(name)
+        }
+        listed = (
+            f"{name} {was or 'absent'} -> {now or 'absent'}" for name, (was, now) in changes.items()
+        )
+        yield Finding(
+            "environment-changed",
+            "info",
+            f"From {first} to {python}: {', '.join(listed) or 'no package differs'}.",
+            {"old": first, "new": python, "packages": changes},
+        )
+
+
+def _unequal_work(gpus: int, results: list[Result]) -> Iterator[Finding]:
+    timed = [result.series for result in results if "steady" in result.series.windows]
+    differences = []
+    if len({result.scenario.batch_size for result in results}) > 1:
+        differences.append("batch sizes differ, so step times do not compare; set --batch-size")
+    if len({each.steps.epoch[each.windows["steady"].start] == 0 for each in timed}) > 1:
+        differences.append("some were timed in a cold epoch and some in a warm one; set --epochs 3")
+    samples = [result.metrics.samples or 0 for result in results]
+    if samples and max(samples) > 1.5 * min(samples) and any(map(is_still_growing, results)):
+        differences.append("memory was still growing, after unequally many samples; set --epochs")
+    if differences:
+        message = f"With --gpus {gpus}, the work was not equal: {'; '.join(differences)}."
+        yield Finding("unequal-work", "warning", message, {"gpus": gpus})
+
+
+def is_still_growing(result: Result) -> bool:
+    memory, steps = result.series.memory, result.series.steps
+    halfway = steps.time_s[len(steps.time_s) // 2]
+    earlier = max(memory.total_bytes[: bisect_right(memory.time_s, halfway) + 1], default=0)
+    return max(memory.total_bytes, default=0) > 1.05 * earlier + _FLOORS[MEMORY]

@@ -1,0 +1,1 @@
+"""`feedbench diagnose`: find leaks and wrong data, launching only when a question needs it."""

@@ -1,0 +1,104 @@
+"""The launches that a diagnosis can call on."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+from msgspec.structs import replace
+
+from feedbench.measure.bench import Bench
+from feedbench.measure.launch_env import Site
+from feedbench.measure.protocol import Scrutiny
+from feedbench.measure.resolve import with_fixed_work
+from feedbench.model.evidence import Evidence
+from feedbench.model.progress import OnProgress, labelled
+from feedbench.model.result import Result
+from feedbench.model.scenario import Scenario
+
+LEAST_EPOCHS = 3
+_FIRST_S = 25.0
+_TRACED_S = (1.5, 12.0)
+
+
+class Lab:
+    def __init__(self, scenario: Scenario, bench: Bench, on_progress: OnProgress) -> None:
+        self.scenario = scenario
+        self.bench = bench
+        self._on_progress = on_progress
+        self.epochs = max(LEAST_EPOCHS, scenario.epochs or 0)
+        # Epochs that were asked for are all run, however long they take.
+        self._seconds = float("inf") if scenario.epochs else _FIRST_S
+        self._alone: Evidence | None = None
+
+    @cached_property
+    def first(self) -> Evidence:
+        return self._launch("memory and data", Scrutiny(self._seconds))
+
+    @cached_property
+    def timed(self) -> Result:
+        return self.bench.measure(
+            with_fixed_work(self.scenario), labelled(self._on_progress, "speed")
+        )
+
+    @property
+    def can_be_simpler(self) -> bool:
+        in_effect = self.first.result.scenario
+        return in_effect.ranks > 1 or bool(in_effect.workers)
+
+    def alone(self, epochs: int) -> Evidence:
+        """One rank with no workers, and another seed, as far as the loader takes those."""
+        if not self._alone or self._alone.whole_epochs < epochs <= self.first.whole_epochs:
+            in_effect = self.first.result.scenario
+            changes: dict[str, Any] = {"gpus": 1, "samples": in_effect.samples, **_EMULATED}
+            changes |= {} if in_effect.workers is None else {"workers": 0}
+            changes |= {} if in_effect.seed is None else {"seed": (in_effect.seed + 1) % 2**31}
+            scrutiny = Scrutiny(4 * self._seconds)
+            self._alone = self._launch("one process", scrutiny, epochs=epochs, **changes)
+            if self._alone.result.status == "failed" and in_effect.workers:
+                changes["workers"] = 1  # persistent_workers and prefetch_factor refuse none.
+                self._alone = self._launch("one worker", scrutiny, epochs=epochs, **changes)
+        return self._alone
+
+    @property
+    def alone_failed(self) -> bool:
+        return self._alone is not None and not self._alone.whole_epochs
+
+    def longer(self) -> Evidence:
+        return self._launch("more epochs", Scrutiny(self._seconds), epochs=2 * self.epochs + 1)
+
+    def with_variables(self, variables: Mapping[str, str]) -> Evidence:
+        epochs = self.first.whole_epochs
+        return self._launch(
+            ", ".join(variables), Scrutiny(2 * self._seconds), variables, epochs=epochs
+        )
+
+    def replayed(self, steps: int, in_workers: bool) -> Evidence:
+        """Workers would lose a leak and a cache alike at each pass, so it tries to do without."""
+        scrutiny = Scrutiny(2 * _FIRST_S, replayed_steps=steps)
+        if in_workers and self.first.result.scenario.workers:
+            found = self._launch("the same batches, with no workers", scrutiny, workers=0)
+            if found.result.status == "ok":
+                return found
+        return self._launch("the same batches again", scrutiny)
+
+    def without_model(self) -> Evidence:
+        return self._launch("no model", Scrutiny(self._seconds), **_EMULATED)
+
+    def traced(self, epochs: int) -> Evidence:
+        """Slowed until the epoch lasts for several snapshots."""
+        steps = self.first.result.series.steps.epoch.count(0)
+        scrutiny = Scrutiny(_TRACED_S[1], traces_lines=True, pause_s=_TRACED_S[0] / steps)
+        return self._launch("allocating lines", scrutiny, epochs=epochs)
+
+    def profiled(self) -> Evidence:
+        return self._launch("py-spy", Scrutiny(0.0, profile=True), epochs=None, **_EMULATED)
+
+    def _launch(
+        self, name: str, scrutiny: Scrutiny, variables: Mapping[str, str] = {}, **changes: Any
+    ) -> Evidence:
+        scenario = replace(self.scenario, **{"steps": None, "epochs": self.epochs} | changes)
+        shown = labelled(self._on_progress, name)
+        return self.bench.examine(scenario, shown, Site(variables=dict(variables)), scrutiny)
+
+
+_EMULATED: dict[str, Any] = {"device": "emulated", "step": None, "model": None}

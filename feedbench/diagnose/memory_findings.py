@@ -1,0 +1,216 @@
+"""Each fault of memory in words: its cause, the evidence, and the next thing to try."""
+
+import resource
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from feedbench.diagnose.growth import Growth, Movement
+from feedbench.model.evidence import Evidence
+from feedbench.model.frames import LIBRARY
+from feedbench.model.result import Finding
+from feedbench.model.units import counted, long_time, size
+
+_USUAL_SLACK_BATCHES = 32
+
+
+class Origin(NamedTuple):
+    """`kind` is `None` if it is unknown. A native leak's `line` makes objects that are kept."""
+
+    kind: str | None = None
+    line: str | None = None
+
+
+def origin(traced: Evidence, growth: Growth) -> Origin:
+    """From the lines whose live objects kept rising while Python's allocations were traced."""
+    sizes: Counter[str] = Counter()
+    counts: Counter[str] = Counter()
+    followed = [each for each in traced.lines if len(each) >= 5]
+    for snapshots in followed:
+        # Not the very last: the epoch may have ended, and freed what it kept.
+        taken = [snapshots[(len(snapshots) - 1) * tenths // 10] for tenths in (2, 5, 8)]
+        for line in taken[-1]:
+            early, middle, late = (each.get(line, (0, 0)) for each in taken)
+            if early[0] < middle[0] < late[0]:
+                sizes[line] += late[0] - early[0]
+                counts[line] += late[1] - early[1]
+    workers_traced = len(followed) > traced.result.scenario.ranks
+    if not followed or (growth.role == "workers" and not workers_traced):
+        return Origin()
+    if sum(sizes.values()) > 0.15 * growth.rate * (traced.result.metrics.samples or 0):
+        return Origin("python", sizes.most_common(1)[0][0])
+    many = len(traced.result.series.steps.step_s) / 4
+    kept = (line for line, count in counts.most_common() if count > many)
+    return Origin("native", next((line for line in kept if not LIBRARY.search(line)), None))
+
+
+def _where(moved: Movement, role: str) -> tuple[str, dict[str, Any]]:
+    epoch = moved.epochs[-1]
+    if role == "shared" or not epoch.members(role):
+        return "shared memory" if role == "shared" else "the workers", {"process": role}
+    pid, process = epoch.busiest(role)
+    facts = {"process": role, "pid": pid, "rank": process.rank}
+    if role == "workers":
+        return f"the workers (such as pid {pid}, of rank {process.rank})", facts
+    return f"the main process of rank {process.rank} (pid {pid})", facts
+
+
+def _limit(moved: Movement) -> int:
+    return moved.evidence.result.scenario.memory_limit or 0
+
+
+def _outlook(
+    moved: Movement, rate: float, resets: bool, samples_per_s: float | None
+) -> tuple[str, dict[str, Any]]:
+    start = moved.epochs[-1].steady[0 if resets else -1].total
+    samples = max(0.0, _limit(moved) - start) / rate
+    seconds = samples / samples_per_s if samples_per_s else None
+    when = counted(round(samples), "sample") + (f" ({long_time(seconds)})" if seconds else "")
+    limit = f"the limit of {size(_limit(moved))}"
+    text = f"It would reach {limit} after another {when}."
+    if resets:
+        text = f"It falls back at each epoch, so it would reach {limit} in an epoch of {when}."
+    facts = {"samples_to_limit": samples, "seconds_to_limit": seconds, "limit_bytes": _limit(moved)}
+    return text, facts | {"bytes_per_sample": rate, "resets_each_epoch": resets}
+
+
+def leak(
+    moved: Movement, growth: Growth, source: Origin, samples_per_s: float | None, **more: Any
+) -> Finding:
+    """`more` may give the `culprit`, loader or model, and a `doubt`."""
+    where, facts = _where(moved, growth.role)
+    resets = len(moved.epochs) > 1 and not moved.keeps(growth.rate)
+    outlook, numbers = _outlook(moved, growth.rate, resets, samples_per_s)
+    if source.kind == "python":
+        advice = f"It is Python's, allocated at {source.line}: find what keeps those objects."
+    elif source.line:
+        advice = f"It is native, and objects made at {source.line} are kept: they may hold it."
+    elif source.kind:
+        advice = "It is native: look for kept tensors, or a library call whose result is not freed."
+    else:
+        advice = (
+            "The process could not be traced, so it may be Python's or native. Try --workers 0."
+        )
+    culprit = {
+        "model": "The model grows, not the loader. ",
+        "loader": "The loader grows, not the model. ",
+    }
+    message = (
+        f"{culprit.get(more.get('culprit', ''), '')}Memory in {where} grows by {size(growth.rate)} "
+        f"a sample, on a second pass too. {outlook} {advice} {more.get('doubt') or ''}"
+    )
+    return Finding("leak", "error", message.strip(), facts | numbers | source._asdict() | more)
+
+
+def undecided(moved: Movement, growth: Growth, samples_per_s: float | None) -> Finding:
+    where, facts = _where(moved, growth.role)
+    outlook, numbers = _outlook(moved, growth.rate, False, samples_per_s)
+    message = (
+        f"Memory in {where} grows by {size(growth.rate)} a sample. {outlook} The epoch was too "
+        "long to finish, so the evidence cannot tell a leak from a cache or a buffer that is still "
+        "filling. Run it on less data, or with --epochs 3."
+    )
+    return Finding("memory-growth", "warning", message, facts | numbers)
+
+
+def cache(moved: Movement, growth: Growth, copies: int = 1, discarded: bool = False) -> Finding:
+    """`copies` is how many processes would each come to hold all of it."""
+    where, facts = _where(moved, growth.role)
+    result = moved.evidence.result
+    samples = max(moved.epoch_samples or 0, result.environment.storage.stored_samples or 0)
+    room = max(0, _limit(moved) - moved.epochs[0].steady[0].total)
+    full = round(growth.rate * samples * copies) if samples else None
+    message = f"A cache in {where} takes {size(growth.rate)} a sample. "
+    if full is None:
+        fit = counted(round(room / growth.rate), "sample")
+        message += f"The data's length is unknown; the {size(room)} that is free holds {fit}."
+    else:
+        each = f", in each of {copies} processes" * (copies > 1)
+        message += (
+            f"Full, with {counted(samples, 'sample')}{each}, it takes {size(full)} of the "
+            f"{size(room)} that is free."
+        )
+    if discarded:
+        message += (
+            " It is discarded unfinished at each epoch, so it saves nothing: keep the workers "
+            "alive, or read the cached dataset to its end."
+        )
+    if full is None or full > room:
+        message += (
+            " Cache before decoding or in a file, or not at all. A smaller shuffle buffer will not "
+            "help."
+        )
+    numbers = {"bytes_per_sample": growth.rate, "projected_bytes": full, "available_bytes": room}
+    fits = full is not None and full <= room
+    evidence = facts | numbers | {"discarded": discarded, "fits": fits if full else None}
+    if full and not fits:
+        return Finding("cache-growth", "error", message, evidence)
+    return Finding(
+        "cache-growth", "info" if fits and not discarded else "warning", message, evidence
+    )
+
+
+def retention(moved: Movement, setting: Mapping[str, str], peak_with: int) -> Finding:
+    """Any loader with large samples has some batches' worth of it, which is only information."""
+    peaks = [each.peak for each in moved.whole]
+    usual = min(_USUAL_SLACK_BATCHES * moved.batch_bytes * moved.ranks, 0.1 * _limit(moved))
+    words = " ".join(f"{name}={value}" for name, value in setting.items())
+    message = (
+        f"The peak climbs from {size(peaks[0])} to {size(max(peaks))} over "
+        f"{counted(len(peaks), 'epoch')}, because malloc keeps memory that was freed. With {words} "
+        f"it was {size(peak_with)}. Set that, and check the speed again."
+    )
+    evidence = {
+        "epoch_peaks_bytes": peaks,
+        "setting": dict(setting),
+        "peak_with_setting_bytes": peak_with,
+    }
+    return Finding(
+        "allocator-retention",
+        "warning" if moved.climb_of_peaks() > usual else "info",
+        message,
+        evidence,
+    )
+
+
+def copy_on_write(moved: Movement, copied: float) -> Finding:
+    workers = len(moved.epochs[0].members("workers"))
+    message = (
+        f"Forked workers copied {size(copied)} of their parent's memory in one epoch, and allocated"
+        " none of it: reading a Python object writes its reference count. Keep the dataset's lists "
+        "and dicts in NumPy or Arrow arrays."
+    )
+    return Finding(
+        "copy-on-write", "warning", message, {"copied_bytes": copied, "workers": workers}
+    )
+
+
+def batch_growth(moved: Movement, first: float, last: float) -> Finding:
+    totals = [each.total for each in moved.evidence.checkpoints]
+    message = (
+        f"Batches grow from {size(first)} to {size(last)} through an epoch, as when samples are "
+        f"sorted by length, and memory follows, from {size(min(totals))} to {size(max(totals))}. "
+        "That is no leak. Shuffle the batches, or size the job for the largest."
+    )
+    evidence = {"first_batch_bytes": first, "largest_batch_bytes": last, "peak_bytes": max(totals)}
+    return Finding("batch-growth", "warning", message, evidence)
+
+
+def descriptor_leak(moved: Movement, role: str, rate: float) -> Finding:
+    where, facts = _where(moved, role)
+    a_batch = rate * (moved.evidence.result.scenario.batch_size or 1)
+    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    most = max(each.descriptors for each in moved.epochs[-1].steady[-1].processes.values())
+    cause = (
+        "a tensor that is kept from a worker holds one, so clone it"
+        if role == "main"
+        else "close what each sample opens"
+    )
+    message = (
+        f"Open descriptors in {where} rise by {a_batch:.2g} a batch, to {most:,} of the {limit:,} "
+        "that a "
+        'process may have. At the limit it fails with "Too many open files". Look for files left '
+        f"open: {cause}."
+    )
+    evidence = facts | {"descriptors_per_batch": a_batch, "descriptors": most, "limit": limit}
+    return Finding("descriptor-leak", "error", message, evidence)

@@ -1,0 +1,1 @@
+"""`feedbench doctor`: check that each installed framework reaches a GPU, and say why not."""

@@ -1,0 +1,86 @@
+"""What `feedbench doctor` found."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from feedbench.model.result import Environment, Finding, Gpu
+from feedbench.model.stored import Stored
+
+
+class Probe(Struct, frozen=True, kw_only=True):
+    """`stage` and `gpu` say what it did last. `build` is `None` if the import did not finish."""
+
+    outcome: Literal["gpu", "cpu", "raised", "crashed", "hung"]
+    stage: str = "import"
+    gpu: int | None = None
+    version: str | None = None
+    build: str | None = None
+    cuda: str | None = None
+    architectures: list[str] = []
+    gpus_seen: int = 0
+    gpus_reached: int = 0
+    error: str | None = None
+    missing_libraries: list[str] = []
+    output: str | None = None
+
+    @property
+    def failed(self) -> bool:
+        return self.outcome not in ("gpu", "cpu")
+
+
+class Install(Struct, frozen=True, kw_only=True):
+    """One package that provides a framework.
+
+    `shadowed`: another folder comes first on the path. `overwritten`: another package in the same
+    folder has replaced its files; `None` if their records cannot tell.
+    """
+
+    name: str
+    version: str
+    folder: str
+    shadowed: bool = False
+    overwritten: bool | None = False
+
+
+class Unmet(Struct, frozen=True):
+    package: str
+    requirement: str
+    installed: str | None
+
+
+class Framework(Struct, frozen=True, kw_only=True):
+    name: str
+    installs: list[Install] = []
+    unmet: list[Unmet] = []
+    probe: Probe
+
+    @property
+    def overlapping(self) -> list[Install]:
+        """The installs that share the folder it is imported from, if there are several."""
+        first = [each for each in self.installs if not each.shadowed]
+        return first if len(first) > 1 else []
+
+    @property
+    def in_use(self) -> Install | None:
+        intact = [each for each in self.installs if not each.shadowed and each.overwritten is False]
+        return intact[0] if len(intact) == 1 else None
+
+
+class Driver(Struct, frozen=True, kw_only=True):
+    """`fault` is why NVML did not start. `capabilities` are those of the `visible` GPUs."""
+
+    fault: str | None = None
+    gpus_on_pci_bus: int = 0
+    visible: list[Gpu] = []
+    capabilities: list[tuple[int, int] | None] = []
+
+
+class Snapshot(Stored, frozen=True, kw_only=True):
+    """A Result's file opens as one too, with only its `environment` and `findings`."""
+
+    kind: str = "doctor"
+    environment: Environment
+    driver: Driver = Driver()
+    frameworks: list[Framework] = []
+    findings: list[Finding] = []

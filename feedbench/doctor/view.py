@@ -1,0 +1,71 @@
+"""Show what `feedbench doctor` found in a terminal."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from rich.console import Console
+
+from feedbench.doctor.installs import doing, label
+from feedbench.doctor.snapshot import Probe, Snapshot
+from feedbench.model.units import counted, size
+from feedbench.report import terminal
+
+
+def show(found: Snapshot, since: Path | None, out: Console) -> None:
+    terminal.show_headline(_headline(found), found.findings, out)
+    rows = [(each.name, f"{label(each)}: {_outcome(each.probe)}") for each in found.frameworks]
+    rows += _gpu_rows(found)
+    if since and all(finding.code != "environment-changed" for finding in found.findings):
+        rows.append(("since", f"{since}: no package, build or GPU has changed"))
+    terminal.show_rows(rows, out)
+    terminal.show_findings(found.findings, out)
+
+
+@contextmanager
+def progress_display(err: Console) -> Iterator[Callable[[str], None]]:
+    if not err.is_terminal:
+        yield lambda name: err.print(f"feedbench: checking {name}")
+        return
+    with err.status("starting", refresh_per_second=4) as status:
+        yield lambda name: status.update(f"checking {name}")
+
+
+def _headline(found: Snapshot) -> str:
+    errors = [finding for finding in found.findings if finding.severity == "error"]
+    faulty = [each.evidence["framework"] for each in errors if "framework" in each.evidence]
+    reaching = [each.name for each in found.frameworks if each.probe.outcome == "gpu"]
+    codes = {finding.code for finding in found.findings}
+    parts = []
+    if any(each.code == "environment-changed" for each in errors):
+        parts.append("A GPU or a GPU build was lost.")
+    parts += ["No NVIDIA GPU was found on this host."] if "no-gpu" in codes else []
+    parts += [] if found.frameworks else ["No framework is installed."]
+    if faulty:
+        parts.append(
+            f"{'Broken' if 'no-gpu' in codes else 'Failed the GPU check'}: {', '.join(faulty)}."
+        )
+    parts += [f"Passed the GPU check: {', '.join(reaching)}."] if reaching else []
+    return " ".join(parts)
+
+
+def _outcome(probe: Probe) -> str:
+    if probe.outcome == "gpu":
+        return f"a matmul and a convolution ran on {counted(probe.gpus_reached, 'GPU')}"
+    if probe.outcome == "cpu":
+        return "runs on the CPU"
+    return f"{'failed' if probe.outcome == 'raised' else probe.outcome} in {doing(probe)}"
+
+
+def _gpu_rows(found: Snapshot) -> Iterator[tuple[str, str]]:
+    gpus = found.environment.gpus
+    shown = {gpu.index for gpu in found.driver.visible}
+    for gpu in gpus:
+        parts = [gpu.name, *([size(gpu.memory_bytes)] if gpu.memory_bytes else [])]
+        parts += [] if gpu.index in shown else ["hidden by CUDA_VISIBLE_DEVICES"]
+        yield f"GPU {gpu.index}", ", ".join(parts)
+    if gpus:
+        yield (
+            "driver",
+            gpus[0].driver + (f", for CUDA up to {gpus[0].cuda}" if gpus[0].cuda else ""),
+        )

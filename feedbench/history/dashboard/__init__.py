@@ -1,0 +1,1 @@
+"""`feedbench dashboard`: read asv's results, find what changed, and draw one page."""

@@ -1,0 +1,221 @@
+"""Find the steps in one series of results.
+
+asv's solver proposes many cuts. The weakest are removed until each one left has an interval that
+excludes 1 and passes its metric's floors. All of it works on logarithms.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from asv.step_detect import solve_potts_approx
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+from scipy.special import stdtrit
+
+from feedbench.history.dashboard.records import Metric, Reading
+
+Floats = NDArray[np.float64]
+Cuts = NDArray[np.intp]  # Each is the index of the first result after a step.
+
+_WINDOW = 30  # Results on each side. A slow creep further away is not this commit's doing.
+_DRIFT_SHARE = 0.5  # Of a launch's noise, assumed to be common to a commit's launches.
+_LAUNCH_FREEDOM = 8  # Launches say little of drift, so they never outweigh this many results.
+_LEAST_FREEDOM, _ENOUGH_FREEDOM = 2, 7
+_LEAST_NOISE = 1e-3
+_BRIEF_RESULTS, _BRIEF_FACTOR = 3, 2.0  # How long, and how much, a busy host slows a loader.
+_PLAUSIBLE = math.log(20)  # A place is ruled out when the best one is 20 times as likely.
+
+
+@dataclass(frozen=True)
+class Step:
+    before: float
+    after: float
+    margin: float  # The interval runs from the ratio over this to the ratio times this.
+    results_before: int
+    results_after: int
+
+
+class _Tests(NamedTuple):
+    before: Floats
+    after: Floats
+    half_width: Floats
+    variance: Floats
+    strength: Floats  # Above 1 for a step that stands.
+
+
+class Search:
+    """`chance` is the false-alarm rate allowed at each place."""
+
+    def __init__(self, readings: Sequence[Reading], metric: Metric, chance: float) -> None:
+        self._metric, self._chance = metric, chance
+        self._logs: Floats = np.log(np.array([_judged(each, metric) for each in readings], float))
+        launches = np.array([each.launches for each in readings], float)
+        spreads = np.array([each.spread for each in readings], float)
+        # A median or quartile of three or more is a little noisier than their mean.
+        averaged = np.where(launches > 2, 1.45, 1) / launches
+        freedom = np.where(np.isnan(spreads), 0, launches - 1)
+        squares = np.nan_to_num(spreads) ** 2
+        # A result whose launches disagree more than most was probably disturbed, and counts less.
+        typical = max(float(np.median(squares)), _LEAST_NOISE**2)
+        unrest = np.clip((1 + squares / typical) / 3, 1, 4)
+        self._weights = 1 / ((averaged + _DRIFT_SHARE**2) * unrest)
+        drift = np.maximum(squares * _DRIFT_SHARE**2, metric.drift**2)
+        self._freedom = _sums(freedom)
+        self._expected = _sums(freedom * (squares * averaged + drift) * self._weights)
+        self._weight = _sums(self._weights)
+        if metric.family != "memory":
+            self._logs = _without_spikes(self._logs)
+        self.cuts = self._prune(self._propose())
+
+    def places(self, number: int) -> dict[int, float]:
+        """Where that step may lie, with log-likelihoods that are 0 at the best place."""
+        cuts, gains = self._gains(self.cuts, number)
+        odds = (gains - gains.max()) / (2 * self._test(self.cuts).variance[number])
+        kept = odds >= -_PLAUSIBLE
+        return dict(zip(cuts[kept].tolist(), odds[kept].tolist(), strict=True))
+
+    def step_at(self, cut: int, instead_of: int | None = None) -> Step | None:
+        """The step there, if one stands. `instead_of` numbers a cut to leave out."""
+        others = self.cuts if instead_of is None else np.delete(self.cuts, instead_of)
+        cuts = np.union1d(others, [cut])
+        at, tests = int(np.searchsorted(cuts, cut)), self._test(cuts)
+        if tests.strength[at] <= 1:
+            return None
+        lengths = np.diff(self._edges(cuts)).tolist()
+        before, after, margin = (math.exp(each[at]) for each in tests[:3])
+        return Step(before, after, margin, lengths[at], lengths[at + 1])
+
+    def _propose(self) -> Cuts:
+        # asv's own choice of penalty misses most 25% steps in a dozen noisy results. This one
+        # admits any step that could pass the floor.
+        penalty = 0.9 * math.log1p(self._metric.least_share)
+        ends = solve_potts_approx(self._logs.tolist(), [1.0] * len(self._logs), gamma=penalty)[0]
+        return np.array(ends[:-1], np.intp)
+
+    def _prune(self, cuts: Cuts) -> Cuts:
+        settled = False
+        while len(cuts):
+            tests = self._test(cuts)
+            beside = np.pad(tests.strength, 1, constant_values=np.inf)
+            weakest = (tests.strength <= beside[:-2]) & (tests.strength < beside[2:])
+            failed = weakest & (tests.strength <= 1)
+            if len(cuts) < 8 and failed.any():  # With few, each removal changes the noise.
+                failed = np.arange(len(cuts)) == tests.strength.argmin()
+            if not settled and (len(cuts) < 8 or not failed.any()):
+                for number in range(len(cuts)):
+                    places, gains = self._gains(cuts, number)
+                    cuts[number] = places[gains.argmax()]
+                settled = True
+            elif failed.any():
+                cuts, settled = cuts[~failed], False
+            elif (brief := self._flatten_disturbance(cuts, tests)) is not None:
+                cuts, settled = np.delete(cuts, brief), False
+            else:
+                break
+        return cuts
+
+    def _flatten_disturbance(self, cuts: Cuts, tests: _Tests) -> int | None:
+        """Level a brief rise or dip in a timing, and say which of its two cuts to remove."""
+        if self._metric.family == "memory":
+            return None
+        sizes = tests.after - tests.before
+        for first in range(len(cuts) - 1):
+            start, stop = cuts[first : first + 2]
+            smaller = first + int(abs(sizes[first + 1]) < abs(sizes[first]))
+            turns_back = sizes[first] * sizes[first + 1] < 0
+            mild = abs(sizes[smaller]) < math.log(_BRIEF_FACTOR)
+            if turns_back and mild and stop - start <= _BRIEF_RESULTS:
+                self._logs[start:stop] += -sizes[first] if smaller == first else sizes[smaller]
+                return smaller
+        return None
+
+    def _edges(self, cuts: Cuts) -> Cuts:
+        return np.concatenate(([0], cuts, [len(self._logs)]))
+
+    def _gains(self, cuts: Cuts, number: int) -> tuple[Cuts, Floats]:
+        """How much a cut explains, at each place between that one's neighbours."""
+        left, cut, right = self._edges(cuts)[number : number + 3]
+        start, stop = max(left, cut - _WINDOW), min(right, cut + _WINDOW)
+        weights, logs = self._weights[start:stop], self._logs[start:stop]
+        weight = np.cumsum(weights)
+        excess = np.cumsum(weights * (logs - weights @ logs / weight[-1]))[:-1]
+        gains = excess**2 * weight[-1] / (weight[:-1] * (weight[-1] - weight[:-1]))
+        return np.arange(start + 1, stop), gains
+
+    def _test(self, cuts: Cuts) -> _Tests:
+        edges, count = self._edges(cuts), len(self._logs)
+        starts, stops = (
+            np.maximum(edges[:-2], cuts - _WINDOW),
+            np.minimum(edges[2:], cuts + _WINDOW),
+        )
+        total = _sums(self._weights * self._logs)
+        levels = np.diff(total[edges]) / np.diff(self._weight[edges])
+        residuals = (self._logs - np.repeat(levels, np.diff(edges))) * np.sqrt(self._weights)
+        squares = _sums(residuals**2)
+
+        def noise(start: Cuts, stop: Cuts, fitted: float) -> tuple[Floats, Floats]:
+            """The scatter of results about their levels, pooled with what launches suggest."""
+            launches = self._freedom[stop] - self._freedom[start]
+            prior = np.minimum(launches, _LAUNCH_FREEDOM)
+            expected = (self._expected[stop] - self._expected[start]) / np.maximum(launches, 1)
+            seen, scatter = np.maximum(stop - start - fitted, 0), squares[stop] - squares[start]
+            # A few slow launches widen the spread, but do not move the quartile.
+            most = np.where(seen >= _ENOUGH_FREEDOM, 2 * scatter / np.maximum(seen, 1), np.inf)
+            scatter = scatter + prior * np.minimum(expected, most)
+            return scatter / np.maximum(seen + prior, 1), seen + prior
+
+        # A cut was put where it fits best, which costs freedom too.
+        overall, freedom = noise(edges[:1], edges[-1:], 1 + 1.5 * len(cuts))
+        # A fed step time is steady and a starved one is not, so noise is also taken nearby.
+        variance = np.maximum(np.maximum(overall, noise(starts, stops, 2)[0]), _LEAST_NOISE**2)
+        # Drift outlasts a commit, so neighbours are not independent.
+        carried = float(residuals[1:] @ residuals[:-1] / max(squares[-1], 1e-30))
+        carried = min(max(carried + (len(cuts) + 1) / count, 0), 0.9) * count / (count + 10)
+        means, error = [], np.zeros(len(cuts))
+        for start, stop in ((starts, cuts), (cuts, stops)):
+            weight = self._weight[stop] - self._weight[start]
+            means.append((total[stop] - total[start]) / weight)
+            error += variance / weight * _inflation(carried, stop - start)
+        before, after = means
+        # The host can upset all the launches of one result, so a step that rests on one needs more.
+        lone = np.minimum(cuts - starts, stops - cuts) == 1
+        quantiles = -stdtrit(max(freedom[0], _LEAST_FREEDOM), [self._chance / 2, self._chance / 8])
+        critical = quantiles[lone.astype(int)]
+        half_width, size = np.minimum(critical * np.sqrt(error), 100), np.abs(after - before)
+        amount = np.abs(np.exp(after) - np.exp(before)) / max(self._metric.least_amount, 1e-100)
+        strength = np.minimum(size / half_width, size / math.log1p(self._metric.least_share))
+        strength = np.minimum(strength, amount)
+        if freedom[0] < _LEAST_FREEDOM:  # Too little is known of the noise: only rank them.
+            strength = size / (1 + size)
+        return _Tests(before, after, half_width, variance, strength)
+
+
+def _judged(reading: Reading, metric: Metric) -> float | None:
+    """A busy host only ever adds time, so a timing is judged by its lower quartile."""
+    if metric.family == "speed" and reading.low is not None and reading.low > 0:
+        return reading.low
+    return reading.value
+
+
+def _without_spikes(logs: Floats) -> Floats:
+    """Pull in results that stand apart from their neighbours, lest they hide a step as noise."""
+    if len(logs) < 6:
+        return logs
+    # A running median keeps a step's edge, and the padding leaves both ends as they are.
+    level = np.median(sliding_window_view(np.pad(logs, 2, mode="edge"), 5), axis=1)
+    reach = 2.5 * float(np.median(np.abs(np.diff(logs))))  # About 2.4 standard deviations.
+    mild = np.abs(logs - level) < math.log(_BRIEF_FACTOR)
+    return np.where(mild, np.clip(logs, level - reach, level + reach), logs)
+
+
+def _sums(values: Floats) -> Floats:
+    return np.concatenate(([0.0], np.cumsum(values)))
+
+
+def _inflation(carried: float, count: Cuts) -> Floats:
+    """Of the variance of a mean, when each result carries on this share of the last one's error."""
+    edge = 2 * carried * (1 - carried**count) / (count * (1 - carried) ** 2)
+    return (1 + carried) / (1 - carried) - edge

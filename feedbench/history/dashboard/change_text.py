@@ -1,0 +1,158 @@
+"""The words for a history's changes, which the terminal and the page share."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from feedbench.history.dashboard.records import (
+    Cause,
+    Cell,
+    Change,
+    Dashboard,
+    Effect,
+    History,
+    PackageChange,
+    Track,
+)
+from feedbench.model.units import counted, duration, size
+
+_LISTED = 8
+_SINGLE_LAUNCHES_NEEDED = 5  # With fewer, the search has no measure of the noise.
+_NOUNS = {"regression": "regression", "mixed": "trade-off", "improvement": "improvement"}
+
+
+def headline(history: History, found: Dashboard) -> str:
+    commits = counted(found.measured_commits, "measured commit")
+    tally: Counter[str] = Counter(change.verdict for change in found.changes)
+    parts = [counted(tally[verdict], noun) for verdict, noun in _NOUNS.items() if tally[verdict]]
+    if parts:
+        return f"{' and '.join(filter(None, [', '.join(parts[:-1]), parts[-1]]))} in {commits}"
+    if all(len(track.runs) < 2 for track in history.tracks):
+        return f"{commits}, and nothing to compare yet"
+    if not any(map(_shows_noise, history.tracks)):
+        return f"{commits}, with too few launches to compare"
+    return f"No change stands out from the noise in {commits}"
+
+
+def _shows_noise(track: Track) -> bool:
+    repeated = (each.launches > 1 for run in track.runs for each in run.readings.values())
+    return len(track.runs) >= _SINGLE_LAUNCHES_NEEDED or (len(track.runs) > 1 and any(repeated))
+
+
+def failures(history: History) -> list[str]:
+    """A series that now fails has no step to show, and must not pass for unchanged."""
+    said = []
+    for track in history.tracks:
+        since: dict[Cell, str] = {}
+        for run in track.runs:
+            for cell, reading in run.readings.items():
+                if reading.value is None:
+                    since.setdefault(cell, run.commit)
+                elif cell in since and not math.isnan(reading.value):
+                    del since[cell]
+        for commit in dict.fromkeys(since.values()):
+            cells = (cell for cell in since if since[cell] == commit)
+            names = sorted(
+                {_joined(each.workload, each.reader, _gpus(each.gpus)) for each in cells}
+            )
+            more = f"; and {len(names) - 3} more" if len(names) > 3 else ""
+            where = _joined(track.machine, track.variant)
+            said.append(f"Failing since {commit:.8} on {where}: {'; '.join(names[:3])}{more}.")
+    return said
+
+
+def verdict(change: Change) -> str:
+    return _NOUNS[change.verdict].capitalize()
+
+
+def commits(cause: Cause) -> str:
+    if cause.commits > 1:
+        span = f"{cause.previous.hash[:8]}..{cause.commit.hash[:8]}"
+        return f"one of the {cause.commits:,} commits in {span}"
+    return cause.commit.hash[:8]
+
+
+def cause(found: Cause) -> str:
+    if not found.commits:
+        return f"{packages(found.packages)}, with the same commit ({commits(found)})"
+    text = commits(found)
+    if found.commits == 1:
+        text += f' "{found.commit.subject}" by {found.commit.author}'
+    return text + (f", or {packages(found.packages)}" if found.packages else "")
+
+
+def package(change: PackageChange) -> str:
+    if change.before and change.after:
+        return f"{change.name} {change.before} \N{RIGHTWARDS ARROW} {change.after}"
+    return f"{change.name} {change.before or change.after} {'added' if change.after else 'removed'}"
+
+
+def packages(changes: Sequence[PackageChange]) -> str:
+    return ", ".join(map(package, changes))
+
+
+def doubts(change: Change) -> list[str]:
+    said = []
+    if change.alternatives:
+        others = [commits(each) if each.commits else "an upgrade" for each in change.alternatives]
+        said.append(f"The noise does not rule out {' or '.join(others)} as the cause.")
+    if all(effect.results_after == 1 for effect in change.effects):
+        said.append("Only one result shows it so far.")
+    return said
+
+
+def series(effect: Effect, with_machine: bool) -> str:
+    machine = effect.machine if with_machine else ""
+    return _joined(effect.workload, effect.reader, _gpus(effect.gpus), effect.variant, machine)
+
+
+def percent(ratio: float) -> str:
+    share = (ratio - 1) * 100
+    return f"{share:+,.{0 if abs(share) >= 9.95 else 1}f}%"
+
+
+def interval(effect: Effect) -> str:
+    return f"{percent(effect.low)} to {percent(effect.high)}"
+
+
+def levels(effect: Effect) -> str:
+    before, after = (_amount(each, effect.unit) for each in (effect.before, effect.after))
+    unit = "" if effect.unit in ("seconds", "bytes") else effect.unit
+    return f"{before} \N{RIGHTWARDS ARROW} {after} {unit}".strip()
+
+
+def several_machines(history: History) -> bool:
+    return len({track.machine for track in history.tracks}) > 1
+
+
+def lines(history: History, found: Dashboard) -> Iterator[str]:
+    yield f"{headline(history, found)}."
+    yield from failures(history)
+    for change in found.changes:
+        yield ""
+        yield f"{verdict(change)}: {cause(change)}"
+        for each in change.effects[:_LISTED]:
+            yield (
+                f"  {each.title} {percent(each.ratio)} ({interval(each)}), {levels(each)}: "
+                f"{series(each, several_machines(history))}"
+            )
+        if len(change.effects) > _LISTED:
+            yield f"  and {len(change.effects) - _LISTED} more series"
+        yield from (f"  {each}" for each in doubts(change))
+    if found.notes:
+        yield ""
+        yield from found.notes
+
+
+def _amount(value: float, unit: str) -> str:
+    if unit == "seconds":
+        return duration(value) if value >= 1e-4 else f"{value * 1e6:.3g} \N{MICRO SIGN}s"
+    return size(value) if unit == "bytes" else f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def _gpus(count: int | None) -> str:
+    return "" if count is None else counted(count, "GPU")
+
+
+def _joined(*parts: str) -> str:
+    return ", ".join(filter(None, parts))

@@ -1,0 +1,122 @@
+"""What git knows of the measured commits: their order, subjects and links."""
+
+import re
+import subprocess
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from feedbench.history.dashboard.records import Commit
+from feedbench.measure.checkout import git_environment
+from feedbench.model.errors import UsageError
+from feedbench.model.units import counted
+
+_FORGES = {
+    "github.com": "commit",
+    "gitlab.com": "-/commit",
+    "bitbucket.org": "commits",
+    "codeberg.org": "commit",
+    "gitee.com": "commit",
+}
+_LOG = ("log", "-z", "--no-show-signature", "--encoding=UTF-8", "--format=%H%x00%s%x00%an%x00%ct")
+_NOT_JUDGED = "drawn apart from the lines, and not searched for changes"
+
+
+def read_commits(
+    repo: Path, branch: str, measured: dict[str, int], show_commit_url: str
+) -> tuple[dict[str, Commit], list[str]]:
+    """The commits in `measured`, which gives the time of each, oldest first; and notes."""
+    try:
+        shallow = _git(repo, "rev-parse", "--is-shallow-repository").strip() == "true"
+    except OSError as error:
+        raise UsageError(f"git cannot read the repository {repo}: {error}") from None
+    try:
+        line = _git(repo, "rev-list", "--first-parent", "--end-of-options", branch, "--").split()
+    except OSError:
+        raise UsageError(f"{repo} has no branch {branch!r}; name one with --branch") from None
+    positions = {name: number for number, name in enumerate(reversed(line))}
+    listed = _git(repo, *_LOG, "--no-walk", "--ignore-missing", "--stdin", feed="\n".join(measured))
+    fields = listed.split("\0")
+    known = {fields[at]: fields[at + 1 : at + 4] for at in range(0, len(fields) - 3, 4)}
+    prefix = link_prefix(show_commit_url, _origin(repo))
+    commits = []
+    for name, time in measured.items():
+        url = prefix and prefix + name
+        if name in known:
+            subject, author, committed = known[name]
+            time = int(committed) if committed.isdecimal() and len(committed) < 12 else time
+            commits.append(Commit(name, subject, author, time, url, positions.get(name)))
+        else:
+            commits.append(Commit(name, None, None, time, url))
+    notes = _notes(commits, branch_label(repo, branch), shallow)
+    return {commit.hash: commit for commit in _in_order(commits)}, notes
+
+
+def branch_label(repo: Path, branch: str) -> str:
+    """HEAD's own name, unless it is detached."""
+    try:
+        return _git(repo, "symbolic-ref", "--short", "HEAD").strip() if branch == "HEAD" else branch
+    except OSError:
+        return branch
+
+
+def link_prefix(show_commit_url: str, origin: str) -> str | None:
+    """What precedes a hash in a commit's link. It is http(s), and holds no credentials."""
+    try:
+        given = urlsplit(show_commit_url)
+        if given.scheme in ("http", "https") and given.hostname:
+            return show_commit_url.replace(given.netloc, given.netloc.rpartition("@")[2], 1)
+        # git's short form, user@host:path, is not a URL.
+        remote = urlsplit(origin if "://" in origin else "ssh://" + origin.replace(":", "/", 1))
+    except ValueError:
+        return None
+    path = remote.path.strip("/").removesuffix(".git")
+    if remote.hostname in _FORGES and re.fullmatch(r"[\w.-]+(/[\w.-]+)+", path):
+        return f"https://{remote.hostname}/{path}/{_FORGES[remote.hostname]}/"
+    return None
+
+
+def _origin(repo: Path) -> str:
+    try:
+        return _git(repo, "config", "--get", "remote.origin.url").strip()
+    except OSError:
+        return ""
+
+
+def _in_order(commits: list[Commit]) -> list[Commit]:
+    """The branch in git's order. Only the others, which have no place in it, go by date."""
+    others = sorted((each for each in commits if each.position is None), key=lambda c: -c.time)
+    on_branch = (each for each in commits if each.position is not None)
+    ordered = []
+    for commit in sorted(on_branch, key=lambda each: each.position or 0):
+        while others and others[-1].time < commit.time:
+            ordered.append(others.pop())
+        ordered.append(commit)
+    return ordered + others[::-1]
+
+
+def _notes(commits: list[Commit], branch: str, shallow: bool) -> list[str]:
+    apart = [each for each in commits if each.position is None]
+    if not apart:
+        return []
+    count = counted(len(apart), "measured commit")
+    names = ", ".join(each.hash[:8] for each in apart[:5]) + (", ..." if len(apart) > 5 else "")
+    if shallow:
+        return [
+            f"This clone is shallow, so git cannot place {count} ({names}): {_NOT_JUDGED}. "
+            "Run `git fetch --unshallow`, or check out with `fetch-depth: 0`."
+        ]
+    return [f"Not in the first-parent history of {branch}: {count} ({names}), {_NOT_JUDGED}."]
+
+
+def _git(repo: Path, *words: str, feed: str = "") -> str:
+    done = subprocess.run(
+        ["git", "-C", str(repo), *words],
+        input=feed.encode(),
+        capture_output=True,
+        # A partial clone would fetch lost commits.
+        env=git_environment() | {"GIT_NO_LAZY_FETCH": "1"},
+        check=False,
+    )
+    if done.returncode:
+        raise OSError(done.stderr.decode(errors="replace").strip().partition("\n")[0])
+    return done.stdout.decode(errors="replace")

@@ -1,0 +1,47 @@
+"""Take the host's changes of speed out of a series of timings.
+
+How far a series follows the host is learnt from the series: a loader that sleeps does not at all.
+"""
+
+import math
+import statistics
+from collections.abc import Sequence
+from itertools import combinations, pairwise
+
+import numpy as np
+
+from feedbench.history.dashboard.records import Reading
+
+_LEAST_CONTRAST = math.log(1.1)
+_LEAST_CONTRASTS = 10
+_LAUNCHES_COMPARED = 7
+_STEEPEST = 4.0
+
+
+def at_usual_speed(readings: Sequence[Reading]) -> list[Reading]:
+    logs = [
+        [(math.log(value), math.log(host)) for value, host in each.by_launch] for each in readings
+    ]
+    # Within one result or two neighbours, where the code is almost always the same.
+    slopes = [
+        (one[0] - other[0]) / (one[1] - other[1])
+        for earlier, later in pairwise(logs)
+        for one, other in combinations(
+            earlier[-_LAUNCHES_COMPARED:] + later[-_LAUNCHES_COMPARED:], 2
+        )
+        if abs(one[1] - other[1]) > _LEAST_CONTRAST
+    ]
+    if len(slopes) < _LEAST_CONTRASTS:
+        return list(readings)
+    slope = min(max(statistics.median(slopes), 0.0), _STEEPEST)
+    usual = statistics.median(host for launches in logs for _, host in launches)
+    return [
+        _summary([value - slope * (host - usual) for value, host in launches]) if launches else each
+        for each, launches in zip(readings, logs, strict=True)
+    ]
+
+
+def _summary(logs: list[float]) -> Reading:
+    """Without quartiles: the errors that are left go both ways, so the median is judged."""
+    spread = float(np.std(logs, ddof=1)) if len(logs) > 1 else None
+    return Reading(math.exp(statistics.median(logs)), len(logs), spread=spread)

@@ -1,0 +1,170 @@
+"""A history and its changes as one HTML page that needs no network."""
+
+import json
+import math
+from collections import defaultdict
+from datetime import UTC, datetime
+from importlib.resources import files
+from itertools import pairwise
+from typing import Any
+from urllib.parse import urlencode
+
+import jinja2
+from plotly.offline import get_plotlyjs
+
+from feedbench.history.dashboard import change_text
+from feedbench.history.dashboard.changes import package_changes
+from feedbench.history.dashboard.records import (
+    METRICS,
+    Cell,
+    Dashboard,
+    Effect,
+    History,
+    Reading,
+    Run,
+    Track,
+)
+
+
+def page(history: History, found: Dashboard) -> bytes:
+    def asset(name: str) -> str:
+        return files(__package__).joinpath(f"dashboard.{name}").read_text(encoding="utf-8")
+
+    environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    data = json.dumps(_data(history, found), allow_nan=False, separators=(",", ":"))
+    return (
+        environment.from_string(asset("html"))
+        .render(
+            history=history,
+            found=found,
+            text=change_text,
+            view=_view,
+            day=_day,
+            style=asset("css"),
+            plotly=get_plotlyjs(),
+            charts=asset("charts.js"),
+            script=asset("js"),
+            data=data.replace("<", "\\u003c"),  # No text may end the script element.
+        )
+        .encode(errors="replace")
+    )
+
+
+def _day(time: int) -> str:
+    return datetime.fromtimestamp(time, UTC).date().isoformat()
+
+
+def _view(effect: Effect, commit: str) -> str:
+    """The address of the charts that show an effect."""
+    chosen = {
+        "machine": effect.machine,
+        "workload": effect.workload,
+        "reader": effect.reader,
+        "gpus": effect.gpus,
+        "commit": commit[:12],
+    }
+    given = {name: value for name, value in chosen.items() if value not in ("", None)}
+    return "#" + urlencode(given, errors="replace")
+
+
+def _data(history: History, found: Dashboard) -> dict[str, Any]:
+    columns = {name: number for number, name in enumerate(history.commits)}
+    steps = defaultdict(list)
+    for change in found.changes:
+        for each in change.effects:
+            key = each.machine, each.variant, each.benchmark, each.reader, each.gpus
+            steps[key].append(
+                {
+                    "commit": columns[change.commit.hash],
+                    "sameCommit": not change.commits,
+                    "verdict": each.verdict,
+                    "size": change_text.percent(each.ratio),
+                }
+            )
+    cells = {
+        cell: None for track in history.tracks for run in _runs(track) for cell in run.readings
+    }
+    ours = list(METRICS.values())
+    metrics = list(dict.fromkeys([*ours, *(cell.metric for cell in cells)]))
+    series = []
+    for number, track in enumerate(history.tracks):
+        runs = _runs(track)
+        for cell in {cell: None for run in runs for cell in run.readings}:
+            series.append(
+                {
+                    "track": number,
+                    "workload": cell.workload,
+                    "reader": cell.reader,
+                    "gpus": cell.gpus,
+                    "metric": metrics.index(cell.metric),
+                    "points": [_point(cell, run.readings.get(cell)) for run in runs],
+                    "steps": steps[
+                        track.machine, track.variant, cell.benchmark, cell.reader, cell.gpus
+                    ],
+                }
+            )
+    return {
+        "branch": history.branch,
+        "commits": [
+            {
+                "hash": each.hash,
+                "subject": each.subject,
+                "author": each.author,
+                "day": _day(each.time),
+                "url": each.url,
+                "onBranch": each.position is not None,
+            }
+            for each in history.commits.values()
+        ],
+        "metrics": [
+            {"title": each.title, "unit": each.unit, "higherIsBetter": each.inverted}
+            for each in metrics
+        ],
+        "tracks": [_track(track, columns) for track in history.tracks],
+        "series": series,
+    }
+
+
+def _runs(track: Track) -> list[Run]:
+    return track.runs + track.strays
+
+
+def _track(track: Track, columns: dict[str, int]) -> dict[str, Any]:
+    events = []
+    for number, (before, after) in enumerate(pairwise(track.runs), 1):
+        if changes := package_changes(before, after):
+            events.append(
+                {
+                    "run": number,
+                    "packages": [change_text.package(each) for each in changes],
+                    "major": before.versions != after.versions,
+                }
+            )
+    newest = (track.runs or track.strays)[-1]
+    return {
+        "machine": track.machine,
+        "hardware": track.setup.machine.description,
+        "variant": track.variant,
+        "versions": ", ".join(map(" ".join, newest.versions.items())),
+        "commits": [columns[run.commit] for run in _runs(track)],
+        "events": events,
+    }
+
+
+def _point(cell: Cell, reading: Reading | None) -> list[float] | str | None:
+    """The median, the launches and, from two launches on, the quartiles."""
+    if reading is None:
+        return None
+    if reading.value is None:
+        return "failed"
+    if math.isnan(reading.value):
+        return "skipped"
+    figures = [reading.value]
+    if reading.low is not None and reading.high is not None:
+        figures += [reading.low, reading.high]
+    if cell.metric.inverted:
+        if min(figures) < 1e-100:
+            return "failed"
+        figures = [1 / each for each in (figures[0], *figures[:0:-1])]
+    value, *quartiles = (float(f"{each:.4g}") for each in figures)
+    return [value, reading.launches, *quartiles]

@@ -1,0 +1,180 @@
+"""What a stored history is made of, and the changes that are found in it."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from feedbench.model.stored import Stored
+from feedbench.model.units import size
+
+
+class Metric(Struct, frozen=True):
+    """A tracked figure. Smaller steps than `least_share` or `least_amount` are never reported.
+
+    `drift` is how far a shared host is assumed to move all of a commit's launches together, until
+    the history shows otherwise. Metrics of one `family` tend to move for the same reason.
+    """
+
+    name: str
+    title: str
+    unit: str
+    family: Literal["speed", "memory", "other"] = "other"
+    least_share: float = 0.10
+    least_amount: float = 0.0
+    drift: float = 0.03
+    inverted: bool = False  # Stored as seconds a sample, shown as samples a second.
+
+
+METRICS = {
+    "track_step_time": Metric("step_s", "Step time", "seconds", "speed", 0.05, 2e-4, 0.005),
+    "track_peak_memory": Metric(
+        "peak_memory_bytes", "Peak memory", "bytes", "memory", 0.03, 16 * 2**20, 0.005
+    ),
+    "track_seconds_per_sample": Metric(
+        "capacity_samples_per_s", "Capacity", "samples/s", "speed", 0.10, 1e-6, inverted=True
+    ),
+    "track_cpu_per_sample": Metric(
+        "cpu_s_per_sample", "CPU per sample", "seconds", "speed", 0.10, 1e-6
+    ),
+    "track_first_batch": Metric("first_batch_s", "First batch", "seconds", "other", 0.3, 0.05, 0.1),
+}
+
+
+class Commit(Struct, frozen=True):
+    hash: str
+    subject: str | None  # None, with the author, if git no longer has the commit.
+    author: str | None
+    time: int
+    url: str | None = None
+    position: int | None = None  # Along the tracked branch, oldest first; None if it is not on it.
+
+
+class Machine(Struct, frozen=True):
+    name: str
+    arch: str = ""
+    cpu: str = ""
+    cores: str = ""
+    ram: str = ""
+
+    @property
+    def ram_bytes(self) -> int:
+        """Zero if the user described it in words."""
+        return int(self.ram) if self.ram.isdecimal() and len(self.ram) < 20 else 0
+
+    @property
+    def description(self) -> str:
+        cores = self.cores and f"{self.cores} core{'' if self.cores == '1' else 's'}"
+        ram = size(self.ram_bytes) if self.ram_bytes >= 2**20 else self.ram
+        return ", ".join(filter(None, [self.cpu, self.arch, cores, ram]))
+
+
+class Setup(Struct, frozen=True):
+    """What must be equal for two results to lie on one line."""
+
+    machine: Machine
+    device: str = ""
+    gpu: str = ""
+    variables: tuple[tuple[str, str], ...] = ()
+
+
+class Cell(Struct, frozen=True, cache_hash=True):
+    """A benchmark at one value of each axis. Axes other than these two are part of `reader`."""
+
+    benchmark: str
+    workload: str
+    metric: Metric
+    reader: str
+    gpus: int | None
+
+
+class Reading(Struct, frozen=True, gc=False):
+    """The median of some launches: None if they failed, NaN if they were skipped."""
+
+    value: float | None
+    launches: int = 1
+    low: float | None = None  # The quartiles.
+    high: float | None = None
+    spread: float | None = None  # One launch's standard deviation, as a share of the value.
+    by_launch: tuple[tuple[float, float], ...] = ()  # Each figure, and the host's slowness then.
+
+
+class Run(Struct, frozen=True, eq=False):
+    """One result file: a commit, measured with one set of packages."""
+
+    commit: str
+    commit_time: int
+    measured: float
+    setup: Setup
+    versions: dict[str, str]  # Python and asv's requirements.
+    packages: dict[str, str] | None  # Everything installed, where that was recorded.
+    readings: dict[Cell, Reading]
+
+
+class Track(Struct, frozen=True, eq=False):
+    """The runs that make continuous lines, in order, and those of commits off the branch."""
+
+    setup: Setup
+    machine: str
+    variant: str  # What tells it from other tracks on that machine.
+    runs: list[Run]
+    strays: list[Run]
+
+
+class History(Struct, frozen=True):
+    project: str
+    branch: str
+    commits: dict[str, Commit]  # The measured ones, oldest first.
+    tracks: list[Track]
+    notes: list[str]
+
+
+class PackageChange(Struct, frozen=True):
+    name: str
+    before: str | None
+    after: str | None
+
+
+class Effect(Struct, frozen=True):
+    """A step in one series. `ratio` is after over before, in the unit of `metric`."""
+
+    benchmark: str
+    workload: str
+    reader: str
+    gpus: int | None
+    machine: str
+    variant: str
+    metric: str
+    title: str
+    unit: str
+    before: float
+    after: float
+    ratio: float
+    low: float
+    high: float
+    verdict: Literal["better", "worse"]
+    results_before: int
+    results_after: int
+
+
+class Cause(Struct, frozen=True):
+    """What differs between two neighbouring results: `commits` commits, and these packages."""
+
+    commit: Commit
+    previous: Commit
+    commits: int
+    packages: tuple[PackageChange, ...]
+
+
+class Change(Cause, frozen=True):
+    verdict: Literal["regression", "improvement", "mixed"]
+    effects: list[Effect]
+    alternatives: list[Cause]  # Neighbours that the noise does not rule out as the cause.
+
+
+class Dashboard(Stored, frozen=True, kw_only=True):
+    kind: str = "dashboard"
+    project: str
+    branch: str
+    measured_commits: int
+    changes: list[Change]
+    notes: list[str]

@@ -1,0 +1,1 @@
+"""`feedbench init`: set up asv in the user's repository."""

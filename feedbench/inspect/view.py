@@ -1,0 +1,51 @@
+"""Show an Inspection in a terminal."""
+
+from rich.console import Console
+
+from feedbench.datasets.findings import listed
+from feedbench.inspect.inspection import Inspection
+from feedbench.model.units import counted, duration, size
+from feedbench.report import terminal
+
+_SHOWN = 20
+
+
+def show(found: Inspection, out: Console) -> None:
+    parts = [counted(found.samples, "sample")]
+    parts += [counted(found.classes, "class")] if found.classes else []
+    parts += [f"{found.boxes:,} box{'es' * (found.boxes != 1)}"] if found.boxes is not None else []
+    parts += [f"{duration(found.audio_s)} of audio"] if found.audio_s else []
+    parts += [f"{len(found.bad_files):,} bad"] if found.bad_files else []
+    parts += (
+        [f"{counted(len(found.missing_shards), 'shard')} missing"] if found.missing_shards else []
+    )
+    out.print(terminal.plain(f"{found.format}: {', '.join(parts)}.", "bold"), soft_wrap=True)
+    rows = [
+        ("holds", _some(found.keys)),
+        ("classes", _some(found.class_names or [])),
+        (
+            "workloads",
+            ", ".join(found.workloads) or "none: no image, audio or points among its keys",
+        ),
+        ("on disk", size(found.stored_bytes)),
+        ("decoded", _decoded(found)),
+    ]
+    terminal.show_rows([row for row in rows if row[1]], out)
+    if found.bad_files:
+        out.print(
+            terminal.plain(f"\nCannot be read:{listed(found.bad_files, _SHOWN)}"), soft_wrap=True
+        )
+    terminal.show_findings(found.findings, out)
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:_SHOWN]) + (", ..." if len(names) > _SHOWN else "")
+
+
+def _decoded(found: Inspection) -> str:
+    decoded, memory = found.decoded_bytes, found.memory_limit_bytes
+    if not decoded or not memory:
+        return ""
+    fits = "fits" if decoded < memory else "does not fit"
+    share = f"{decoded / memory:.1%} of this host's {size(memory)}"
+    return f"{size(decoded)}, {share}: one decoded copy {fits} in memory"

@@ -1,0 +1,149 @@
+"""Another commit of the user's repository, ready for its loader to run in."""
+
+import os
+import subprocess
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from msgspec.structs import replace
+
+from feedbench.measure.launch_env import Site
+from feedbench.model.errors import UsageError
+from feedbench.model.scenario import Scenario
+
+_NEVER_LINKED = {"__pycache__", ".asv"}
+# A git hook sets these, and they would redirect every command below.
+_REPOSITORY_VARIABLES = ("GIT_DIR", "GIT_INDEX_FILE", "GIT_WORK_TREE", "GIT_PREFIX")
+
+
+class Lacking(Exception):
+    """A commit does not have the loader."""
+
+
+def git_environment() -> dict[str, str]:
+    return {key: value for key, value in os.environ.items() if key not in _REPOSITORY_VARIABLES}
+
+
+def git(folder: Path, *words: str, variables: Mapping[str, str] = {}) -> str:
+    try:
+        done = subprocess.run(
+            ["git", "--no-optional-locks", *words],
+            cwd=folder,
+            env=git_environment() | dict(variables),
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+        )
+    except FileNotFoundError:
+        raise UsageError("git is not installed") from None
+    if done.returncode:
+        cause = os.fsdecode(done.stderr).strip().partition("\n")[0].removeprefix("fatal: ")
+        raise UsageError(f"git, in {folder}: {cause}")
+    return os.fsdecode(done.stdout).removesuffix("\n")
+
+
+@dataclass(frozen=True)
+class Repository:
+    """`inside` is the folder that the user works from, relative to `root`."""
+
+    root: Path
+    inside: Path
+
+    @classmethod
+    def around(cls, folder: Path) -> Self:
+        root = Path(git(folder, "rev-parse", "--show-toplevel")).resolve()
+        return cls(root, folder.resolve().relative_to(root))
+
+    @property
+    def is_feedbench(self) -> bool:
+        """Then the reference readers are the code under test."""
+        return (self.root / "feedbench" / "__main__.py").is_file()
+
+    @property
+    def is_shallow(self) -> bool:
+        return git(self.root, "rev-parse", "--is-shallow-repository") == "true"
+
+    def commit(self, name: str) -> str | None:
+        with suppress(UsageError, ValueError):
+            # In two steps, since a name such as :/subject would take in a suffix.
+            found = git(self.root, "rev-parse", "--verify", "--end-of-options", name)
+            return git(self.root, "rev-parse", "--verify", f"{found}^{{commit}}")
+        return None
+
+    def export(self, commit: str, checkout: Path) -> None:
+        """With an index of its own, so that nothing in the repository changes."""
+        _export(self.root, commit, checkout)
+        self.link_untracked(checkout)
+
+    def link_untracked(self, checkout: Path) -> None:
+        """Data and built extensions are in no commit, so every commit is given today's."""
+        listing = "ls-files", "-z", "--others", "--directory", "--exclude-standard"
+        ignored = git(self.root, *listing, "--ignored").split("\0")
+        new = git(self.root, *listing).split("\0")
+        names = [*ignored, *(name for name in new if not _is_source(self.root / name))]
+        for name in sorted(filter(None, names), key=len):
+            path, link = self.root / name, checkout / name
+            if _NEVER_LINKED & set(Path(name).parts) or path.suffix == ".pyc":
+                continue
+            if not checkout.resolve().is_relative_to(path):
+                _link(path, link, checkout.resolve())
+
+    def relocate(self, scenario: Scenario, checkout: Path) -> tuple[Scenario, Site]:
+        """The same launch, with the checkout's code."""
+        folder = checkout / self.inside
+        if not folder.is_dir():
+            raise Lacking(f"has no folder {self.inside}")
+        scenario = replace(scenario, module=self._moved(scenario.module, checkout))
+        if scenario.step:
+            module, _, function = scenario.step.rpartition(":")
+            scenario = replace(scenario, step=f"{self._moved(module, checkout)}:{function}")
+        if scenario.data and scenario.data.startswith(".."):
+            data = os.path.normpath(self.root / self.inside / scenario.data)
+            scenario = (
+                scenario if Path(data).is_relative_to(self.root) else replace(scenario, data=data)
+            )
+        return scenario, Site(folder=str(folder), moved=(str(self.root), str(checkout)))
+
+    def _moved(self, module: str, checkout: Path) -> str:
+        file = Path(module).parent.resolve() / Path(module).name
+        ours = file.is_relative_to(self.root) and not file.is_relative_to(checkout.resolve())
+        if os.sep not in module or not ours:
+            return module
+        if not (checkout / (name := file.relative_to(self.root))).is_file():
+            raise Lacking(f"has no {name}")
+        return str(checkout / name)
+
+
+def _export(root: Path, commit: str, checkout: Path) -> None:
+    checkout.mkdir(parents=True, exist_ok=True)
+    index = checkout.with_name(f".{checkout.name}.index")
+    own_index = {"GIT_INDEX_FILE": str(index)}
+    plain = "-c", "core.splitIndex=false", "-c", "core.fsmonitor=false", "-c", "index.sparse=false"
+    git(root, *plain, "read-tree", commit, variables=own_index)
+    git(root, *plain, "checkout-index", "--all", f"--prefix={checkout}/", variables=own_index)
+    entries = git(root, *plain, "ls-files", "-z", "--stage", variables=own_index).split("\0")
+    index.unlink()
+    for entry in entries:
+        about, _, name = entry.partition("\t")
+        if about.startswith("160000 ") and (root / name / ".git").exists():  # A submodule.
+            _export(root / name, about.split()[1], checkout / name)
+
+
+def _is_source(path: Path) -> bool:
+    return path.suffix == ".py" or (path.is_dir() and any(path.rglob("*.py")))
+
+
+def _link(path: Path, link: Path, checkout: Path) -> None:
+    """Never through another link, which would write into the working tree."""
+    if link.is_symlink() or not link.parent.resolve().is_relative_to(checkout):
+        return
+    if link.is_dir() and path.is_dir():  # The commit tracks part of it.
+        for inner in path.iterdir():
+            if inner.name not in _NEVER_LINKED and not _is_source(inner):
+                _link(inner, link / inner.name, checkout)
+    elif not link.exists():
+        with suppress(OSError):
+            link.parent.mkdir(parents=True, exist_ok=True)
+            link.symlink_to(path)

@@ -1,0 +1,1 @@
+"""A run on several hosts: the commands find each other, and their supervisors keep in step."""

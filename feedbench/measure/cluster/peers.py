@@ -1,0 +1,134 @@
+"""The supervisors of the other hosts. All of them talk through host 0, in JSON.
+
+Each host runs the same phases on the same gathered figures. So none leads, and each has the
+measurements so far when another is lost.
+"""
+
+import contextlib
+import json
+import select
+import socket
+import struct
+import time
+from collections import deque
+from collections.abc import Callable
+from multiprocessing.connection import Connection
+from typing import Any
+
+import msgspec
+
+from feedbench.measure.launch_env import Membership
+from feedbench.measure.protocol import Rejected
+from feedbench.measure.supervisor import failure
+from feedbench.model.result import Finding
+
+_BEAT_S = 0.25
+_STAGING_LIMIT_S = 3600.0  # A host is silent while it indexes or generates its data.
+_MAX_MESSAGE_BYTES = 2**26
+
+
+class _Link:
+    def __init__(self, host: int, descriptor: int, silence_s: float) -> None:
+        limit = struct.pack("ll", int(silence_s) + 1, 0)
+        with socket.fromfd(descriptor, socket.AF_INET, socket.SOCK_STREAM) as same:
+            for option in (socket.SO_RCVTIMEO, socket.SO_SNDTIMEO):  # For a message cut in half.
+                same.setsockopt(socket.SOL_SOCKET, option, limit)
+        self.host = host
+        self.connection = Connection(descriptor)
+        self.inbox: deque[Any] = deque()
+        self.lost_at = time.monotonic() + _STAGING_LIMIT_S
+        self.closed = False
+
+
+class Peers:
+    """With one host it does nothing. `states` has the last that each host said of itself."""
+
+    def __init__(self, membership: Membership, timeout_s: float, state: Callable[[], Any]) -> None:
+        self.index = membership.index
+        self._launch = membership.launch
+        self._addresses = membership.addresses
+        self._silence_s = max(2.0, 0.8 * timeout_s)
+        self._state = state
+        self._links = [
+            _Link(0 if self.index else host, descriptor, self._silence_s)
+            for host, descriptor in enumerate(membership.links, 1)
+        ]
+        self._beat_at = 0.0
+        self.states: list[Any] = [None] * len(membership.addresses)
+
+    def all_gather(self, value: Any, meanwhile: Callable[[], None]) -> tuple[list[Any], float]:
+        """Every host's value, and the time on host 0's clock when it had them all."""
+        if not self._links:
+            return [value], time.monotonic()
+        if self.index:
+            self._send("value", value)
+        while not all(link.inbox for link in self._links):
+            self._read(0.02)
+            if not all(link.inbox for link in self._links):
+                meanwhile()
+        if self.index:
+            values, stamp = self._links[0].inbox.popleft()
+            return values, stamp
+        values = [json.loads(json.dumps(value)), *(link.inbox.popleft() for link in self._links)]
+        stamp = time.monotonic()
+        self._send("value", [values, stamp])
+        return values, stamp
+
+    def check(self) -> None:
+        """Raises what ended the run elsewhere."""
+        if not self._links:
+            return
+        self._read(0)
+        now = time.monotonic()
+        if now > self._beat_at:
+            self._beat_at = now + _BEAT_S
+            self.states[self.index] = self._state()
+            self._send("beat", self.states)
+        for link in self._links:
+            if not link.inbox and (link.closed or now > link.lost_at):
+                how = "closed its connection" if link.closed else "stopped answering"
+                raise failure.host_lost(link.host, self._addresses[link.host], how)
+
+    def tell_end(self, cause: Finding | Rejected) -> None:
+        if isinstance(cause, Finding) and cause.code == "interrupted":
+            cause = failure.host_lost(
+                self.index, self._addresses[self.index], "was stopped"
+            ).finding
+        self._send(
+            "rejected" if isinstance(cause, Rejected) else "failed", msgspec.to_builtins(cause)
+        )
+
+    def _send(self, kind: str, content: Any) -> None:
+        data = json.dumps([self._launch, kind, content]).encode()
+        for link in self._links:
+            with contextlib.suppress(OSError):  # Reading finds out that it has gone.
+                link.connection.send_bytes(data)
+
+    def _read(self, timeout_s: float) -> None:
+        links = {link.connection: link for link in self._links if not link.closed}
+        for connection in select.select(links, [], [], timeout_s)[0]:
+            link = links[connection]
+            try:
+                # What follows a value may be for the next launch, so it stays unread for now.
+                while self._take(link) != "value" and connection.poll():
+                    pass
+            except (EOFError, OSError):
+                link.closed = True
+
+    def _take(self, link: _Link) -> str:
+        launch, kind, content = json.loads(link.connection.recv_bytes(_MAX_MESSAGE_BYTES))
+        if launch != self._launch:
+            return "stale"
+        link.lost_at = time.monotonic() + self._silence_s
+        if kind == "failed":
+            finding = msgspec.convert(content, Finding)
+            raise failure.RunFailed(finding.code, finding.message, **finding.evidence)
+        if kind == "rejected":
+            raise failure.TargetRejected(Rejected(*content))
+        if kind == "value":
+            link.inbox.append(content)
+        elif self.index:
+            self.states = content
+        else:
+            self.states[link.host] = content[link.host]
+        return kind

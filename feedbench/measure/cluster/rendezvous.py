@@ -1,0 +1,164 @@
+"""Under torchrun, connect this host's command to host 0's. torchrun's store says where that is."""
+
+import contextlib
+import hmac
+import ipaddress
+import json
+import os
+import re
+import secrets
+import signal
+import socket
+import subprocess
+import sys
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from feedbench.measure.launch_env import ALONE, Membership
+from feedbench.model.errors import UsageError
+from feedbench.system import child, procfs
+
+_LIMIT_S = 300
+_TOKEN_CHARACTERS = 32
+_HELLO_BYTES = _TOKEN_CHARACTERS + 4
+_USE_TORCHRUN = (
+    "For several hosts, start one `torchrun --nproc-per-node 1 -m feedbench run` on each."
+)
+
+
+def host_count(variables: Mapping[str, str] = os.environ) -> int:
+    """Refuses a launcher that starts a benchmark for each task: they would slow each other."""
+
+    def number(name: str) -> int:
+        return max(map(int, re.findall(r"(?<![x\d])\d+", variables.get(name, ""))), default=0)
+
+    if "TORCHELASTIC_RUN_ID" in variables:
+        for name in ("LOCAL_WORLD_SIZE", "SLURM_STEP_TASKS_PER_NODE"):
+            if number(name) > 1:
+                raise UsageError(
+                    f"{name} is {variables[name]}, so this would start a benchmark for each task. "
+                    "feedbench starts the ranks itself: give torchrun --nproc-per-node 1, srun "
+                    "--ntasks-per-node 1, and feedbench --gpus."
+                )
+        return max(1, number("WORLD_SIZE"))
+    counts = ["SLURM_STEP_NUM_TASKS", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE"]
+    # A batch script has SLURM_NTASKS too, but is one process.
+    in_step = "SLURM_STEP_ID" in variables and "SLURM_STEP_NUM_TASKS" not in variables
+    for name in counts + ["SLURM_NTASKS"] * (in_step or number("SLURM_PROCID") > 0):
+        if number(name) > 1:
+            raise UsageError(
+                f"{name} is {variables[name]}, so this would start a benchmark for each task. "
+                f"Run one task and give it --gpus. {_USE_TORCHRUN}"
+            )
+    return 1
+
+
+def require_one_host(command: str) -> None:
+    if host_count() > 1:
+        raise UsageError(f"feedbench {command} measures one host; only `run` works across several")
+
+
+@contextlib.contextmanager
+def meet() -> Iterator[Membership]:
+    hosts = host_count()
+    if "TORCHELASTIC_RUN_ID" in os.environ:
+        procfs.die_with_parent(signal.SIGTERM)  # A killed agent would leave its worker running.
+    if hosts == 1:
+        yield ALONE
+        return
+    index = int(os.environ["RANK"])
+    with contextlib.ExitStack() as stack:
+        try:
+            links, addresses = _connect(index, hosts, stack)
+        except (OSError, ValueError) as error:
+            raise UsageError(f"host {index} could not meet the other hosts: {error}") from None
+        for link in links:
+            link.settimeout(None)
+            link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        yield Membership(index, tuple(addresses), tuple(link.fileno() for link in links))
+
+
+def _connect(
+    index: int, hosts: int, stack: contextlib.ExitStack
+) -> tuple[list[socket.socket], list[str]]:
+    with _store() as exchange:
+        addresses = exchange(_own_address_towards(os.environ["MASTER_ADDR"]))
+        # A host's own name often resolves to loopback, which the others could not reach.
+        outside = [each for each in addresses if not ipaddress.ip_address(each).is_loopback]
+        addresses = exchange(_own_address_towards(outside[0]) if outside else addresses[index])
+        if index:
+            port, token = exchange(None)[0]
+            link = stack.enter_context(socket.create_connection((addresses[0], port), _LIMIT_S))
+            link.sendall(token.encode() + index.to_bytes(4))
+            return [link], addresses
+        family = socket.AF_INET6 if ":" in addresses[0] else socket.AF_INET
+        token = secrets.token_hex(_TOKEN_CHARACTERS // 2)
+        with socket.create_server((addresses[0], 0), family=family, backlog=hosts) as server:
+            exchange([server.getsockname()[1], token])
+            return _accept(server, token, hosts, stack), addresses
+
+
+def _accept(
+    server: socket.socket, token: str, hosts: int, stack: contextlib.ExitStack
+) -> list[socket.socket]:
+    server.settimeout(_LIMIT_S)
+    links: dict[int, socket.socket] = {}
+    while len(links) < hosts - 1:
+        link = stack.enter_context(server.accept()[0])
+        link.settimeout(5)
+        with contextlib.suppress(OSError):
+            hello = link.recv(_HELLO_BYTES, socket.MSG_WAITALL)
+            if hmac.compare_digest(hello[:_TOKEN_CHARACTERS], token.encode()):
+                links[int.from_bytes(hello[_TOKEN_CHARACTERS:])] = link
+    return [links[index] for index in sorted(links)]
+
+
+def _own_address_towards(name: str) -> str:
+    """Connecting a datagram socket sends nothing, and only chooses the route."""
+    family, *_, address = min(socket.getaddrinfo(name, 9, type=socket.SOCK_DGRAM))
+    with socket.socket(family, socket.SOCK_DGRAM) as probe:
+        probe.connect(address)
+        return probe.getsockname()[0]
+
+
+@contextlib.contextmanager
+def _store() -> Iterator[Any]:
+    """Yields a function that takes this host's value and gives every host's."""
+    with subprocess.Popen(
+        child.command(__name__),
+        env=os.environ | child.path_variable(),
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        text=True,
+    ) as client:
+
+        def exchange(value: Any) -> Any:
+            assert client.stdin and client.stdout
+            print(json.dumps(value), file=client.stdin, flush=True)
+            answer = json.loads(client.stdout.readline() or '"torchrun\'s store did not answer"')
+            if isinstance(answer, str):
+                raise ValueError(answer)
+            return answer
+
+        try:
+            yield exchange
+        finally:
+            client.kill()
+
+
+def main() -> None:
+    """The store's client, apart so that the command never imports torch."""
+    procfs.die_with_parent()
+    try:
+        from datetime import timedelta
+
+        from torch.distributed import rendezvous
+
+        store, index, hosts = next(rendezvous("env://", timeout=timedelta(seconds=_LIMIT_S)))
+        prefix = f"feedbench/{os.environ.get('TORCHELASTIC_RESTART_COUNT')}"
+        for number, line in enumerate(sys.stdin):
+            store.set(f"{prefix}/{number}/{index}", line)
+            values = [json.loads(store.get(f"{prefix}/{number}/{each}")) for each in range(hosts)]
+            print(json.dumps(values), flush=True)
+    except Exception as error:
+        print(json.dumps(str(error).partition("\n")[0]), flush=True)

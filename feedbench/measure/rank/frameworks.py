@@ -1,0 +1,95 @@
+"""Notice which frameworks a loader imports, and when. Runs in a rank."""
+
+import importlib.machinery
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable, Sequence
+from types import ModuleType
+from typing import Any
+
+from feedbench.measure.protocol import Assignment
+from feedbench.pipelines.catalog import FRAMEWORKS
+from feedbench.system import procfs
+
+
+def builds() -> dict[str, dict[str, str | None]]:
+    """The version of each imported framework, and the CUDA that it was built for."""
+    return {
+        name: {"version": str(module.__version__), "cuda": _cuda_version(name, module)}
+        for name in FRAMEWORKS
+        if hasattr(module := sys.modules.get(name), "__version__") and module
+    }
+
+
+def _cuda_version(name: str, module: ModuleType) -> str | None:
+    if name == "torch":
+        return module.version.cuda
+    if name == "paddle":
+        return module.version.cuda() if module.is_compiled_with_cuda() else None
+    build = module.sysconfig.get_build_info()
+    if build.get("cuda_version") or not build.get("is_cuda_build"):
+        return build.get("cuda_version")
+    from importlib import metadata  # Not at the top, where every rank would carry it.
+
+    from feedbench.system.packages import required_cuda_major
+
+    majors = map(required_cuda_major, metadata.distributions(name="tensorflow"))
+    return next(majors, None) or "unknown"
+
+
+def join_torch_group(job: Assignment) -> None:
+    """Give a bare `DistributedSampler(dataset)` the process group that it asks for."""
+    group = getattr(sys.modules.get("torch"), "distributed", None)
+    if group and group.is_available() and not group.is_initialized():
+        if job.store:
+            store = group.TCPStore(*job.store, job.world_size, job.rank == 0)
+        else:
+            store = group.FileStore(os.path.join(job.scratch, "torch-group"), job.world_size)
+        on_gpu = (
+            job.seat and job.seat.device == "cuda" and sys.modules["torch"].cuda.is_initialized()
+        )
+        backend = "cpu:gloo,cuda:nccl" if on_gpu else "gloo"
+        group.init_process_group(backend, store=store, rank=job.rank, world_size=job.world_size)
+        join = group.init_process_group
+
+        def join_unless_joined(*args: Any, **kwargs: Any) -> None:
+            if not group.is_initialized():
+                join(*args, **kwargs)
+
+        group.init_process_group = join_unless_joined  # Code written for torchrun calls it too.
+
+
+class LateImports:
+    """Calls back, with its name and the bytes and CPU time taken, when a framework is imported."""
+
+    def __init__(self, after: Callable[[str, int, float], None]) -> None:
+        self._after = after
+        self._pid = os.getpid()
+        self._importing = False
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> importlib.machinery.ModuleSpec | None:
+        in_rank = os.getpid() == self._pid and threading.current_thread() is threading.main_thread()
+        if name not in FRAMEWORKS or self._importing or not in_rank:
+            return None
+        spec = importlib.machinery.PathFinder.find_spec(name, path)
+        if not spec or not isinstance(spec.loader, importlib.machinery.SourceFileLoader):
+            return None
+        execute = spec.loader.exec_module
+
+        def execute_and_tell(module: ModuleType) -> None:
+            before = procfs.resident_anonymous(self._pid) or 0
+            cpu_before = time.process_time()
+            self._importing = True
+            try:
+                execute(module)
+            finally:
+                self._importing = False
+            grown = (procfs.resident_anonymous(self._pid) or 0) - before
+            self._after(name, grown, time.process_time() - cpu_before)
+
+        spec.loader.exec_module = execute_and_tell  # type: ignore[method-assign]
+        return spec

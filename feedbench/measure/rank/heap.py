@@ -1,0 +1,108 @@
+"""Have a rank, and each process that it forks, report the memory that is really in use.
+
+The kernel's figures cannot tell that from memory which malloc keeps after it was freed, and they
+miss a small leak while it fills holes.
+"""
+
+import contextlib
+import ctypes
+import json
+import os
+import struct
+import sys
+import threading
+import time
+import tracemalloc
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+
+from feedbench.model.frames import LIBRARY, LiveByLine
+from feedbench.system import procfs
+
+_REPORT = struct.Struct("2q")
+_FRAMES = 6
+_PLACES = 12
+_IMPORTS_S = 0.2  # A new worker often starts with some.
+
+
+class _MallInfo(ctypes.Structure):
+    _fields_ = [
+        (name, ctypes.c_size_t)
+        for name in (
+            "arena ordblks smblks hblks hblkhd usmblks fsmblks uordblks fordblks keepcost".split()
+        )
+    ]
+
+
+def report_use(scratch: str) -> None:
+    """Needs glibc 2.33 or newer. Elsewhere, the kernel's figures are all that there is."""
+    if not (mallinfo := getattr(ctypes.PyDLL(None), "mallinfo2", None)):
+        return
+    mallinfo.restype = _MallInfo
+
+    def report(file: int) -> None:
+        info = mallinfo()
+        os.pwrite(file, _REPORT.pack(info.uordblks + info.hblkhd, sys.getallocatedblocks()), 0)
+
+    _keep_writing(Path(scratch, "heap"), report, 0.004)()
+
+
+def use(scratch: str, pid: int) -> tuple[int, int] | None:
+    """The bytes that malloc has handed out, and how many small objects Python has."""
+    data = procfs.read(f"{scratch}/heap/{pid}") or b""
+    return _REPORT.unpack(data) if len(data) == _REPORT.size else None
+
+
+def report_lines(scratch: str) -> Callable[[], None]:
+    """Returns the call that starts it in the rank, whose imports would swamp every snapshot."""
+
+    def report(file: int) -> None:
+        sizes: Counter[str] = Counter()
+        counts: Counter[str] = Counter()
+        for each in tracemalloc.take_snapshot().statistics("traceback"):
+            own = [frame for frame in each.traceback if not LIBRARY.search(frame.filename)]
+            frame = (own or each.traceback)[-1]
+            if not any(frame.filename == __file__ for frame in each.traceback):
+                sizes[str(frame)] += each.size
+                counts[str(frame)] += each.count
+        top = dict(sizes.most_common(_PLACES) + counts.most_common(_PLACES))
+        os.write(file, json.dumps({at: (sizes[at], counts[at]) for at in top}).encode() + b"\n")
+
+    def begin() -> None:
+        time.sleep(_IMPORTS_S)
+        tracemalloc.start(_FRAMES)
+
+    os.register_at_fork(after_in_child=tracemalloc.stop)
+    return _keep_writing(Path(scratch, "lines"), report, 0.08, begin)
+
+
+def lines(scratch: str) -> list[list[LiveByLine]]:
+    """Each process's snapshots, in order."""
+    files = (file.read_text().split("\n")[:-1] for file in Path(scratch).glob("lines/*"))
+    return [[json.loads(line) for line in each] for each in files]
+
+
+def _keep_writing(
+    folder: Path,
+    report: Callable[[int], None],
+    least_pause_s: float,
+    begin: Callable[[], None] = lambda: None,
+) -> Callable[[], None]:
+    """Each forked process starts by itself. The call that is returned starts this one."""
+
+    def run(file: int) -> None:
+        begin()
+        with contextlib.suppress(OSError):
+            while True:
+                began = time.thread_time()
+                report(file)
+                time.sleep(max(least_pause_s, 3 * (time.thread_time() - began)))
+
+    def start() -> None:
+        file = os.open(folder / str(os.getpid()), os.O_WRONLY | os.O_CREAT)
+        threading.Thread(target=run, args=(file,), daemon=True, name="feedbench").start()
+
+    folder.mkdir(exist_ok=True)
+    os.register_at_fork(after_in_child=start)
+    return start

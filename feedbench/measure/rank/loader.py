@@ -1,0 +1,163 @@
+"""The loader contract: import a function, give it what it declares, and iterate its epochs."""
+
+import importlib
+import importlib.util
+import inspect
+import os
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from feedbench.measure.protocol import Assignment
+from feedbench.measure.rank import replay
+from feedbench.model.errors import UsageError, flag, nearest
+from feedbench.pipelines.catalog import LOADER_OPTIONS, READERS
+
+_FROM_FEEDBENCH = ("rank", "world_size", "epoch")
+
+
+class NeedsData(UsageError):
+    """The function requires `data`, and none was given."""
+
+
+def find_function(module_name: str, name: str) -> Callable[..., Any]:
+    module = _import_file(Path(module_name)) if os.sep in module_name else _import(module_name)
+    function = getattr(module, name, None)
+    if not callable(function):
+        own = [
+            key
+            for key, value in vars(module).items()
+            if callable(value) and getattr(value, "__module__", None) == module.__name__
+        ]
+        raise UsageError(f"{module_name} has no function {name!r}. {nearest(name, own)}")
+    return function
+
+
+def _import(name: str) -> ModuleType:
+    if not name.startswith("feedbench."):
+        sys.path.insert(0, os.getcwd())
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        if not f"{name}.".startswith(f"{error.name}."):
+            raise
+        hint = nearest(name, [*READERS, *(file.stem for file in Path().glob("*.py"))])
+        raise UsageError(f"there is no module or reader {name!r}. {hint}") from None
+
+
+def _import_file(path: Path) -> ModuleType:
+    """Import it by a name that spawned workers can import too, with its neighbours in reach."""
+    root, parts = path.parent, [path.stem]
+    while (root / "__init__.py").is_file() and root.name.isidentifier():
+        root, parts = root.parent, [root.name, *parts]
+    name = ".".join(parts)
+    sys.path.insert(0, str(root))
+    sys.path.append(os.getcwd())
+    if root != path.parent:
+        sys.path.append(str(path.parent))
+    if parts[0] not in sys.modules and "." not in path.stem:
+        module = importlib.import_module(name)
+        if module.__file__ and path.samefile(module.__file__):
+            return module
+    name = "feedbench_target"  # Its own name is taken, or cannot be imported.
+    spec = importlib.util.spec_from_file_location(name, path)
+    assert spec and spec.loader
+    sys.modules[name] = module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+class Loader:
+    def __init__(self, function: Callable[..., Any], job: Assignment) -> None:
+        parameters = inspect.signature(function).parameters.values()
+        declared = {
+            each.name: each.default
+            for each in parameters
+            if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
+        }
+        takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters)
+        for name in job.explicit:
+            if name in _FROM_FEEDBENCH:
+                raise UsageError(f"{name!r} cannot be set: feedbench passes it to each rank")
+            if name not in declared and not takes_any:
+                label = flag(name) if name in LOADER_OPTIONS else f"the setting {name!r}"
+                hint = nearest(name, (key for key in declared if key not in _FROM_FEEDBENCH))
+                raise UsageError(
+                    f"{job.function} cannot take {label}: it has no parameter {name!r}. {hint}"
+                )
+        if by_position := [each.name for each in parameters if each.kind is each.POSITIONAL_ONLY]:
+            raise UsageError(f"{job.function} must take {by_position[0]!r} by name, not before a /")
+        self._function = function
+        self._declares_to = job.scratch if job.scrutiny and not job.rank else None
+        self.batch_size: int | None = None
+        self._takes_epoch = "epoch" in declared
+        self._passed = dict(job.explicit)
+        self._reusable: Any = None
+        self.arguments = dict(job.explicit)
+        place = {"rank": job.rank, "world_size": job.world_size, "epoch": 0}
+        for name, default in declared.items():
+            if name in place:
+                self._passed[name] = place[name]
+            elif name in job.explicit:
+                continue
+            elif default is not inspect.Parameter.empty:
+                self.arguments[name] = _plain(default)
+            elif name in job.defaults:
+                self.arguments[name] = self._passed[name] = job.defaults[name]
+            else:
+                how = flag(name) if name in LOADER_OPTIONS else f"--set {name}=VALUE"
+                kind = NeedsData if name == "data" else UsageError
+                raise kind(f"{job.function} requires {name!r}. Give it with {how}.")
+
+    def epoch(self, epoch: int) -> Iterator[Any]:
+        source = self._reusable
+        if source is None:
+            source = self._function(
+                **self._passed | ({"epoch": epoch} if self._takes_epoch else {})
+            )
+            if not self._takes_epoch and not isinstance(source, Iterator):
+                self._reusable = source
+        if not self._takes_epoch:
+            _set_epoch(source, epoch)
+        if self._declares_to and not epoch:
+            replay.declare(source, self._declares_to)
+        holders = source, getattr(source, "batch_sampler", None)
+        sizes = (
+            *(getattr(each, "batch_size", None) for each in holders),
+            self.arguments.get("batch_size"),
+        )
+        self.batch_size = next((size for size in sizes if type(size) is int), None)
+        if _is_iterable(source) and not isinstance(source, str | Mapping):
+            return iter(source)
+        if callable(source):
+            return iter(source())
+        raise TypeError(
+            f"the function returned {type(source).__name__}; expected batches: "
+            "a DataLoader, a tf.data.Dataset, a generator or a Paddle reader"
+        )
+
+
+def _is_iterable(source: Any) -> bool:
+    return hasattr(type(source), "__iter__") or hasattr(type(source), "__getitem__")
+
+
+def _set_epoch(source: Any, epoch: int) -> None:
+    batch_sampler = getattr(source, "batch_sampler", None)
+    holders = source, getattr(source, "sampler", None), batch_sampler
+    distinct = {id(each): each for each in (*holders, getattr(batch_sampler, "sampler", None))}
+    for holder in distinct.values():
+        if callable(set_epoch := getattr(holder, "set_epoch", None)):
+            set_epoch(epoch)
+
+
+def _plain(value: Any) -> Any:
+    """A default as JSON can hold it."""
+    if (
+        value is None
+        or type(value) in (bool, int, str)
+        or (type(value) is float and value - value == 0)
+    ):
+        return value
+    return os.fspath(value) if isinstance(value, os.PathLike) else repr(value)[:200]

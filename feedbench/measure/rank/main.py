@@ -1,0 +1,181 @@
+"""A rank: the process that runs one loader and feeds its devices."""
+
+import atexit
+import contextlib
+import faulthandler
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable, Generator
+from itertools import count, islice
+from multiprocessing.connection import Connection
+from typing import Any
+
+from feedbench.measure.protocol import (
+    Assignment,
+    Finished,
+    Imported,
+    Order,
+    Raised,
+    Ready,
+    Rejected,
+    Stop,
+    decode,
+    encode,
+)
+from feedbench.measure.rank import batch, frameworks, replay, workers
+from feedbench.measure.rank.delivery_log import Census
+from feedbench.measure.rank.devices import EmulatedDevice, RealDevice
+from feedbench.measure.rank.loader import Loader, NeedsData, find_function
+from feedbench.measure.rank.relocation import Relocation
+from feedbench.model.errors import UsageError
+from feedbench.system import procfs
+
+_CHILDREN_END_S = 0.3
+
+
+class _Stopped(BaseException):
+    pass
+
+
+class Rank:
+    def __init__(self, supervisor: Connection) -> None:
+        self._supervisor = supervisor
+        self._sending = threading.RLock()  # A loader's own thread may be the one to reap a worker.
+        self._job: Assignment = supervisor.recv()
+        self._baseline: int | None = None
+        self._late_import_cpu_s = 0.0
+        self._device: EmulatedDevice | RealDevice = EmulatedDevice()
+
+    def run(self) -> None:
+        try:
+            workers.watch_exits(self._send)
+            workers.record_segment_names(os.path.join(self._job.scratch, "segments"))
+            workers.keep_temporaries_in(self._job.scratch)
+            if self._job.moved:
+                Relocation(*self._job.moved).install()
+            try:
+                loader = Loader(self._import_loader(), self._job)
+                self._announce(loader)
+                with contextlib.suppress(_Stopped):
+                    self._feed(loader)
+                return
+            except UsageError as error:
+                self._send(Rejected(str(error), isinstance(error, NeedsData)))
+        except BaseException as error:  # A loader may also call sys.exit.
+            self._report(error)
+            # Still in here: once the error is freed, the loader would end and reap its workers.
+            threading.Event().wait()
+        threading.Event().wait()  # Nothing is torn down before the supervisor has looked.
+
+    def _send(self, message: tuple[Any, ...]) -> None:
+        with self._sending:
+            self._supervisor.send_bytes(encode(message))
+
+    def _import_loader(self) -> Callable[..., Any]:
+        job = self._job
+        if not job.seat:
+            return find_function(job.module, job.function)
+        from feedbench.measure.rank.training import Training
+
+        training = Training(job.seat, lambda: frameworks.join_torch_group(job))
+        self._device = RealDevice(training, asynchronous=job.seat.device == "cuda")
+        return training.import_loader(job.module, job.function)
+
+    def _next_order(self) -> Order:
+        while not isinstance(message := decode(self._supervisor.recv_bytes(), Order), Order):
+            if isinstance(message, Stop):
+                raise _Stopped
+            assert isinstance(self._device, RealDevice)
+            self._send(self._device.repeat(message))
+        return message
+
+    def _announce(self, loader: Loader) -> None:
+        def imported(_: str, more_bytes: int, cpu_s: float) -> None:
+            frameworks.join_torch_group(self._job)
+            if self._baseline is not None:
+                self._baseline += more_bytes
+            self._late_import_cpu_s += cpu_s
+            builds = frameworks.builds()
+            self._send(Imported(loader.arguments, builds, self._baseline, self._late_import_cpu_s))
+
+        self._baseline = procfs.resident_anonymous(os.getpid())
+        imported("", 0, 0.0)
+        sys.meta_path.insert(0, frameworks.LateImports(imported))
+
+    def _feed(self, loader: Loader) -> None:
+        """Fetch a batch while the device computes the one before it, and get no further ahead."""
+        self._next_order()
+        epoch = 0
+        with contextlib.closing(self._steps(loader)) as steps:
+            for ready, batches in steps:
+                self._device.step(
+                    ready, ready.epoch != epoch, batches, self._send, self._next_order
+                )
+                epoch = ready.epoch
+            multiprocessing.active_children()  # Reports a worker that ended badly, unnoticed.
+            self._send(Finished(epoch + 1))
+            while True:
+                self._next_order()
+
+    def _steps(self, loader: Loader) -> Generator[tuple[Ready, list[Any]], None, None]:
+        job = self._job
+        counter = batch.Counter(job.id_key)
+        noted = Census(
+            job.scratch, job.rank, job.id_key, bool(job.scrutiny and job.scrutiny.is_thorough)
+        )
+        start_epoch = replay.scrutinised(loader.epoch, job) if job.scrutiny else loader.epoch
+        asked = time.monotonic()
+        for epoch in islice(count(), job.epochs):
+            stream, empty = start_epoch(epoch), True
+            while batches := list(islice(stream, job.batches_per_step)):
+                if empty and batch.is_a_loader(batches[0]):
+                    raise TypeError("the function returned several loaders; return only one")
+                sizes = [counter.count(each, loader.batch_size) for each in batches]
+                samples = sum(
+                    job.defaults["batch_size"] if size is None else size for size in sizes
+                )
+                batch.read_memory(batches)
+                for each, size in zip(batches, sizes, strict=True):
+                    noted.note(epoch, each, size or 0)
+                now, empty = time.monotonic(), False
+                yield Ready(epoch, samples, now, now - asked, None in sizes), batches
+                asked = time.monotonic()
+                if len(batches) < job.batches_per_step:
+                    break  # Some iterators start again when asked past their end.
+            if epoch + 1 == job.epochs:
+                noted.flush()
+            if empty:
+                raise RuntimeError(f"the loader gave no batch in epoch {epoch}")
+            del stream  # Or its buffers would live on beside the next epoch's.
+
+    def _report(self, error: BaseException) -> None:
+        # torch raises from its SIGCHLD handler, and would do so again in here.
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        multiprocessing.active_children()  # Polls each worker, which reports the dead ones.
+        summary = "".join(traceback.format_exception_only(error)).strip()
+        code = getattr(error, "finding_code", "loader-error")
+        self._send(Raised(code, summary, "".join(traceback.format_exception(error))))
+
+
+def main() -> None:
+    procfs.die_with_parent()
+    supervisor = Connection(int(sys.argv.pop()))
+    procfs.end_group_with(int(sys.argv.pop()))
+    os.set_inheritable(supervisor.fileno(), False)
+    faulthandler.enable()
+    faulthandler.register(signal.SIGUSR2)  # The supervisor asks a hung rank where it is.
+    Rank(supervisor).run()
+    # The loader's own clean-up runs, but no thread is waited for.
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    children, deadline = multiprocessing.active_children(), time.monotonic() + _CHILDREN_END_S
+    for child in children:
+        child.kill()  # On SIGTERM, each of Paddle's takes 10 MiB more to print its stack.
+    for child in children:  # While they live, the clean-up copies each page that it touches.
+        child.join(max(0.0, deadline - time.monotonic()))
+    atexit._run_exitfuncs()
+    os._exit(0)

@@ -1,0 +1,71 @@
+"""A loader under `diagnose`: what it says of itself, and epochs that are traced or replayed."""
+
+import json
+import random
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from feedbench.measure.protocol import Assignment
+from feedbench.measure.rank import heap
+
+StartEpoch = Callable[[int], Iterator[Any]]
+
+_MOST_DATASETS = 1000
+
+
+def declare(source: Any, scratch: str) -> None:
+    """Its batches an epoch, and whether it has a tf.data cache in memory."""
+    batches = None
+    with suppress(Exception):  # Any loader's __len__ may refuse.
+        batches = len(source)
+    dataset = source if hasattr(source, "_inputs") else getattr(source, "dataset", None)
+    declared = {"batches": batches, "memory_cache": _has_memory_cache(dataset)}
+    Path(scratch, "declared").write_text(json.dumps(declared))
+
+
+def _has_memory_cache(dataset: Any) -> bool:
+    stages = [dataset] if hasattr(dataset, "_inputs") else []
+    with suppress(Exception):  # These are TensorFlow's private names.
+        for _, stage in zip(range(_MOST_DATASETS), stages, strict=False):
+            if "CacheDataset" in type(stage).__name__ and not stage._filename.numpy():
+                return True
+            stages += stage._inputs()
+    return False
+
+
+def scrutinised(start_epoch: StartEpoch, job: Assignment) -> StartEpoch:
+    assert job.scrutiny
+    steps, rewind = job.scrutiny.replayed_steps, _rewinder()
+    if job.scrutiny.is_thorough:
+        heap.report_use(job.scratch)
+    start_tracing = heap.report_lines(job.scratch) if job.scrutiny.traces_lines else None
+
+    def batches(epoch: int) -> Iterator[Any]:
+        if steps:
+            rewind()
+        stream = islice(start_epoch(0 if steps else epoch), steps and steps * job.batches_per_step)
+        yield from islice(stream, 1)
+        if start_tracing and not epoch:
+            start_tracing()
+        yield from stream
+
+    return batches
+
+
+def _rewinder() -> Callable[[], None]:
+    """Returns the call that puts the global generators back, so that a shuffle repeats."""
+    states: list[tuple[Callable[[Any], Any], Any]] = [(random.setstate, random.getstate())]
+    if numpy := sys.modules.get("numpy"):
+        states.append((numpy.random.set_state, numpy.random.get_state()))
+    if torch := sys.modules.get("torch"):
+        states.append((torch.set_rng_state, torch.get_rng_state()))
+
+    def rewind() -> None:
+        for restore, state in states:
+            restore(state)
+
+    return rewind

@@ -1,0 +1,155 @@
+"""Set up a rank's real step: feedbench's own model, or the user's function."""
+
+import hashlib
+import importlib
+import importlib.util
+import inspect
+import math
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from feedbench.measure.rank import frameworks
+from feedbench.measure.rank.loader import find_function
+from feedbench.model import nests
+from feedbench.model.errors import UsageError
+from feedbench.pipelines.catalog import FRAMEWORKS
+from feedbench.pipelines.training.base import CpuFallback, Step, Trainer
+from feedbench.pipelines.training.config import Seat
+from feedbench.pipelines.training.models import model_for
+
+
+class Training:
+    """The step's framework trains, else the reader's, else the first that the loader imports."""
+
+    def __init__(self, seat: Seat, join_group: Callable[[], None]) -> None:
+        self._seat = seat
+        self._join_group = join_group
+        self._trainer: Trainer | None = None
+        self._own_step: Callable[..., Any] | None = None
+        self._step: Step | None = None
+        self._failure: Exception | None = None
+        self.framework: str | None = None
+        self.model = f"{seat.step[1]}, your own step" if seat.step else ""
+
+    def import_loader(self, module: str, name: str) -> Callable[..., Any]:
+        """Devices are claimed as the framework is imported, before any code can start it up."""
+        seat = self._seat
+        hook = frameworks.LateImports(lambda framework, *_: self._choose(framework))
+        sys.meta_path.insert(0, hook)
+        try:
+            self._own_step = seat.step and find_function(*seat.step)
+            if seat.framework:
+                self._take(seat.framework)
+            function = find_function(module, name)
+            loaded = [each for each in FRAMEWORKS if each in sys.modules]
+            if not self.framework and (loaded or not seat.step or seat.device == "cuda"):
+                self._take(loaded[0] if loaded else _first_installed())
+        finally:
+            sys.meta_path.remove(hook)
+            if self._failure:  # Even if the user's import caught it.
+                raise self._failure
+        return function
+
+    def _take(self, framework: str) -> None:
+        if not self.framework:
+            importlib.import_module(framework)
+            self._choose(framework)
+
+    def _choose(self, framework: str) -> None:
+        if self.framework:
+            return
+        self.framework = framework
+        try:
+            if self._seat.devices > 1 and framework != "tensorflow":
+                raise UsageError(
+                    f"{framework} trains with a process for each GPU: use --feed per-gpu"
+                )
+            module = importlib.import_module(f"feedbench.pipelines.training.{framework}")
+            self._trainer = module.create(self._seat)
+            self._join_group()
+        except Exception as error:
+            is_fallback = isinstance(error, CpuFallback)
+            self._failure = CpuFallback(f"{framework}: {error}") if is_fallback else error
+            raise
+
+    @property
+    def strategy(self) -> str | None:
+        return self._trainer.strategy if self._trainer and not self._own_step else None
+
+    def copy(self, batches: list[Any]) -> list[Any]:
+        """An epoch's last step may lack a batch for some device, which then repeats another's."""
+        if not (trainer := self._trainer):
+            return batches
+
+        def to(replica: int) -> Any:
+            batch = batches[replica % len(batches)]
+            return nests.mapped(batch, lambda _, array: trainer.copy(array, replica))
+
+        return [to(replica) for replica in range(self._seat.devices)]
+
+    def launch(self, batches: list[Any]) -> Any:
+        if not self._step:
+            return self._launch_first(batches)
+        return self._trainer.launch(self._step, batches) if self._trainer else self._step(batches)
+
+    def wait(self) -> float | None:
+        return self._trainer.wait() if self._trainer else None
+
+    def _launch_first(self, batches: list[Any]) -> Any:
+        trainer = self._trainer
+        if self._own_step:
+            self._step = self._adapted(self._own_step)
+        else:
+            assert trainer
+            model = model_for(self._seat.model, self._seat.workload, nests.arrays(batches[0]))
+            self.model, self._step = model.name, trainer.build(model, batches)
+        before = trainer and trainer.allocations()
+        loss = self.launch(batches)
+        if trainer and trainer.on_gpu:
+            counted = before is not None
+            if before == trainer.allocations() if counted else trainer.is_on_cpu(loss):
+                raise CpuFallback(f"{self.framework}: the step made no tensor on the GPU")
+        return loss
+
+    def _adapted(self, function: Callable[..., Any]) -> Step:
+        """It takes a batch, or else takes none and returns the function that does."""
+        seat, trainer = self._seat, self._trainer
+        offered = {"rank": seat.rank, "world_size": seat.world_size}
+        offered_objects = {
+            "device": trainer.device if trainer else "cpu",
+            "strategy": getattr(trainer, "distribution", None),
+        }
+        parameters = inspect.signature(function).parameters
+        given = {
+            name: each for name, each in (offered | offered_objects).items() if name in parameters
+        }
+        first = next(iter(parameters), None)
+        if first is None or first in given:
+            function, given = function(**given), {}
+            if not callable(function):
+                raise UsageError("--step must take a batch, or return a function that does")
+        return lambda batches: function(batches if seat.devices > 1 else batches[0], **given)
+
+    def checksums(self) -> list[str]:
+        """Of each replica's weights. Those of a user's model are out of reach."""
+        if self._own_step or not self._trainer:
+            return []
+        return [
+            hashlib.sha256(b"".join(each.tobytes() for each in replica)).hexdigest()
+            for replica in self._trainer.weights()
+        ]
+
+
+def as_number(loss: Any) -> float | None:
+    try:
+        number = float(loss.detach() if hasattr(loss, "detach") else loss)
+    except (TypeError, ValueError, RuntimeError):
+        return None
+    return number if math.isfinite(number) else None
+
+
+def _first_installed() -> str:
+    if not (found := [name for name in FRAMEWORKS if importlib.util.find_spec(name)]):
+        raise UsageError("--device needs torch, TensorFlow or Paddle, and none is installed")
+    return found[0]

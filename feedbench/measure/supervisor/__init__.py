@@ -1,0 +1,1 @@
+"""Runs in the supervisor: starts the ranks, steps their devices, samples memory and cleans up."""

@@ -1,0 +1,143 @@
+"""Why a run ended early, in words that give the cause and the next thing to try."""
+
+import re
+from collections.abc import Mapping, Sequence
+
+from feedbench.measure.protocol import Raised, Rejected
+from feedbench.measure.supervisor import deaths
+from feedbench.model import units
+from feedbench.model.frames import LIBRARY
+from feedbench.model.result import Finding
+
+_FRAME = re.compile(r'File "(.+?)", line (\d+),? in (\S+)')
+_DEVICE_FULL = re.compile(
+    r"CUDA (error: )?out of memory|CUDA_ERROR_OUT_OF_MEMORY|Out of memory error on GPU"
+    r"|_ALLOC_FAILED|OOM when allocating.*GPU|ResourceExhaustedError.*GPU",
+    re.DOTALL,
+)
+_DEVICE_FAULT = re.compile(
+    r"cuDNN|CUDNN|DNN library|convolution algorithm|CUBLAS_STATUS|CUDA error|CUDA_ERROR|NCCL error"
+)
+_EXCEPTION = re.compile(r"^(?:[\w.]+\.)?(\w+(?:Error|Exception|Exit)\b.*)$", re.MULTILINE)
+
+
+class RunFailed(Exception):
+    def __init__(self, code: str, message: str, **evidence: object) -> None:
+        super().__init__(message)
+        self.finding = Finding(code, "error", message, evidence)
+
+    @classmethod
+    def of(cls, finding: Finding) -> "RunFailed":
+        return cls(finding.code, finding.message, **finding.evidence)
+
+
+class TargetRejected(Exception):
+    def __init__(self, rejection: Rejected) -> None:
+        self.rejection = rejection
+
+
+def raised(rank: int, report: Raised, batches: int, output: str) -> RunFailed:
+    error = _original_error(report.error)
+    if error.startswith("SystemExit") and output.strip():  # argparse prints its reason.
+        error += f" ({output.strip().splitlines()[-1]})"
+    code = report.code
+    if code == "cpu-fallback":
+        framework, _, error = error.partition(": ")[2].partition(": ")
+        message = f"On rank {rank}, {framework} did not compute on a GPU, so nothing was timed."
+        return RunFailed(code, message, rank=rank, framework=framework, error=error)
+    if (full := _DEVICE_FULL.search(report.error)) or _DEVICE_FAULT.search(report.error):
+        advice = (
+            "Lower --batch-size, or free the GPU of other processes."
+            if full
+            else "Run `feedbench doctor`; a GPU that is nearly full can cause this too."
+        )
+        what = "ran out of memory" if full else "failed"
+        code, message = "device-error", f"The GPU of rank {rank} {what}. {advice} It raised {error}"
+    elif code == "bad-file":
+        message = f"{error.partition(': ')[2]}. Mend or remove it, or pass --skip-bad."
+    else:
+        culprit = "step" if code == "step-error" else "loader"
+        message = (
+            f"The {culprit} raised {error}{_place(report.traceback, -1)}, on rank {rank} after "
+            f"{units.counted(batches, 'step')}. --json FILE keeps the traceback."
+        )
+    return RunFailed(
+        code, message, rank=rank, error=error, traceback=report.traceback, output=output
+    )
+
+
+def _original_error(text: str) -> str:
+    """torch wraps a worker's exception, traceback and all, in a message of its own."""
+    if "Original Traceback" in text and (inner := _EXCEPTION.findall(text)):
+        return inner[-1][:600]
+    head, colon, rest = text.partition(":")
+    return " ".join(f"{head.rpartition('.')[2]}{colon}{rest}".split())[:600]
+
+
+def _place(traceback: str, innermost: int) -> str:
+    """The innermost frame that is not a library's."""
+    frames = [frame for frame in _FRAME.findall(traceback) if not LIBRARY.search(frame[0])]
+    return " at {}:{} in {}".format(*frames[innermost]) if frames else ""
+
+
+def ended(who: str, pid: int, status: int, peak: int | None, output: str) -> RunFailed:
+    traceback = "".join(output.rpartition("Traceback (most recent call last)")[1:])
+    if (
+        status == 1
+        and traceback.startswith("Traceback")
+        and (errors := _EXCEPTION.findall(traceback))
+    ):
+        message = f"{who} raised {errors[-1]}{_place(traceback, -1)}."
+        return RunFailed("loader-error", message, pid=pid, traceback=traceback)
+    return RunFailed.of(deaths.died(who, pid, status, peak, output))
+
+
+def over_limit(used: int, limit: int, explicit: bool) -> RunFailed:
+    return RunFailed.of(deaths.over_limit(used, limit, explicit))
+
+
+def kernel_killed(who: str, pid: int, peak: int | None) -> RunFailed:
+    return RunFailed.of(deaths.kernel_killed(who, pid, peak))
+
+
+def shm_full(size: int, output: str) -> RunFailed:
+    return RunFailed.of(deaths.shm_full(size, output))
+
+
+def hang(rank: int, waited_s: float, batches: int, stacks: Mapping[int, str]) -> RunFailed:
+    """`stacks` starts with the rank's. Unlike an idle worker, a stuck one is in the user's code."""
+    # faulthandler lists the main thread last, innermost frame first.
+    mains = {pid: stack.rpartition("most recent call first")[2] for pid, stack in stacks.items()}
+    own, *workers = mains
+    # Below its start, a forked worker's stack is the rank's own.
+    places = {pid: _place(mains[pid].partition(" in _bootstrap")[0], 0) for pid in workers}
+    stuck = next((pid for pid in workers if places[pid]), own)
+    where = f"is waiting{_place(mains[own], 0) or ' in a library'}"
+    if stuck != own:
+        where = f"its worker (pid {stuck}) is stuck{places[stuck]}"
+    message = (
+        f"Rank {rank} gave no batch for {waited_s:.0f} s after {units.counted(batches, 'step')}, "
+        f"and {where}. Look for a queue with no end mark or a lock held across a fork; if it is "
+        "only slow, raise --timeout."
+    )
+    others = {str(pid): stack for pid, stack in stacks.items() if stack and pid != stuck}
+    evidence = {"pid": stuck, "stack": stacks[stuck], "other_stacks": others}
+    return RunFailed("hang", message, rank=rank, waited_s=waited_s, **evidence)
+
+
+def uneven(epoch: int, batches: int, short: Sequence[int], longer: Sequence[int]) -> RunFailed:
+    message = (
+        f"Rank {short[0]} ended epoch {epoch} after {units.counted(batches, 'batch')}, while rank "
+        f"{longer[0]} had more. Real training would hang there. Give every rank equally many."
+    )
+    evidence = {"short_ranks": list(short), "longer_ranks": list(longer)}
+    return RunFailed("uneven-ranks", message, epoch=epoch, batches=batches, **evidence)
+
+
+def host_lost(host: int, address: str, how: str) -> RunFailed:
+    message = f"Host {host} ({address}) {how}, so the run ended on every host. See its log."
+    return RunFailed("host-lost", message, host=host, address=address)
+
+
+def interrupted() -> RunFailed:
+    return RunFailed("interrupted", "The run was stopped before it ended.")

@@ -1,0 +1,111 @@
+"""The rank processes of a run, as the supervisor sees them."""
+
+import contextlib
+import os
+import re
+import selectors
+import signal
+import subprocess
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from multiprocessing import Pipe
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+from feedbench.measure.launch_env import Site
+from feedbench.measure.protocol import Ready, Stop, decode, encode
+from feedbench.measure.supervisor.assignments import Place
+from feedbench.system import child, procfs
+
+_GRACE_S = 3.0
+_LOG_TAIL_BYTES = 6000
+
+
+@dataclass(frozen=True)
+class RankProcess:
+    process: subprocess.Popen[bytes]
+    connection: Connection
+    log: Path
+
+    def output(self) -> str:
+        """The end of what the rank and its workers printed."""
+        with self.log.open("rb") as log:
+            log.seek(max(0, self.log.stat().st_size - _LOG_TAIL_BYTES))
+            return log.read().decode(errors="replace")
+
+    def stack(self, pid: int) -> str:
+        """Where each thread is now, in the rank or in a worker that it forked."""
+        caught = re.search(rb"SigCgt:\s*(\w+)", procfs.read(f"/proc/{pid}/status") or b"")
+        if pid != self.process.pid and not (
+            caught and int(caught[1], 16) >> signal.SIGUSR2 - 1 & 1
+        ):
+            return ""
+        before = self.log.stat().st_size
+        with contextlib.suppress(OSError):
+            os.kill(pid, signal.SIGUSR2)
+        time.sleep(0.2)
+        with self.log.open("rb") as log:
+            log.seek(before)
+            return log.read(10 * _LOG_TAIL_BYTES).decode(errors="replace")
+
+
+class Ranks:
+    def __init__(self) -> None:
+        self.members: dict[int, RankProcess] = {}
+        self._selector = selectors.DefaultSelector()
+
+    def start(self, places: list[Place], site: Site) -> None:
+        first, python, path = places[0].assignment, None, child.path_variable()
+        if site.python:
+            is_reader = first.module.startswith("feedbench.")
+            python = site.python.executable
+            path = child.lend(first.scratch, site.python.borrowed if is_reader else ())
+        for assignment, variables in places:
+            ours, theirs = Pipe()
+            lifeline, _held_until_exit = os.pipe()
+            passed = [lifeline, theirs.fileno()]
+            log = Path(assignment.scratch, f"rank{assignment.rank}.log")
+            with theirs, log.open("ab") as output:
+                process = subprocess.Popen(
+                    [*child.command("feedbench.measure.rank.main", python), *map(str, passed)],
+                    env=variables | path,
+                    cwd=site.folder,
+                    stdin=subprocess.DEVNULL,
+                    stdout=output,
+                    stderr=output,
+                    pass_fds=passed,
+                    process_group=0,
+                )
+            os.close(lifeline)
+            self.members[assignment.rank] = RankProcess(process, ours, log)
+            self._selector.register(ours, selectors.EVENT_READ, assignment.rank)
+            with contextlib.suppress(OSError):  # A dead rank is found by its exit status.
+                ours.send(assignment)
+
+    def send(self, message: tuple[Any, ...]) -> None:
+        data = encode(message)
+        for member in self.members.values():
+            with contextlib.suppress(OSError):  # A dead rank is found by its exit status.
+                member.connection.send_bytes(data)
+
+    def receive(self, timeout: float) -> Iterator[tuple[int, Any]]:
+        for key, _ in self._selector.select(timeout):
+            try:
+                yield key.data, decode(self.members[key.data].connection.recv_bytes(), Ready)
+            except (EOFError, OSError):
+                self._selector.unregister(key.fileobj)
+
+    def stop(self) -> None:
+        """Let the loaders run their own clean-up."""
+        self.send(Stop())
+        deadline = time.monotonic() + _GRACE_S
+        for member in self.members.values():
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                member.process.wait(max(0, deadline - time.monotonic()))
+
+    def kill(self) -> None:
+        for member in self.members.values():
+            with contextlib.suppress(OSError):
+                os.killpg(member.process.pid, signal.SIGKILL)

@@ -1,0 +1,132 @@
+"""Follow the tree's memory from a thread of the supervisor, within a CPU budget."""
+
+import threading
+import time
+
+from feedbench.system import procfs
+from feedbench.system.memory import Reading, TreeMemory
+
+_TICK_S = 0.02
+_LONGEST_TICK_S = 0.06  # Whatever it costs, so that a spike of 0.1 s is always seen.
+_TICK_SHARE = 0.009  # Of one core, as are the next two.
+_EXACT_SHARE = 0.004
+_SCAN_SHARE = 0.003
+_CREDIT_S = 10.0  # A task may run ahead of its share by this long.
+_LOAN_S = 40.0  # And by this much more, to read new processes, whose size is otherwise unknown.
+_GATHER_S = 0.1  # Workers start together, so one reading waits for all of them.
+_TRIES = 4
+_MAX_READINGS = 2000
+
+
+class _Budget:
+    def __init__(self, share: float) -> None:
+        self._share = share
+        self._free_at = 0.0
+
+    def allows(self, loan_s: float = 0.0) -> bool:
+        return time.monotonic() + loan_s >= self._free_at
+
+    def spend(self, cpu_s: float) -> None:
+        self._free_at = max(self._free_at, time.monotonic() - _CREDIT_S) + cpu_s / self._share
+
+
+class Sampler:
+    def __init__(self, memory: TreeMemory, limit: int) -> None:
+        self._memory = memory
+        self.limit = limit
+        self._exact_budget = _Budget(_EXACT_SHARE)
+        self._scan_budget = _Budget(_SCAN_SHARE)
+        self._last_exact = self.last = Reading(0.0, 0, 0, 0, {})
+        self._spacing_s = 0.0
+        self._lock = threading.Lock()
+        self._stopping = threading.Event()
+        self._thread = threading.Thread(target=self._run, daemon=True)
+        self.readings: list[Reading] = []
+        self.latest = 0
+        self.peak: int | None = None
+        self.over_limit: int | None = None
+        self.error: Exception | None = None
+
+    def start(self) -> None:
+        if procfs.AVAILABLE:
+            self._thread.start()
+
+    def stop(self) -> None:
+        self._stopping.set()
+        if self._thread.is_alive():
+            self._thread.join()
+
+    def read_now(self, settled: bool = False) -> Reading:
+        """An exact reading outside the budget, for moments when nothing is being timed."""
+        with self._lock:
+            for _ in range(_TRIES * procfs.AVAILABLE):
+                if self._read_exactly(settled):
+                    break
+                time.sleep(_TICK_S)
+            return self._last_exact
+
+    def _run(self) -> None:
+        cost = 0.0
+        try:
+            while not self._stopping.wait(min(_LONGEST_TICK_S, max(_TICK_S, cost / _TICK_SHARE))):
+                started = time.thread_time()
+                with self._lock:
+                    budgeted = self._tick()
+                cost += 0.2 * (time.thread_time() - started - budgeted - cost)
+        except Exception as error:  # The run must fail: its peak would be silently low.
+            self.error = error
+
+    def _tick(self) -> float:
+        """Returns the CPU time that it charged to a budget."""
+        started = time.thread_time()
+        scanned = self._scan_budget.allows() and self._memory.rescan_shared()
+        scan_s = (time.thread_time() - started) * scanned
+        self._scan_budget.spend(scan_s)
+        self._keep(estimate := self._memory.estimate())
+        if not self._is_exact_due(estimate):
+            return scan_s
+        started = time.thread_time()
+        self._read_exactly()
+        self._exact_budget.spend(exact_s := time.thread_time() - started)
+        return scan_s + exact_s
+
+    def _is_exact_due(self, estimate: Reading) -> bool:
+        if estimate.total > self.limit and self.over_limit is None:
+            return True
+        changed_at, budget = self._memory.changed_at, self._exact_budget
+        if changed_at and estimate.at > changed_at + _GATHER_S:
+            return budget.allows(_LOAN_S)
+        age = estimate.at - self._last_exact.at
+        moved = abs(estimate.total - self._last_exact.total) > 0.02 * estimate.total
+        # Only an exact reading sees copy-on-write, so one is due even when nothing seems to move.
+        return (age > 0.5 or (moved and age > 0.1)) and budget.allows()
+
+    def _read_exactly(self, settled: bool = False) -> bool:
+        if reading := self._memory.exact(settled, self._tick_if_late):
+            self._last_exact = reading
+            self._keep(reading)
+            if reading.total > self.limit:
+                self.over_limit = reading.total
+        return bool(reading)
+
+    def _tick_if_late(self) -> None:
+        """An exact reading of a large tree takes longer than a spike lasts."""
+        if self._thread.is_alive() and time.monotonic() > self.last.at + _LONGEST_TICK_S / 2:
+            self._keep(self._memory.estimate())
+
+    def _keep(self, reading: Reading) -> None:
+        """A long run keeps fewer points, and of two neighbours always the higher."""
+        self.last, self.latest = reading, reading.total
+        self.peak = max(self.peak or 0, reading.total)
+        kept = self.readings
+        if len(kept) > 1 and reading.at - kept[-2].at < self._spacing_s:
+            kept[-1] = max(kept[-1], reading, key=_total)
+        else:
+            kept.append(reading)
+        if len(kept) > _MAX_READINGS:
+            kept[:] = [max(kept[at : at + 2], key=_total) for at in range(0, len(kept), 2)]
+            self._spacing_s = (kept[-1].at - kept[0].at) / len(kept) * 2
+
+
+def _total(reading: Reading) -> int:
+    return reading.total

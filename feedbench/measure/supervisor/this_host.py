@@ -1,0 +1,81 @@
+"""One host's part of a launch: its ranks, and the instruments on them."""
+
+import platform
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from feedbench.measure.launch import Job
+from feedbench.measure.leftovers import Roll
+from feedbench.measure.supervisor.gpu_sampler import GpuWatch
+from feedbench.measure.supervisor.ranks import Ranks
+from feedbench.measure.supervisor.sampler import Sampler
+from feedbench.measure.supervisor.watchdog import Watchdog
+from feedbench.model.result import Host
+from feedbench.system import host
+from feedbench.system.memory import TreeMemory
+from feedbench.system.segments import Segments
+from feedbench.system.tree import ProcessTree
+
+_REFILL_CAP_S = 8.0
+_MIB = 2**20
+
+
+class Station:
+    def __init__(self, job: Job, on_check: Callable[[], None]) -> None:
+        self._job = job
+        scenario = job.scenario
+        self.roll = Roll(job.scratch)
+        self.tree = ProcessTree(on_new=self.roll.add)
+        self._segments = Segments(Path(job.scratch, "segments"))
+        self.ranks = Ranks()
+        limit = scenario.memory_limit or host.default_memory_limit()
+        self.sampler = Sampler(TreeMemory(self.tree, self._segments), limit)
+        self.watchdog = Watchdog(job, self.ranks, self.tree, self.sampler, on_check)
+        self._gpus = GpuWatch(job.environment.gpus[: scenario.gpus * (scenario.device == "cuda")])
+        self._read_before: tuple[int, int] | None = None
+
+    def await_imports(self, limit_s: float) -> None:
+        self.sampler.start()
+        self.watchdog.await_imports(limit_s)
+        self.sampler.read_now()
+        self._read_before = self.tree.bytes_read()
+
+    def let_buffers_fill(self, pace_s: float) -> None:
+        """Wait until memory has stopped growing and the workers have stopped working."""
+        quiet_s = min(max(0.3, 2 * pace_s), _REFILL_CAP_S / 4)
+        deadline = time.monotonic() + _REFILL_CAP_S
+        while time.monotonic() < deadline:
+            memory, cpu = self.sampler.latest, self.tree.cpu_seconds() or 0.0
+            self.watchdog.idle(quiet_s)
+            self.sampler.read_now()
+            busy = (self.tree.cpu_seconds() or 0.0) - cpu > 0.25 * quiet_s
+            if not busy and self.sampler.latest < memory + _MIB:
+                break
+
+    def summary(self, steady: tuple[float, float] | None = None) -> Host:
+        """`steady` is when the timed steps began and ended. Without it, the answer is cheap."""
+        ranks = self.watchdog.imported.values()
+        sizes = [rank.baseline_bytes for rank in ranks if rank.baseline_bytes is not None]
+        baseline = sum(sizes) if len(sizes) == self._job.scenario.ranks else None
+        more: dict[str, Any] = {"gpus": self._gpus.use(*steady)} if steady else {}
+        if steady and self._read_before and (after := self.tree.bytes_read()):
+            read, stored = (max(0, b - a) for a, b in zip(self._read_before, after, strict=True))
+            more |= {"read_bytes": read, "storage_read_bytes": stored}
+        return Host(
+            index=self._job.membership.index,
+            name=platform.node(),
+            usable_cpus=self._job.environment.usable_cpus,
+            peak_memory_bytes=self.sampler.peak and max(self.sampler.peak, baseline or 0),
+            baseline_memory_bytes=baseline,
+            **more,
+        )
+
+    def end(self) -> None:
+        self.sampler.stop()
+        self._gpus.stop()
+        self.tree.pids()  # A segment is known for ours by the pid in its name.
+        self.ranks.kill()
+        self.tree.end()
+        self._segments.remove(self.tree.ever)

@@ -1,0 +1,133 @@
+"""The devices of all ranks, stepping together.
+
+An emulated step starts once the devices are free and every rank has its batch, and keeps them busy
+for the step time. A rank hears when that will be while it is still fetching its next batch, so the
+slowest rank never waits for this process, and a late wake-up is not added to the next step.
+"""
+
+import statistics
+from dataclasses import dataclass
+from typing import Protocol
+
+from feedbench.measure.protocol import Finished, Order, Ready
+from feedbench.measure.supervisor import failure
+
+_NO_COMPUTE = ("first", "drain")
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    """The devices compute for `compute_s` on the batch before, and wait `wait_s` for this one."""
+
+    phase: str
+    epoch: int
+    opens_epoch: bool
+    started: float
+    compute_s: float
+    wait_s: float
+    samples: int
+    fetch_s: tuple[float, ...]
+    loss: float | None = None
+
+    @property
+    def duration(self) -> float:
+        return self.compute_s + self.wait_s
+
+
+class Hosts(Protocol):
+    """The ranks, as the devices see them."""
+
+    def now(self) -> float: ...
+    def send(self, order: Order) -> None: ...
+    def gather(self, due: float, first: bool) -> list[Ready | Finished]: ...
+    def cpu_seconds(self) -> float | None: ...
+    def let_buffers_fill(self, pace_s: float) -> None: ...
+
+
+class OutOfEpochs(Exception):
+    """Every rank has delivered all the epochs that were asked for."""
+
+
+class Lockstep:
+    def __init__(self, hosts: Hosts) -> None:
+        self.hosts = hosts
+        self.steps: list[Step] = []
+        self.step_time = 0.0
+        self.host_share = 0.0
+        self.launched = 0.0
+        self.size_is_assumed = False
+        self.cpu_at_launch: float | None = None
+        self.cpu_at_epoch: dict[int, float | None] = {}
+        self.epoch_starts: list[int] = []
+        self._latest_start = 0.0
+
+    def begin(self) -> Step:
+        """Release the ranks together, and take their first batches."""
+        self.launched = self._latest_start = self.hosts.now()
+        self.cpu_at_launch = self.hosts.cpu_seconds()
+        for _ in ("start", "the device is free for the first batch"):
+            self.hosts.send(Order(0.0, 0.0, 0.0, 0.0))
+        return self._record("first", "first", self.hosts.gather(self.launched, first=True))
+
+    def advance(self, phase: str, phase_in_new_epoch: str | None = None) -> Step:
+        """Take one step in `phase`, or in the other phase if it opens an epoch."""
+        phases = phase, phase_in_new_epoch or phase
+        same, new = (self._compute_s(each) for each in phases)
+        start, share = self._latest_start, self.host_share
+        computes = (each not in _NO_COMPUTE for each in phases)
+        self.hosts.send(Order(start + same, same * share, start + new, new * share, *computes))
+        return self._record(*phases, self.hosts.gather(start, first=False))
+
+    def pause(self, pace_s: float) -> None:
+        self.hosts.let_buffers_fill(pace_s)
+        self._latest_start = max(self._latest_start, self.hosts.now())
+
+    def skip(self, seconds: float) -> None:
+        """Leave out a time in which the ranks were stopped."""
+        self._latest_start += seconds
+
+    def _compute_s(self, phase: str) -> float:
+        return 0.0 if phase in _NO_COMPUTE else self.step_time
+
+    def _record(self, phase: str, phase_in_new_epoch: str, reports: list[Ready | Finished]) -> Step:
+        epoch = min(report.epoch for report in reports)
+        if ahead := [rank for rank, report in enumerate(reports) if report.epoch > epoch]:
+            behind = [rank for rank in range(len(reports)) if rank not in ahead]
+            raise failure.uneven(epoch, len(self.steps) - self.epoch_starts[-1], ahead, behind)
+        opens_epoch = epoch == len(self.epoch_starts)
+        if opens_epoch:
+            phase = phase_in_new_epoch
+            self.epoch_starts.append(len(self.steps))
+            self.cpu_at_epoch[epoch] = self.hosts.cpu_seconds()
+        batches = [report for report in reports if isinstance(report, Ready)]
+        if not batches:
+            raise OutOfEpochs
+        self.size_is_assumed |= batches[0].size_is_assumed
+        compute_s, wait_s = self._time(phase, batches)
+        losses = [batch.loss for batch in batches if batch.loss is not None]
+        step = Step(
+            phase,
+            epoch,
+            opens_epoch,
+            self._latest_start,
+            compute_s,
+            wait_s,
+            sum(batch.samples for batch in batches),
+            tuple(batch.fetch_s for batch in batches),
+            statistics.fmean(losses) if losses else None,
+        )
+        self.steps.append(step)
+        return step
+
+    def _time(self, phase: str, batches: list[Ready]) -> tuple[float, float]:
+        """The step's compute and its wait."""
+        if spent := [batch.spent for batch in batches if batch.spent]:
+            self._latest_start = self.hosts.now()
+            # The mean, since the longest would count a rank's lag again when it catches up.
+            length_s = statistics.fmean(length for length, _ in spent)
+            idle_s = min(length_s, max(idle for _, idle in spent))
+            return length_s - idle_s, idle_s
+        compute_s = self._compute_s(phase)
+        free_at = self._latest_start + compute_s
+        self._latest_start = max(free_at, *(batch.at for batch in batches))
+        return compute_s, self._latest_start - free_at

@@ -1,0 +1,89 @@
+"""Reduce a run's steps to the figures about time."""
+
+import math
+import statistics
+from collections.abc import Mapping
+from typing import Any
+
+from feedbench.measure.supervisor.timing import pace
+from feedbench.measure.supervisor.timing.lockstep import Lockstep, Step
+from feedbench.model.result import Window
+
+Figures = dict[str, Any]
+
+
+def timing(lockstep: Lockstep, windows: Mapping[str, Window], late_import_cpu_s: float) -> Figures:
+    steps = lockstep.steps
+    timed = {name: steps[window.start : window.stop] for name, window in windows.items()}
+    figures: Figures = {"samples": _samples(steps)}
+    if steps:
+        figures["first_batch_s"] = steps[0].wait_s
+    if cold := [step for step in steps if step.phase == "cold"]:
+        # These few steps may have lived on a buffer; the rest of the epoch shows if they did.
+        rest = timed.get("cold_capacity") or [
+            s for s in steps if (s.epoch, s.phase) == (0, "drain")
+        ]
+        figures["cold_step_s"] = max(
+            pace.mean(cold), pace.mean(rest) if len(rest) > len(cold) / 2 else 0
+        )
+    if "steady" in timed:
+        figures |= _steady(lockstep, timed["steady"], windows["steady"].whole_epochs)
+    if "capacity" in timed:
+        figures |= _capacity(lockstep, timed["capacity"], windows["capacity"].cpu_s)
+    if figures.get("cpu_s_per_sample") is None and "steady" in timed:
+        figures["cpu_s_per_sample"] = _cpu_of_whole_run(lockstep, late_import_cpu_s)
+    return figures
+
+
+def _samples(steps: list[Step]) -> int:
+    return sum(step.samples for step in steps)
+
+
+def _steady(lockstep: Lockstep, steps: list[Step], whole_epochs: bool) -> Figures:
+    elapsed = pace.seconds(steps)
+    durations = sorted(step.duration for step in steps)
+    gap = _epoch_gap(lockstep, steps)
+    training_s = elapsed
+    if gap and not whole_epochs and not any(step.opens_epoch for step in steps):
+        training_s += gap * len(steps) / lockstep.epoch_starts[1]
+    figures = {
+        "step_s": pace.mean(steps),
+        "step_p95_s": durations[math.ceil(0.95 * len(durations)) - 1],
+        "stall_fraction": sum(step.wait_s for step in steps) / elapsed,
+        "samples_per_s": _samples(steps) / training_s,
+        "epoch_gap_s": gap,
+    }
+    return figures | ({"cold_step_s": figures["step_s"]} if steps[0].epoch == 0 else {})
+
+
+def _epoch_gap(lockstep: Lockstep, steady: list[Step]) -> float | None:
+    openers = [step for step in steady if step.opens_epoch]
+    openers = openers or [step for step in lockstep.steps[1:] if step.opens_epoch]
+    if not openers:
+        return None
+    inside = [step for step in steady if not step.opens_epoch]
+    opening_s = statistics.fmean(max(lockstep.step_time, step.duration) for step in openers)
+    return max(0.0, opening_s - (pace.mean(inside) if inside else lockstep.step_time))
+
+
+def _capacity(lockstep: Lockstep, steps: list[Step], cpu_s: float | None) -> Figures:
+    samples, elapsed = _samples(steps), pace.seconds(steps)
+    if not samples or not elapsed:
+        return {}
+    figures = {"capacity_samples_per_s": samples / elapsed, "break_even_step_s": pace.mean(steps)}
+    if cpu_s is not None:
+        figures["cpu_s_per_sample"] = cpu_s / samples
+        if lockstep.step_time:
+            for_training = lockstep.host_share * len(steps[0].fetch_s)
+            figures["cores_needed"] = cpu_s / len(steps) / lockstep.step_time + for_training
+    return figures
+
+
+def _cpu_of_whole_run(lockstep: Lockstep, late_import_cpu_s: float) -> float | None:
+    """With no drain to take it from: all of it, less imports and the emulated step's own Python."""
+    steps = lockstep.steps
+    before, after = lockstep.cpu_at_launch, lockstep.cpu_at_epoch.get(steps[-1].epoch + 1)
+    if before is None or after is None or not _samples(steps):
+        return None
+    training = sum(step.compute_s * len(step.fetch_s) for step in steps) * lockstep.host_share
+    return max(0.0, after - before - training - late_import_cpu_s) / _samples(steps)

@@ -1,0 +1,63 @@
+"""Read a pace from a run of steps, without being fooled by buffers."""
+
+import statistics
+from collections.abc import Sequence
+from itertools import groupby
+
+from feedbench.measure.supervisor.timing.lockstep import Step
+
+MIN_STEPS = 8
+_NOISE_S = 0.0002
+
+
+def seconds(steps: Sequence[Step]) -> float:
+    return sum(step.duration for step in steps)
+
+
+def mean(steps: Sequence[Step]) -> float:
+    return seconds(steps) / len(steps)
+
+
+def whole_bursts(steps: Sequence[Step]) -> slice:
+    """From just after one long step to the end of another.
+
+    Eight workers deliver eight batches at once, and a window that cut a burst would count batches
+    without the wait that paid for them.
+    """
+    average = mean(steps)
+    long = [index for index, step in enumerate(steps) if step.duration > 1.25 * average + _NOISE_S]
+    bursty = 2 * sum(steps[index].wait_s for index in long) > sum(step.wait_s for step in steps)
+    if bursty and long[-1] - long[0] >= len(steps) / 3:
+        return slice(long[0] + 1, long[-1] + 1)
+    return slice(0, len(steps))
+
+
+def hangs_on_one_wait(steps: Sequence[Step]) -> bool:
+    """Then it is too short to show how often such a wait comes."""
+    return max(step.duration for step in steps) > 0.6 * seconds(steps)
+
+
+def after_running_dry(steps: Sequence[Step]) -> slice:
+    """Leave out an opening that a full buffer hid, if the waits then start and do not stop."""
+    least_s = 0.05 * mean(steps) if steps else 0
+    waited = [step.wait_s > least_s for step in steps]
+    hidden = waited.index(True) if True in waited else 0
+    calm = [len(list(run)) for waits, run in groupby(waited[hidden:]) if not waits]
+    ran_dry = hidden > 2 * max(calm, default=0) and len(steps) - hidden > MIN_STEPS
+    return slice(hidden + 1 if ran_dry else 0, len(steps))
+
+
+def starts_empty(epoch: Sequence[Step]) -> bool:
+    """Whether an epoch's first batch had to be made, so that none was waiting from before."""
+    return epoch[0].wait_s >= max(0.5 * mean(epoch), _NOISE_S)
+
+
+def has_slowed(earlier: Sequence[Step], later: Sequence[Step]) -> bool:
+    return mean(later) > 1.25 * mean(earlier) + _NOISE_S
+
+
+def relative_error(steps: Sequence[Step], blocks: int = 4) -> float:
+    """The standard error of the mean step, over the mean. Blocks absorb correlated steps."""
+    size = len(steps) // blocks
+    means = [mean(steps[block * size : (block + 1) * size]) for block in range(blocks)]
+    return statistics.stdev(means) / blocks**0.5 / (statistics.fmean(means) or 1)

@@ -1,0 +1,226 @@
+"""Decide what each step is for: cold, drain, refill, steady. docs/method.md gives the reasons."""
+
+from collections.abc import Callable
+from contextlib import suppress
+
+from feedbench.measure.supervisor.timing import pace
+from feedbench.measure.supervisor.timing.lockstep import Lockstep, OutOfEpochs, Step
+from feedbench.model.result import Window
+
+_COLD_STEPS = 64
+_COLD_S = 4.0
+_DRAIN_BLOCK_STEPS = 16
+_DRAIN_BLOCK_S = 1.0
+_FIXED_DRAIN_BLOCK_S = 0.3
+_DRAIN_FREE_STEPS = 2048  # No buffer is taken to be deeper than twice this.
+_DRAIN_CAP_S = 30.0
+_STEADY_STEPS = 16
+_STEADY_S = 2.0
+_STEADY_CAP_S = 12.0
+_SHORT_EPOCH_STEPS = 32
+_FINISHED_EPOCH_STEPS = 128
+_SETTLED = 0.01
+_UNSETTLED = 0.05
+
+
+class _Warm(Exception):
+    """The first epoch has ended, so whatever was being timed in it starts again."""
+
+
+class Phases:
+    """Steps a Lockstep that has begun, and names the windows that the figures come from."""
+
+    def __init__(self, lockstep: Lockstep, fixed_steps: int | None, host_load: float) -> None:
+        self._lockstep = lockstep
+        self._steps = lockstep.steps
+        self._fixed_steps = fixed_steps
+        self._host_load = host_load
+        self.windows: dict[str, Window] = {}
+
+    def run(self, epoch_steps: int | None = None) -> None:
+        """A first epoch that is known to be short is always finished, so the figures are warm."""
+        try:
+            self._cold()
+            for _ in range(
+                epoch_steps if epoch_steps and epoch_steps <= _FINISHED_EPOCH_STEPS else 0
+            ):
+                self._advance_inside("drain")
+            drained = self._drain(self._drain_inside)
+            self._refill_and_time(drained, self._steady_inside)
+        except _Warm:
+            self.windows.pop("steady", None)
+            if cold_capacity := self.windows.pop("capacity", None):
+                self.windows["cold_capacity"] = cold_capacity
+            self._run_warm()
+
+    def run_epochs(self, epochs: int) -> None:
+        """Train for exactly so many. From three on, the second is spent on capacity."""
+        warm = 2 if epochs >= 3 else 1
+        with suppress(OutOfEpochs):
+            while True:
+                epoch = self._steps[-1].epoch
+                now, then = (
+                    "cold" if e == 0 else "drain" if e < warm else "steady"
+                    for e in (epoch, epoch + 1)
+                )
+                self._lockstep.advance(now, then)
+        starts = self._lockstep.epoch_starts
+        drained = self._steps[starts[1] : starts[warm]]
+        if drained and pace.starts_empty(drained):
+            self.windows["capacity"] = self._epochs_window(1, 2)
+        elif len(drained) >= 2 * pace.MIN_STEPS:
+            half, quarter = len(drained) // 2, len(drained) // 4
+            late = drained[-half:]
+            if not pace.has_slowed(late[:quarter], late[quarter:]) and self._proves_verdict(late):
+                self.windows["capacity"] = Window(starts[2] - half, starts[2])
+        first = starts[warm] if epochs > 1 else 1
+        hidden = pace.after_running_dry(self._steps[first:]).start
+        if epochs > 1 and not hidden:
+            self.windows["steady"] = Window(first, len(self._steps), whole_epochs=True)
+        elif len(self._steps) - first >= pace.MIN_STEPS - 1:
+            self.windows["steady"] = Window(first + hidden, len(self._steps))
+
+    def _run_warm(self) -> None:
+        drained = self._drain(self._drain_epochs)
+        length = self._lockstep.epoch_starts[1]
+        if self._fixed_steps:
+            short = length <= max(2 * self._fixed_steps, _SHORT_EPOCH_STEPS)
+            short |= length * self._lockstep.step_time <= _STEADY_S
+        else:
+            expected_s = length * max(self._lockstep.step_time, pace.mean(drained))
+            short = length <= _SHORT_EPOCH_STEPS or expected_s <= 2 * _STEADY_CAP_S
+        if not short:
+            self._refill_and_time(drained, self._steady_inside)
+        elif pace.starts_empty(drained):
+            self._steady_epochs()  # Its buffers start each epoch empty in training too.
+            self._lockstep.pause(pace.mean(drained))
+        else:
+            self._refill_and_time(drained, self._steady_epochs)
+
+    def _advance_inside(self, phase: str) -> Step:
+        step = self._lockstep.advance(phase, "drain")
+        if step.opens_epoch and step.epoch == 1:
+            raise _Warm
+        return step
+
+    def _cold(self) -> None:
+        for _ in range(min(_COLD_STEPS, max(self._fixed_steps or _COLD_STEPS, pace.MIN_STEPS))):
+            step = self._advance_inside("cold")
+            if not self._fixed_steps and step.started - self._steps[0].started > _COLD_S:
+                return
+
+    def _drain(self, drain_block: Callable[[int], Window]) -> list[Step]:
+        """Pull ever longer blocks with no compute, until one shows the loader's own pace."""
+        least_s = _FIXED_DRAIN_BLOCK_S if self._fixed_steps else _DRAIN_BLOCK_S
+        size, started = _DRAIN_BLOCK_STEPS, self._steps[-1].started
+        earlier: list[Step] = []
+        while True:
+            window = drain_block(size)
+            block = self._steps[window.start : window.stop]
+            long_enough = pace.seconds(block) >= least_s or size >= _DRAIN_FREE_STEPS
+            if window.whole_epochs and pace.starts_empty(block):
+                shows = long_enough or self._fixed_steps is not None
+            else:
+                steady = bool(earlier) and not pace.has_slowed(earlier, block)
+                steady = steady and not pace.hangs_on_one_wait(block)
+                shows = long_enough and steady and self._proves_verdict(block)
+            if shows or (earlier and block[-1].started - started > _DRAIN_CAP_S):
+                self.windows["capacity"] = Window(
+                    window.start, window.stop, window.whole_epochs, window.cpu_s, settled=shows
+                )
+                return block
+            size, earlier = 2 * max(size, len(block)), block
+
+    def _proves_verdict(self, block: list[Step]) -> bool:
+        """Either it is too slow already, or it has made more than the devices could have used."""
+        lockstep = self._lockstep
+        made = self._steps.index(block[-1]) + 1
+        alive_s = block[-1].started - lockstep.launched
+        return pace.mean(block) >= 0.9 * lockstep.step_time or made * lockstep.step_time >= alive_s
+
+    def _drain_inside(self, size: int) -> Window:
+        hosts, start = self._lockstep.hosts, len(self._steps)
+        cpu_before, began = hosts.cpu_seconds(), hosts.now()
+        for _ in range(size):
+            self._advance_inside("drain")
+        cpu_after, elapsed = hosts.cpu_seconds(), hosts.now() - began
+        start += pace.after_running_dry(self._steps[start:]).start
+        kept = pace.whole_bursts(self._steps[start:])
+        steps = self._steps[start:][kept]
+        cpu_s = None
+        if cpu_before is not None and cpu_after is not None:
+            # Cores in use vary less than CPU time a batch, since workers are always mid-batch.
+            cpu_s = (cpu_after - cpu_before) / elapsed * pace.seconds(steps)
+        return Window(start + kept.start, start + kept.stop, cpu_s=cpu_s)
+
+    def _drain_epochs(self, size: int) -> Window:
+        first = self._steps[-1].epoch
+        self._finish_epochs(
+            "drain", at_least=min(size, self._fixed_steps or size) if first == 1 else size
+        )
+        return self._epochs_window(first, self._steps[-1].epoch)
+
+    def _finish_epochs(self, phase: str, at_least: int) -> None:
+        """From an epoch's first step to another's."""
+        until = len(self._steps) + at_least
+        while not (self._lockstep.advance(phase).opens_epoch and len(self._steps) >= until):
+            pass
+
+    def _epochs_window(self, first: int, stop: int) -> Window:
+        starts, cpu = self._lockstep.epoch_starts, self._lockstep.cpu_at_epoch
+        before, after = cpu[first], cpu[stop]
+        cpu_s = None if before is None or after is None else after - before
+        return Window(starts[first], starts[stop], whole_epochs=True, cpu_s=cpu_s)
+
+    def _refill_and_time(self, drained: list[Step], time_steady: Callable[[], None]) -> None:
+        """A full buffer would flatter a loader that cannot keep up, so that one refills last."""
+        pace_s, step_time = pace.mean(drained), self._lockstep.step_time
+        keeps_up = pace_s + self._host_load * step_time < 0.95 * step_time
+        if keeps_up:
+            self._lockstep.pause(pace_s)
+        time_steady()
+        if not keeps_up:
+            self._lockstep.pause(pace_s)
+
+    def _steady_inside(self) -> None:
+        start = len(self._steps)
+        more = self._fixed_steps or _STEADY_STEPS
+        while True:
+            epoch_ended = any(self._advance_inside("steady").opens_epoch for _ in range(more))
+            steps = self._steps[start : -1 if epoch_ended else None]
+            if epoch_ended and len(steps) < pace.MIN_STEPS:
+                return self._steady_epochs()
+            if epoch_ended or self._fixed_steps or self._has_settled(steps):
+                break
+            more = len(steps) // 4
+        kept = pace.whole_bursts(steps)
+        settled = len(steps) < _STEADY_STEPS or pace.relative_error(steps[kept]) < _UNSETTLED
+        self.windows["steady"] = Window(start + kept.start, start + kept.stop, settled=settled)
+        return None
+
+    def _has_settled(self, steps: list[Step]) -> bool:
+        elapsed = pace.seconds(steps)
+        precise = pace.relative_error(steps[pace.whole_bursts(steps)]) < _SETTLED
+        return elapsed >= _STEADY_CAP_S or (elapsed >= _STEADY_S and precise)
+
+    def _steady_epochs(self) -> None:
+        start, means = len(self._steps), list[float]()
+        while True:
+            block = len(self._steps)
+            self._finish_epochs(
+                "steady", self._fixed_steps or max(_STEADY_STEPS, (block - start) // 2)
+            )
+            means.append(pace.mean(self._steps[block:]))
+            change = abs(means[-1] - means[-2]) / means[-1] if len(means) > 1 else None
+            elapsed = pace.seconds(self._steps[start:])
+            precise = self._was_foretold(means[0]) if change is None else change < 3 * _SETTLED
+            if self._fixed_steps or elapsed >= (_STEADY_S if precise else _STEADY_CAP_S / 2):
+                break
+        settled = change is None or change < 3 * _UNSETTLED
+        self.windows["steady"] = Window(start, len(self._steps), whole_epochs=True, settled=settled)
+
+    def _was_foretold(self, step_s: float) -> bool:
+        """The drain is then the second opinion that another epoch would give."""
+        drain = self.windows["capacity"]
+        drained_s = pace.mean(self._steps[drain.start : drain.stop])
+        return abs(step_s / max(self._lockstep.step_time, drained_s) - 1) < _UNSETTLED

@@ -1,0 +1,78 @@
+"""Keep a finished launch alive but stopped, and run it a few steps at a time.
+
+A shared host's speed changes within a second. Two launches that take short turns meet the same
+speeds, so their ratio is far steadier than that of one after the other.
+"""
+
+import contextlib
+import os
+import signal
+import time
+from typing import NamedTuple
+
+from feedbench.measure.supervisor.timing import pace
+from feedbench.measure.supervisor.timing.lockstep import Lockstep
+from feedbench.system.tree import ProcessTree
+
+_DEEPEST_BUFFER = 4096
+
+
+class Turn(NamedTuple):
+    """`pace_s` is the loader's own. Given it, the turn first empties the buffers."""
+
+    phase: str
+    steps: int
+    pace_s: float | None = None
+
+
+class Turned(NamedTuple):
+    """`epoch` is `None` if one began in the turn."""
+
+    steps: int
+    samples: int
+    seconds: float
+    cpu_s: float
+    epoch: int | None
+
+
+class Turns:
+    def __init__(self, lockstep: Lockstep, tree: ProcessTree) -> None:
+        self._lockstep = lockstep
+        self._tree = tree
+        self._taken = 0
+        self._stop()
+
+    def take(self, turn: Turn) -> Turned:
+        lockstep, cpu_before = self._lockstep, self._tree.cpu_seconds() or 0.0
+        lockstep.skip(time.monotonic() - self._stopped_at)
+        self._wake()
+        for _ in range(_DEEPEST_BUFFER // pace.MIN_STEPS if turn.pace_s else 0):
+            block = [lockstep.advance("drain") for _ in range(pace.MIN_STEPS)]
+            if pace.mean(block) > 0.7 * (turn.pace_s or 0):
+                break
+        steps = [lockstep.advance(turn.phase) for _ in range(turn.steps)]
+        self._stop()
+        return Turned(
+            len(steps),
+            sum(step.samples for step in steps),
+            pace.seconds(steps),
+            (self._tree.cpu_seconds() or 0.0) - cpu_before,
+            None if any(step.opens_epoch for step in steps) else lockstep.steps[-1].epoch,
+        )
+
+    def _wake(self) -> None:
+        """Each process wakes on another core than last time, and is then free to move.
+
+        Cores differ in speed too, and a process would stay on the one that it began on.
+        """
+        self._taken += 1
+        for place, pid in enumerate(sorted(self._tree.pids()), self._taken):
+            with contextlib.suppress(OSError):
+                cores = sorted(os.sched_getaffinity(pid))
+                os.sched_setaffinity(pid, [cores[place % len(cores)]])
+                os.kill(pid, signal.SIGCONT)
+                os.sched_setaffinity(pid, cores)
+
+    def _stop(self) -> None:
+        self._tree.send_signal(signal.SIGSTOP)
+        self._stopped_at = time.monotonic()

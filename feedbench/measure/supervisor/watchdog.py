@@ -1,0 +1,157 @@
+"""Wait for the ranks, and raise `RunFailed` with the real cause if they cannot go on."""
+
+import re
+import signal
+import time
+from collections import defaultdict, deque
+from collections.abc import Callable
+from typing import Any
+
+from feedbench.measure.launch import Job
+from feedbench.measure.protocol import (
+    Finished,
+    Imported,
+    Raised,
+    Ready,
+    Rejected,
+    Repeated,
+    WorkerEnded,
+)
+from feedbench.measure.supervisor import deaths, disk, failure
+from feedbench.measure.supervisor.ranks import Ranks
+from feedbench.measure.supervisor.sampler import Sampler
+from feedbench.system import procfs, segments
+from feedbench.system.cgroup import Cgroup
+from feedbench.system.tree import ProcessTree
+
+_CHECK_EVERY_S = 0.05
+_SUSPECT_AFTER_S = 2.0  # A wait this long makes a dead worker the likely cause.
+_MOST_STACKS = 16
+_NO_ROOM = re.compile(r"shared memory|</?torch_\w+>|/dev/shm|shm_open")
+
+
+class Watchdog:
+    """`on_check` runs a few times a second, and may raise to end the run."""
+
+    def __init__(
+        self,
+        job: Job,
+        ranks: Ranks,
+        tree: ProcessTree,
+        sampler: Sampler,
+        on_check: Callable[[], None],
+    ) -> None:
+        self._job = job
+        self._ranks = ranks
+        self._tree = tree
+        self._sampler = sampler
+        self._on_check = on_check
+        self._inboxes: dict[int, deque[Any]] = defaultdict(deque)
+        self._oom_kills = Cgroup().oom_kills()
+        self._next_check = 0.0
+        self._steps = 0
+        self.imported: dict[int, Imported] = {}
+
+    def await_imports(self, limit_s: float) -> None:
+        ranks = self._ranks.members
+        self._await(lambda: [r for r in ranks if r not in self.imported], time.monotonic(), limit_s)
+
+    def gather(self, due: float, limit_s: float) -> list[Any]:
+        """Each rank's next report, which it cannot have begun on before `due`."""
+        ranks = self._ranks.members
+        self._await(lambda: [r for r in ranks if not self._inboxes[r]], due, limit_s)
+        reports = [self._inboxes[rank].popleft() for rank in ranks]
+        self._steps += isinstance(reports[0], Ready)
+        return reports
+
+    def idle(self, seconds: float) -> None:
+        until = time.monotonic() + seconds
+        while (left := until - time.monotonic()) > 0:
+            self.listen(min(left, _CHECK_EVERY_S))
+
+    def check(self) -> None:
+        self._next_check = time.monotonic() + _CHECK_EVERY_S
+        self._on_check()
+        if self._sampler.error:
+            raise self._sampler.error
+        if used := self._sampler.over_limit:
+            explicit = self._job.scenario.memory_limit is not None
+            raise failure.over_limit(used, self._sampler.limit, explicit)
+        for rank, member in self._ranks.members.items():
+            if (status := member.process.poll()) is not None:
+                raise self._death(f"Rank {rank}", rank, WorkerEnded(member.process.pid, status))
+
+    def _await(self, missing: Callable[[], list[int]], due: float, limit_s: float) -> None:
+        due = max(due, time.monotonic())
+        suspect_at = due + min(_SUSPECT_AFTER_S, limit_s)
+        while late := missing():
+            self.listen(_CHECK_EVERY_S)
+            if (now := time.monotonic()) < suspect_at:
+                continue
+            suspect_at = now + 0.5
+            hung = now > due + limit_s and bool(missing())
+            if death := self._dead_worker(late[0], only_fatal=not hung):
+                raise death
+            if hung:
+                raise failure.hang(late[0], now - due, self._steps, self._stacks(late[0]))
+
+    def _stacks(self, rank: int) -> dict[int, str]:
+        """The rank's, and then its workers'."""
+        member = self._ranks.members[rank]
+        group = member.process.pid
+        own = [
+            pid
+            for pid in self._tree.pids()
+            if (found := procfs.status(pid)) and found.group == group
+        ]
+        pids = [group, *sorted(set(own) - {group})[:_MOST_STACKS]]
+        return {pid: member.stack(pid) for pid in pids}
+
+    def listen(self, timeout: float = 0.0) -> None:
+        for rank, message in self._ranks.receive(timeout):
+            if isinstance(message, Ready | Finished | Repeated):
+                self._inboxes[rank].append(message)
+            elif isinstance(message, Imported):
+                self.imported[rank] = message
+            elif isinstance(message, Rejected):
+                raise failure.TargetRejected(message)
+            elif isinstance(message, WorkerEnded):
+                raise self._death(f"A worker of rank {rank}", rank, message)
+            else:
+                raise self._explain(rank, message)
+        if time.monotonic() >= self._next_check:
+            self.check()
+
+    def _explain(self, rank: int, report: Raised) -> failure.RunFailed:
+        """An exception may be only the echo of a death, in this rank or in one that it talks to."""
+        time.sleep(0.2)  # A dying process closes its pipes before it has an exit status.
+        self.check()
+        if death := self._dead_worker(rank, only_fatal=False):
+            return death
+        for owner, message in self._ranks.receive(0):  # A loader's own thread may have reaped it.
+            if isinstance(message, WorkerEnded):
+                return self._death(f"A worker of rank {owner}", owner, message)
+        if disk.is_named_in(report.error) and (full := disk.fault(self._job.scratch)):
+            return full
+        space = segments.space()
+        to_blame = space and (space[1] < 0.1 * space[0] or _NO_ROOM.search(report.traceback))
+        if space and to_blame and "No space left" in report.error:
+            return failure.shm_full(space[0], report.traceback)
+        return failure.raised(rank, report, self._steps, self._ranks.members[rank].output())
+
+    def _dead_worker(self, rank: int, only_fatal: bool) -> failure.RunFailed | None:
+        group = self._ranks.members[rank].process.pid
+        dead = [WorkerEnded(*zombie) for zombie in self._tree.zombies(group).items()]
+        for end in sorted(dead, key=lambda each: not deaths.is_fatal(each.status)):
+            if deaths.is_fatal(end.status) or not only_fatal:
+                return self._death(f"A worker of rank {rank}", rank, end)
+        return None
+
+    def _death(self, who: str, rank: int, end: WorkerEnded) -> failure.RunFailed:
+        output = self._ranks.members[rank].output()
+        if end.status == -signal.SIGKILL and Cgroup().oom_kills() > self._oom_kills:
+            return failure.kernel_killed(who, end.pid, self._sampler.peak)
+        space = segments.space()
+        if end.status == -signal.SIGBUS and space and space[1] < 0.1 * space[0]:
+            return failure.shm_full(space[0], output)
+        return failure.ended(who, end.pid, end.status, self._sampler.peak, output)

@@ -1,0 +1,120 @@
+"""Parse a TARGET: a reader or a user's function, with optional settings."""
+
+import itertools
+import math
+import os
+import re
+import sys
+import tomllib
+from dataclasses import dataclass
+from typing import Any
+
+from feedbench.datasets.listing import suggest_path
+from feedbench.model.errors import UsageError, nearest
+from feedbench.pipelines.catalog import READERS, reader_module
+
+MAX_LENGTH = 4096
+MAX_SWEEP = 64
+_SWEEP = re.compile(r"""(="(?:\\.|[^"\\])*"|='[^']*'|=[^,=]*\|[^,]*)""")
+_MANY_LINES = re.compile(r"""(\"{3}|'{3})((?!\1).)*\1""", re.DOTALL)
+_FILE = re.compile(r"(.+?\.py)(?::(.*))?", re.DOTALL)
+# A comma parts two settings only if a name and `=` follow it, and it is not inside quotes.
+# The space after `=` is never given back, or a run of it would take cubic time.
+_SETTING = re.compile(
+    r"""\s*([\w-]+)\s*=\s*+("(?:\\.|[^"\\])*"|'[^']*'|.*?)\s*(?:,(?=\s*[\w-]+\s*=)|,?$)"""
+)
+
+
+class MissingFile(UsageError):
+    pass
+
+
+@dataclass(frozen=True)
+class Target:
+    """`module` is a dotted name or the absolute path of a file."""
+
+    module: str
+    function: str
+    settings: dict[str, Any]
+    reader: str | None = None
+
+
+def parse_target(text: str) -> Target:
+    if len(text) > MAX_LENGTH:
+        raise UsageError(f"the target is longer than {MAX_LENGTH} characters")
+    if "\0" in text:
+        raise UsageError(f"the target {text!r} holds a null character")
+    name, _, rest = text.partition(":")
+    if name in READERS:
+        settings = parse_settings(rest)
+        return Target(reader_module(name, settings), "build", settings, reader=name)
+    if file := _FILE.fullmatch(text):
+        name, rest = file[1], file[2] or ""
+        module = os.path.abspath(os.path.expanduser(name))
+        if not os.path.isfile(module):
+            raise MissingFile(f"the target's file {name} does not exist.{suggest_path(module)}")
+    elif (
+        "=" in rest.partition(":")[0] or not rest or not all(map(str.isidentifier, name.split(".")))
+    ):
+        raise UsageError(
+            f"{name!r} is not a reader. {nearest(name, READERS)} "
+            "For your own loader, write file.py:function or package.module:function."
+        )
+    else:
+        module = name
+    function, _, rest = rest.partition(":")
+    if not function.isidentifier():
+        raise UsageError(f"the target {text!r} names no function. Write {name}:function.")
+    return Target(module, function, parse_settings(rest))
+
+
+def parse_step(text: object) -> str:
+    """`--step` as `module:function`, where a file has its absolute path."""
+    try:
+        step = parse_target(text) if isinstance(text, str) and ":" in text else None
+    except UsageError as error:
+        raise type(error)(f"--step: {error}".replace("the target's", "the")) from None
+    if not step or step.reader or step.settings:
+        raise UsageError(f"--step must be file.py:function or module:function, not {text!r}")
+    return f"{step.module}:{step.function}"
+
+
+def expand_sweeps(text: str) -> list[str]:
+    """`torch:workers=1|2,prefetch=2|4` stands for four targets. A quoted `|` is only text."""
+    parts = [[part] for part in _SWEEP.split(text[: MAX_LENGTH + 1])]
+    parts[1::2] = [
+        [part] if part[1:2] in "\"'" else [f"={each}" for each in part[1:].split("|")]
+        for [part] in parts[1::2]
+    ]
+    if math.prod(map(len, parts)) > MAX_SWEEP:
+        raise UsageError(f"{text} stands for more than {MAX_SWEEP} targets")
+    return ["".join(choice) for choice in itertools.product(*parts)]
+
+
+def parse_settings(text: str) -> dict[str, Any]:
+    settings: dict[str, Any] = {}
+    position = 0
+    while position < len(text):
+        match = _SETTING.match(text, position)
+        if not match:
+            raise UsageError(f"the setting {text[position:]!r} is not KEY=VALUE")
+        key = match[1].replace("-", "_")
+        if key in settings:
+            raise UsageError(f"the setting {key!r} is given twice")
+        settings[key] = parse_value(match[2])
+        position = match.end()
+    return settings
+
+
+def parse_value(text: str) -> Any:
+    """A TOML string, number or boolean; anything else stays text."""
+    if text.lstrip().startswith(("[", "{")) or ("#" in text and text[0] not in "\"'"):
+        return text
+    if "\n" in text.strip() and not _MANY_LINES.fullmatch(text.strip()):
+        return text  # TOML would read on, into tables and arrays of any depth.
+    try:
+        value = tomllib.loads(f"value = {text}")["value"]
+    except ValueError:
+        return text
+    is_number = isinstance(value, int | float) and abs(value) <= sys.float_info.max
+    return value if is_number or isinstance(value, str) else text

@@ -1,0 +1,85 @@
+"""What `compare` and `check` found."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from feedbench.model.result import Finding, Result
+from feedbench.model.stored import Stored
+
+Verdict = Literal["same", "better", "worse", "unclear"]
+Outcome = Literal["passed", "regression", "unclear", "failed"]
+
+
+class Estimate(Struct, frozen=True):
+    """A geometric mean over launches, with its 95% interval. One launch gives no interval."""
+
+    value: float
+    low: float | None = None
+    high: float | None = None
+
+
+class Ratio(Struct, frozen=True):
+    """`target` over `baseline`, with its 95% interval."""
+
+    baseline: str
+    target: str
+    gpus: int
+    metric: str
+    ratio: float | None
+    low: float | None
+    high: float | None
+    verdict: Verdict
+
+
+class Standing(Struct, frozen=True, kw_only=True):
+    """A rank is one more than the number of targets that are clearly better, so ties share one."""
+
+    target: str
+    gpus: int
+    status: Literal["ok", "failed"]
+    results: list[int]
+    speed_rank: int | None = None
+    memory_rank: int | None = None
+    speed_ties: list[str] = []
+    memory_ties: list[str] = []
+    metrics: dict[str, Estimate] = {}
+    notes: list[str] = []
+
+
+class Comparison(Stored, frozen=True, kw_only=True):
+    """`results` has every launch. A Standing lists the places of its own."""
+
+    kind: str = "compare"
+    results: list[Result]
+    comparisons: list[Ratio]
+    ranking: list[Standing]
+    ranked_on: str = "capacity_samples_per_s"
+    findings: list[Finding] = []
+
+
+class Gate(Struct, frozen=True):
+    """`cost` is above 1 if the working tree is worse. All gates' intervals hold together at 95%."""
+
+    metric: str
+    limit: float
+    outcome: Outcome
+    base: float | None = None
+    working_tree: float | None = None
+    cost: Estimate | None = None
+
+
+class Check(Stored, frozen=True, kw_only=True):
+    """`sides` says whose launch each of `results` is."""
+
+    kind: str = "check"
+    outcome: Outcome
+    target: str
+    base: str
+    base_commit: str
+    pairs: int
+    gates: list[Gate]
+    comparisons: list[Ratio]
+    results: list[Result]
+    sides: list[str]
+    findings: list[Finding] = []

@@ -1,0 +1,187 @@
+"""What a run found."""
+
+from typing import Any, Literal
+
+from msgspec import Struct, field
+
+from feedbench.model.scenario import Scenario
+from feedbench.model.stored import Stored
+
+
+class Finding(Struct, frozen=True):
+    code: str
+    severity: Literal["info", "warning", "error"]
+    message: str
+    evidence: dict[str, Any] = {}
+
+
+class Metrics(Struct, frozen=True, kw_only=True):
+    """Rates are totals over all GPUs. What was not measured is `None`."""
+
+    step_s: float | None = None
+    step_p95_s: float | None = None
+    cold_step_s: float | None = None
+    first_batch_s: float | None = None
+    epoch_gap_s: float | None = None
+    stall_fraction: float | None = None
+    samples: int | None = None
+    samples_per_s: float | None = None
+    capacity_samples_per_s: float | None = None
+    break_even_step_s: float | None = None
+    cpu_s_per_sample: float | None = None
+    cores_needed: float | None = None
+    peak_memory_bytes: int | None = None
+    baseline_memory_bytes: int | None = None
+    added_memory_bytes: int | None = None
+    peak_device_memory_bytes: int | None = None
+    storage_read_bytes: int | None = None
+    cached_step_s: float | None = None
+    loader_cost_s: float | None = None
+    device_utilization: float | None = None
+
+
+class Storage(Struct, frozen=True, kw_only=True):
+    file_system: str | None = None
+    format: str | None = None
+    page_cache_served: bool | None = None
+    stored_samples: int | None = None
+    classes: int | None = None
+
+
+class Gpu(Struct, frozen=True):
+    """`cuda` is the newest CUDA that the driver supports."""
+
+    index: int
+    uuid: str
+    name: str
+    memory_bytes: int
+    driver: str
+    cuda: str
+
+
+class Environment(Struct, frozen=True, kw_only=True):
+    feedbench: str = ""
+    feedbench_path: str = ""
+    started: str = ""
+    host: str = ""
+    platform: str = ""
+    python: str = ""
+    cpu_model: str | None = None
+    cpus: int | None = None
+    cpu_quota: float | None = None
+    usable_cpus: float = 1.0
+    memory_bytes: int | None = None
+    memory_limit_bytes: int | None = None
+    shm_bytes: int | None = None
+    gpus: list[Gpu] = []
+    allocator: str | None = None
+    variables: dict[str, str] = {}
+    frameworks: dict[str, dict[str, str | None]] = {}
+    packages: dict[str, str] = {}
+    storage: Storage = field(default_factory=Storage)
+
+
+class StepSeries(Struct, frozen=True):
+    """One entry for each step that all ranks took. Times count from the launch."""
+
+    time_s: list[float] = []
+    phase: list[str] = []
+    epoch: list[int] = []
+    step_s: list[float] = []
+    wait_s: list[float] = []
+    samples: list[int] = []
+    loss: list[float | None] = []
+
+
+class MemorySeries(Struct, frozen=True):
+    """`total_bytes` includes `shared_bytes`, and leaves out `file_bytes`."""
+
+    time_s: list[float] = []
+    total_bytes: list[int] = []
+    shared_bytes: list[int] = []
+    file_bytes: list[int] = []
+    processes: list[int] = []
+
+
+class ProcessSeries(Struct, frozen=True):
+    """One process's proportional memory, without what it shares through /dev/shm."""
+
+    pid: int
+    name: str
+    time_s: list[float]
+    bytes: list[int]
+
+
+class Window(Struct, frozen=True):
+    """The steps from `start` up to `stop` that a figure was taken over."""
+
+    start: int
+    stop: int
+    whole_epochs: bool = False
+    cpu_s: float | None = None
+    settled: bool = True
+
+
+class Series(Struct, frozen=True):
+    steps: StepSeries = field(default_factory=StepSeries)
+    memory: MemorySeries = field(default_factory=MemorySeries)
+    windows: dict[str, Window] = {}
+    rank_fetch_s: list[float] = []
+    processes: list[ProcessSeries] = []
+    epoch_starts_s: list[float] = []
+
+
+class GpuUse(Struct, frozen=True):
+    """`utilization` is NVML's, over the steady steps."""
+
+    gpu: Gpu
+    utilization: float | None
+    peak_memory_bytes: int | None
+
+
+class Host(Struct, frozen=True, kw_only=True):
+    """`fetch_s` is how long its slowest rank took to fetch a batch."""
+
+    index: int
+    name: str
+    usable_cpus: float
+    peak_memory_bytes: int | None = None
+    baseline_memory_bytes: int | None = None
+    read_bytes: int | None = None
+    storage_read_bytes: int | None = None
+    fetch_s: float | None = None
+    gpus: list[GpuUse] = []
+
+
+class Training(Struct, frozen=True, kw_only=True):
+    """The real step. The replicas of a user's own model cannot be compared."""
+
+    framework: str | None
+    strategy: str | None
+    model: str
+    first_loss: float | None
+    last_loss: float | None
+    replicas: int | None
+    replicas_agree: bool | None
+
+
+class Checked(Struct, frozen=True):
+    name: str
+    outcome: Literal["passed", "found", "not-checked"]
+    detail: str = ""
+
+
+class Result(Stored, frozen=True, kw_only=True):
+    """One launch of one loader. A failed one holds the measurements so far."""
+
+    kind: str = "run"
+    status: Literal["ok", "failed"]
+    scenario: Scenario
+    environment: Environment
+    metrics: Metrics = field(default_factory=Metrics)
+    series: Series = field(default_factory=Series)
+    findings: list[Finding] = []
+    hosts: list[Host] = []
+    slowest_host: int | None = None
+    training: Training | None = None
+    checks: list[Checked] = []

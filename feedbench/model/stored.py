@@ -1,0 +1,52 @@
+"""The JSON files that feedbench writes. Fields may be added, and never change meaning."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any, Self
+
+import msgspec
+
+from feedbench.model.atomic import write_atomically
+from feedbench.model.errors import UsageError
+
+SCHEMA = 1
+MAX_FILE_BYTES = 2**28
+
+
+class Stored(msgspec.Struct, frozen=True, kw_only=True):
+    schema: int = SCHEMA
+
+    def to_dict(self) -> dict[str, Any]:
+        """The same data as the JSON file."""
+        return msgspec.to_builtins(self)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        write_atomically(Path(path), encode(self))
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        try:
+            content = json.loads(_read(path))
+            if isinstance(content, dict) and content.get("schema") != SCHEMA:
+                raise ValueError(f"its schema is {content.get('schema')!r}; expected {SCHEMA}")
+            return msgspec.convert(content, cls)
+        except (OSError, ValueError, RecursionError, msgspec.ValidationError) as error:
+            cause = error.strerror if isinstance(error, OSError) else error
+            raise UsageError(f"{path} cannot be read as a {cls.__name__}: {cause}") from None
+
+
+def encode(record: Stored) -> bytes:
+    # Unlike msgspec's, this encoder can write a file name that is not UTF-8.
+    return json.dumps(msgspec.to_builtins(record), allow_nan=False).encode() + b"\n"
+
+
+def _read(path: str | os.PathLike[str]) -> bytes:
+    """In pieces, since a pipe or a device has no size to check first."""
+    content = bytearray()
+    with open(path, "rb") as file:
+        while piece := file.read(2**20):
+            content += piece
+            if len(content) > MAX_FILE_BYTES:
+                raise ValueError(f"it is larger than {MAX_FILE_BYTES >> 20} MiB")
+    return bytes(content)

@@ -1,1 +1,0 @@
-"""The plain data that passes from measuring to analysis and reports."""

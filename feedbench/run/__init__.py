@@ -1,0 +1,1 @@
+"""`feedbench run`: one launch of one loader."""

@@ -1,0 +1,72 @@
+"""The limits that control groups put on a process, under cgroup v1 or v2."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from feedbench.system import procfs
+
+_UNLIMITED = 2**60
+
+
+@dataclass(frozen=True)
+class Cgroup:
+    membership: Path = Path("/proc/self/cgroup")
+    mount: Path = Path("/sys/fs/cgroup")
+
+    def cpu_quota(self) -> float | None:
+        """In cores."""
+        quotas = []
+        for folder in self._folders("cpu"):
+            pair = _numbers(folder, "cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us")
+            if len(pair) == 2:
+                quotas.append(pair[0] / pair[1])
+        return min(quotas, default=None)
+
+    def memory_limit(self) -> int | None:
+        return min((limit for _, limit in self._memory_limits()), default=None)
+
+    def memory_available(self) -> int | None:
+        """The tightest limit, less what is in use under it and cannot be reclaimed."""
+        room = []
+        for folder, limit in self._memory_limits():
+            used = sum(_numbers(folder, "memory.current", "memory.usage_in_bytes"))
+            stat = procfs.counters(str(folder / "memory.stat"))
+            cached = sum(
+                stat.get(f"total_{key}", stat.get(key, 0))
+                for key in ("active_file", "inactive_file")
+            )
+            room.append(limit - max(0, used - cached))
+        return min(room, default=None)
+
+    def oom_kills(self) -> int:
+        return procfs.counters(str(self.oom_counter() or "/proc/vmstat")).get("oom_kill", 0)
+
+    def oom_counter(self) -> Path | None:
+        """The file with the group's `oom_kill` count, which can be read after the process ends."""
+        for folder in self._folders("memory"):
+            for name in ("memory.events", "memory.oom_control"):
+                if "oom_kill" in procfs.counters(str(folder / name)):
+                    return folder / name
+        return None
+
+    def _memory_limits(self) -> Iterator[tuple[Path, int]]:
+        for folder in self._folders("memory"):
+            for limit in _numbers(folder, "memory.max", "memory.limit_in_bytes"):
+                if limit < _UNLIMITED:
+                    yield folder, limit
+
+    def _folders(self, controller: str) -> Iterator[Path]:
+        """This process's group and those above it, since any of them may hold the limit."""
+        for line in (procfs.read(str(self.membership)) or b"").decode().splitlines():
+            _, controllers, name = line.split(":", 2)
+            if not controllers or controller in controllers.split(","):
+                group = Path(name.lstrip("/"))
+                root = self.mount / controller if controllers else self.mount
+                yield from (root / part for part in (group, *group.parents))
+
+
+def _numbers(folder: Path, *names: str) -> list[int]:
+    """The whole numbers in whichever of the files exist. `max` and -1 mean no limit."""
+    words = b" ".join(procfs.read(str(folder / name)) or b"" for name in names).split()
+    return [int(word) for word in words if word.isdigit()]

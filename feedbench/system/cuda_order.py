@@ -1,0 +1,36 @@
+"""CUDA puts the GPU that it thinks fastest first. Only CUDA itself can say which that is."""
+
+import ctypes
+import functools
+import os
+import subprocess
+import uuid
+
+from feedbench.system import child
+
+_TIMEOUT_S = 30
+
+
+@functools.cache
+def fastest_first() -> list[str]:
+    """UUIDs, or none if CUDA does not start. Starting it here would break it in forked children."""
+    variables = os.environ | child.path_variable() | {"CUDA_DEVICE_ORDER": "FASTEST_FIRST"}
+    variables.pop("CUDA_VISIBLE_DEVICES", None)
+    try:
+        done = subprocess.run(
+            child.command(__name__), env=variables, capture_output=True, timeout=_TIMEOUT_S
+        )
+    except subprocess.TimeoutExpired:
+        return []
+    return done.stdout.decode(errors="replace").split()
+
+
+def main() -> None:
+    cuda = ctypes.CDLL("libcuda.so.1")
+    count, device, raw = ctypes.c_int(), ctypes.c_int(), ctypes.create_string_buffer(16)
+    if cuda.cuInit(0) or cuda.cuDeviceGetCount(ctypes.byref(count)):
+        return
+    for ordinal in range(count.value):
+        if cuda.cuDeviceGet(ctypes.byref(device), ordinal) or cuda.cuDeviceGetUuid(raw, device):
+            return
+        print(f"GPU-{uuid.UUID(bytes=raw.raw)}")

@@ -1,0 +1,131 @@
+"""The processes that descend from this one, or another process and its descendants."""
+
+import contextlib
+import os
+import resource
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterable
+
+from feedbench.system import procfs
+
+# These remove their clients' shared memory when the clients die, so they get time to do it.
+_CLEANERS = (b"resource_tracker", b"torch_shm_manager")
+_RELIST_S = 0.25  # Some sandboxes never change the newest pid.
+
+
+class ProcessTree:
+    """This process is never a member, and neither are those in `without`.
+
+    `on_new` is told each new member's pid and start.
+    """
+
+    def __init__(
+        self,
+        top: int | None = None,
+        without: Iterable[int] = (),
+        on_new: Callable[[int, int], None] = lambda pid, started: None,
+    ) -> None:
+        self._on_new = on_new
+        self._loadavg = procfs.Polled("/proc/loadavg")
+        self._newest: list[bytes] = []
+        self._relist_at = 0.0
+        self._roots = {os.getpid()} if top is None else set()
+        self._members: set[int] = set() if top is None else {top}
+        self._others: set[int] = {os.getpid(), *without} - self._roots
+        self._lock = threading.Lock()
+        self.ever: set[int] = set()
+
+    def pids(self) -> set[int]:
+        """Only new pids are looked up, so a busy host costs one listing of /proc."""
+        with self._lock:
+            alive = procfs.pids()
+            self._members &= alive
+            self._others &= alive
+            new = alive - self._members - self._others
+            statuses = {pid: found for pid in new if (found := procfs.status(pid))}
+            parents = {pid: found.parent for pid, found in statuses.items()}
+            ours = self._members | self._roots
+            while children := {pid for pid, parent in parents.items() if parent in ours} - ours:
+                ours |= children
+            self._members = ours - self._roots
+            for pid in self._members & statuses.keys():
+                self._on_new(pid, statuses[pid].started)
+            # One whose parent has just gone is about to be adopted, perhaps by us.
+            known = parents.keys() | self._others | {0}
+            self._others |= {pid for pid in parents.keys() - ours if parents[pid] in known}
+            self.ever |= self._members
+            return set(self._members)
+
+    def recent_pids(self) -> set[int]:
+        """/proc is not listed unless the host has started a process, so some may have ended."""
+        newest, now = (self._loadavg.read() or b"").split()[-1:], time.monotonic()
+        if newest == self._newest and now < self._relist_at:
+            with self._lock:
+                return set(self._members)
+        self._newest, self._relist_at = newest, now + _RELIST_S
+        return self.pids()
+
+    def forget_ended(self, but: set[int]) -> None:
+        """Over days, `ever` would come to hold every pid there is."""
+        with self._lock:
+            self.ever = self.ever & (self._members | but)
+
+    def cpu_seconds(self) -> float | None:
+        """Of all members, ended ones included: a parent's count takes in those that it reaps."""
+        if not procfs.AVAILABLE:
+            return None
+        for _ in range(5):
+            pids = self.pids()
+            usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+            total = usage.ru_utime + usage.ru_stime
+            for pid in pids:
+                if found := procfs.status(pid):
+                    total += found.reaped_cpu_s + (procfs.cpu_seconds(pid) or 0.0)
+            if pids <= self.pids():  # Else one was reaped meanwhile, and counted twice or never.
+                break
+        return total
+
+    def bytes_read(self) -> tuple[int, int] | None:
+        """What live members and those that they reaped have read: in all, and from storage."""
+        counts = [found for pid in self.pids() if (found := procfs.counters(f"/proc/{pid}/io"))]
+        if not counts:
+            return None
+        return sum(each["rchar"] for each in counts), sum(each["read_bytes"] for each in counts)
+
+    def zombies(self, group: int) -> dict[int, int]:
+        """The exit status of a rank's workers that ended badly and have not been asked about."""
+        return {
+            pid: os.waitstatus_to_exitcode(found.exit_status)
+            for pid in self.pids()
+            if (found := procfs.status(pid))
+            and found.zombie
+            and found.exit_status
+            and found.group == group != pid
+        }
+
+    def send_signal(self, number: int) -> None:
+        for pid in self.pids():
+            with contextlib.suppress(OSError):
+                os.kill(pid, number)
+
+    def end(self) -> None:
+        self.send_signal(signal.SIGCONT)
+        started = time.monotonic()
+        while (pids := self._to_end()) and time.monotonic() < started + 30:
+            for pid in pids:
+                command = procfs.read(f"/proc/{pid}/cmdline") or b""
+                if time.monotonic() > started + 2 or not any(name in command for name in _CLEANERS):
+                    with contextlib.suppress(OSError):
+                        os.kill(pid, signal.SIGKILL)
+            time.sleep(0.005)
+            with contextlib.suppress(ChildProcessError):
+                while os.waitpid(-1, os.WNOHANG)[0]:
+                    pass
+
+    def _to_end(self) -> set[int]:
+        if self._roots:
+            return self.pids()
+        # Another process's zombies are not ours to reap, and may stay for good.
+        return {pid for pid in self.pids() if (found := procfs.status(pid)) and not found.zombie}

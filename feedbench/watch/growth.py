@@ -1,0 +1,208 @@
+"""What grows in a watched job, judged from time alone."""
+
+from collections.abc import Callable, Iterator
+from statistics import median
+from typing import Any, NamedTuple
+
+from feedbench.analysis.median_trend import Trend, fit
+from feedbench.model.result import Finding
+from feedbench.model.units import counted, long_time, size
+from feedbench.watch.record import Record, Track
+
+_MIB = 2**20
+_LEAST_BYTES = 8 * _MIB
+_LEAST_COPIED = 32 * _MIB
+_LEAST_DESCRIPTORS = 32
+_LONG_S = 8.0  # One life shorter than this may be all start-up.
+_OR_CACHE = (
+    "One run cannot tell a leak from a cache or buffer that is still filling: see whether it "
+    "levels off after a whole epoch, or run `feedbench diagnose` on the loader."
+)
+
+
+class _Grower(NamedTuple):
+    track: Track
+    rise: Trend
+
+
+def findings(record: Record) -> list[Finding]:
+    fits = _fits(record, lambda track: fit(track.held.points, _LEAST_BYTES))
+    found = [_leak(record, group) for group in _growing(record, fits)]
+    found += _copy_on_write(record)
+    memory = record.memory
+    shared = total = None
+    if record.seconds >= _LONG_S and memory.time_s:
+        shared = fit(list(zip(memory.time_s, memory.shared_bytes, strict=True)), _LEAST_BYTES)
+        total = fit(record.totals.points, _LEAST_BYTES)
+    if shared and shared.shape == "steady":
+        advice = "Look for batches or tensors that are kept, and for segments left in /dev/shm."
+        found.append(_leak_of_job(record, shared, "shared memory", advice))
+    elif total and total.shape == "steady" and not found:
+        counts = f"{memory.processes[0]} to {memory.processes[-1]}"
+        advice = f"No one process explains it; their number went from {counts}."
+        found.append(_leak_of_job(record, total, "memory", advice))
+    if not found:
+        found += _doubt(record, fits, total)
+    descriptors = _fits(
+        record,
+        lambda track: fit([(s.at, s.descriptors) for s in track.shares.points], _LEAST_DESCRIPTORS),
+    )
+    return found + [_descriptor_leak(group) for group in _growing(record, descriptors)]
+
+
+def _fits(record: Record, fitter: Callable[[Track], Trend | None]) -> list[_Grower]:
+    return [_Grower(track, rise) for track in record.tracks if (rise := fitter(track))]
+
+
+def _is_current(record: Record, track: Track) -> bool:
+    return track.stop >= record.seconds - 3.0
+
+
+def _growing(record: Record, fits: list[_Grower]) -> Iterator[list[_Grower]]:
+    """Like processes that grow: for long and up to now, or in life after life."""
+    kinds: dict[tuple[bool, str], list[_Grower]] = {}
+    for each in fits:
+        kinds.setdefault((each.track.is_worker, each.track.name), []).append(each)
+    for kind in kinds.values():
+        steady = [each for each in kind if each.rise.shape == "steady"]
+        long = [each for each in steady if each.track.life_s >= _LONG_S]
+        if 2 * len(steady) >= len(kind) and (_generations(steady) > 2 or _generations(long) > 1):
+            yield steady
+        elif current := [each for each in long if _is_current(record, each.track)]:
+            yield current
+
+
+def _generations(group: list[_Grower]) -> int:
+    """How many of them lived one after another."""
+    count, free_at = 0, -1.0
+    for track in sorted((each.track for each in group), key=lambda track: track.stop):
+        if track.start >= free_at:
+            count, free_at = count + 1, track.stop
+    return count
+
+
+def _leak(record: Record, group: list[_Grower]) -> Finding:
+    track, rise = max(group, key=lambda each: each.rise.per_s)
+    middles = [(each.rise.start + each.rise.stop) / 2 for each in group]
+    at_once = [[g for g in group if g.track.start <= at <= g.track.stop] for at in middles]
+    per_s = median(sum(each.rise.per_s for each in together) for together in at_once)
+    pace, evidence = _pace(record, per_s, rise)
+    who = track.label
+    if len(group) > 1:
+        who = f"{counted(len(group), 'worker')}, {max(map(len, at_once))} at a time, such as "
+        who += f"{track.name} (pid {track.pid}),"
+    message = f"The memory of {who} grows by {pace}{' in all' * (len(group) > 1)}."
+    resets = _generations(group) > 1
+    if resets:
+        life_s = max(each.track.life_s for each in group)
+        message += (
+            f" It is given back when a worker ends, after up to {long_time(life_s)}, so the total "
+            "rises and falls; longer epochs or persistent workers would take more."
+        )
+    outlook, projected = _outlook(record, per_s, resets)
+    evidence |= projected | {"pid": track.pid, "process": track.name, "resets": resets}
+    evidence["pids"] = [each.track.pid for each in group]
+    return Finding("leak", "warning", f"{message}{outlook} {_OR_CACHE}", evidence)
+
+
+def _leak_of_job(record: Record, rise: Trend, what: str, advice: str) -> Finding:
+    pace, evidence = _pace(record, rise.per_s, rise)
+    outlook, projected = _outlook(record, rise.per_s, resets=False)
+    message = f"The job's {what} grows by {pace}.{outlook} {advice} {_OR_CACHE}"
+    return Finding("leak", "warning", message, evidence | projected | {"pid": None, "of": what})
+
+
+def _pace(record: Record, per_s: float, rise: Trend) -> tuple[str, dict[str, Any]]:
+    words, per_step = f"{size(per_s)} a second", None
+    if record.steps and record.steps.arrive_on_time:
+        within = [each for each in record.steps.stretches if rise.start <= each.at <= rise.stop]
+        if len(within) > 2 and within[-1].at > within[0].at:
+            steps = sum(each.count for each in within[1:])
+            per_step = per_s * (within[-1].at - within[0].at) / steps
+            words += f" ({size(per_step)} a step)"
+    return words, {
+        "bytes_per_s": per_s,
+        "bytes_per_step": per_step,
+        "bytes_per_sample": None,
+        "fitted_s": [rise.start, rise.stop],
+    }
+
+
+def _outlook(record: Record, per_s: float, resets: bool) -> tuple[str, dict[str, Any]]:
+    if not record.capacity or not record.memory.total_bytes:
+        return "", {"limit_bytes": None, "seconds_to_limit": None}
+    now = max(record.memory.total_bytes[0 if resets else -3 :])
+    left_s = max(0, record.capacity - now) / per_s
+    limit = f"the {size(record.capacity)} that it may use"
+    words = f" At that rate the job would reach {limit} in another {long_time(left_s)}."
+    if resets:
+        words = f" The job would reach {limit} if workers lived {long_time(left_s)} longer."
+    return words, {"limit_bytes": record.capacity, "seconds_to_limit": left_s}
+
+
+def _copy_on_write(record: Record) -> list[Finding]:
+    copiers = []
+    for track in record.tracks:
+        shares = track.shares.points
+        if not track.is_worker or len(shares) < 3:
+            continue
+        # A share also rises when a sharer ends, but then the job as a whole gains nothing.
+        first = shares[0]
+        alike = [each for each in shares if each.job_processes >= first.job_processes]
+        last = max(alike, key=lambda each: each.proportional)
+        copied = last.proportional - first.proportional
+        flat = abs(last.resident - first.resident) < 0.25 * copied
+        if copied >= _LEAST_COPIED and flat and last.job_bytes - first.job_bytes >= 0.8 * copied:
+            copiers.append((copied, last.at - first.at, last, track))
+    if not copiers:
+        return []
+    copied, seconds, last, track = max(copiers, key=lambda each: each[0])
+    left = max(0, last.resident - last.proportional)
+    message = (
+        f"Forked workers are copying memory that they shared: the share of {track.label} rose by "
+        f"{size(copied)} in {long_time(seconds)} while its resident size stayed near "
+        f"{size(last.resident)}, which is the most it can copy. Reading Python objects writes "
+        "their reference counts; keep a large index in NumPy or Arrow arrays, not lists or dicts."
+    )
+    evidence = {"pid": track.pid, "process": track.name, "pids": [each[3].pid for each in copiers]}
+    evidence |= {"copied_bytes": copied, "bytes_per_s": copied / seconds, "bytes_left": left}
+    return [Finding("copy-on-write", "warning", message, evidence)]
+
+
+def _descriptor_leak(group: list[_Grower]) -> Finding:
+    track, rise = max(group, key=lambda each: each.rise.per_s)
+    count, limit = max(each.descriptors for each in track.shares.points), track.descriptor_limit
+    left_s = max(0, limit - count) / rise.per_s if limit else None
+    message = f"The open descriptors of {track.label} rise by {rise.per_s:.3g} a second."
+    if left_s is not None:
+        message += (
+            f" It has {count:,}, and would reach its limit of {limit:,} in {long_time(left_s)}."
+        )
+    message += (
+        f" `ls -l /proc/{track.pid}/fd` shows what they are: look for files that are never "
+        "closed, or tensors from workers that are kept rather than copied."
+    )
+    evidence = {"pid": track.pid, "process": track.name, "descriptors_per_s": rise.per_s}
+    evidence |= {"descriptors": count, "limit": limit, "seconds_to_limit": left_s}
+    return Finding("descriptor-leak", "warning", message, evidence)
+
+
+def _doubt(record: Record, fits: list[_Grower], total: Trend | None) -> list[Finding]:
+    # A worker that is young is no cause for doubt when others like it have come and gone.
+    ended = [each for each in record.tracks if not _is_current(record, each)]
+    rising = [
+        track.label
+        for track, rise in fits
+        if rise.shape != "flat"
+        and _is_current(record, track)
+        and not any(each.name == track.name and each.life_s > track.life_s / 2 for each in ended)
+    ]
+    if not total:
+        why = f"{long_time(record.seconds)} gave too few readings to tell growth from start-up"
+    elif rising or total.shape != "flat":
+        who = rising[0] if rising else "the job"
+        why = f"the memory of {who} was still rising, but not steadily or long enough for a leak"
+    else:
+        return []
+    message = f"No verdict on memory growth: {why}. Watch a longer run."
+    return [Finding("not-checked", "info", message, {"check": "growth"})]

@@ -1,0 +1,149 @@
+"""What is known of a watched job. Every part stays small, however long the job runs."""
+
+from collections import deque
+from dataclasses import dataclass, field
+from typing import Generic, NamedTuple, TypeVar
+
+from feedbench.model.result import MemorySeries
+
+Point = TypeVar("Point")
+
+_MAX_POINTS = 256
+_STEPS_KEPT_SINGLY = 200
+
+
+class Thinned(Generic[Point]):
+    """Evenly spread points, and always the newest."""
+
+    def __init__(self) -> None:
+        self.points: list[Point] = []
+        self._stride = 1
+        self._count = 0
+
+    def add(self, point: Point) -> None:
+        if self._count and (self._count - 1) % self._stride:
+            self.points.pop()
+        self.points.append(point)
+        self._count += 1
+        if len(self.points) > _MAX_POINTS and (self._count - 1) % self._stride == 0:
+            self.points = self.points[::2]
+            self._stride *= 2
+
+
+class Share(NamedTuple):
+    """An exact reading of one process, with the whole job's size at that moment."""
+
+    at: float
+    proportional: int
+    resident: int
+    descriptors: int
+    job_bytes: int
+    job_processes: int
+
+
+@dataclass
+class Track:
+    """One process's life. `held` is resident memory, which other processes' ends do not move."""
+
+    pid: int
+    name: str
+    is_worker: bool
+    descriptor_limit: int | None = None
+    held: Thinned[tuple[float, int]] = field(default_factory=Thinned)
+    shares: Thinned[Share] = field(default_factory=Thinned)
+
+    @property
+    def start(self) -> float:
+        return self.held.points[0][0]
+
+    @property
+    def stop(self) -> float:
+        return self.held.points[-1][0]
+
+    @property
+    def life_s(self) -> float:
+        return self.stop - self.start
+
+    @property
+    def label(self) -> str:
+        return f"{'worker' if self.is_worker else 'the main process'} {self.name} (pid {self.pid})"
+
+
+@dataclass
+class Stretch:
+    """`count` steps from number `first` on. The last of them ended `at`, and took `last_s`."""
+
+    first: int
+    count: int = 0
+    total_s: float = 0.0
+    at: float = 0.0
+    last_s: float = 0.0
+
+
+@dataclass
+class Steps:
+    """Stretches lengthen with the run: early steps stay sharp, and a billion take 3,300."""
+
+    stretches: list[Stretch] = field(default_factory=list)
+    count: int = 0
+    bunched: int = 0
+    unread: int = 0
+    lost: int = 0
+    timed_by_arrival: bool = False
+    pattern_too_slow: bool = False
+
+    def add(self, at: float, seconds: float) -> None:
+        self.count += 1
+        last = self.stretches[-1] if self.stretches else None
+        if last and at == last.at:
+            self.bunched += 1
+        if not last or last.count > last.first // _STEPS_KEPT_SINGLY:
+            self.stretches.append(last := Stretch(self.count))
+        last.count += 1
+        last.total_s += seconds
+        last.at, last.last_s = at, seconds
+
+    @property
+    def arrive_on_time(self) -> bool:
+        """Not so when the job buffers its output, and many lines come at once."""
+        return self.bunched + self.lost <= 0.25 * self.count
+
+
+class Death(NamedTuple):
+    """`status` is as in `subprocess`, and `None` if it could not be learnt.
+
+    `oom_kill` says that the cgroup's count rose as it ended, and is `None` with no such count.
+    `shm` is the size of /dev/shm, and the least that was free in it just before. `batch_bytes`
+    is the largest size that several of the job's segments had, while /dev/shm was crowded.
+    """
+
+    at: float
+    pid: int
+    name: str
+    status: int | None
+    oom_kill: bool | None = False
+    shm: tuple[int, int] | None = None
+    batch_bytes: int = 0
+
+
+@dataclass
+class Record:
+    """Times count from the start of the watch. `capacity` is what the job could grow to.
+
+    `totals` are cheap estimates, which come far more often than the exact readings in `memory`.
+    """
+
+    seconds: float = 0.0
+    memory: MemorySeries = field(default_factory=MemorySeries)
+    peak: int | None = None
+    capacity: int | None = None
+    tracks: list[Track] = field(default_factory=list)
+    totals: Thinned[tuple[float, int]] = field(default_factory=Thinned)
+    steps: Steps | None = None
+    end: Death | None = None
+    worker_deaths: deque[Death] = field(default_factory=lambda: deque(maxlen=64))
+    unknown_ends: int = 0
+    signals: set[int] = field(default_factory=set)
+    over_limit: int | None = None
+    unreadable: str | None = None
+    fault: str | None = None

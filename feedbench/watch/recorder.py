@@ -1,0 +1,200 @@
+"""Fill a Record from a thread, within a share of one core that the job will not miss."""
+
+import os
+import signal
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from feedbench.measure.supervisor import deaths
+from feedbench.measure.supervisor.sampler import Sampler
+from feedbench.model.result import MemorySeries
+from feedbench.system import procfs, segments
+from feedbench.system.memory import Reading, TreeMemory
+from feedbench.system.tree import ProcessTree
+from feedbench.watch.exits import Exit, Exits
+from feedbench.watch.job.tap import Tap
+from feedbench.watch.processes import Tracks, name_of
+from feedbench.watch.record import Death, Record
+from feedbench.watch.surroundings import Surroundings
+
+_NO_LIMIT = 2**62
+_CREDIT_S = 30.0  # A task may run ahead of its share by this long, to follow a job's start.
+
+
+class _Pace:
+    """A task is due when its share of a core allows, but within `least_s` and `most_s`."""
+
+    def __init__(self, share: float, least_s: float, most_s: float) -> None:
+        self._share, self._least_s, self._most_s = share, least_s, most_s
+        self._paid_at = self.due_at = 0.0
+
+    def is_due(self) -> bool:
+        return time.monotonic() >= self.due_at
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        before = time.thread_time()
+        yield
+        now = time.monotonic()
+        owed_s = (time.thread_time() - before) / self._share
+        self._paid_at = min(max(self._paid_at, now - _CREDIT_S) + owed_s, now + self._most_s)
+        self.due_at = max(self._paid_at, now + self._least_s)
+
+
+def shared_memory(under_way: bool) -> segments.Segments:
+    """An unchanged job keeps no ledger of the names that it makes."""
+    return segments.Segments(Path(os.devnull), under_way)
+
+
+class Recorder:
+    """The Sampler is driven from here: its own thread takes nearly 2% of a core."""
+
+    def __init__(
+        self,
+        job: int,
+        tree: ProcessTree,
+        shared: segments.Segments,
+        limit: int | None,
+        tap: Tap | None,
+        save: Callable[[Record], None],
+    ) -> None:
+        self._job, self._tree, self._shared = job, tree, shared
+        self._tap, self._save = tap, save
+        self._started = time.monotonic()
+        self._memory = TreeMemory(tree, shared)
+        self._sampler = Sampler(self._memory, limit or _NO_LIMIT)
+        self._tracks, self._exits, self._around = Tracks(job), Exits(), Surroundings(job)
+        self._ticks = _Pace(0.004, 0.1 if limit else 0.2, 0.25 if limit else 2.0)
+        self._exact = _Pace(0.004, 0.5, 300.0)
+        self._saves = _Pace(0.002, 1.0, 60.0)
+        self._highest = Reading(0.0, 0, 0, 0, {})
+        self._unread: set[int] = set()
+        self._batch_bytes = 0
+        self._stopping = False
+        self._woken, self._wake = os.pipe()
+        self._thread = threading.Thread(target=self._run, daemon=True)
+        self.record = Record()
+
+    def start(self) -> None:
+        self._exits.wake_on(self._woken)
+        self._exits.follow({self._job})
+        self._around.look(0.0)
+        self._thread.start()
+
+    def is_running(self) -> bool:
+        return self._thread.is_alive()
+
+    def stop(self, status: int | None = None) -> Record:
+        """`status` is the job's, from a parent who knows."""
+        self._stopping = True
+        os.write(self._wake, b".")
+        self._thread.join()
+        record = self.record
+        if status is not None and (not record.end or record.end.status != status):
+            self._around.look(self._now())
+            name, counted = (record.end.name, record.end.oom_kill) if record.end else ("", False)
+            record.end = self._death(Exit(self._job, name, status))
+            if counted and (status > 0 or status == -signal.SIGKILL):
+                record.end = record.end._replace(oom_kill=True)
+        return self._brought_up_to_date()
+
+    def _now(self) -> float:
+        return time.monotonic() - self._started
+
+    def _run(self) -> None:
+        try:
+            while not (self._stopping or self.record.end):
+                if self._ticks.is_due():
+                    self._sample()
+                if self._saves.is_due():
+                    with self._saves.running():
+                        self._save(self._brought_up_to_date())
+                self._note(self._exits.wait(self._ticks.due_at - time.monotonic()))
+            self._note(self._exits.wait(0))
+        except Exception as error:  # The job matters more than its record.
+            self.record.fault = f"{type(error).__name__}: {error}"
+
+    def _sample(self) -> None:
+        with self._ticks.running():
+            estimate = self._memory.estimate()
+            self._exits.follow(set(estimate.by_process))
+            self._tracks.add(estimate.at - self._started, estimate)
+            self.record.totals.add((estimate.at - self._started, estimate.total))
+            self._around.look(self._now())
+            self._size_batches(estimate)
+            self._highest = max(self._highest, estimate, key=lambda each: each.total)
+        if self._tap:
+            self._tap.collect(self._started)
+        # A process is left out of exact readings for its first moments.
+        settled = estimate.at - self._started > 0.05
+        if estimate.total > self._sampler.limit or (settled and self._exact.is_due()):
+            with self._exact.running():
+                self._read_exactly(estimate)
+        if self._sampler.over_limit and not self.record.over_limit:
+            self.record.over_limit = self._sampler.over_limit
+            self._tree.end()
+            self._shared.remove(self._tree.ever)
+
+    def _size_batches(self, estimate: Reading) -> None:
+        """torch reserves a batch whole or fails, so its /dev/shm is full with room to spare."""
+        size, free = self._around.fullest_shm() or (0, 0)
+        if free < size / 2:
+            sizes = Counter(self._shared.held(estimate.by_process, self._tree.ever).values())
+            alike = [each for each, count in sizes.items() if count > 1]
+            self._batch_bytes = max([self._batch_bytes, *alike])
+
+    def _read_exactly(self, estimate: Reading) -> None:
+        reading = self._sampler.read_now()
+        if reading.at < estimate.at:  # It was spoilt by a process that ended.
+            return
+        self._tracks.add_exact(reading.at - self._started, reading)
+        self._tree.forget_ended(but=segments.named_pids())
+        if (room := self._around.room()) is not None:
+            self.record.capacity = min(self._sampler.limit, reading.total + room)
+        unread = estimate.by_process.keys() - reading.by_process.keys()
+        for pid in unread & self._unread:
+            if procfs.resident_anonymous(pid):
+                self.record.unreadable = f"{name_of(pid)} (pid {pid})"
+        self._unread = unread
+
+    def _note(self, exits: list[Exit]) -> None:
+        if any(each.status != 0 for each in exits):
+            self._around.look(self._now())
+        # A sure kill has the first claim on the kernel's count.
+        for each in sorted(exits, key=lambda each: each.status != -signal.SIGKILL):
+            death = self._death(each)
+            if each.pid == self._job:
+                self.record.end = death
+            elif death.oom_kill or deaths.is_fatal(each.status or 0):
+                self.record.worker_deaths.append(death)
+            elif each.status is None:
+                self.record.unknown_ends += 1
+
+    def _death(self, end: Exit) -> Death:
+        at, killed = self._now(), end.status == -signal.SIGKILL
+        # A job may fail over a child that lived too briefly to be seen here.
+        suspect = killed or end.status is None or (end.pid == self._job and end.status > 0)
+        oom_kill = suspect and self._around.claim_oom_kill(at, surely_killed=killed)
+        return Death(at, *end, oom_kill, self._around.fullest_shm(), self._batch_bytes)
+
+    def _brought_up_to_date(self) -> Record:
+        record = self.record
+        readings = [each for each in self._sampler.readings if each.by_process]
+        if self._highest.total > (self._sampler.peak or 0):  # A spike between exact readings.
+            readings = sorted([*readings, self._highest], key=lambda each: each.at)
+        record.seconds = record.end.at if record.end else self._now()
+        record.peak = max((each.total for each in readings), default=None)
+        record.memory = MemorySeries(
+            [round(each.at - self._started, 3) for each in readings],
+            [each.total for each in readings],
+            [each.shared for each in readings],
+            [each.file for each in readings],
+            [len(each.by_process) for each in readings],
+        )
+        record.tracks = self._tracks.all()
+        record.steps = self._tap.collect(self._started) if self._tap else None
+        return record

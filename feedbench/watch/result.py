@@ -1,0 +1,83 @@
+"""The Result of a watched job."""
+
+from collections.abc import Iterator
+
+from feedbench.analysis.severity import gravest_first
+from feedbench.model.result import (
+    Environment,
+    Finding,
+    Metrics,
+    ProcessSeries,
+    Result,
+    Series,
+    StepSeries,
+)
+from feedbench.model.scenario import Scenario
+from feedbench.model.units import long_time
+from feedbench.watch import growth, job_end, step_shift
+from feedbench.watch.record import Record, Track
+
+_MAX_PROCESSES = 32
+
+
+def result(record: Record, scenario: Scenario, environment: Environment, final: bool) -> Result:
+    findings = job_end.findings(record, scenario.memory_limit)
+    findings += growth.findings(record)
+    step_s, steps = None, StepSeries()
+    if record.steps:
+        step_s, about_steps = step_shift.verdict(record.steps)
+        findings += about_steps
+        if step_s is not None:
+            kept = record.steps.stretches
+            steps = StepSeries(
+                time_s=[round(each.at, 3) for each in kept], step_s=[each.last_s for each in kept]
+            )
+    findings += _gaps(record, "pid" in scenario.settings, final)
+    findings = gravest_first(findings)
+    return Result(
+        kind="watch",
+        status="failed" if findings and findings[0].severity == "error" else "ok",
+        scenario=scenario,
+        environment=environment,
+        metrics=Metrics(peak_memory_bytes=record.peak, step_s=step_s),
+        series=Series(steps=steps, memory=record.memory, processes=_processes(record.tracks)),
+        findings=findings,
+    )
+
+
+def _processes(tracks: list[Track]) -> list[ProcessSeries]:
+    series = [
+        ProcessSeries(
+            track.pid,
+            track.name,
+            [round(each.at, 3) for each in track.shares.points],
+            [each.proportional for each in track.shares.points],
+        )
+        for track in tracks
+        if track.shares.points
+    ]
+    largest = sorted(series, key=lambda each: -max(each.bytes))[:_MAX_PROCESSES]
+    return sorted(largest, key=lambda each: each.time_s[0])
+
+
+def _gaps(record: Record, attached: bool, final: bool) -> Iterator[Finding]:
+    if not record.end and not record.fault:
+        why = "watch was stopped" if final else "this was saved; if no later save came, watch died"
+        message = f"The job was still running after {long_time(record.seconds)}, when "
+        yield Finding("still-running", "info", f"{message}{why}.", {"seconds": record.seconds})
+    if record.fault:
+        message = f"Recording stopped early ({record.fault}), so the figures cover only the start."
+        yield Finding("not-checked", "warning", message, {"check": "recording"})
+    if record.unreadable:
+        message = (
+            f"The memory of {record.unreadable} could not be read, so the totals are too low. "
+            "Run watch as that process's user, or as root."
+        )
+        yield Finding("not-checked", "warning", message, {"check": "memory"})
+    if attached:
+        message = (
+            "With --pid, nothing is known of the time before watch attached, of the job's output, "
+            "or of processes that had already lost their parent. Start the job under watch for "
+            "those."
+        )
+        yield Finding("not-checked", "info", message, {"check": "before-attaching"})

@@ -1,0 +1,61 @@
+"""A watched job in words, for a terminal and for a page."""
+
+import io
+from pathlib import Path
+
+from rich.console import Console
+
+from feedbench.model.result import Result
+from feedbench.model.units import counted, duration, long_time, size
+from feedbench.report import summary, terminal
+from feedbench.watch.record import Record
+
+
+def headline(result: Result, record: Record) -> str:
+    if result.status == "failed":
+        cause = result.findings[0]
+        return f"Failed ({cause.code}): {cause.message}"
+    if warnings := [each for each in result.findings if each.severity == "warning"]:
+        codes = ", ".join(dict.fromkeys(each.code for each in warnings))
+        return f"Warning ({codes}): {warnings[0].message.partition('. ')[0].rstrip('.')}."
+    watched = long_time(record.seconds)
+    if any(each.evidence.get("check") == "growth" for each in result.findings):
+        return f"No verdict on memory growth after {watched}."
+    return f"No lasting memory growth in {watched}; a rise under 8 MiB or 1% would not show."
+
+
+def figures(result: Result, record: Record) -> summary.Rows:
+    rows = [("job", result.scenario.target), ("watched for", long_time(record.seconds))]
+    if record.end and record.end.status is not None and record.end.status >= 0:
+        rows.append(("exit status", str(record.end.status)))
+    if record.peak is not None:
+        most = counted(max(result.series.memory.processes), "process")
+        rows.append(("peak memory", f"{size(record.peak)}; up to {most} at once"))
+    if record.steps and result.metrics.step_s is not None:
+        steps = counted(record.steps.count, "step")
+        rows.append(("step", f"{duration(result.metrics.step_s)} lately; {steps} in all"))
+    return rows
+
+
+def text(result: Result, record: Record, saved: Path | None) -> str:
+    like = terminal.console(stderr=True)
+    written = io.StringIO()
+    out = Console(file=written, force_terminal=like.is_terminal, width=like.width, highlight=False)
+    out.print()
+    terminal.show_headline(headline(result, record), result.findings, out)
+    terminal.show_rows(figures(result, record) + [("record", str(saved))] * bool(saved), out)
+    terminal.show_memory(result.series.memory, out, like.options.ascii_only)
+    terminal.show_findings(result.findings[result.status == "failed" :], out)
+    return written.getvalue()
+
+
+def page(result: Result, record: Record) -> bytes:
+    from feedbench.report import charts, html  # They load plotly, which only --html needs.
+
+    return html.render(
+        title=f"feedbench: {result.scenario.target}",
+        headline=headline(result, record),
+        tables=[figures(result, record)],
+        findings=result.findings,
+        drawn=charts.of_watch(result.series),
+    )

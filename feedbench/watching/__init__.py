@@ -1,1 +1,0 @@
-"""Follow a job that knows nothing of feedbench, and leave it as it is."""

@@ -1,0 +1,90 @@
+"""The `fast` reader, for use in training."""
+
+import os
+import warnings
+import weakref
+from typing import Any
+
+from feedbench.datasets import fields, survey
+from feedbench.datasets.errors import BadFileError, DatasetError
+from feedbench.datasets.findings import bad_files, source_findings
+from feedbench.datasets.source import Dataset
+from feedbench.measure.resolve import resolve, whole_number
+from feedbench.model.errors import UsageError
+from feedbench.pipelines import decoded_cache, prepare
+from feedbench.pipelines.catalog import WORKLOADS
+from feedbench.pipelines.readers.fast import Threads
+from feedbench.pipelines.sharding import Shard
+from feedbench.pipelines.task import Task, workload_of
+from feedbench.pipelines.workloads.base import Workload
+from feedbench.system import host
+from feedbench.system.scratch import Scratch
+
+
+class FastLoader(Threads):
+    """Iterate it for one epoch of batches, each a dict of NumPy arrays that is yours to keep.
+
+    `data` is anything that `--data` takes. Each rank gets its own samples and equally many batches.
+    `workers` threads default to this rank's share of the cores. `settings` are those of the `fast`
+    reader and of the workload, such as `cache="decoded"`. `classes` has the class names in order,
+    if the data has any.
+    """
+
+    def __init__(
+        self,
+        data: str | os.PathLike[str],
+        *,
+        workload: str = "classify",
+        batch_size: int | None = None,
+        rank: int = 0,
+        world_size: int = 1,
+        workers: int | None = None,
+        seed: int = 0,
+        skip_bad: bool = False,
+        **settings: Any,
+    ) -> None:
+        common = {"data": data or "", "workload": workload, "skip_bad": skip_bad, "set": settings}
+        scenario = resolve(
+            "fast", common | {"batch_size": batch_size, "workers": workers, "seed": seed}
+        )
+        whole_number("rank", rank, 0, whole_number("world_size", world_size, 1, 2**20) - 1)
+        scratch = Scratch()  # For data that must be unpacked.
+        weakref.finalize(self, scratch.remove)
+        work, in_order = workload_of(workload, settings), settings.get("order") == "sorted"
+        try:
+            dataset = _checked(
+                prepare.open_for(work, os.fspath(data), scratch.path), work, skip_bad
+            )
+            samples = scenario.samples or len(dataset)
+            dataset = prepare.choose(dataset, samples, seed, in_order)
+            sizes = samples, rank, world_size, batch_size or WORKLOADS[workload].batch_size
+            shard = Shard(*sizes, seed, len(dataset) if in_order else None)
+            cached = (
+                decoded_cache.ensure(dataset, work) if settings.get("cache") == "decoded" else None
+            )
+        except DatasetError as error:
+            raise UsageError(str(error)) from None
+        workers = workers or host.default_workers(
+            int(os.environ.get("LOCAL_WORLD_SIZE", world_size))
+        )
+        super().__init__(Task(dataset, work, shard, workers), settings.get("prefetch", 1), cached)
+        self.classes = dataset.source.classes
+
+
+def _checked(dataset: Dataset, workload: Workload, skip_bad: bool) -> Dataset:
+    """Warn of all that a run's report would, since training has no report."""
+    source = dataset.source
+    if source.damage and not skip_bad:
+        raise BadFileError(source.damage[0])
+    faults = dict(survey.faults(dataset, workload.decode, thorough=True)) if skip_bad else {}
+    dataset = prepare.without(dataset, list(faults))
+    findings = source_findings(source)
+    findings += (
+        [bad_files(bad, skipped=True)] if (bad := [*source.damage, *faults.values()]) else []
+    )
+    messages = [finding.message for finding in findings if finding.severity != "info"]
+    if workload.name == "classify" and dataset.apply(fields.label_of, 0) == fields.NO_LABEL:
+        messages.append(f"{source.locate(0)} has no whole number as its label, so it gets -1.")
+    for message in messages:
+        warnings.warn(message, stacklevel=3)
+    return dataset

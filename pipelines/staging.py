@@ -1,0 +1,129 @@
+"""Get a reader's data ready before its ranks start, so that none of this is measured."""
+
+import importlib
+import os
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain, takewhile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from feedbench.datasets import cache, storage, survey
+from feedbench.datasets import findings as findings_of
+from feedbench.datasets.formats.file_table import FileTable
+from feedbench.model.progress import OnProgress, Progress
+from feedbench.model.result import Finding, Storage
+from feedbench.model.scenario import Scenario
+from feedbench.pipelines import decoded_cache, prepare, tar_shards
+from feedbench.pipelines.catalog import WORKLOADS
+from feedbench.pipelines.task import Task, workload_of
+
+_MAX_FILES_CHECKED = 200_000
+_MAX_BYTES_CHECKED = 2**31
+_TIMED_SAMPLES = 64
+_SEARCH_S = 60.0
+
+
+def default_data(workload: str, on_progress: OnProgress) -> str:
+    def generate(folder: Path) -> None:
+        on_progress(Progress("generate"))
+        module = f"feedbench.datasets.generators.{WORKLOADS[workload].generator}"
+        importlib.import_module(module).generate(folder)
+
+    return str(cache.generated(f"{workload}-v{WORKLOADS[workload].version}", generate))
+
+
+@dataclass
+class StagedData:
+    """A dataset that is indexed and checked once, and then laid out for any number of launches."""
+
+    scenario: Scenario
+    data: str
+    scratch: Path
+
+    def __post_init__(self) -> None:
+        self._workload = workload_of(self.scenario.workload, self.scenario.settings)
+        whole = prepare.open_for(self._workload, self.data, self.scratch)
+        self.workload_settings = {
+            key: value for key, value in vars(self._workload).items() if value
+        }
+        skip = self.scenario.skip_bad
+        checked = skip or _is_quick_to_check(whole.source)
+        faults = dict(survey.faults(whole, self._workload.decode, skip)) if checked else {}
+        skipped = skip and len(faults) < len(whole)
+        self.dataset = prepare.without(whole, list(faults)) if skipped else whole
+        self.findings = findings_of.source_findings(whole.source)
+        if bad := [*whole.source.damage, *faults.values()]:
+            self.findings.insert(0, findings_of.bad_files(bad, skipped))
+
+    @cached_property
+    def storage(self) -> Storage:
+        source = self.dataset.source
+        classes = len(source.classes) if source.classes else None
+        return Storage(format=source.format, stored_samples=len(self.dataset), classes=classes)
+
+    def lay_out(
+        self,
+        scenario: Scenario,
+        arguments: dict[str, Any],
+        first_rank: int,
+        on_progress: OnProgress,
+    ) -> None:
+        """Save the index where `arguments` say, with whatever else the reader needs beside it."""
+        folder = Path(arguments["data"])
+        in_order = arguments.get("order") == "sorted"
+        dataset = prepare.choose(self.dataset, arguments["samples"], arguments["seed"], in_order)
+        dataset.save(folder)
+        if arguments.get("cache") == "decoded":
+            built = decoded_cache.ensure(
+                dataset, self._workload, lambda: on_progress(Progress("decode"))
+            )
+            (folder / "decoded").symlink_to(built)
+        if scenario.reader == "webdataset":
+            on_progress(Progress("pack"))
+            for rank in range(first_rank, first_rank + scenario.ranks):
+                tar_shards.write(Task.staged(rank, scenario.world_size, arguments))
+        if scenario.cold:
+            copies = chain(folder.glob("*.tar"), folder.glob("decoded/data"))
+            storage.evict(chain(dataset.source.files_read(), map(bytes, copies)))
+
+    def time_stages(self) -> dict[str, float]:
+        workload, spent = self._workload, dict.fromkeys(("read", "decode", "augment", "batch"), 0.0)
+
+        def timed(stage: str, work: Callable[..., Any], *arguments: Any) -> Any:
+            began = time.perf_counter()
+            made = work(*arguments)
+            spent[stage] += time.perf_counter() - began
+            return made
+
+        for row in range(0, len(self.dataset), 1 + len(self.dataset) // _TIMED_SAMPLES):
+            decoded = timed("decode", workload.decode, timed("read", self.dataset.apply, dict, row))
+            sample = timed("augment", workload.augment, decoded, workload.random_draws(0, 0, row))
+            timed("batch", workload.collate, [sample | {"id": row}], 1, np.empty)
+            if not row and len(self.dataset) > 1:  # It paid for imports.
+                spent.update(dict.fromkeys(spent, 0.0))
+        return spent
+
+    def find_bad_sample(self) -> Finding | None:
+        """After a reader has failed: a framework's own decoder does not say which file it had."""
+        deadline = time.monotonic() + _SEARCH_S
+        outcomes = survey.each_sample(
+            self.dataset, lambda sample: bool(self.dataset.apply(self._workload.decode, sample))
+        )
+        for outcome in takewhile(lambda _: time.monotonic() < deadline, outcomes):
+            if isinstance(outcome, Exception):
+                return findings_of.bad_files([str(outcome)], skipped=False)
+        return None
+
+
+def _is_quick_to_check(source: Any) -> bool:
+    if isinstance(source, FileTable):
+        return len(source) <= _MAX_FILES_CHECKED
+    return (
+        len(source) <= _MAX_FILES_CHECKED
+        and sum(map(os.path.getsize, source.files_read())) <= _MAX_BYTES_CHECKED
+    )

@@ -9,7 +9,7 @@ import numpy as np
 from feedbench.measure.protocol import Assignment
 from feedbench.measure.rank import frameworks
 from feedbench.model import nests
-from feedbench.pipelines.training.config import Seat
+from feedbench.pipelines.training.config import TrainerConfig
 from feedbench.pipelines.training.models import model_for
 
 rng = np.random.default_rng(0)
@@ -44,7 +44,7 @@ def batch(name, count):
 
 framework, scratch = sys.argv[1:]
 module = importlib.import_module(f"feedbench.pipelines.training.{framework}")
-trainer = module.create(Seat("cpu", 0, 0, 1, 1, framework, None, None, None))
+trainer = module.create(TrainerConfig("cpu", 0, 0, 1, 1, framework, None, None, None))
 frameworks.join_torch_group(Assignment("", "", {}, {}, 0, 1, 1, None, "id", scratch))
 losses = {}
 for name in ("classify", "segment", "detect", "speech", "voxels", "anything", "resnet50"):

@@ -19,11 +19,11 @@ from feedbench.history.dashboard.records import (
 from feedbench.history.dashboard.timelines import thread
 
 STEP, MEMORY, CAPACITY, CPU, FIRST = (
-    Cell(f"loader.Loader.{track}", "Loader", metric, "loader.py:build", 1)
-    for track, metric in METRICS.items()
+    Cell(f"loader.Loader.{timeline}", "Loader", metric, "loader.py:build", 1)
+    for timeline, metric in METRICS.items()
 )
 LEVELS = {STEP: 0.05, MEMORY: 300 * 2**20, CAPACITY: 0.001, CPU: 0.001, FIRST: 0.004}
-HERE = Setup(Machine("bench", cpu="EPYC", cores="2", ram=str(2**34)), "emulated")
+DEFAULT_ENV = Setup(Machine("bench", cpu="EPYC", cores="2", ram=str(2**34)), "emulated")
 
 
 class Bench:
@@ -34,7 +34,9 @@ class Bench:
         self.noise, self.drift, self.launches, self.busy = noise, drift, launches, busy
         self.speed, self.runs = self.random.normal(0, drift), []
 
-    def measure(self, commit, slow=1.0, mib=0, first=1.0, torch="1", setup=HERE, packages=None):
+    def measure(
+        self, commit, slow=1.0, mib=0, first=1.0, torch="1", setup=DEFAULT_ENV, packages=None
+    ):
         normal = self.random.normal
         self.speed = 0.4 * self.speed + normal(0, self.drift * math.sqrt(1 - 0.4**2))
         host = self.speed + normal(0, self.noise, self.launches)
@@ -185,8 +187,8 @@ def test_an_upgrade_at_one_commit_is_the_only_cause():
         bench.measure(at, mib=150, torch="2", packages={"numpy": "2", "six": "1", "rich": "1"})
     for at in range(5):
         bench.measure(at, packages={"numpy": "1", "six": "1"})
-    [track], [change] = bench.history().tracks, bench.changes()
-    assert [run.versions["torch"] for run in track.runs] == [*"11111", *"22222"]
+    [timeline], [change] = bench.history().timelines, bench.changes()
+    assert [run.versions["torch"] for run in timeline.runs] == [*"11111", *"22222"]
     assert (change.commit.position, change.commits) == (4, 0)
     assert [(each.name, each.before, each.after) for each in change.packages] == [
         ("torch", "1", "2"),
@@ -209,7 +211,7 @@ def test_commits_measured_again_after_an_upgrade_leave_the_line_whole():
         bench.measure(at, mib=150, torch="2")
     [change] = bench.changes()
     assert (change.commit.position, change.commits) == (7, 0)
-    assert sorted(len(track.runs) for track in bench.history().tracks) == [2, 13]
+    assert sorted(len(timeline.runs) for timeline in bench.history().timelines) == [2, 13]
 
 
 @pytest.mark.parametrize("every", [1, 2])
@@ -218,7 +220,7 @@ def test_a_matrix_makes_a_line_for_each_version(every):
     for at in range(0, 12, every):
         bench.measure(at, mib=100 * (at >= 6))
         bench.measure(at + every - 1, slow=2, mib=300 + 100 * (at >= 6), torch="2")
-    assert [track.variant for track in bench.history().tracks] == ["torch 1", "torch 2"]
+    assert [timeline.variant for timeline in bench.history().timelines] == ["torch 1", "torch 2"]
     assert all(not change.packages and change.commits for change in bench.changes())
     assert bench.named() == ([6] if every == 1 else [6, 7])
 
@@ -228,8 +230,8 @@ def test_a_matrix_makes_a_line_for_each_version(every):
     [
         (Setup(Machine("bench", cpu="Xeon", cores="2", ram=str(2**34)), "emulated"), False),
         (Setup(Machine("bench", cpu="EPYC", cores="2", ram=str(2**35)), "emulated"), False),
-        (Setup(HERE.machine, "cuda", "H100"), False),
-        (Setup(HERE.machine, "emulated", variables=(("OMP_NUM_THREADS", "1"),)), False),
+        (Setup(DEFAULT_ENV.machine, "cuda", "H100"), False),
+        (Setup(DEFAULT_ENV.machine, "emulated", variables=(("OMP_NUM_THREADS", "1"),)), False),
         (Setup(Machine("bench", cpu="EPYC", cores="2", ram=str(2**34 - 4096)), "emulated"), True),
     ],
 )
@@ -237,5 +239,5 @@ def test_another_machine_or_device_is_another_line(other, joined):
     bench = unchanged(0, 4)
     for at in range(4, 8):
         bench.measure(at, mib=150, setup=other)
-    assert len({track.machine for track in bench.history().tracks}) == (1 if joined else 2)
+    assert len({timeline.machine for timeline in bench.history().timelines}) == (1 if joined else 2)
     assert bench.named() == ([4] if joined else [])

@@ -11,10 +11,10 @@ import pytest
 import feedbench
 from feedbench.history.launches import unavailable
 from feedbench.history.switches import options_for
-from feedbench.measure.protocol import Order, Raised, Ready, Repeat
+from feedbench.measure.protocol import Raised, Ready, Repeat, Schedule
 from feedbench.measure.rank import devices
 from feedbench.measure.supervisor import failure
-from feedbench.measure.supervisor.gpu_sampler import GpuWatch
+from feedbench.measure.supervisor.gpu_sampler import GpuSampler
 from feedbench.model.result import Gpu
 from feedbench.system import nvml
 
@@ -153,7 +153,7 @@ def test_asv_skips_counts_that_the_host_lacks_but_never_a_host_with_no_gpu(monke
 def test_a_gpus_peak_leaves_out_what_others_held(monkeypatch):
     readings = iter([(0.0, 100), (0.5, 700), (0.7, 400)])
     monkeypatch.setattr(nvml, "usage", lambda uuid: next(readings))
-    watch = GpuWatch([])
+    watch = GpuSampler([])
     watch._gpus, watch._before, watch._peaks = [GPU], [nvml.usage("")[1]], [0]
     stops = iter([False, False, True])
     watch._stopping = SimpleNamespace(wait=lambda _: next(stops))
@@ -190,7 +190,7 @@ def test_fetching_overlaps_an_asynchronous_step_in_every_phase(monkeypatch, fetc
     device = devices.RealDevice(gpu, asynchronous=True)
     for computes in (False, True, True, True, False, False):
         gpu.clock += fetch_s
-        order = Order(0, 0, 0, 0, computes, computes)
+        order = Schedule(0, 0, 0, 0, computes, computes)
         device.step(Ready(0, 1, gpu.clock, fetch_s), False, [1], sent.append, lambda o=order: o)
         if len(sent) == 1:
             assert device.repeat(Repeat(4))[:2] == (10, 2)

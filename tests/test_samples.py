@@ -11,7 +11,7 @@ from feedbench.analysis import coverage, randomness
 from feedbench.analysis.floor_trend import NO_RISE, steady_rise
 from feedbench.analysis.samples import Samples
 from feedbench.measure.rank import delivery_log
-from feedbench.measure.rank.delivery_log import Census
+from feedbench.measure.rank.delivery_log import DeliveryLog
 from feedbench.model.deliveries import Delivery
 from feedbench.model.evidence import Evidence
 from feedbench.model.result import Environment, Result
@@ -99,7 +99,7 @@ def test_repeated_augmentation(noise, other_launch, repeats):
     ],
 )
 def test_any_nest_gives_its_ids_and_tells_its_samples_apart(tmp_path, batch, ids):
-    Census(str(tmp_path), 0, "id", thorough=True).note(0, batch, 2)
+    DeliveryLog(str(tmp_path), 0, "id", thorough=True).note(0, batch, 2)
     [found] = delivery_log.read(str(tmp_path), 0)
     assert found.ids == ids
     assert len(set(zip(*found.digests.values(), strict=True))) == 2

@@ -10,17 +10,17 @@ import pytest
 from feedbench.model.result import MemorySeries
 from feedbench.system.memory import Reading
 from feedbench.watch import growth, job_end, step_shift
-from feedbench.watch.processes import Tracks
-from feedbench.watch.record import Death, Record, Share, Steps, Thinned, Track
+from feedbench.watch.processes import ProcessHistories
+from feedbench.watch.record import Death, ProcessHistory, Record, Share, Steps, Thinned
 
 MIB = 2**20
 SEEDS = range(10)
 
 
-def track(held, start=0, stop=120, pid=1, seed=0, share=None, descriptors=lambda _: 9):
+def process(held, start=0, stop=120, pid=1, seed=0, share=None, descriptors=lambda _: 9):
     """`held` and `share` give MiB at an age."""
     rng = random.Random(seed)
-    made = Track(pid, "python", pid > 1, descriptor_limit=1024)
+    made = ProcessHistory(pid, "python", pid > 1, descriptor_limit=1024)
     for tick in range(int((stop - start) * 5)):
         age, noise = tick / 5, rng.gauss(0, 1)
         resident = int((held(age) + noise) * MIB)
@@ -32,18 +32,18 @@ def track(held, start=0, stop=120, pid=1, seed=0, share=None, descriptors=lambda
     return made
 
 
-def record(*tracks, shared=lambda _: 0, **more):
-    seconds = max(each.stop for each in tracks)
+def record(*processes, shared=lambda _: 0, **more):
+    seconds = max(each.stop for each in processes)
     times = [seconds * index / 200 for index in range(201)]
 
     def total(at):
-        alive = [each.shares.points for each in tracks if each.start <= at <= each.stop]
+        alive = [each.shares.points for each in processes if each.start <= at <= each.stop]
         return sum(min(points, key=lambda p: abs(p.at - at)).proportional for points in alive)
 
     segments = [int(shared(at) * MIB) for at in times]
     totals = [total(at) + extra for at, extra in zip(times, segments, strict=True)]
-    memory = MemorySeries(times, totals, segments, [0] * 201, [len(tracks)] * 201)
-    made = Record(seconds, memory, max(totals), 4096 * MIB, list(tracks), **more)
+    memory = MemorySeries(times, totals, segments, [0] * 201, [len(processes)] * 201)
+    made = Record(seconds, memory, max(totals), 4096 * MIB, list(processes), **more)
     made.totals.points = list(zip(times, totals, strict=True))
     return made
 
@@ -65,7 +65,7 @@ def test_a_leak_has_its_process_its_rates_and_its_time_to_the_limit(seed):
     def leaking(age):
         return min(age, 10) * 40 + 2 * age + 300 * (age % 17 < 1)
 
-    main, worker = track(lambda _: 500), track(leaking, pid=2, seed=seed)
+    main, worker = process(lambda _: 500), process(leaking, pid=2, seed=seed)
     [leak] = growth.findings(record(main, worker, steps=steps([0.1] * 1200)))
     assert (leak.code, leak.evidence["pid"]) == ("leak", 2)
     assert leak.evidence["bytes_per_s"] == pytest.approx(2 * MIB, rel=0.05)
@@ -76,11 +76,11 @@ def test_a_leak_has_its_process_its_rates_and_its_time_to_the_limit(seed):
 
 def test_a_leak_that_resets_each_epoch_is_fitted_within_a_life():
     workers = [
-        track(lambda age: 100 + 10 * age, 5 * epoch, 5 * epoch + 5, 2 + 2 * epoch + seat, epoch)
+        process(lambda age: 100 + 10 * age, 5 * epoch, 5 * epoch + 5, 2 + 2 * epoch + seat, epoch)
         for epoch in range(6)
         for seat in range(2)
     ]
-    [leak] = growth.findings(record(track(lambda _: 500, stop=30), *workers))
+    [leak] = growth.findings(record(process(lambda _: 500, stop=30), *workers))
     assert leak.evidence["resets"]
     assert leak.evidence["bytes_per_s"] == pytest.approx(20 * MIB, rel=0.1)
 
@@ -100,7 +100,7 @@ def test_a_leak_that_resets_each_epoch_is_fitted_within_a_life():
 )
 def test_what_levels_off_is_no_leak(held):
     for seed in range(3):
-        assert growth.findings(record(track(held, seed=seed))) == []
+        assert growth.findings(record(process(held, seed=seed))) == []
 
 
 @pytest.mark.parametrize(
@@ -113,31 +113,31 @@ def test_what_levels_off_is_no_leak(held):
     ids=["short", "slowing", "late jump"],
 )
 def test_too_little_evidence_is_said(held, stop):
-    assert codes(growth.findings(record(track(held, stop=stop)))) == ["not-checked"]
+    assert codes(growth.findings(record(process(held, stop=stop)))) == ["not-checked"]
 
 
 def test_a_process_that_grew_and_ended_long_ago_is_no_leak():
-    preparing = track(lambda age: 20 * age, stop=20, pid=2)
-    assert growth.findings(record(track(lambda _: 500), preparing)) == []
+    preparing = process(lambda age: 20 * age, stop=20, pid=2)
+    assert growth.findings(record(process(lambda _: 500), preparing)) == []
 
 
 def test_copy_on_write_is_told_from_a_sharer_that_ends():
-    worker = track(lambda _: 800, pid=2, share=lambda age: 200 + 4 * age)
+    worker = process(lambda _: 800, pid=2, share=lambda age: 200 + 4 * age)
     assert codes(growth.findings(record(worker))) == ["copy-on-write"]
     worker.shares.points = [each._replace(job_bytes=900 * MIB) for each in worker.shares.points]
     assert "copy-on-write" not in codes(growth.findings(record(worker)))
 
 
 def test_shared_memory_can_leak():
-    [leak] = growth.findings(record(track(lambda _: 500), shared=lambda at: 3 * at))
+    [leak] = growth.findings(record(process(lambda _: 500), shared=lambda at: 3 * at))
     assert leak.evidence["of"] == "shared memory"
 
 
 def test_descriptors_leak_only_if_they_keep_rising():
-    [found] = growth.findings(record(track(lambda _: 500, descriptors=lambda age: 2 * age)))
+    [found] = growth.findings(record(process(lambda _: 500, descriptors=lambda age: 2 * age)))
     assert found.code == "descriptor-leak"
     assert found.evidence["seconds_to_limit"] == pytest.approx((1024 - 240) / 2, rel=0.05)
-    settling = track(lambda _: 500, descriptors=lambda age: 2 * min(age, 40))
+    settling = process(lambda _: 500, descriptors=lambda age: 2 * min(age, 40))
     assert growth.findings(record(settling)) == []
 
 
@@ -232,9 +232,9 @@ def test_a_long_run_keeps_a_bounded_and_even_record():
 
 def test_thousands_of_workers_leave_few_tracks():
     job = 2**23  # Above any real pid.
-    tracks = Tracks(job)
+    processes = ProcessHistories(job)
     for second in range(9000):
         sizes = dict.fromkeys((job, job + 1 + second // 3), (MIB, MIB))
-        tracks.add(second, Reading(second, 0, 0, 0, sizes))
-    assert len(tracks.all()) < 70
-    assert job in {each.pid for each in tracks.all()}
+        processes.add(second, Reading(second, 0, 0, 0, sizes))
+    assert len(processes.all()) < 70
+    assert job in {each.pid for each in processes.all()}

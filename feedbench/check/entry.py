@@ -14,9 +14,9 @@ from feedbench.check.gates import Pair
 from feedbench.check.pairs import Launch, measure_pair
 from feedbench.measure import own_command
 from feedbench.measure.bench import Bench, LoaderRejected
-from feedbench.measure.checkout import Lacking, Repository
+from feedbench.measure.checkout import CommitLacksLoader, Repository
 from feedbench.measure.launch import OnStandby
-from feedbench.measure.launch_env import HERE
+from feedbench.measure.launch_env import DEFAULT_ENV
 from feedbench.measure.resolve import FIXED_STEPS, resolve, with_fixed_work
 from feedbench.measure.supervisor.failure import interrupted
 from feedbench.model.comparison import Check
@@ -80,7 +80,7 @@ def run(plan: Plan, on_progress: OnProgress) -> Check:
         checking = _Checking(plan, bench, checkout, on_progress)
         try:
             checking.launch_pairs()
-        except Lacking as lack:
+        except CommitLacksLoader as lack:
             message = (
                 f"{plan.base} ({plan.commit[:8]}) {lack}, so there is nothing to compare with."
             )
@@ -137,16 +137,16 @@ class _Checking:
                 shown(Progress("import"))
                 code = self.checkout if is_base else repository.root
                 return own_command.measure(code, plan.scenario.target, plan.options, _NO_BYTECODE)
-            scenario, site = plan.scenario, HERE
+            scenario, env = plan.scenario, DEFAULT_ENV
             if is_base:
-                scenario, site = repository.relocate(scenario, self.checkout)
-            site = replace(site, variables=_NO_BYTECODE)
+                scenario, env = repository.relocate(scenario, self.checkout)
+            env = replace(env, variables=_NO_BYTECODE)
             try:
-                return self.bench.measure(scenario, shown, site, on_standby)
+                return self.bench.measure(scenario, shown, env, on_standby)
             except LoaderRejected as error:
-                if not is_base or error.site is not site:  # The other side runs inside this call.
+                if not is_base or error.env is not env:  # The other side runs inside this call.
                     raise
-                raise Lacking(f"cannot run it ({error})") from None
+                raise CommitLacksLoader(f"cannot run it ({error})") from None
 
         return launch
 

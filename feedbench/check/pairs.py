@@ -10,7 +10,7 @@ from feedbench.analysis.speed import epoch_steps, is_input_bound
 from feedbench.check.gates import CPU, Figures, Pair, figures_of
 from feedbench.compare.ranking import CAPACITY
 from feedbench.measure.launch import OnStandby, Standby
-from feedbench.measure.supervisor.timing.turns import Turn, Turned
+from feedbench.measure.supervisor.timing.turns import Turn, TurnTiming
 from feedbench.model.result import Result
 from feedbench.system.cgroup import Cgroup
 
@@ -66,7 +66,7 @@ def _load(result: Result) -> float:
     return (result.metrics.cpu_s_per_sample or 0) * (result.metrics.capacity_samples_per_s or 0)
 
 
-def _hid_no_waiting(total: Turned, result: Result) -> bool:
+def _hid_no_waiting(total: TurnTiming, result: Result) -> bool:
     """A sleep or a read goes on while its process is stopped, and the cores then look busier."""
     return total.cpu_s / total.seconds < _SAME_LOAD * _load(result)
 
@@ -107,7 +107,9 @@ def _figures_from_turns(sides: Sequence[Standby]) -> list[Figures]:
     return figures
 
 
-def _alternate(sides: Sequence[Standby], phase: str, turn_s: float, total_s: float) -> list[Turned]:
+def _alternate(
+    sides: Sequence[Standby], phase: str, turn_s: float, total_s: float
+) -> list[TurnTiming]:
     """The total of each side's turns, or nothing if they could not be taken alike."""
     results = [side.result for side in sides]
     paces = [result.metrics.break_even_step_s or 0 for result in results]
@@ -125,7 +127,7 @@ def _alternate(sides: Sequence[Standby], phase: str, turn_s: float, total_s: flo
         side.take(Turn(phase, steps, pace)) for side, pace in zip(sides, paces, strict=True)
     ):
         return []
-    rounds: list[list[Turned]] = []
+    rounds: list[list[TurnTiming]] = []
     for done in range(0, total, steps):
         turns = [side.take(Turn(phase, min(steps, total - done))) for side in sides]
         rounds.append([turn for turn in turns if turn and turn.samples])
@@ -136,7 +138,7 @@ def _alternate(sides: Sequence[Standby], phase: str, turn_s: float, total_s: flo
     return [_total(turns) for turns in zip(*rounds, strict=True)]
 
 
-def _inside_one_epoch(rounds: list[list[Turned]]) -> list[list[Turned]]:
+def _inside_one_epoch(rounds: list[list[TurnTiming]]) -> list[list[TurnTiming]]:
     """Cold and warm steps are never mixed, here as in a launch."""
     epochs = Counter(turn.epoch for turns in rounds for turn in turns if turn.epoch is not None)
     most = max(epochs, key=epochs.__getitem__, default=-1)
@@ -144,6 +146,6 @@ def _inside_one_epoch(rounds: list[list[Turned]]) -> list[list[Turned]]:
     return kept if len(kept) >= _LEAST_TURNS // 2 else []
 
 
-def _total(turns: Sequence[Turned]) -> Turned:
+def _total(turns: Sequence[TurnTiming]) -> TurnTiming:
     steps, samples, seconds, cpu_s, _ = zip(*turns, strict=True)
-    return Turned(sum(steps), sum(samples), sum(seconds), sum(cpu_s), None)
+    return TurnTiming(sum(steps), sum(samples), sum(seconds), sum(cpu_s), None)

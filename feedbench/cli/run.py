@@ -23,16 +23,16 @@ def run(
 
     scenario = resolve(target, common.scenario_options(shared))
     outputs = common.Outputs(json=json, html=html)
-    with meet() as membership:
+    with meet() as cluster:
         err = terminal.console(stderr=True)
         try:
-            with terminal.progress_display(err) as shown, Bench(membership=membership) as bench:
-                result = bench.measure(scenario, (lambda _: None) if membership.index else shown)
+            with terminal.progress_display(err) as shown, Bench(cluster=cluster) as bench:
+                result = bench.measure(scenario, (lambda _: None) if cluster.index else shown)
         except Interrupted as interrupted:
             result = interrupted.result
-    if membership.index and not _host_0_may_be_gone(result):
+    if cluster.index and not _host_0_may_be_gone(result):
         err.print(
-            terminal.plain(f"feedbench: host {membership.index}: {result.status}; host 0 reports")
+            terminal.plain(f"feedbench: host {cluster.index}: {result.status}; host 0 reports")
         )
     else:
         common.deliver(result, outputs)

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from feedbench.compare.ranking import Launches, assemble
 from feedbench.measure.bench import Bench
 from feedbench.measure.interpreter import inspect_python
-from feedbench.measure.launch_env import HERE, Site
+from feedbench.measure.launch_env import DEFAULT_ENV, LaunchEnv
 from feedbench.measure.resolve import FIXED_STEPS, resolve, whole_number, with_fixed_work
 from feedbench.measure.supervisor.failure import interrupted
 from feedbench.measure.target import expand_sweeps
@@ -32,7 +32,7 @@ _LAUNCH_OVERHEAD_S = 0.7
 
 @dataclass(frozen=True)
 class Plan:
-    cells: dict[tuple[str, int], tuple[Scenario, Site]]
+    cells: dict[tuple[str, int], tuple[Scenario, LaunchEnv]]
     rounds: int | None
 
 
@@ -57,16 +57,18 @@ def plan(targets: Sequence[Any], options: Mapping[str, Any]) -> Plan:
     pythons = pythons if isinstance(pythons, list | tuple) else [pythons]
     if not 0 < len(texts) * len(counts) * len(pythons) <= MAX_CELLS:
         raise UsageError(f"compare takes from 1 to {MAX_CELLS} targets times GPU counts")
-    sites = [(name, HERE if name is None else Site(inspect_python(name))) for name in pythons]
+    envs = [
+        (name, DEFAULT_ENV if name is None else LaunchEnv(inspect_python(name))) for name in pythons
+    ]
     seen: Counter[str] = Counter()
     cells = {}
-    for text, (python, site) in product(texts, sites):
+    for text, (python, env) in product(texts, envs):
         label = f"{text} in {python}" if python else str(text)
         seen[label] += 1
         label += f" #{seen[label]}" if seen[label] > 1 else ""
         for gpus in counts:
-            scenario = with_fixed_work(resolve(text, common | {"gpus": gpus}, site.python))
-            cells[label, scenario.gpus] = scenario, site
+            scenario = with_fixed_work(resolve(text, common | {"gpus": gpus}, env.python))
+            cells[label, scenario.gpus] = scenario, env
     return Plan(cells, rounds if rounds is None else whole_number("--rounds", rounds, 1, 1000))
 
 
@@ -91,9 +93,9 @@ def run(plan: Plan, on_progress: OnProgress) -> Comparison:
             ]
             for cell in order.sample(working, len(working)):
                 name = f"round {number}, {cell[0]} on {counted(cell[1], 'GPU')}"
-                scenario, site = plan.cells[cell]
+                scenario, env = plan.cells[cell]
                 try:
-                    result = bench.measure(scenario, labelled(on_progress, name), site)
+                    result = bench.measure(scenario, labelled(on_progress, name), env)
                 except KeyboardInterrupt:
                     so_far = assemble(launches)
                     findings = [interrupted().finding, *so_far.findings]

@@ -9,8 +9,8 @@ from feedbench.analysis.samples import Samples
 from feedbench.analysis.severity import gravest_first
 from feedbench.analysis.speed import is_input_bound
 from feedbench.diagnose import hot_spots
-from feedbench.diagnose.experiments import Lab
-from feedbench.diagnose.growth import Movement
+from feedbench.diagnose.experiments import Experiments
+from feedbench.diagnose.growth import MemoryTrends
 from feedbench.diagnose.memory import MemoryDiagnosis
 from feedbench.measure.bench import Bench
 from feedbench.measure.launch import Interrupted
@@ -34,21 +34,21 @@ _OF_ONE_LAUNCH = ("duplicates", "padding", "frozen-order", "memory-growth")
 
 def diagnose(scenario: Scenario, on_progress: OnProgress) -> Result:
     with Bench() as bench:
-        lab = Lab(scenario, bench, on_progress)
+        experiments = Experiments(scenario, bench, on_progress)
         try:
-            return _diagnose(lab)
+            return _diagnose(experiments)
         except Interrupted as stopped:
             raise Interrupted(replace(stopped.result, kind="diagnose")) from None
 
 
-def _diagnose(lab: Lab) -> Result:
-    first = lab.first.result
-    result = first if first.status == "failed" else lab.timed
-    memory = MemoryDiagnosis(lab, result.metrics.samples_per_s)
+def _diagnose(experiments: Experiments) -> Result:
+    first = experiments.first.result
+    result = first if first.status == "failed" else experiments.timed
+    memory = MemoryDiagnosis(experiments, result.metrics.samples_per_s)
     found = list(memory.findings())
-    delivered = Samples(lab.first)
-    found += filter(None, _data_findings(lab, delivered, found))
-    found += filter(None, _hot_spots(lab, result))
+    delivered = Samples(experiments.first)
+    found += filter(None, _data_findings(experiments, delivered, found))
+    found += filter(None, _hot_spots(experiments, result))
     own = [each for each in result.findings if each.code not in _OF_ONE_LAUNCH]
     cause = own[:1] if result.status == "failed" else []
     findings = cause + gravest_first(found + own[len(cause) :])
@@ -68,16 +68,22 @@ def _diagnose(lab: Lab) -> Result:
             epoch_starts_s=first.series.epoch_starts_s,
         ),
         findings=findings,
-        checks=list(_checks(findings, _gaps(lab, memory.moved, delivered, result))),
+        checks=list(_checks(findings, _gaps(experiments, memory.trends, delivered, result))),
     )
 
 
-def _data_findings(lab: Lab, delivered: Samples, so_far: list[Finding]) -> Iterator[Finding | None]:
+def _data_findings(
+    experiments: Experiments, delivered: Samples, so_far: list[Finding]
+) -> Iterator[Finding | None]:
     yield coverage.repeats(delivered, "error")
     if not delivered.are_known or not delivered.whole:
         return
-    worth_it = lab.can_be_simpler or delivered.content_repeats
-    alone = Samples(lab.alone(1)) if worth_it and lab.first.result.status == "ok" else None
+    worth_it = experiments.can_be_simpler or delivered.content_repeats
+    alone = (
+        Samples(experiments.alone(1))
+        if worth_it and experiments.first.result.status == "ok"
+        else None
+    )
     yield coverage.missing(delivered, alone)
     by_length = any(each.code == "batch-growth" for each in so_far)
     if randomness.order_repeats(delivered):
@@ -88,18 +94,18 @@ def _data_findings(lab: Lab, delivered: Samples, so_far: list[Finding]) -> Itera
     yield randomness.repeated_draws(delivered) or randomness.replayed_draws(delivered, alone)
 
 
-def _hot_spots(lab: Lab, result: Result) -> Iterator[Finding | None]:
+def _hot_spots(experiments: Experiments, result: Result) -> Iterator[Finding | None]:
     if result.status != "ok" or not is_input_bound(result):
         return
     if reader := result.scenario.reader:
-        seconds = lab.bench.stage_seconds(lab.scenario)
+        seconds = experiments.bench.stage_seconds(experiments.scenario)
         yield hot_spots.stages(seconds, reader) if seconds else None
         return
     if [*result.environment.frameworks] == ["tensorflow"]:
         message = "py-spy cannot see into tf.data's ops. TensorFlow's profiler shows the slowest."
         yield Finding("not-checked", "info", message)
         return
-    found = hot_spots.functions(lab.profiled().stacks or "") if find_profiler() else None
+    found = hot_spots.functions(experiments.profiled().stacks or "") if find_profiler() else None
     why = (
         "py-spy could not attach; a container needs --cap-add SYS_PTRACE"
         if find_profiler()
@@ -108,15 +114,17 @@ def _hot_spots(lab: Lab, result: Result) -> Iterator[Finding | None]:
     yield found or Finding("not-checked", "info", f"For the loader's hottest functions, {why}.")
 
 
-def _gaps(lab: Lab, moved: Movement, delivered: Samples, result: Result) -> dict[str, str]:
+def _gaps(
+    experiments: Experiments, trends: MemoryTrends, delivered: Samples, result: Result
+) -> dict[str, str]:
     """Why each check that could not be made was not."""
     gaps: dict[str, str] = {}
-    if not moved.can_fit:
+    if not trends.can_fit:
         gaps |= dict.fromkeys(
             ("growth", "copy-on-write", "descriptors"),
             "too few steps in an epoch; ten take more data, or a smaller batch",
         )
-    elif len(moved.epochs) < 2:
+    elif len(trends.epochs) < 2:
         gaps["growth"] = "nothing grew, but only the start of one epoch was seen"
     data = ("duplicates", "missing samples", "order", "augmentation")
     if not delivered.are_known:
@@ -129,7 +137,7 @@ def _gaps(lab: Lab, moved: Movement, delivered: Samples, result: Result) -> dict
         gaps |= dict.fromkeys(data[2:], "only one whole epoch was seen; use --epochs 3")
     elif not delivered.has_ids and not delivered.content_repeats:
         gaps |= dict.fromkeys(data, "the batches have no ids (--id-key), and their content changes")
-    elif lab.alone_failed:
+    elif experiments.alone_failed:
         gaps["missing samples"] = "the launch on one rank did not finish an epoch"
     if result.metrics.step_s is None:
         gaps["speed"] = "no step was timed"

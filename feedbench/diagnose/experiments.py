@@ -7,8 +7,8 @@ from typing import Any
 from msgspec.structs import replace
 
 from feedbench.measure.bench import Bench
-from feedbench.measure.launch_env import Site
-from feedbench.measure.protocol import Scrutiny
+from feedbench.measure.launch_env import LaunchEnv
+from feedbench.measure.protocol import Diagnostics
 from feedbench.measure.resolve import with_fixed_work
 from feedbench.model.evidence import Evidence
 from feedbench.model.progress import OnProgress, labelled
@@ -20,7 +20,7 @@ _FIRST_S = 25.0
 _TRACED_S = (1.5, 12.0)
 
 
-class Lab:
+class Experiments:
     def __init__(self, scenario: Scenario, bench: Bench, on_progress: OnProgress) -> None:
         self.scenario = scenario
         self.bench = bench
@@ -32,7 +32,7 @@ class Lab:
 
     @cached_property
     def first(self) -> Evidence:
-        return self._launch("memory and data", Scrutiny(self._seconds))
+        return self._launch("memory and data", Diagnostics(self._seconds))
 
     @cached_property
     def timed(self) -> Result:
@@ -52,11 +52,11 @@ class Lab:
             changes: dict[str, Any] = {"gpus": 1, "samples": in_effect.samples, **_EMULATED}
             changes |= {} if in_effect.workers is None else {"workers": 0}
             changes |= {} if in_effect.seed is None else {"seed": (in_effect.seed + 1) % 2**31}
-            scrutiny = Scrutiny(4 * self._seconds)
-            self._alone = self._launch("one process", scrutiny, epochs=epochs, **changes)
+            diagnostics = Diagnostics(4 * self._seconds)
+            self._alone = self._launch("one process", diagnostics, epochs=epochs, **changes)
             if self._alone.result.status == "failed" and in_effect.workers:
                 changes["workers"] = 1  # persistent_workers and prefetch_factor refuse none.
-                self._alone = self._launch("one worker", scrutiny, epochs=epochs, **changes)
+                self._alone = self._launch("one worker", diagnostics, epochs=epochs, **changes)
         return self._alone
 
     @property
@@ -64,41 +64,43 @@ class Lab:
         return self._alone is not None and not self._alone.whole_epochs
 
     def longer(self) -> Evidence:
-        return self._launch("more epochs", Scrutiny(self._seconds), epochs=2 * self.epochs + 1)
+        return self._launch("more epochs", Diagnostics(self._seconds), epochs=2 * self.epochs + 1)
 
     def with_variables(self, variables: Mapping[str, str]) -> Evidence:
         epochs = self.first.whole_epochs
         return self._launch(
-            ", ".join(variables), Scrutiny(2 * self._seconds), variables, epochs=epochs
+            ", ".join(variables), Diagnostics(2 * self._seconds), variables, epochs=epochs
         )
 
     def replayed(self, steps: int, in_workers: bool) -> Evidence:
         """Workers would lose a leak and a cache alike at each pass, so it tries to do without."""
-        scrutiny = Scrutiny(2 * _FIRST_S, replayed_steps=steps)
+        diagnostics = Diagnostics(2 * _FIRST_S, replayed_steps=steps)
         if in_workers and self.first.result.scenario.workers:
-            found = self._launch("the same batches, with no workers", scrutiny, workers=0)
+            found = self._launch("the same batches, with no workers", diagnostics, workers=0)
             if found.result.status == "ok":
                 return found
-        return self._launch("the same batches again", scrutiny)
+        return self._launch("the same batches again", diagnostics)
 
     def without_model(self) -> Evidence:
-        return self._launch("no model", Scrutiny(self._seconds), **_EMULATED)
+        return self._launch("no model", Diagnostics(self._seconds), **_EMULATED)
 
     def traced(self, epochs: int) -> Evidence:
         """Slowed until the epoch lasts for several snapshots."""
         steps = self.first.result.series.steps.epoch.count(0)
-        scrutiny = Scrutiny(_TRACED_S[1], traces_lines=True, pause_s=_TRACED_S[0] / steps)
-        return self._launch("allocating lines", scrutiny, epochs=epochs)
+        diagnostics = Diagnostics(_TRACED_S[1], traces_lines=True, pause_s=_TRACED_S[0] / steps)
+        return self._launch("allocating lines", diagnostics, epochs=epochs)
 
     def profiled(self) -> Evidence:
-        return self._launch("py-spy", Scrutiny(0.0, profile=True), epochs=None, **_EMULATED)
+        return self._launch("py-spy", Diagnostics(0.0, profile=True), epochs=None, **_EMULATED)
 
     def _launch(
-        self, name: str, scrutiny: Scrutiny, variables: Mapping[str, str] = {}, **changes: Any
+        self, name: str, diagnostics: Diagnostics, variables: Mapping[str, str] = {}, **changes: Any
     ) -> Evidence:
         scenario = replace(self.scenario, **{"steps": None, "epochs": self.epochs} | changes)
         shown = labelled(self._on_progress, name)
-        return self.bench.examine(scenario, shown, Site(variables=dict(variables)), scrutiny)
+        return self.bench.examine(
+            scenario, shown, LaunchEnv(variables=dict(variables)), diagnostics
+        )
 
 
 _EMULATED: dict[str, Any] = {"device": "emulated", "step": None, "model": None}

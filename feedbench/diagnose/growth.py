@@ -1,4 +1,4 @@
-"""How memory and descriptors move over one launch's checkpoints. Rates are for each sample."""
+"""How memory and descriptors move over one launch's snapshots. Rates are for each sample."""
 
 import statistics
 from collections import Counter
@@ -8,7 +8,7 @@ from itertools import groupby, pairwise
 from typing import NamedTuple
 
 from feedbench.analysis.floor_trend import LEAST_POINTS, Point, Rise, level, steady_rise
-from feedbench.model.evidence import Checkpoint, Evidence, Process
+from feedbench.model.evidence import Evidence, MemorySnapshot, Process
 
 MIB = 2**20
 ROLES = ("main", "workers", "shared")
@@ -37,15 +37,15 @@ def _clears(rise: Rise, floor: Rise) -> bool:
 
 
 class Epoch:
-    """Its checkpoints while one set of processes lived: a fit across two would read far too low."""
+    """Its snapshots while one set of processes lived: a fit across two would read far too low."""
 
-    def __init__(self, checkpoints: Sequence[Checkpoint], is_whole: bool) -> None:
-        self.all = checkpoints
-        sets = Counter(frozenset(each.processes) for each in checkpoints)
+    def __init__(self, snapshots: Sequence[MemorySnapshot], is_whole: bool) -> None:
+        self.all = snapshots
+        sets = Counter(frozenset(each.processes) for each in snapshots)
         self.pids = max(
             sets, key=lambda pids: (sets[pids] >= LEAST_POINTS and len(pids), sets[pids])
         )
-        self.steady = [each for each in checkpoints if each.processes.keys() == self.pids]
+        self.steady = [each for each in snapshots if each.processes.keys() == self.pids]
         cut = int(_TRIMMED * len(self.steady))
         self.inner = self.steady[cut : len(self.steady) - cut * is_whole]
 
@@ -92,10 +92,10 @@ class Epoch:
         return max(each.total for each in self.all)
 
 
-class Movement:
+class MemoryTrends:
     def __init__(self, evidence: Evidence) -> None:
         self.evidence = evidence
-        grouped = groupby(evidence.checkpoints, lambda each: each.epoch)
+        grouped = groupby(evidence.snapshots, lambda each: each.epoch)
         epochs = [Epoch(list(each), number < evidence.whole_epochs) for number, each in grouped]
         self.whole = epochs[: evidence.whole_epochs]
         self.epochs = epochs if epochs and len(epochs[-1].inner) >= LEAST_POINTS else self.whole
@@ -195,8 +195,8 @@ class Movement:
         if not self.epochs or not (workers := len(self.epochs[0].members("workers"))):
             return 0.0
         copied = [
-            sum(each.proportional - each.resident for each in checkpoint.processes.values())
-            for checkpoint in self.epochs[0].steady
+            sum(each.proportional - each.resident for each in snapshot.processes.values())
+            for snapshot in self.epochs[0].steady
         ]
         gains = sorted(later - earlier for earlier, later in pairwise(copied))
         gradual = sum(gains[: len(gains) - workers])  # A garbage collection makes one jump in each.

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from feedbench.diagnose.growth import Growth, Movement
+from feedbench.diagnose.growth import Growth, MemoryTrends
 from feedbench.model.evidence import Evidence
 from feedbench.model.frames import LIBRARY
 from feedbench.model.result import Finding
@@ -44,8 +44,8 @@ def origin(traced: Evidence, growth: Growth) -> Origin:
     return Origin("native", next((line for line in kept if not LIBRARY.search(line)), None))
 
 
-def _where(moved: Movement, role: str) -> tuple[str, dict[str, Any]]:
-    epoch = moved.epochs[-1]
+def _where(trends: MemoryTrends, role: str) -> tuple[str, dict[str, Any]]:
+    epoch = trends.epochs[-1]
     if role == "shared" or not epoch.members(role):
         return "shared memory" if role == "shared" else "the workers", {"process": role}
     pid, process = epoch.busiest(role)
@@ -55,32 +55,36 @@ def _where(moved: Movement, role: str) -> tuple[str, dict[str, Any]]:
     return f"the main process of rank {process.rank} (pid {pid})", facts
 
 
-def _limit(moved: Movement) -> int:
-    return moved.evidence.result.scenario.memory_limit or 0
+def _limit(trends: MemoryTrends) -> int:
+    return trends.evidence.result.scenario.memory_limit or 0
 
 
 def _outlook(
-    moved: Movement, rate: float, resets: bool, samples_per_s: float | None
+    trends: MemoryTrends, rate: float, resets: bool, samples_per_s: float | None
 ) -> tuple[str, dict[str, Any]]:
-    start = moved.epochs[-1].steady[0 if resets else -1].total
-    samples = max(0.0, _limit(moved) - start) / rate
+    start = trends.epochs[-1].steady[0 if resets else -1].total
+    samples = max(0.0, _limit(trends) - start) / rate
     seconds = samples / samples_per_s if samples_per_s else None
     when = counted(round(samples), "sample") + (f" ({long_time(seconds)})" if seconds else "")
-    limit = f"the limit of {size(_limit(moved))}"
+    limit = f"the limit of {size(_limit(trends))}"
     text = f"It would reach {limit} after another {when}."
     if resets:
         text = f"It falls back at each epoch, so it would reach {limit} in an epoch of {when}."
-    facts = {"samples_to_limit": samples, "seconds_to_limit": seconds, "limit_bytes": _limit(moved)}
+    facts = {
+        "samples_to_limit": samples,
+        "seconds_to_limit": seconds,
+        "limit_bytes": _limit(trends),
+    }
     return text, facts | {"bytes_per_sample": rate, "resets_each_epoch": resets}
 
 
 def leak(
-    moved: Movement, growth: Growth, source: Origin, samples_per_s: float | None, **more: Any
+    trends: MemoryTrends, growth: Growth, source: Origin, samples_per_s: float | None, **more: Any
 ) -> Finding:
     """`more` may give the `culprit`, loader or model, and a `doubt`."""
-    where, facts = _where(moved, growth.role)
-    resets = len(moved.epochs) > 1 and not moved.keeps(growth.rate)
-    outlook, numbers = _outlook(moved, growth.rate, resets, samples_per_s)
+    where, facts = _where(trends, growth.role)
+    resets = len(trends.epochs) > 1 and not trends.keeps(growth.rate)
+    outlook, numbers = _outlook(trends, growth.rate, resets, samples_per_s)
     if source.kind == "python":
         advice = f"It is Python's, allocated at {source.line}: find what keeps those objects."
     elif source.line:
@@ -102,9 +106,9 @@ def leak(
     return Finding("leak", "error", message.strip(), facts | numbers | source._asdict() | more)
 
 
-def undecided(moved: Movement, growth: Growth, samples_per_s: float | None) -> Finding:
-    where, facts = _where(moved, growth.role)
-    outlook, numbers = _outlook(moved, growth.rate, False, samples_per_s)
+def undecided(trends: MemoryTrends, growth: Growth, samples_per_s: float | None) -> Finding:
+    where, facts = _where(trends, growth.role)
+    outlook, numbers = _outlook(trends, growth.rate, False, samples_per_s)
     message = (
         f"Memory in {where} grows by {size(growth.rate)} a sample. {outlook} The epoch was too "
         "long to finish, so the evidence cannot tell a leak from a cache or a buffer that is still "
@@ -113,12 +117,14 @@ def undecided(moved: Movement, growth: Growth, samples_per_s: float | None) -> F
     return Finding("memory-growth", "warning", message, facts | numbers)
 
 
-def cache(moved: Movement, growth: Growth, copies: int = 1, discarded: bool = False) -> Finding:
+def cache(
+    trends: MemoryTrends, growth: Growth, copies: int = 1, discarded: bool = False
+) -> Finding:
     """`copies` is how many processes would each come to hold all of it."""
-    where, facts = _where(moved, growth.role)
-    result = moved.evidence.result
-    samples = max(moved.epoch_samples or 0, result.environment.storage.stored_samples or 0)
-    room = max(0, _limit(moved) - moved.epochs[0].steady[0].total)
+    where, facts = _where(trends, growth.role)
+    result = trends.evidence.result
+    samples = max(trends.epoch_samples or 0, result.environment.storage.stored_samples or 0)
+    room = max(0, _limit(trends) - trends.epochs[0].steady[0].total)
     full = round(growth.rate * samples * copies) if samples else None
     message = f"A cache in {where} takes {size(growth.rate)} a sample. "
     if full is None:
@@ -150,10 +156,10 @@ def cache(moved: Movement, growth: Growth, copies: int = 1, discarded: bool = Fa
     )
 
 
-def retention(moved: Movement, setting: Mapping[str, str], peak_with: int) -> Finding:
+def retention(trends: MemoryTrends, setting: Mapping[str, str], peak_with: int) -> Finding:
     """Any loader with large samples has some batches' worth of it, which is only information."""
-    peaks = [each.peak for each in moved.whole]
-    usual = min(_USUAL_SLACK_BATCHES * moved.batch_bytes * moved.ranks, 0.1 * _limit(moved))
+    peaks = [each.peak for each in trends.whole]
+    usual = min(_USUAL_SLACK_BATCHES * trends.batch_bytes * trends.ranks, 0.1 * _limit(trends))
     words = " ".join(f"{name}={value}" for name, value in setting.items())
     message = (
         f"The peak climbs from {size(peaks[0])} to {size(max(peaks))} over "
@@ -167,14 +173,14 @@ def retention(moved: Movement, setting: Mapping[str, str], peak_with: int) -> Fi
     }
     return Finding(
         "allocator-retention",
-        "warning" if moved.climb_of_peaks() > usual else "info",
+        "warning" if trends.climb_of_peaks() > usual else "info",
         message,
         evidence,
     )
 
 
-def copy_on_write(moved: Movement, copied: float) -> Finding:
-    workers = len(moved.epochs[0].members("workers"))
+def copy_on_write(trends: MemoryTrends, copied: float) -> Finding:
+    workers = len(trends.epochs[0].members("workers"))
     message = (
         f"Forked workers copied {size(copied)} of their parent's memory in one epoch, and allocated"
         " none of it: reading a Python object writes its reference count. Keep the dataset's lists "
@@ -185,8 +191,8 @@ def copy_on_write(moved: Movement, copied: float) -> Finding:
     )
 
 
-def batch_growth(moved: Movement, first: float, last: float) -> Finding:
-    totals = [each.total for each in moved.evidence.checkpoints]
+def batch_growth(trends: MemoryTrends, first: float, last: float) -> Finding:
+    totals = [each.total for each in trends.evidence.snapshots]
     message = (
         f"Batches grow from {size(first)} to {size(last)} through an epoch, as when samples are "
         f"sorted by length, and memory follows, from {size(min(totals))} to {size(max(totals))}. "
@@ -196,11 +202,11 @@ def batch_growth(moved: Movement, first: float, last: float) -> Finding:
     return Finding("batch-growth", "warning", message, evidence)
 
 
-def descriptor_leak(moved: Movement, role: str, rate: float) -> Finding:
-    where, facts = _where(moved, role)
-    a_batch = rate * (moved.evidence.result.scenario.batch_size or 1)
+def descriptor_leak(trends: MemoryTrends, role: str, rate: float) -> Finding:
+    where, facts = _where(trends, role)
+    a_batch = rate * (trends.evidence.result.scenario.batch_size or 1)
     limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-    most = max(each.descriptors for each in moved.epochs[-1].steady[-1].processes.values())
+    most = max(each.descriptors for each in trends.epochs[-1].steady[-1].processes.values())
     cause = (
         "a tensor that is kept from a worker holds one, so clone it"
         if role == "main"

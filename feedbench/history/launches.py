@@ -51,13 +51,13 @@ class Launches:
     def _launch(self) -> dict[str, Any]:
         # Not at the top: most calls only read a launch that is done.
         from feedbench.history.at_commit import measure
-        from feedbench.measure.checkout import Lacking
+        from feedbench.measure.checkout import CommitLacksLoader
         from feedbench.system.host_speed import HostSpeed
 
         options, speed = options_for(chosen_device(), self.options), HostSpeed()
         try:
             result = measure(self.target, options, speed)
-        except Lacking as lack:
+        except CommitLacksLoader as lack:
             return {"skipped": f"this commit {lack}"}
         except UsageError as error:
             return {"failed": str(error)}

@@ -12,7 +12,7 @@ from feedbench.history.switches import wants_full_grid
 from feedbench.pipelines.catalog import REFERENCE_READERS
 
 Sample = dict[str, Any]
-Track = TypeVar("Track", bound=Callable[..., Sample])
+Method = TypeVar("Method", bound=Callable[..., Sample])
 
 ROUNDS = 5  # asv's test can never find 6 launches different from 6; use 5, or 7 and more.
 _LEAST_EPOCH_STEPS = 16
@@ -31,8 +31,8 @@ def fixed_epochs(gpus: int, batch_size: int, samples: int = 0) -> dict[str, obje
     return {"batch_size": batch_size, "samples": steps * batch_size * gpus, "steps": steps}
 
 
-def _tracked(unit: str) -> Callable[[Track], Track]:
-    def mark(method: Track) -> Track:
+def _tracked(unit: str) -> Callable[[Method], Method]:
+    def mark(method: Method) -> Method:
         method.__dict__.update(unit=unit, rounds=ROUNDS)  # asv reads `rounds` only from here.
         return method
 

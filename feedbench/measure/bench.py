@@ -17,10 +17,10 @@ from feedbench.datasets import listing, storage
 from feedbench.datasets.errors import BadFileError, DatasetError, cause
 from feedbench.datasets.findings import bad_files, reader_findings
 from feedbench.measure import evidence, leftovers
-from feedbench.measure.launch import Job, OnStandby
-from feedbench.measure.launch_env import ALONE, HERE, Membership, Site
+from feedbench.measure.launch import LaunchSpec, OnStandby
+from feedbench.measure.launch_env import DEFAULT_ENV, ONE_HOST, Cluster, LaunchEnv
 from feedbench.measure.launcher import Launcher, default_arguments, explicit_arguments
-from feedbench.measure.protocol import Rejected, Scrutiny
+from feedbench.measure.protocol import Diagnostics, Rejected
 from feedbench.measure.supervisor import disk
 from feedbench.model.errors import UsageError
 from feedbench.model.evidence import Evidence
@@ -42,11 +42,11 @@ if TYPE_CHECKING:
 
 
 class LoaderRejected(UsageError):
-    """The code at `site` lacks the function, or the function cannot take its options."""
+    """The code at `env` lacks the function, or the function cannot take its options."""
 
-    def __init__(self, reason: str, site: Site = HERE) -> None:
+    def __init__(self, reason: str, env: LaunchEnv = DEFAULT_ENV) -> None:
         super().__init__(reason)
-        self.site = site
+        self.env = env
 
 
 class Bench:
@@ -55,8 +55,8 @@ class Bench:
     Default data is repeated until an epoch has `least_epoch_steps`.
     """
 
-    def __init__(self, least_epoch_steps: int = 16, membership: Membership = ALONE) -> None:
-        self._membership = membership
+    def __init__(self, least_epoch_steps: int = 16, cluster: Cluster = ONE_HOST) -> None:
+        self._cluster = cluster
         self._launch_numbers = count()
         self._least_epoch_steps = least_epoch_steps
         with _blamed_on_input(None):
@@ -79,18 +79,18 @@ class Bench:
         self,
         scenario: Scenario,
         on_progress: OnProgress,
-        site: Site = HERE,
+        env: LaunchEnv = DEFAULT_ENV,
         on_standby: OnStandby | None = None,
     ) -> Result:
-        found = self.examine(scenario, on_progress, site, None, on_standby)
+        found = self.examine(scenario, on_progress, env, None, on_standby)
         return replace(found.result, findings=found.result.findings + launch_findings(found))
 
     def examine(
         self,
         scenario: Scenario,
         on_progress: OnProgress,
-        site: Site,
-        scrutiny: Scrutiny | None,
+        env: LaunchEnv,
+        diagnostics: Diagnostics | None,
         on_standby: OnStandby | None = None,
     ) -> Evidence:
         if scenario.cold and not hasattr(os, "posix_fadvise"):
@@ -99,17 +99,17 @@ class Bench:
             raise UsageError(
                 f"--gpus {scenario.gpus} is more than the {present} that this host shows"
             )
-        scenario = replace(scenario, hosts=len(self._membership.addresses))
+        scenario = replace(scenario, hosts=len(self._cluster.addresses))
         measure = self._measure_reader if scenario.reader else self._measure_loader
         with (
             _blamed_on_input(scenario.data),
             tempfile.TemporaryDirectory(dir=self.scratch, ignore_cleanup_errors=True) as scratch,
         ):
-            membership = self._membership, self._launch_numbers
-            launcher = Launcher(scratch, site, on_progress, on_standby, *membership, scrutiny)
+            cluster = self._cluster, self._launch_numbers
+            launcher = Launcher(scratch, env, on_progress, on_standby, *cluster, diagnostics)
             found = evidence.collect(measure(scenario, launcher), scratch)
         result = found.result
-        findings = [_explained(finding, site) for finding in result.findings]
+        findings = [_explained(finding, env) for finding in result.findings]
         result = replace(result, findings=[*findings, *training_findings(result)])
         return dataclasses.replace(found, result=result)
 
@@ -124,13 +124,13 @@ class Bench:
             if not scenario.data:
                 raise UsageError("--cold evicts the files that --data names, so it needs --data")
             storage.evict(listing.walk(listing.expand(scenario.data)[0]))
-        outcome = launcher.launch(launcher.job(scenario, explicit_arguments(scenario), Storage()))
+        outcome = launcher.launch(launcher.spec(scenario, explicit_arguments(scenario), Storage()))
         if not isinstance(outcome, Rejected):
             return outcome
         if not outcome.needs_data or missing_packages(
             *DATA_NEEDS, *WORKLOADS[scenario.workload].needs
         ):
-            raise LoaderRejected(outcome.reason, launcher.site)
+            raise LoaderRejected(outcome.reason, launcher.env)
         from feedbench.pipelines.staging import default_data
 
         data = default_data(scenario.workload, launcher.on_progress)
@@ -149,19 +149,19 @@ class Bench:
             "samples": samples,
             "workload": scenario.workload,
         }
-        job = launcher.job(scenario, arguments, staged.storage, -(-samples // step_samples))
+        spec = launcher.spec(scenario, arguments, staged.storage, -(-samples // step_samples))
         findings = staged.findings + reader_findings(scenario)
         if any(finding.severity == "error" for finding in findings):
-            return _never_launched(job, findings)
+            return _never_launched(spec, findings)
         # It refuses too few samples.
         Shard(samples, 0, scenario.world_size, arguments["batch_size"], 0)
         try:
             staged.lay_out(
-                scenario, arguments, self._membership.index * scenario.ranks, launcher.on_progress
+                scenario, arguments, self._cluster.index * scenario.ranks, launcher.on_progress
             )
         except BadFileError as error:
-            return _never_launched(job, [bad_files([str(error)], skipped=False)])
-        outcome = launcher.launch(job)
+            return _never_launched(spec, [bad_files([str(error)], skipped=False)])
+        outcome = launcher.launch(spec)
         if isinstance(outcome, Rejected):
             raise UsageError(outcome.reason)
         causes = outcome.findings
@@ -196,19 +196,19 @@ def _blamed_on_input(data: str | None) -> Iterator[None]:
         raise UsageError(f"cannot set up the run in {place}: {cause(error)}.{advice}") from None
 
 
-def _explained(finding: Finding, site: Site) -> Finding:
+def _explained(finding: Finding, env: LaunchEnv) -> Finding:
     if finding.code != "cpu-fallback":
         return finding
     from feedbench.doctor.entry import explain_fallback
 
-    if site.python:
+    if env.python:
         why = f"It said: {finding.evidence['error']}. Run `feedbench doctor` in that Python."
     else:
         why = explain_fallback(finding.evidence["framework"])
     return replace(finding, message=f"{finding.message} {why}")
 
 
-def _never_launched(job: Job, findings: list[Finding]) -> Result:
+def _never_launched(spec: LaunchSpec, findings: list[Finding]) -> Result:
     return Result(
-        status="failed", scenario=job.scenario, environment=job.environment, findings=findings
+        status="failed", scenario=spec.scenario, environment=spec.environment, findings=findings
     )

@@ -10,7 +10,7 @@ from typing import Self
 
 from msgspec.structs import replace
 
-from feedbench.measure.launch_env import Site
+from feedbench.measure.launch_env import LaunchEnv
 from feedbench.model.errors import UsageError
 from feedbench.model.scenario import Scenario
 
@@ -19,7 +19,7 @@ _NEVER_LINKED = {"__pycache__", ".asv"}
 _REPOSITORY_VARIABLES = ("GIT_DIR", "GIT_INDEX_FILE", "GIT_WORK_TREE", "GIT_PREFIX")
 
 
-class Lacking(Exception):
+class CommitLacksLoader(Exception):
     """A commit does not have the loader."""
 
 
@@ -90,11 +90,11 @@ class Repository:
             if not checkout.resolve().is_relative_to(path):
                 _link(path, link, checkout.resolve())
 
-    def relocate(self, scenario: Scenario, checkout: Path) -> tuple[Scenario, Site]:
+    def relocate(self, scenario: Scenario, checkout: Path) -> tuple[Scenario, LaunchEnv]:
         """The same launch, with the checkout's code."""
         folder = checkout / self.inside
         if not folder.is_dir():
-            raise Lacking(f"has no folder {self.inside}")
+            raise CommitLacksLoader(f"has no folder {self.inside}")
         scenario = replace(scenario, module=self._moved(scenario.module, checkout))
         if scenario.step:
             module, _, function = scenario.step.rpartition(":")
@@ -104,7 +104,7 @@ class Repository:
             scenario = (
                 scenario if Path(data).is_relative_to(self.root) else replace(scenario, data=data)
             )
-        return scenario, Site(folder=str(folder), moved=(str(self.root), str(checkout)))
+        return scenario, LaunchEnv(folder=str(folder), moved=(str(self.root), str(checkout)))
 
     def _moved(self, module: str, checkout: Path) -> str:
         file = Path(module).parent.resolve() / Path(module).name
@@ -112,7 +112,7 @@ class Repository:
         if os.sep not in module or not ours:
             return module
         if not (checkout / (name := file.relative_to(self.root))).is_file():
-            raise Lacking(f"has no {name}")
+            raise CommitLacksLoader(f"has no {name}")
         return str(checkout / name)
 
 

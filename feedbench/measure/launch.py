@@ -13,9 +13,9 @@ from dataclasses import dataclass, replace
 from typing import IO, Any, NamedTuple
 
 from feedbench.measure import leftovers
-from feedbench.measure.launch_env import ALONE, HERE, Membership, Site
-from feedbench.measure.protocol import Rejected, Scrutiny
-from feedbench.measure.supervisor.timing.turns import Turn, Turned
+from feedbench.measure.launch_env import DEFAULT_ENV, ONE_HOST, Cluster, LaunchEnv
+from feedbench.measure.protocol import Diagnostics, Rejected
+from feedbench.measure.supervisor.timing.turns import Turn, TurnTiming
 from feedbench.model.progress import OnProgress, Progress
 from feedbench.model.result import Environment, Finding, Result
 from feedbench.model.scenario import Scenario
@@ -23,7 +23,7 @@ from feedbench.system import child
 
 
 @dataclass(frozen=True)
-class Job:
+class LaunchSpec:
     """The loader must take `explicit`, and gets `defaults` where it has none of its own.
 
     `scratch` is this launch's folder, inside the command's own.
@@ -36,9 +36,9 @@ class Job:
     step_time_for: tuple[int, float, str]
     scratch: str
     epoch_steps: int | None = None
-    site: Site = HERE
-    membership: Membership = ALONE
-    scrutiny: Scrutiny | None = None
+    env: LaunchEnv = DEFAULT_ENV
+    cluster: Cluster = ONE_HOST
+    diagnostics: Diagnostics | None = None
     takes_turns: bool = False
 
 
@@ -53,19 +53,19 @@ class Standby(NamedTuple):
     """A launch that has its Result, and is kept for turns. A turn that fails gives `None`."""
 
     result: Result
-    take: Callable[[Turn], Turned | None]
+    take: Callable[[Turn], TurnTiming | None]
 
 
 OnStandby = Callable[[Standby], None]
 
 
 def launch(
-    job: Job, on_progress: OnProgress, on_standby: OnStandby | None = None
+    spec: LaunchSpec, on_progress: OnProgress, on_standby: OnStandby | None = None
 ) -> Result | Rejected:
-    with _supervisor(job) as supervisor:
+    with _supervisor(spec) as supervisor:
         assert supervisor.stdin and supervisor.stdout
         try:
-            outcome = _ask(supervisor, replace(job, takes_turns=bool(on_standby)), on_progress)
+            outcome = _ask(supervisor, replace(spec, takes_turns=bool(on_standby)), on_progress)
         except KeyboardInterrupt:
             supervisor.stdin.close()
             if isinstance(outcome := _follow(supervisor.stdout, lambda _: None), Result):
@@ -79,19 +79,22 @@ def launch(
         message = f"feedbench's own supervisor ended with status {supervisor.returncode}."
         finding = Finding("supervisor-died", "error", message)
         return Result(
-            status="failed", scenario=job.scenario, environment=job.environment, findings=[finding]
+            status="failed",
+            scenario=spec.scenario,
+            environment=spec.environment,
+            findings=[finding],
         )
     return outcome
 
 
 @contextlib.contextmanager
-def _supervisor(job: Job) -> Iterator[subprocess.Popen[bytes]]:
+def _supervisor(spec: LaunchSpec) -> Iterator[subprocess.Popen[bytes]]:
     supervisor = subprocess.Popen(
         child.command("feedbench.measure.supervisor.main"),
-        env=os.environ | child.path_variable() | {leftovers.MARK: job.scratch},
+        env=os.environ | child.path_variable() | {leftovers.MARK: spec.scratch},
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
-        pass_fds=job.membership.links,
+        pass_fds=spec.cluster.links,
         start_new_session=True,
     )
     try:
@@ -99,16 +102,18 @@ def _supervisor(job: Job) -> Iterator[subprocess.Popen[bytes]]:
             yield supervisor
     finally:
         if supervisor.returncode != 0:
-            leftovers.clear(job.scratch)
+            leftovers.clear(spec.scratch)
             supervisor.wait()
 
 
-def _take(supervisor: subprocess.Popen[bytes], turn: Turn) -> Turned | None:
+def _take(supervisor: subprocess.Popen[bytes], turn: Turn) -> TurnTiming | None:
     answer = _ask(supervisor, turn, lambda _: None)
-    return answer if isinstance(answer, Turned) else None
+    return answer if isinstance(answer, TurnTiming) else None
 
 
-def _ask(supervisor: subprocess.Popen[bytes], request: Job | Turn, on_progress: OnProgress) -> Any:
+def _ask(
+    supervisor: subprocess.Popen[bytes], request: LaunchSpec | Turn, on_progress: OnProgress
+) -> Any:
     assert supervisor.stdin and supervisor.stdout
     data = memoryview(pickle.dumps(request))
     with contextlib.suppress(BrokenPipeError):

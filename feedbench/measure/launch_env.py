@@ -19,7 +19,7 @@ class Interpreter:
 
 
 @dataclass(frozen=True)
-class Site:
+class LaunchEnv:
     """`moved` is a repository and a checkout of it, whose code then stands in for the first's."""
 
     python: Interpreter | None = None
@@ -29,7 +29,7 @@ class Site:
 
 
 @dataclass(frozen=True)
-class Membership:
+class Cluster:
     """This host's number, every host's address, and descriptors of its connections to them.
 
     Host 0 is connected to all the others in order, and they only to it. `launch` numbers the
@@ -42,5 +42,5 @@ class Membership:
     launch: int = 0
 
 
-HERE = Site()
-ALONE = Membership(0, ("127.0.0.1",))
+DEFAULT_ENV = LaunchEnv()
+ONE_HOST = Cluster(0, ("127.0.0.1",))

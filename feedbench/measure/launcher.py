@@ -1,4 +1,4 @@
-"""Turn a Scenario into the Job of one launch, on this host as it is now."""
+"""Turn a Scenario into the LaunchSpec of one launch, on this host as it is now."""
 
 import dataclasses
 from collections.abc import Iterator
@@ -6,9 +6,9 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from feedbench.measure.launch import Job, OnStandby, launch
-from feedbench.measure.launch_env import Membership, Site
-from feedbench.measure.protocol import Rejected, Scrutiny
+from feedbench.measure.launch import LaunchSpec, OnStandby, launch
+from feedbench.measure.launch_env import Cluster, LaunchEnv
+from feedbench.measure.protocol import Diagnostics, Rejected
 from feedbench.model.progress import OnProgress
 from feedbench.model.result import Result, Storage
 from feedbench.model.scenario import Scenario
@@ -19,26 +19,26 @@ from feedbench.system import host
 @dataclasses.dataclass(frozen=True)
 class Launcher:
     scratch: str
-    site: Site
+    env: LaunchEnv
     on_progress: OnProgress
     on_standby: OnStandby | None
-    membership: Membership
+    cluster: Cluster
     numbers: Iterator[int]
-    scrutiny: Scrutiny | None
+    diagnostics: Diagnostics | None
 
-    def job(
+    def spec(
         self,
         scenario: Scenario,
         explicit: dict[str, Any],
         stored: Storage,
         epoch_steps: int | None = None,
-    ) -> Job:
+    ) -> LaunchSpec:
         workload = WORKLOADS[scenario.workload]
         stored = replace(stored, file_system=scenario.data and host.file_system(scenario.data))
         environment = replace(host.describe(), storage=stored)
-        if other := self.site.python:
+        if other := self.env.python:
             environment = replace(environment, python=other.version, packages=other.packages)
-        return Job(
+        return LaunchSpec(
             scenario,
             environment,
             explicit,
@@ -46,13 +46,13 @@ class Launcher:
             (workload.batch_size, workload.step_time, workload.step_source),
             self.scratch,
             epoch_steps,
-            self.site,
-            dataclasses.replace(self.membership, launch=next(self.numbers)),
-            self.scrutiny,
+            self.env,
+            dataclasses.replace(self.cluster, launch=next(self.numbers)),
+            self.diagnostics,
         )
 
-    def launch(self, job: Job) -> Result | Rejected:
-        return launch(job, self.on_progress, self.on_standby)
+    def launch(self, spec: LaunchSpec) -> Result | Rejected:
+        return launch(spec, self.on_progress, self.on_standby)
 
 
 def default_arguments(scenario: Scenario) -> dict[str, Any]:

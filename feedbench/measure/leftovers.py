@@ -10,18 +10,18 @@ from feedbench.system import procfs, scratch
 from feedbench.system.segments import Segments
 
 MARK = "FEEDBENCH_LAUNCH"
-_ROLL = "processes"
+_PID_FILE = "processes"
 _BEAT_S = 1.0
 _CLOCK_SLACK_S = 0.1  # A file's time comes from a coarser clock.
 _OUTLIVES_S = 30.0  # A worker may go on for a while without its rank.
 _PATIENCE_S = 10.0
 
 
-class Roll:
+class PidFile:
     """The launch's start and its processes, in a file whose time says when it last was alive."""
 
     def __init__(self, folder: str) -> None:
-        self._file = os.open(Path(folder, _ROLL), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+        self._file = os.open(Path(folder, _PID_FILE), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
         os.write(self._file, b"%f\n" % time.time())
         self._beat_at = 0.0
 
@@ -38,22 +38,22 @@ class Roll:
 
 def clear_abandoned() -> None:
     for folder in scratch.abandoned():
-        for roll in folder.path.glob(f"*/{_ROLL}") if folder.same_pids else ():
-            clear(str(roll.parent))
+        for pid_file in folder.path.glob(f"*/{_PID_FILE}") if folder.same_pids else ():
+            clear(str(pid_file.parent))
         scratch.remove(folder.path)
 
 
 def clear(folder: str) -> None:
     """Pids and names are reused, so a process must match by its start, and a segment by its age."""
     try:
-        first, *lines = Path(folder, _ROLL).read_bytes().split(b"\n")[:-1]
-        began, last_alive = float(first), Path(folder, _ROLL).stat().st_mtime
-        enrolled = {(int(pid), int(started)) for pid, started in map(bytes.split, lines)}
+        first, *lines = Path(folder, _PID_FILE).read_bytes().split(b"\n")[:-1]
+        began, last_alive = float(first), Path(folder, _PID_FILE).stat().st_mtime
+        listed = {(int(pid), int(started)) for pid, started in map(bytes.split, lines)}
     except (OSError, ValueError):
         return
     ended: set[int] = set()
     deadline = time.monotonic() + _PATIENCE_S
-    while (alive := _survivors(folder, enrolled)) and time.monotonic() < deadline:
+    while (alive := _survivors(folder, listed)) and time.monotonic() < deadline:
         for pid in alive:
             with contextlib.suppress(OSError):
                 os.kill(pid, signal.SIGKILL)
@@ -61,12 +61,12 @@ def clear(folder: str) -> None:
         last_alive = time.time()
         time.sleep(0.01)
     Segments(Path(folder, "segments"), under_way=True).remove(
-        ended | {pid for pid, _ in enrolled}, (began - _CLOCK_SLACK_S, last_alive + _OUTLIVES_S)
+        ended | {pid for pid, _ in listed}, (began - _CLOCK_SLACK_S, last_alive + _OUTLIVES_S)
     )
 
 
-def _survivors(folder: str, enrolled: set[tuple[int, int]]) -> set[int]:
-    """One too young for the roll has the mark in its environment."""
+def _survivors(folder: str, listed: set[tuple[int, int]]) -> set[int]:
+    """One too young for the pid_file has the mark in its environment."""
     mark = os.fsencode(f"{MARK}={folder}")
     return {
         pid
@@ -74,7 +74,7 @@ def _survivors(folder: str, enrolled: set[tuple[int, int]]) -> set[int]:
         if (found := procfs.status(pid))
         and not found.zombie
         and (
-            (pid, found.started) in enrolled
+            (pid, found.started) in listed
             or mark in (procfs.read(f"/proc/{pid}/environ") or b"").split(b"\0")
         )
     }

@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from feedbench.measure.checkout import Lacking
+from feedbench.measure.checkout import CommitLacksLoader
 from feedbench.measure.resolve import as_flags
 from feedbench.model.errors import UsageError
 from feedbench.model.result import Result
@@ -25,7 +25,7 @@ def measure(
     checkout: Path, target: str, options: Mapping[str, Any], variables: Mapping[str, str] = {}
 ) -> Result:
     if not (checkout / "feedbench" / "__main__.py").is_file():
-        raise Lacking("has no feedbench command")
+        raise CommitLacksLoader("has no feedbench command")
     with Scratch() as scratch:
         saved = Path(scratch, "result.json")
         words = "run", target, f"--json={saved}", *as_flags(options)
@@ -42,7 +42,7 @@ def measure(
                 command.terminate()
         if not saved.exists():
             if _LACKS.search(output):
-                raise Lacking(f"cannot run it: {output}")
+                raise CommitLacksLoader(f"cannot run it: {output}")
             raise UsageError(f"feedbench run {target} ended with {command.returncode}: {output}")
         result = Result.load(saved)
     measured = Path(result.environment.feedbench_path).resolve()

@@ -3,10 +3,10 @@
 import pickle
 from typing import Any, NamedTuple
 
-from feedbench.pipelines.training.config import Seat
+from feedbench.pipelines.training.config import TrainerConfig
 
 
-class Scrutiny(NamedTuple):
+class Diagnostics(NamedTuple):
     """A launch for `diagnose`, which ends after `seconds` if its epochs have not.
 
     With `replayed_steps`, every epoch is that many of the first. `pause_s` slows each step.
@@ -19,8 +19,8 @@ class Scrutiny(NamedTuple):
     profile: bool = False
 
     @property
-    def is_thorough(self) -> bool:
-        """Whether it has checkpoints and the samples' content."""
+    def takes_snapshots(self) -> bool:
+        """Whether it has snapshots and the samples' content."""
         return not (self.traces_lines or self.profile)
 
 
@@ -39,11 +39,11 @@ class Assignment(NamedTuple):
     scratch: str
     moved: tuple[str, str] | None = None
     store: tuple[str, int] | None = None
-    seat: Seat | None = None
-    scrutiny: Scrutiny | None = None
+    trainer: TrainerConfig | None = None
+    diagnostics: Diagnostics | None = None
 
 
-class Order(NamedTuple):
+class Schedule(NamedTuple):
     """When the device is free for the next batch, and the host's Python time once it has it.
 
     Phases change between epochs, and only the rank knows in time that a batch opens one.
@@ -61,7 +61,7 @@ class Order(NamedTuple):
             return self.free_at_new_epoch, self.host_s_new_epoch, self.computes_new_epoch
         return self.free_at, self.host_s, self.computes
 
-    def later_by(self, seconds: float) -> "Order":
+    def later_by(self, seconds: float) -> "Schedule":
         return self._replace(
             free_at=self.free_at + seconds, free_at_new_epoch=self.free_at_new_epoch + seconds
         )
@@ -141,9 +141,9 @@ class WorkerEnded(NamedTuple):
 
 def encode(message: tuple[Any, ...]) -> bytes:
     """The two messages of every step go as bare tuples, in a fraction of the time."""
-    return pickle.dumps(tuple(message) if type(message) in (Ready, Order) else message)
+    return pickle.dumps(tuple(message) if type(message) in (Ready, Schedule) else message)
 
 
-def decode(data: bytes, of_every_step: type[Ready | Order]) -> Any:
+def decode(data: bytes, of_every_step: type[Ready | Schedule]) -> Any:
     message = pickle.loads(data)
     return of_every_step._make(message) if type(message) is tuple else message

@@ -20,7 +20,7 @@ class Process(NamedTuple):
     objects: int | None
 
 
-class Checkpoint(NamedTuple):
+class MemorySnapshot(NamedTuple):
     """The whole tree, stopped between two steps. `samples` counts from the launch."""
 
     time_s: float
@@ -40,7 +40,7 @@ class Evidence:
 
     result: Result
     deliveries: list[list[Delivery]] = field(default_factory=list)
-    checkpoints: list[Checkpoint] = field(default_factory=list)
+    snapshots: list[MemorySnapshot] = field(default_factory=list)
     whole_epochs: int = 0
     declared: dict[str, int | None] = field(default_factory=dict)
     cache_discarded: bool = False

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from feedbench.analysis.median_trend import Trend, fit
 from feedbench.model.result import Finding
 from feedbench.model.units import counted, long_time, size
-from feedbench.watch.record import Record, Track
+from feedbench.watch.record import ProcessHistory, Record
 
 _MIB = 2**20
 _LEAST_BYTES = 8 * _MIB
@@ -21,12 +21,12 @@ _OR_CACHE = (
 
 
 class _Grower(NamedTuple):
-    track: Track
+    process: ProcessHistory
     rise: Trend
 
 
 def findings(record: Record) -> list[Finding]:
-    fits = _fits(record, lambda track: fit(track.held.points, _LEAST_BYTES))
+    fits = _fits(record, lambda process: fit(process.held.points, _LEAST_BYTES))
     found = [_leak(record, group) for group in _growing(record, fits)]
     found += _copy_on_write(record)
     memory = record.memory
@@ -45,63 +45,65 @@ def findings(record: Record) -> list[Finding]:
         found += _doubt(record, fits, total)
     descriptors = _fits(
         record,
-        lambda track: fit([(s.at, s.descriptors) for s in track.shares.points], _LEAST_DESCRIPTORS),
+        lambda process: fit(
+            [(s.at, s.descriptors) for s in process.shares.points], _LEAST_DESCRIPTORS
+        ),
     )
     return found + [_descriptor_leak(group) for group in _growing(record, descriptors)]
 
 
-def _fits(record: Record, fitter: Callable[[Track], Trend | None]) -> list[_Grower]:
-    return [_Grower(track, rise) for track in record.tracks if (rise := fitter(track))]
+def _fits(record: Record, fitter: Callable[[ProcessHistory], Trend | None]) -> list[_Grower]:
+    return [_Grower(process, rise) for process in record.processes if (rise := fitter(process))]
 
 
-def _is_current(record: Record, track: Track) -> bool:
-    return track.stop >= record.seconds - 3.0
+def _is_current(record: Record, process: ProcessHistory) -> bool:
+    return process.stop >= record.seconds - 3.0
 
 
 def _growing(record: Record, fits: list[_Grower]) -> Iterator[list[_Grower]]:
     """Like processes that grow: for long and up to now, or in life after life."""
     kinds: dict[tuple[bool, str], list[_Grower]] = {}
     for each in fits:
-        kinds.setdefault((each.track.is_worker, each.track.name), []).append(each)
+        kinds.setdefault((each.process.is_worker, each.process.name), []).append(each)
     for kind in kinds.values():
         steady = [each for each in kind if each.rise.shape == "steady"]
-        long = [each for each in steady if each.track.life_s >= _LONG_S]
+        long = [each for each in steady if each.process.life_s >= _LONG_S]
         if 2 * len(steady) >= len(kind) and (_generations(steady) > 2 or _generations(long) > 1):
             yield steady
-        elif current := [each for each in long if _is_current(record, each.track)]:
+        elif current := [each for each in long if _is_current(record, each.process)]:
             yield current
 
 
 def _generations(group: list[_Grower]) -> int:
     """How many of them lived one after another."""
     count, free_at = 0, -1.0
-    for track in sorted((each.track for each in group), key=lambda track: track.stop):
-        if track.start >= free_at:
-            count, free_at = count + 1, track.stop
+    for process in sorted((each.process for each in group), key=lambda process: process.stop):
+        if process.start >= free_at:
+            count, free_at = count + 1, process.stop
     return count
 
 
 def _leak(record: Record, group: list[_Grower]) -> Finding:
-    track, rise = max(group, key=lambda each: each.rise.per_s)
+    process, rise = max(group, key=lambda each: each.rise.per_s)
     middles = [(each.rise.start + each.rise.stop) / 2 for each in group]
-    at_once = [[g for g in group if g.track.start <= at <= g.track.stop] for at in middles]
+    at_once = [[g for g in group if g.process.start <= at <= g.process.stop] for at in middles]
     per_s = median(sum(each.rise.per_s for each in together) for together in at_once)
     pace, evidence = _pace(record, per_s, rise)
-    who = track.label
+    who = process.label
     if len(group) > 1:
         who = f"{counted(len(group), 'worker')}, {max(map(len, at_once))} at a time, such as "
-        who += f"{track.name} (pid {track.pid}),"
+        who += f"{process.name} (pid {process.pid}),"
     message = f"The memory of {who} grows by {pace}{' in all' * (len(group) > 1)}."
     resets = _generations(group) > 1
     if resets:
-        life_s = max(each.track.life_s for each in group)
+        life_s = max(each.process.life_s for each in group)
         message += (
             f" It is given back when a worker ends, after up to {long_time(life_s)}, so the total "
             "rises and falls; longer epochs or persistent workers would take more."
         )
     outlook, projected = _outlook(record, per_s, resets)
-    evidence |= projected | {"pid": track.pid, "process": track.name, "resets": resets}
-    evidence["pids"] = [each.track.pid for each in group]
+    evidence |= projected | {"pid": process.pid, "process": process.name, "resets": resets}
+    evidence["pids"] = [each.process.pid for each in group]
     return Finding("leak", "warning", f"{message}{outlook} {_OR_CACHE}", evidence)
 
 
@@ -142,9 +144,9 @@ def _outlook(record: Record, per_s: float, resets: bool) -> tuple[str, dict[str,
 
 def _copy_on_write(record: Record) -> list[Finding]:
     copiers = []
-    for track in record.tracks:
-        shares = track.shares.points
-        if not track.is_worker or len(shares) < 3:
+    for process in record.processes:
+        shares = process.shares.points
+        if not process.is_worker or len(shares) < 3:
             continue
         # A share also rises when a sharer ends, but then the job as a whole gains nothing.
         first = shares[0]
@@ -153,49 +155,55 @@ def _copy_on_write(record: Record) -> list[Finding]:
         copied = last.proportional - first.proportional
         flat = abs(last.resident - first.resident) < 0.25 * copied
         if copied >= _LEAST_COPIED and flat and last.job_bytes - first.job_bytes >= 0.8 * copied:
-            copiers.append((copied, last.at - first.at, last, track))
+            copiers.append((copied, last.at - first.at, last, process))
     if not copiers:
         return []
-    copied, seconds, last, track = max(copiers, key=lambda each: each[0])
+    copied, seconds, last, process = max(copiers, key=lambda each: each[0])
     left = max(0, last.resident - last.proportional)
     message = (
-        f"Forked workers are copying memory that they shared: the share of {track.label} rose by "
+        f"Forked workers are copying memory that they shared: the share of {process.label} rose by "
         f"{size(copied)} in {long_time(seconds)} while its resident size stayed near "
         f"{size(last.resident)}, which is the most it can copy. Reading Python objects writes "
         "their reference counts; keep a large index in NumPy or Arrow arrays, not lists or dicts."
     )
-    evidence = {"pid": track.pid, "process": track.name, "pids": [each[3].pid for each in copiers]}
+    evidence = {
+        "pid": process.pid,
+        "process": process.name,
+        "pids": [each[3].pid for each in copiers],
+    }
     evidence |= {"copied_bytes": copied, "bytes_per_s": copied / seconds, "bytes_left": left}
     return [Finding("copy-on-write", "warning", message, evidence)]
 
 
 def _descriptor_leak(group: list[_Grower]) -> Finding:
-    track, rise = max(group, key=lambda each: each.rise.per_s)
-    count, limit = max(each.descriptors for each in track.shares.points), track.descriptor_limit
+    process, rise = max(group, key=lambda each: each.rise.per_s)
+    count, limit = max(each.descriptors for each in process.shares.points), process.descriptor_limit
     left_s = max(0, limit - count) / rise.per_s if limit else None
-    message = f"The open descriptors of {track.label} rise by {rise.per_s:.3g} a second."
+    message = f"The open descriptors of {process.label} rise by {rise.per_s:.3g} a second."
     if left_s is not None:
         message += (
             f" It has {count:,}, and would reach its limit of {limit:,} in {long_time(left_s)}."
         )
     message += (
-        f" `ls -l /proc/{track.pid}/fd` shows what they are: look for files that are never "
+        f" `ls -l /proc/{process.pid}/fd` shows what they are: look for files that are never "
         "closed, or tensors from workers that are kept rather than copied."
     )
-    evidence = {"pid": track.pid, "process": track.name, "descriptors_per_s": rise.per_s}
+    evidence = {"pid": process.pid, "process": process.name, "descriptors_per_s": rise.per_s}
     evidence |= {"descriptors": count, "limit": limit, "seconds_to_limit": left_s}
     return Finding("descriptor-leak", "warning", message, evidence)
 
 
 def _doubt(record: Record, fits: list[_Grower], total: Trend | None) -> list[Finding]:
     # A worker that is young is no cause for doubt when others like it have come and gone.
-    ended = [each for each in record.tracks if not _is_current(record, each)]
+    ended = [each for each in record.processes if not _is_current(record, each)]
     rising = [
-        track.label
-        for track, rise in fits
+        process.label
+        for process, rise in fits
         if rise.shape != "flat"
-        and _is_current(record, track)
-        and not any(each.name == track.name and each.life_s > track.life_s / 2 for each in ended)
+        and _is_current(record, process)
+        and not any(
+            each.name == process.name and each.life_s > process.life_s / 2 for each in ended
+        )
     ]
     if not total:
         why = f"{long_time(record.seconds)} gave too few readings to tell growth from start-up"

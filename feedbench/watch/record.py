@@ -42,7 +42,7 @@ class Share(NamedTuple):
 
 
 @dataclass
-class Track:
+class ProcessHistory:
     """One process's life. `held` is resident memory, which other processes' ends do not move."""
 
     pid: int
@@ -137,7 +137,7 @@ class Record:
     memory: MemorySeries = field(default_factory=MemorySeries)
     peak: int | None = None
     capacity: int | None = None
-    tracks: list[Track] = field(default_factory=list)
+    processes: list[ProcessHistory] = field(default_factory=list)
     totals: Thinned[tuple[float, int]] = field(default_factory=Thinned)
     steps: Steps | None = None
     end: Death | None = None

@@ -17,7 +17,7 @@ from feedbench.system.memory import Reading, TreeMemory
 from feedbench.system.tree import ProcessTree
 from feedbench.watch.exits import Exit, Exits
 from feedbench.watch.job.tap import Tap
-from feedbench.watch.processes import Tracks, name_of
+from feedbench.watch.processes import ProcessHistories, name_of
 from feedbench.watch.record import Death, Record
 from feedbench.watch.surroundings import Surroundings
 
@@ -67,7 +67,11 @@ class Recorder:
         self._started = time.monotonic()
         self._memory = TreeMemory(tree, shared)
         self._sampler = Sampler(self._memory, limit or _NO_LIMIT)
-        self._tracks, self._exits, self._around = Tracks(job), Exits(), Surroundings(job)
+        self._histories, self._exits, self._around = (
+            ProcessHistories(job),
+            Exits(),
+            Surroundings(job),
+        )
         self._ticks = _Pace(0.004, 0.1 if limit else 0.2, 0.25 if limit else 2.0)
         self._exact = _Pace(0.004, 0.5, 300.0)
         self._saves = _Pace(0.002, 1.0, 60.0)
@@ -122,7 +126,7 @@ class Recorder:
         with self._ticks.running():
             estimate = self._memory.estimate()
             self._exits.follow(set(estimate.by_process))
-            self._tracks.add(estimate.at - self._started, estimate)
+            self._histories.add(estimate.at - self._started, estimate)
             self.record.totals.add((estimate.at - self._started, estimate.total))
             self._around.look(self._now())
             self._size_batches(estimate)
@@ -151,7 +155,7 @@ class Recorder:
         reading = self._sampler.read_now()
         if reading.at < estimate.at:  # It was spoilt by a process that ended.
             return
-        self._tracks.add_exact(reading.at - self._started, reading)
+        self._histories.add_exact(reading.at - self._started, reading)
         self._tree.forget_ended(but=segments.named_pids())
         if (room := self._around.room()) is not None:
             self.record.capacity = min(self._sampler.limit, reading.total + room)
@@ -195,6 +199,6 @@ class Recorder:
             [each.file for each in readings],
             [len(each.by_process) for each in readings],
         )
-        record.tracks = self._tracks.all()
+        record.processes = self._histories.all()
         record.steps = self._tap.collect(self._started) if self._tap else None
         return record

@@ -15,7 +15,7 @@ from feedbench.model.result import (
 from feedbench.model.scenario import Scenario
 from feedbench.model.units import long_time
 from feedbench.watch import growth, job_end, step_shift
-from feedbench.watch.record import Record, Track
+from feedbench.watch.record import ProcessHistory, Record
 
 _MAX_PROCESSES = 32
 
@@ -40,21 +40,21 @@ def result(record: Record, scenario: Scenario, environment: Environment, final: 
         scenario=scenario,
         environment=environment,
         metrics=Metrics(peak_memory_bytes=record.peak, step_s=step_s),
-        series=Series(steps=steps, memory=record.memory, processes=_processes(record.tracks)),
+        series=Series(steps=steps, memory=record.memory, processes=_processes(record.processes)),
         findings=findings,
     )
 
 
-def _processes(tracks: list[Track]) -> list[ProcessSeries]:
+def _processes(processes: list[ProcessHistory]) -> list[ProcessSeries]:
     series = [
         ProcessSeries(
-            track.pid,
-            track.name,
-            [round(each.at, 3) for each in track.shares.points],
-            [each.proportional for each in track.shares.points],
+            process.pid,
+            process.name,
+            [round(each.at, 3) for each in process.shares.points],
+            [each.proportional for each in process.shares.points],
         )
-        for track in tracks
-        if track.shares.points
+        for process in processes
+        if process.shares.points
     ]
     largest = sorted(series, key=lambda each: -max(each.bytes))[:_MAX_PROCESSES]
     return sorted(largest, key=lambda each: each.time_s[0])

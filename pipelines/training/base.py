@@ -4,10 +4,10 @@ import abc
 from collections.abc import Callable
 from typing import Any
 
-from feedbench.pipelines.training.config import Seat
+from feedbench.pipelines.training.config import TrainerConfig
 from feedbench.pipelines.training.models import Model
 
-Step = Callable[[list[Any]], Any]
+StepFunction = Callable[[list[Any]], Any]
 
 
 class CpuFallback(Exception):
@@ -19,9 +19,9 @@ class Trainer(abc.ABC):
 
     strategy: str
 
-    def __init__(self, seat: Seat) -> None:
-        self.seat = seat
-        self.on_gpu = seat.device == "cuda"
+    def __init__(self, config: TrainerConfig) -> None:
+        self.config = config
+        self.on_gpu = config.device == "cuda"
 
     @property
     @abc.abstractmethod
@@ -33,7 +33,7 @@ class Trainer(abc.ABC):
         """Start to move any framework's array to one of this rank's devices."""
 
     @abc.abstractmethod
-    def build(self, model: Model, first: list[Any]) -> Step:
+    def build(self, model: Model, first: list[Any]) -> StepFunction:
         """A step takes a batch for each device, and returns the loss without waiting for it."""
 
     @abc.abstractmethod
@@ -48,7 +48,7 @@ class Trainer(abc.ABC):
     def weights(self) -> list[list[Any]]:
         """Of each replica in this process, as NumPy arrays."""
 
-    def launch(self, step: Step, batches: list[Any]) -> Any:
+    def launch(self, step: StepFunction, batches: list[Any]) -> Any:
         return step(batches)
 
     def allocations(self) -> int | None:

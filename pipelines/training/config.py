@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 
-class Seat(NamedTuple):
+class TrainerConfig(NamedTuple):
     """`devices` are this process's own. `step` is the module and name of a user's step.
 
     `framework` is the reader's, and `workload` is `None` for a user's loader.

@@ -8,8 +8,8 @@ import paddle
 from paddle import nn
 
 from feedbench.model import nests
-from feedbench.pipelines.training.base import Step, Trainer
-from feedbench.pipelines.training.config import Seat
+from feedbench.pipelines.training.base import StepFunction, Trainer
+from feedbench.pipelines.training.config import TrainerConfig
 from feedbench.pipelines.training.models import Model, Tensor
 
 
@@ -33,31 +33,31 @@ class Ops:
 class PaddleTrainer(Trainer):
     strategy = "DataParallel"
 
-    def __init__(self, seat: Seat) -> None:
-        super().__init__(seat)
+    def __init__(self, config: TrainerConfig) -> None:
+        super().__init__(config)
         self._network: Any = None
         os.environ["PADDLE_DISTRI_BACKEND"] = "nccl" if self.on_gpu else "gloo"
         if self.on_gpu:
-            os.environ["FLAGS_selected_gpus"] = str(seat.local_rank)  # noqa: SIM112
+            os.environ["FLAGS_selected_gpus"] = str(config.local_rank)  # noqa: SIM112
             self.require_gpu(lambda: paddle.set_device(self.device) and paddle.ones([8]) * 2)
         paddle.set_device(self.device)
-        if seat.world_size > 1:
+        if config.world_size > 1:
             paddle.distributed.init_parallel_env()
 
     @property
     def device(self) -> Any:
-        return f"gpu:{self.seat.local_rank}" if self.on_gpu else "cpu"
+        return f"gpu:{self.config.local_rank}" if self.on_gpu else "cpu"
 
     def copy(self, array: Any, replica: int) -> Any:
         if not isinstance(array, paddle.Tensor):
             host = paddle.CUDAPinnedPlace() if self.on_gpu else paddle.CPUPlace()
             array = paddle.to_tensor(np.asarray(array), place=host)
-        return array.cuda(self.seat.local_rank, blocking=False) if self.on_gpu else array
+        return array.cuda(self.config.local_rank, blocking=False) if self.on_gpu else array
 
-    def build(self, model: Model, first: list[Any]) -> Step:
+    def build(self, model: Model, first: list[Any]) -> StepFunction:
         ops = Ops()
         self._network = _network(model, model.inputs(ops, nests.arrays(first[0])).shape[3])
-        alone = self.seat.world_size == 1  # DataParallel takes two ranks or more.
+        alone = self.config.world_size == 1  # DataParallel takes two ranks or more.
         parallel = self._network if alone else paddle.DataParallel(self._network)
         optimiser = paddle.optimizer.Adam(model.learning_rate, parameters=parallel.parameters())
 

@@ -7,8 +7,8 @@ import numpy as np
 import tensorflow as tf
 
 from feedbench.model import nests
-from feedbench.pipelines.training.base import CpuFallback, Step, Trainer
-from feedbench.pipelines.training.config import Seat
+from feedbench.pipelines.training.base import CpuFallback, StepFunction, Trainer
+from feedbench.pipelines.training.config import TrainerConfig
 from feedbench.pipelines.training.models import CLASSES, Arrays, Model, Tensor
 
 
@@ -30,41 +30,41 @@ class Ops:
 
 
 class TensorFlowTrainer(Trainer):
-    def __init__(self, seat: Seat) -> None:
-        super().__init__(seat)
+    def __init__(self, config: TrainerConfig) -> None:
+        super().__init__(config)
         self._network: Any = None
         self._claim_devices()
         kind = "GPU" if self.on_gpu else "CPU"
-        self._devices = [f"/{kind}:{each}" for each in range(seat.devices)]
-        if seat.world_size == 1:
+        self._devices = [f"/{kind}:{each}" for each in range(config.devices)]
+        if config.world_size == 1:
             self.distribution = tf.distribute.MirroredStrategy(self._devices)
         else:
             workers = {"worker": os.environ["PADDLE_TRAINER_ENDPOINTS"].split(",")}
             cluster = tf.distribute.cluster_resolver.SimpleClusterResolver(
                 tf.train.ClusterSpec(workers),
                 task_type="worker",
-                task_id=seat.rank,
-                num_accelerators={"GPU": seat.devices * self.on_gpu},
+                task_id=config.rank,
+                num_accelerators={"GPU": config.devices * self.on_gpu},
             )
             self.distribution = tf.distribute.MultiWorkerMirroredStrategy(cluster)
         self.strategy = (
-            "MirroredStrategy" if seat.world_size == 1 else "MultiWorkerMirroredStrategy"
+            "MirroredStrategy" if config.world_size == 1 else "MultiWorkerMirroredStrategy"
         )
         if self.on_gpu:
             with tf.device(self.device):
                 self.require_gpu(lambda: tf.matmul(tf.ones((8, 8)), tf.ones((8, 8))))
 
     def _claim_devices(self) -> None:
-        seat = self.seat
-        first = seat.local_rank * seat.devices
-        own = tf.config.list_physical_devices("GPU")[first : first + seat.devices * self.on_gpu]
-        if self.on_gpu and len(own) < seat.devices:
+        config = self.config
+        first = config.local_rank * config.devices
+        own = tf.config.list_physical_devices("GPU")[first : first + config.devices * self.on_gpu]
+        if self.on_gpu and len(own) < config.devices:
             raise CpuFallback("TensorFlow does not list the GPU, so it would use the CPU")
         tf.config.set_visible_devices(own, "GPU")
         for gpu in own:
             tf.config.experimental.set_memory_growth(gpu, True)  # Or its peak is all of the GPU.
         if not self.on_gpu:
-            stand_ins = [tf.config.LogicalDeviceConfiguration()] * seat.devices
+            stand_ins = [tf.config.LogicalDeviceConfiguration()] * config.devices
             tf.config.set_logical_device_configuration(
                 tf.config.list_physical_devices("CPU")[0], stand_ins
             )
@@ -77,7 +77,7 @@ class TensorFlowTrainer(Trainer):
         with tf.device(self._devices[replica]):
             return tf.identity(array if tf.is_tensor(array) else np.asarray(array))
 
-    def build(self, model: Model, first: list[Any]) -> Step:
+    def build(self, model: Model, first: list[Any]) -> StepFunction:
         ops, distribution, fields = Ops(), self.distribution, nests.arrays(first[0])
         with distribution.scope():
             network = self._network = _network(model, model.inputs(ops, fields).shape[3])

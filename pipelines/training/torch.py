@@ -7,8 +7,8 @@ import torch
 from torch import nn
 
 from feedbench.model import nests
-from feedbench.pipelines.training.base import Step, Trainer
-from feedbench.pipelines.training.config import Seat
+from feedbench.pipelines.training.base import StepFunction, Trainer
+from feedbench.pipelines.training.config import TrainerConfig
 from feedbench.pipelines.training.models import Model, Tensor
 
 
@@ -32,8 +32,8 @@ class Ops:
 class TorchTrainer(Trainer):
     strategy = "DistributedDataParallel"
 
-    def __init__(self, seat: Seat) -> None:
-        super().__init__(seat)
+    def __init__(self, config: TrainerConfig) -> None:
+        super().__init__(config)
         self._network: Any = None
         if self.on_gpu:
             self.require_gpu(lambda: torch.ones(8, device=self.device) * 2)
@@ -43,7 +43,7 @@ class TorchTrainer(Trainer):
 
     @property
     def device(self) -> Any:
-        return torch.device("cuda", self.seat.local_rank) if self.on_gpu else torch.device("cpu")
+        return torch.device("cuda", self.config.local_rank) if self.on_gpu else torch.device("cpu")
 
     def copy(self, array: Any, replica: int) -> Any:
         tensor = array if isinstance(array, torch.Tensor) else _from_array(np.asarray(array))
@@ -58,7 +58,7 @@ class TorchTrainer(Trainer):
             copied.record_stream(torch.cuda.current_stream())
         return copied
 
-    def build(self, model: Model, first: list[Any]) -> Step:
+    def build(self, model: Model, first: list[Any]) -> StepFunction:
         ops = Ops()
         network = _network(model, model.inputs(ops, nests.arrays(first[0])).shape[3])
         self._network = network.to(self.device, memory_format=torch.channels_last)
@@ -76,7 +76,7 @@ class TorchTrainer(Trainer):
 
         return step
 
-    def launch(self, step: Step, batches: list[Any]) -> Any:
+    def launch(self, step: StepFunction, batches: list[Any]) -> Any:
         if not self.on_gpu:
             return step(batches)
         torch.cuda.current_stream().wait_stream(self._copies)

@@ -30,7 +30,7 @@ _PLAUSIBLE = math.log(20)  # A place is ruled out when the best one is 20 times 
 
 
 @dataclass(frozen=True)
-class Step:
+class ChangePoint:
     before: float
     after: float
     margin: float  # The interval runs from the ratio over this to the ratio times this.
@@ -77,7 +77,7 @@ class Search:
         kept = odds >= -_PLAUSIBLE
         return dict(zip(cuts[kept].tolist(), odds[kept].tolist(), strict=True))
 
-    def step_at(self, cut: int, instead_of: int | None = None) -> Step | None:
+    def step_at(self, cut: int, instead_of: int | None = None) -> ChangePoint | None:
         """The step there, if one stands. `instead_of` numbers a cut to leave out."""
         others = self.cuts if instead_of is None else np.delete(self.cuts, instead_of)
         cuts = np.union1d(others, [cut])
@@ -86,7 +86,7 @@ class Search:
             return None
         lengths = np.diff(self._edges(cuts)).tolist()
         before, after, margin = (math.exp(each[at]) for each in tests[:3])
-        return Step(before, after, margin, lengths[at], lengths[at + 1])
+        return ChangePoint(before, after, margin, lengths[at], lengths[at + 1])
 
     def _propose(self) -> Cuts:
         # asv's own choice of penalty misses most 25% steps in a dozen noisy results. This one

@@ -12,7 +12,7 @@ from feedbench.history.dashboard.records import (
     Effect,
     History,
     PackageChange,
-    Track,
+    Timeline,
 )
 from feedbench.model.units import counted, duration, size
 
@@ -27,24 +27,26 @@ def headline(history: History, found: Dashboard) -> str:
     parts = [counted(tally[verdict], noun) for verdict, noun in _NOUNS.items() if tally[verdict]]
     if parts:
         return f"{' and '.join(filter(None, [', '.join(parts[:-1]), parts[-1]]))} in {commits}"
-    if all(len(track.runs) < 2 for track in history.tracks):
+    if all(len(timeline.runs) < 2 for timeline in history.timelines):
         return f"{commits}, and nothing to compare yet"
-    if not any(map(_shows_noise, history.tracks)):
+    if not any(map(_shows_noise, history.timelines)):
         return f"{commits}, with too few launches to compare"
     return f"No change stands out from the noise in {commits}"
 
 
-def _shows_noise(track: Track) -> bool:
-    repeated = (each.launches > 1 for run in track.runs for each in run.readings.values())
-    return len(track.runs) >= _SINGLE_LAUNCHES_NEEDED or (len(track.runs) > 1 and any(repeated))
+def _shows_noise(timeline: Timeline) -> bool:
+    repeated = (each.launches > 1 for run in timeline.runs for each in run.readings.values())
+    return len(timeline.runs) >= _SINGLE_LAUNCHES_NEEDED or (
+        len(timeline.runs) > 1 and any(repeated)
+    )
 
 
 def failures(history: History) -> list[str]:
     """A series that now fails has no step to show, and must not pass for unchanged."""
     said = []
-    for track in history.tracks:
+    for timeline in history.timelines:
         since: dict[Cell, str] = {}
-        for run in track.runs:
+        for run in timeline.runs:
             for cell, reading in run.readings.items():
                 if reading.value is None:
                     since.setdefault(cell, run.commit)
@@ -56,7 +58,7 @@ def failures(history: History) -> list[str]:
                 {_joined(each.workload, each.reader, _gpus(each.gpus)) for each in cells}
             )
             more = f"; and {len(names) - 3} more" if len(names) > 3 else ""
-            where = _joined(track.machine, track.variant)
+            where = _joined(timeline.machine, timeline.variant)
             said.append(f"Failing since {commit:.8} on {where}: {'; '.join(names[:3])}{more}.")
     return said
 
@@ -122,7 +124,7 @@ def levels(effect: Effect) -> str:
 
 
 def several_machines(history: History) -> bool:
-    return len({track.machine for track in history.tracks}) > 1
+    return len({timeline.machine for timeline in history.timelines}) > 1
 
 
 def lines(history: History, found: Dashboard) -> Iterator[str]:

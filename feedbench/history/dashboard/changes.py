@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from feedbench.history.dashboard.change_points import Search, Step
+from feedbench.history.dashboard.change_points import ChangePoint, Search
 from feedbench.history.dashboard.host_drift import at_usual_speed
 from feedbench.history.dashboard.records import (
     Cause,
@@ -15,7 +15,7 @@ from feedbench.history.dashboard.records import (
     History,
     PackageChange,
     Run,
-    Track,
+    Timeline,
 )
 
 FALSE_ALARMS = 0.05  # The chance of any in a whole history, shared among all its places.
@@ -24,7 +24,7 @@ _SHARES = {"speed": 6, "memory": 1, "other": 1}  # Timings are where a step is h
 
 @dataclass(frozen=True)
 class _Series:
-    track: Track
+    timeline: Timeline
     cell: Cell
     runs: list[Run]  # Those with a figure.
 
@@ -34,18 +34,18 @@ class _Sighting:
     """A step in one series, whose place may be in doubt."""
 
     series: _Series
-    steps: dict[Cause, Step]
+    steps: dict[Cause, ChangePoint]
     odds: dict[Cause, float]
 
     @property
     def kind(self) -> tuple[object, ...]:
         step = next(iter(self.steps.values()))
-        return self.series.track.setup, self.series.cell.metric.family, step.after > step.before
+        return self.series.timeline.setup, self.series.cell.metric.family, step.after > step.before
 
 
 def find_changes(history: History) -> list[Change]:
     """One for each cause, largest first."""
-    all_series = [series for track in history.tracks for series in _series(track)]
+    all_series = [series for timeline in history.timelines for series in _series(timeline)]
     places = sum(
         _SHARES[each.cell.metric.family] * (len(each.runs) - 1) for each in _trials(all_series)
     )
@@ -84,13 +84,13 @@ def package_changes(before: Run, after: Run) -> tuple[PackageChange, ...]:
     return tuple(each for each in changes if each.before != each.after)
 
 
-def _series(track: Track) -> Iterator[_Series]:
+def _series(timeline: Timeline) -> Iterator[_Series]:
     runs: dict[Cell, list[Run]] = defaultdict(list)
-    for run in track.runs:
+    for run in timeline.runs:
         for cell, reading in run.readings.items():
             if reading.value is not None and 1e-100 < reading.value < 1e100:
                 runs[cell].append(run)
-    return (_Series(track, cell, each) for cell, each in runs.items() if len(each) > 1)
+    return (_Series(timeline, cell, each) for cell, each in runs.items() if len(each) > 1)
 
 
 def _trials(all_series: list[_Series]) -> Iterable[_Series]:
@@ -99,7 +99,7 @@ def _trials(all_series: list[_Series]) -> Iterable[_Series]:
     for series in sorted(all_series, key=lambda each: len(each.runs)):
         cell = series.cell
         figure = "speed" if cell.metric.family == "speed" else cell.benchmark
-        trials[series.track, cell.workload, cell.reader, cell.gpus, figure] = series
+        trials[series.timeline, cell.workload, cell.reader, cell.gpus, figure] = series
     return trials.values()
 
 
@@ -146,7 +146,7 @@ def _groups(sightings: list[_Sighting]) -> list[tuple[list[_Sighting], dict[Caus
     return groups
 
 
-def _effect(series: _Series, step: Step) -> Effect:
+def _effect(series: _Series, step: ChangePoint) -> Effect:
     cell, metric = series.cell, series.cell.metric
     before, after = (1 / each if metric.inverted else each for each in (step.before, step.after))
     return Effect(
@@ -154,8 +154,8 @@ def _effect(series: _Series, step: Step) -> Effect:
         workload=cell.workload,
         reader=cell.reader,
         gpus=cell.gpus,
-        machine=series.track.machine,
-        variant=series.track.variant,
+        machine=series.timeline.machine,
+        variant=series.timeline.variant,
         metric=metric.name,
         title=metric.title,
         unit=metric.unit,

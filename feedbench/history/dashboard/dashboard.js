@@ -17,21 +17,21 @@ function element(tag, properties, ...children) {
   return made;
 }
 
-for (const track of data.tracks) {
+for (const timeline of data.timelines) {
   // A commit that was measured again after an upgrade has its earlier results just left of it.
   const later = new Map();
-  track.x = [];
-  for (let run = track.commits.length - 1; run >= 0; run--) {
-    const commit = track.commits[run];
+  timeline.x = [];
+  for (let run = timeline.commits.length - 1; run >= 0; run--) {
+    const commit = timeline.commits[run];
     const count = later.get(commit) ?? 0;
-    track.x[run] = commit - 0.8 * (1 - 0.5 ** count);
+    timeline.x[run] = commit - 0.8 * (1 - 0.5 ** count);
     later.set(commit, count + 1);
   }
 }
 for (const series of data.series) {
-  const track = data.tracks[series.track];
-  series.machine = track.machine;
-  series.label = [series.reader || series.workload, track.variant].filter(Boolean).join(", ");
+  const timeline = data.timelines[series.timeline];
+  series.machine = timeline.machine;
+  series.label = [series.reader || series.workload, timeline.variant].filter(Boolean).join(", ");
 }
 
 // Each filter offers what the ones before it leave, so no choice gives an empty page.
@@ -52,8 +52,8 @@ function currentView() {
     const kept = (series) => view[key] === ALL || String(series[key] ?? view[key]) === view[key];
     view.series = view.series.filter(kept);
   };
-  const newest = (track) => track.commits.findLast((commit) => data.commits[commit].onBranch) ?? -1;
-  const busiest = data.tracks.toSorted((a, b) => newest(b) - newest(a) || b.commits.length - a.commits.length)[0];
+  const newest = (timeline) => timeline.commits.findLast((commit) => data.commits[commit].onBranch) ?? -1;
+  const busiest = data.timelines.toSorted((a, b) => newest(b) - newest(a) || b.commits.length - a.commits.length)[0];
   narrow("machine", "Machine", "All, apart", busiest.machine);
   narrow("workload", "Workload");
   view.workloadSeries = view.series;
@@ -169,7 +169,7 @@ async function drawCharts(queue) {
 }
 
 function historyLine(series, style, first) {
-  const { commits, x } = data.tracks[series.track];
+  const { commits, x } = data.timelines[series.timeline];
   const places = series.points
     .map((point, run) => ({ point, x: x[run], commit: commits[run], onBranch: data.commits[commits[run]].onBranch }))
     .filter((place) => place.point !== null && place.commit >= first);
@@ -185,9 +185,9 @@ function showHistory(view, style) {
   const names = distinct(view.series.map((series) => style(series, true).name));
   const shown = view.series.filter((series) => names.indexOf(style(series, true).name) < MOST_LINES);
   const lines = shown.map((series) => historyLine(series, style, first));
-  const tracks = distinct(shown.map((series) => data.tracks[series.track]));
-  const events = tracks
-    .flatMap((track) => track.events.map((event) => ({ ...event, track, x: track.x[event.run], commit: track.commits[event.run] })))
+  const timelines = distinct(shown.map((series) => data.timelines[series.timeline]));
+  const events = timelines
+    .flatMap((timeline) => timeline.events.map((event) => ({ ...event, timeline, x: timeline.x[event.run], commit: timeline.commits[event.run] })))
     .filter((event) => event.commit >= first)
     .sort((one, other) => one.x - other.x);
   const margin = Math.max(0.6, 0.015 * (data.commits.length - first));
@@ -210,12 +210,12 @@ function showHistory(view, style) {
   });
   const hidden = names.length - MOST_LINES;
   showLegend("legend", lines, hidden > 0 ? element("b", {}, `${hidden} more are not drawn; narrow the filters.`) : "");
-  byId("setup").textContent = tracks.map((track) => `${track.machine}: ${track.hardware}; ${track.versions}.`).join(" ");
+  byId("setup").textContent = timelines.map((timeline) => `${timeline.machine}: ${timeline.hardware}; ${timeline.versions}.`).join(" ");
   byId("events").hidden = !events.length;
   byId("events").firstChild.textContent = counted(events.length, "change of packages", "changes of packages");
   byId("events").lastChild.replaceChildren(
-    ...events.toReversed().map(({ commit, packages, track }) =>
-      element("li", {}, "At ", commitText(commit)[0], `${tracks.length > 1 ? ` on ${track.machine}` : ""}: ${packages.join(", ")}`),
+    ...events.toReversed().map(({ commit, packages, timeline }) =>
+      element("li", {}, "At ", commitText(commit)[0], `${timelines.length > 1 ? ` on ${timeline.machine}` : ""}: ${packages.join(", ")}`),
     ),
   );
 }
@@ -224,13 +224,13 @@ function showHistory(view, style) {
 function comparedCommit(view) {
   if (view.commit !== null) return view.commit;
   const measured = distinct(
-    view.workloadSeries.flatMap((series) => data.tracks[series.track].commits.filter((_, run) => series.points[run] !== null)),
+    view.workloadSeries.flatMap((series) => data.timelines[series.timeline].commits.filter((_, run) => series.points[run] !== null)),
   ).sort((one, other) => one - other);
   return measured.findLast((commit) => data.commits[commit].onBranch) ?? measured.at(-1);
 }
 
 function pointAt(series, commit) {
-  const { commits } = data.tracks[series.track];
+  const { commits } = data.timelines[series.timeline];
   const run = commits.lastIndexOf(commit);
   return run < 0 ? null : series.points[run];
 }
@@ -264,7 +264,7 @@ function showScaling(view, style, commit) {
   for (const series of view.readerSeries.toSorted((one, other) => one.gpus - other.gpus)) {
     const point = pointAt(series, commit);
     if (series.gpus === null || point === null) continue;
-    const key = JSON.stringify([series.track, series.reader, series.metric]);
+    const key = JSON.stringify([series.timeline, series.reader, series.metric]);
     if (!lines.has(key)) lines.set(key, { ...style(series), metric: series.metric, places: [] });
     lines.get(key).places.push({ x: series.gpus, point });
   }

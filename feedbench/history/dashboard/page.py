@@ -22,7 +22,7 @@ from feedbench.history.dashboard.records import (
     History,
     Reading,
     Run,
-    Track,
+    Timeline,
 )
 
 
@@ -82,24 +82,27 @@ def _data(history: History, found: Dashboard) -> dict[str, Any]:
                 }
             )
     cells = {
-        cell: None for track in history.tracks for run in _runs(track) for cell in run.readings
+        cell: None
+        for timeline in history.timelines
+        for run in _runs(timeline)
+        for cell in run.readings
     }
     ours = list(METRICS.values())
     metrics = list(dict.fromkeys([*ours, *(cell.metric for cell in cells)]))
     series = []
-    for number, track in enumerate(history.tracks):
-        runs = _runs(track)
+    for number, timeline in enumerate(history.timelines):
+        runs = _runs(timeline)
         for cell in {cell: None for run in runs for cell in run.readings}:
             series.append(
                 {
-                    "track": number,
+                    "timeline": number,
                     "workload": cell.workload,
                     "reader": cell.reader,
                     "gpus": cell.gpus,
                     "metric": metrics.index(cell.metric),
                     "points": [_point(cell, run.readings.get(cell)) for run in runs],
                     "steps": steps[
-                        track.machine, track.variant, cell.benchmark, cell.reader, cell.gpus
+                        timeline.machine, timeline.variant, cell.benchmark, cell.reader, cell.gpus
                     ],
                 }
             )
@@ -120,18 +123,18 @@ def _data(history: History, found: Dashboard) -> dict[str, Any]:
             {"title": each.title, "unit": each.unit, "higherIsBetter": each.inverted}
             for each in metrics
         ],
-        "tracks": [_track(track, columns) for track in history.tracks],
+        "timelines": [_track(timeline, columns) for timeline in history.timelines],
         "series": series,
     }
 
 
-def _runs(track: Track) -> list[Run]:
-    return track.runs + track.strays
+def _runs(timeline: Timeline) -> list[Run]:
+    return timeline.runs + timeline.strays
 
 
-def _track(track: Track, columns: dict[str, int]) -> dict[str, Any]:
+def _track(timeline: Timeline, columns: dict[str, int]) -> dict[str, Any]:
     events = []
-    for number, (before, after) in enumerate(pairwise(track.runs), 1):
+    for number, (before, after) in enumerate(pairwise(timeline.runs), 1):
         if changes := package_changes(before, after):
             events.append(
                 {
@@ -140,13 +143,13 @@ def _track(track: Track, columns: dict[str, int]) -> dict[str, Any]:
                     "major": before.versions != after.versions,
                 }
             )
-    newest = (track.runs or track.strays)[-1]
+    newest = (timeline.runs or timeline.strays)[-1]
     return {
-        "machine": track.machine,
-        "hardware": track.setup.machine.description,
-        "variant": track.variant,
+        "machine": timeline.machine,
+        "hardware": timeline.setup.machine.description,
+        "variant": timeline.variant,
         "versions": ", ".join(map(" ".join, newest.versions.items())),
-        "commits": [columns[run.commit] for run in _runs(track)],
+        "commits": [columns[run.commit] for run in _runs(timeline)],
         "events": events,
     }
 

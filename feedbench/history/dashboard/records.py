@@ -110,12 +110,12 @@ class Run(Struct, frozen=True, eq=False):
     readings: dict[Cell, Reading]
 
 
-class Track(Struct, frozen=True, eq=False):
+class Timeline(Struct, frozen=True, eq=False):
     """The runs that make continuous lines, in order, and those of commits off the branch."""
 
     setup: Setup
     machine: str
-    variant: str  # What tells it from other tracks on that machine.
+    variant: str  # What tells it from other timelines on that machine.
     runs: list[Run]
     strays: list[Run]
 
@@ -124,7 +124,7 @@ class History(Struct, frozen=True):
     project: str
     branch: str
     commits: dict[str, Commit]  # The measured ones, oldest first.
-    tracks: list[Track]
+    timelines: list[Timeline]
     notes: list[str]
 
 

@@ -1,4 +1,4 @@
-"""Thread runs into tracks: an upgrade continues a line, and a version matrix makes several."""
+"""Thread runs into timelines: an upgrade continues a line, and a version matrix makes several."""
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping
@@ -6,7 +6,7 @@ from itertools import groupby, pairwise
 
 from msgspec.structs import replace
 
-from feedbench.history.dashboard.records import Commit, Machine, Run, Setup, Track
+from feedbench.history.dashboard.records import Commit, Machine, Run, Setup, Timeline
 
 _SAME_RAM_WITHIN = 0.03  # The kernel reserves a little more or less at each boot.
 _MOST_SWITCHES = 3  # An upgrade, its rollback and a second try. More is a matrix.
@@ -14,13 +14,13 @@ _MOST_SWITCHES = 3  # An upgrade, its rollback and a second try. More is a matri
 _Lane = dict[int, list[Run]]  # By position on the branch.
 
 
-def thread(runs: list[Run], commits: Mapping[str, Commit]) -> list[Track]:
+def thread(runs: list[Run], commits: Mapping[str, Commit]) -> list[Timeline]:
     machines = _machines(runs)
     labels = _machine_labels(list(dict.fromkeys(machines.values())))
     by_setup: dict[Setup, list[Run]] = defaultdict(list)
     for run in sorted(runs, key=lambda run: run.measured):
         by_setup[replace(run.setup, machine=machines[run.setup.machine])].append(run)
-    tracks = []
+    timelines = []
     for setup, group in by_setup.items():
         lines = [_in_order(lane) for lane in _lanes(group, commits)] or [[]]
         strays: list[list[Run]] = [[] for _ in lines]
@@ -31,8 +31,8 @@ def thread(runs: list[Run], commits: Mapping[str, Commit]) -> list[Track]:
         where = [labels[setup.machine], setup.gpu or setup.device]
         machine = ", ".join([*filter(None, where), *map("=".join, setup.variables)])
         for line, variant, apart in zip(lines, _variants(lines), strays, strict=True):
-            tracks.append(Track(setup, machine, variant, line, apart))
-    return tracks
+            timelines.append(Timeline(setup, machine, variant, line, apart))
+    return timelines
 
 
 def _machines(runs: list[Run]) -> dict[Machine, Machine]:

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from typing import Any
 
 from feedbench.measure.cluster.peers import Peers
-from feedbench.measure.protocol import Finished, Order, Ready, Repeat, Repeated
-from feedbench.measure.supervisor.this_host import Station
+from feedbench.measure.protocol import Finished, Ready, Repeat, Repeated, Schedule
+from feedbench.measure.supervisor.this_host import ThisHost
 
 _CLOCK_ROUNDS = 8
 
@@ -14,8 +14,8 @@ _CLOCK_ROUNDS = 8
 class AllHosts:
     """Every host must make the same calls, in the same order."""
 
-    def __init__(self, station: Station, peers: Peers, on_refill: Callable[[], None]) -> None:
-        self._station = station
+    def __init__(self, host: ThisHost, peers: Peers, on_refill: Callable[[], None]) -> None:
+        self._host = host
         self._peers = peers
         self._on_refill = on_refill
         self.ahead_s = 0.0
@@ -23,7 +23,7 @@ class AllHosts:
         self.step_limit_s = 0.0
 
     def all_gather(self, value: Any) -> list[Any]:
-        return self._peers.all_gather(value, self._station.watchdog.listen)[0]
+        return self._peers.all_gather(value, self._host.watchdog.listen)[0]
 
     def agree_on_time(self) -> None:
         """`ahead_s` is how far host 0's clock leads this one. The quickest answer errs least."""
@@ -31,16 +31,16 @@ class AllHosts:
         self.ahead_s = ahead_s if self._peers.index else 0.0
 
     def now(self) -> float:
-        return self._peers.all_gather(None, self._station.watchdog.listen)[1]
+        return self._peers.all_gather(None, self._host.watchdog.listen)[1]
 
-    def send(self, order: Order) -> None:
-        self._station.ranks.send(order.later_by(-self.ahead_s))
+    def send(self, schedule: Schedule) -> None:
+        self._host.ranks.send(schedule.later_by(-self.ahead_s))
 
     def gather(self, due: float, first: bool) -> list[Ready | Finished]:
         limit_s = self.startup_limit_s if first else self.step_limit_s
         own = [
             each._replace(at=each.at + self.ahead_s) if isinstance(each, Ready) else each
-            for each in self._station.watchdog.gather(due - self.ahead_s, limit_s)
+            for each in self._host.watchdog.gather(due - self.ahead_s, limit_s)
         ]
         rows = [row for host in self.all_gather(own) for row in host]
         return [
@@ -48,14 +48,14 @@ class AllHosts:
         ]
 
     def repeat(self, steps: int) -> list[Repeated]:
-        self._station.ranks.send(Repeat(steps))
-        own = self._station.watchdog.gather(0.0, self.startup_limit_s + steps * self.step_limit_s)
+        self._host.ranks.send(Repeat(steps))
+        own = self._host.watchdog.gather(0.0, self.startup_limit_s + steps * self.step_limit_s)
         return [Repeated(*row) for host in self.all_gather(own) for row in host]
 
     def cpu_seconds(self) -> float | None:
-        each = self.all_gather(self._station.tree.cpu_seconds())
+        each = self.all_gather(self._host.tree.cpu_seconds())
         return None if None in each else sum(each)
 
     def let_buffers_fill(self, pace_s: float) -> None:
         self._on_refill()
-        self._station.let_buffers_fill(pace_s)
+        self._host.let_buffers_fill(pace_s)

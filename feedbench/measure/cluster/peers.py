@@ -17,7 +17,7 @@ from typing import Any
 
 import msgspec
 
-from feedbench.measure.launch_env import Membership
+from feedbench.measure.launch_env import Cluster
 from feedbench.measure.protocol import Rejected
 from feedbench.measure.supervisor import failure
 from feedbench.model.result import Finding
@@ -43,18 +43,18 @@ class _Link:
 class Peers:
     """With one host it does nothing. `states` has the last that each host said of itself."""
 
-    def __init__(self, membership: Membership, timeout_s: float, state: Callable[[], Any]) -> None:
-        self.index = membership.index
-        self._launch = membership.launch
-        self._addresses = membership.addresses
+    def __init__(self, cluster: Cluster, timeout_s: float, state: Callable[[], Any]) -> None:
+        self.index = cluster.index
+        self._launch = cluster.launch
+        self._addresses = cluster.addresses
         self._silence_s = max(2.0, 0.8 * timeout_s)
         self._state = state
         self._links = [
             _Link(0 if self.index else host, descriptor, self._silence_s)
-            for host, descriptor in enumerate(membership.links, 1)
+            for host, descriptor in enumerate(cluster.links, 1)
         ]
         self._beat_at = 0.0
-        self.states: list[Any] = [None] * len(membership.addresses)
+        self.states: list[Any] = [None] * len(cluster.addresses)
 
     def all_gather(self, value: Any, meanwhile: Callable[[], None]) -> tuple[list[Any], float]:
         """Every host's value, and the time on host 0's clock when it had them all."""

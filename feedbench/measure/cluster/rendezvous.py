@@ -14,7 +14,7 @@ import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from feedbench.measure.launch_env import ALONE, Membership
+from feedbench.measure.launch_env import ONE_HOST, Cluster
 from feedbench.model.errors import UsageError
 from feedbench.system import child, procfs
 
@@ -59,12 +59,12 @@ def require_one_host(command: str) -> None:
 
 
 @contextlib.contextmanager
-def meet() -> Iterator[Membership]:
+def meet() -> Iterator[Cluster]:
     hosts = host_count()
     if "TORCHELASTIC_RUN_ID" in os.environ:
         procfs.die_with_parent(signal.SIGTERM)  # A killed agent would leave its worker running.
     if hosts == 1:
-        yield ALONE
+        yield ONE_HOST
         return
     index = int(os.environ["RANK"])
     with contextlib.ExitStack() as stack:
@@ -75,7 +75,7 @@ def meet() -> Iterator[Membership]:
         for link in links:
             link.settimeout(None)
             link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        yield Membership(index, tuple(addresses), tuple(link.fileno() for link in links))
+        yield Cluster(index, tuple(addresses), tuple(link.fileno() for link in links))
 
 
 def _connect(

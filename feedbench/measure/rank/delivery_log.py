@@ -19,7 +19,7 @@ _FLUSH_S = 0.5
 _LARGE_BYTES = 1024
 
 
-class Census:
+class DeliveryLog:
     def __init__(self, scratch: str, rank: int, id_key: str, thorough: bool) -> None:
         self._path = _path(scratch, rank)
         self._id_key = id_key

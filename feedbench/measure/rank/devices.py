@@ -6,13 +6,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-from feedbench.measure.protocol import Order, Ready, Repeat, Repeated
+from feedbench.measure.protocol import Ready, Repeat, Repeated, Schedule
 
 if TYPE_CHECKING:
     from feedbench.measure.rank.training import Training
 
 Send = Callable[[tuple[Any, ...]], None]
-Receive = Callable[[], Order]
+Receive = Callable[[], Schedule]
 _UNTIMED_STEPS = 2
 
 

@@ -39,19 +39,25 @@ def _cuda_version(name: str, module: ModuleType) -> str | None:
     return next(majors, None) or "unknown"
 
 
-def join_torch_group(job: Assignment) -> None:
+def join_torch_group(assignment: Assignment) -> None:
     """Give a bare `DistributedSampler(dataset)` the process group that it asks for."""
     group = getattr(sys.modules.get("torch"), "distributed", None)
     if group and group.is_available() and not group.is_initialized():
-        if job.store:
-            store = group.TCPStore(*job.store, job.world_size, job.rank == 0)
+        if assignment.store:
+            store = group.TCPStore(*assignment.store, assignment.world_size, assignment.rank == 0)
         else:
-            store = group.FileStore(os.path.join(job.scratch, "torch-group"), job.world_size)
+            store = group.FileStore(
+                os.path.join(assignment.scratch, "torch-group"), assignment.world_size
+            )
         on_gpu = (
-            job.seat and job.seat.device == "cuda" and sys.modules["torch"].cuda.is_initialized()
+            assignment.trainer
+            and assignment.trainer.device == "cuda"
+            and sys.modules["torch"].cuda.is_initialized()
         )
         backend = "cpu:gloo,cuda:nccl" if on_gpu else "gloo"
-        group.init_process_group(backend, store=store, rank=job.rank, world_size=job.world_size)
+        group.init_process_group(
+            backend, store=store, rank=assignment.rank, world_size=assignment.world_size
+        )
         join = group.init_process_group
 
         def join_unless_joined(*args: Any, **kwargs: Any) -> None:

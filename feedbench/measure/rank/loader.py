@@ -70,7 +70,7 @@ def _import_file(path: Path) -> ModuleType:
 
 
 class Loader:
-    def __init__(self, function: Callable[..., Any], job: Assignment) -> None:
+    def __init__(self, function: Callable[..., Any], assignment: Assignment) -> None:
         parameters = inspect.signature(function).parameters.values()
         declared = {
             each.name: each.default
@@ -78,38 +78,42 @@ class Loader:
             if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
         }
         takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters)
-        for name in job.explicit:
+        for name in assignment.explicit:
             if name in _FROM_FEEDBENCH:
                 raise UsageError(f"{name!r} cannot be set: feedbench passes it to each rank")
             if name not in declared and not takes_any:
                 label = flag(name) if name in LOADER_OPTIONS else f"the setting {name!r}"
                 hint = nearest(name, (key for key in declared if key not in _FROM_FEEDBENCH))
                 raise UsageError(
-                    f"{job.function} cannot take {label}: it has no parameter {name!r}. {hint}"
+                    f"{assignment.function} cannot take {label}: it has no parameter {name!r}. {hint}"
                 )
         if by_position := [each.name for each in parameters if each.kind is each.POSITIONAL_ONLY]:
-            raise UsageError(f"{job.function} must take {by_position[0]!r} by name, not before a /")
+            raise UsageError(
+                f"{assignment.function} must take {by_position[0]!r} by name, " "not before a /"
+            )
         self._function = function
-        self._declares_to = job.scratch if job.scrutiny and not job.rank else None
+        self._declares_to = (
+            assignment.scratch if assignment.diagnostics and not assignment.rank else None
+        )
         self.batch_size: int | None = None
         self._takes_epoch = "epoch" in declared
-        self._passed = dict(job.explicit)
+        self._passed = dict(assignment.explicit)
         self._reusable: Any = None
-        self.arguments = dict(job.explicit)
-        place = {"rank": job.rank, "world_size": job.world_size, "epoch": 0}
+        self.arguments = dict(assignment.explicit)
+        place = {"rank": assignment.rank, "world_size": assignment.world_size, "epoch": 0}
         for name, default in declared.items():
             if name in place:
                 self._passed[name] = place[name]
-            elif name in job.explicit:
+            elif name in assignment.explicit:
                 continue
             elif default is not inspect.Parameter.empty:
                 self.arguments[name] = _plain(default)
-            elif name in job.defaults:
-                self.arguments[name] = self._passed[name] = job.defaults[name]
+            elif name in assignment.defaults:
+                self.arguments[name] = self._passed[name] = assignment.defaults[name]
             else:
                 how = flag(name) if name in LOADER_OPTIONS else f"--set {name}=VALUE"
                 kind = NeedsData if name == "data" else UsageError
-                raise kind(f"{job.function} requires {name!r}. Give it with {how}.")
+                raise kind(f"{assignment.function} requires {name!r}. Give it with {how}.")
 
     def epoch(self, epoch: int) -> Iterator[Any]:
         source = self._reusable

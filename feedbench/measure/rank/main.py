@@ -19,16 +19,16 @@ from feedbench.measure.protocol import (
     Assignment,
     Finished,
     Imported,
-    Order,
     Raised,
     Ready,
     Rejected,
+    Schedule,
     Stop,
     decode,
     encode,
 )
 from feedbench.measure.rank import batch, frameworks, replay, workers
-from feedbench.measure.rank.delivery_log import Census
+from feedbench.measure.rank.delivery_log import DeliveryLog
 from feedbench.measure.rank.devices import EmulatedDevice, RealDevice
 from feedbench.measure.rank.loader import Loader, NeedsData, find_function
 from feedbench.measure.rank.relocation import Relocation
@@ -46,7 +46,7 @@ class Rank:
     def __init__(self, supervisor: Connection) -> None:
         self._supervisor = supervisor
         self._sending = threading.RLock()  # A loader's own thread may be the one to reap a worker.
-        self._job: Assignment = supervisor.recv()
+        self._assignment: Assignment = supervisor.recv()
         self._baseline: int | None = None
         self._late_import_cpu_s = 0.0
         self._device: EmulatedDevice | RealDevice = EmulatedDevice()
@@ -54,12 +54,12 @@ class Rank:
     def run(self) -> None:
         try:
             workers.watch_exits(self._send)
-            workers.record_segment_names(os.path.join(self._job.scratch, "segments"))
-            workers.keep_temporaries_in(self._job.scratch)
-            if self._job.moved:
-                Relocation(*self._job.moved).install()
+            workers.record_segment_names(os.path.join(self._assignment.scratch, "segments"))
+            workers.keep_temporaries_in(self._assignment.scratch)
+            if self._assignment.moved:
+                Relocation(*self._assignment.moved).install()
             try:
-                loader = Loader(self._import_loader(), self._job)
+                loader = Loader(self._import_loader(), self._assignment)
                 self._announce(loader)
                 with contextlib.suppress(_Stopped):
                     self._feed(loader)
@@ -77,17 +77,17 @@ class Rank:
             self._supervisor.send_bytes(encode(message))
 
     def _import_loader(self) -> Callable[..., Any]:
-        job = self._job
-        if not job.seat:
-            return find_function(job.module, job.function)
+        assignment = self._assignment
+        if not assignment.trainer:
+            return find_function(assignment.module, assignment.function)
         from feedbench.measure.rank.training import Training
 
-        training = Training(job.seat, lambda: frameworks.join_torch_group(job))
-        self._device = RealDevice(training, asynchronous=job.seat.device == "cuda")
-        return training.import_loader(job.module, job.function)
+        training = Training(assignment.trainer, lambda: frameworks.join_torch_group(assignment))
+        self._device = RealDevice(training, asynchronous=assignment.trainer.device == "cuda")
+        return training.import_loader(assignment.module, assignment.function)
 
-    def _next_order(self) -> Order:
-        while not isinstance(message := decode(self._supervisor.recv_bytes(), Order), Order):
+    def _next_schedule(self) -> Schedule:
+        while not isinstance(message := decode(self._supervisor.recv_bytes(), Schedule), Schedule):
             if isinstance(message, Stop):
                 raise _Stopped
             assert isinstance(self._device, RealDevice)
@@ -96,7 +96,7 @@ class Rank:
 
     def _announce(self, loader: Loader) -> None:
         def imported(_: str, more_bytes: int, cpu_s: float) -> None:
-            frameworks.join_torch_group(self._job)
+            frameworks.join_torch_group(self._assignment)
             if self._baseline is not None:
                 self._baseline += more_bytes
             self._late_import_cpu_s += cpu_s
@@ -109,35 +109,42 @@ class Rank:
 
     def _feed(self, loader: Loader) -> None:
         """Fetch a batch while the device computes the one before it, and get no further ahead."""
-        self._next_order()
+        self._next_schedule()
         epoch = 0
         with contextlib.closing(self._steps(loader)) as steps:
             for ready, batches in steps:
                 self._device.step(
-                    ready, ready.epoch != epoch, batches, self._send, self._next_order
+                    ready, ready.epoch != epoch, batches, self._send, self._next_schedule
                 )
                 epoch = ready.epoch
             multiprocessing.active_children()  # Reports a worker that ended badly, unnoticed.
             self._send(Finished(epoch + 1))
             while True:
-                self._next_order()
+                self._next_schedule()
 
     def _steps(self, loader: Loader) -> Generator[tuple[Ready, list[Any]], None, None]:
-        job = self._job
-        counter = batch.Counter(job.id_key)
-        noted = Census(
-            job.scratch, job.rank, job.id_key, bool(job.scrutiny and job.scrutiny.is_thorough)
+        assignment = self._assignment
+        counter = batch.Counter(assignment.id_key)
+        noted = DeliveryLog(
+            assignment.scratch,
+            assignment.rank,
+            assignment.id_key,
+            bool(assignment.diagnostics and assignment.diagnostics.takes_snapshots),
         )
-        start_epoch = replay.scrutinised(loader.epoch, job) if job.scrutiny else loader.epoch
+        start_epoch = (
+            replay.with_diagnostics(loader.epoch, assignment)
+            if assignment.diagnostics
+            else loader.epoch
+        )
         asked = time.monotonic()
-        for epoch in islice(count(), job.epochs):
+        for epoch in islice(count(), assignment.epochs):
             stream, empty = start_epoch(epoch), True
-            while batches := list(islice(stream, job.batches_per_step)):
+            while batches := list(islice(stream, assignment.batches_per_step)):
                 if empty and batch.is_a_loader(batches[0]):
                     raise TypeError("the function returned several loaders; return only one")
                 sizes = [counter.count(each, loader.batch_size) for each in batches]
                 samples = sum(
-                    job.defaults["batch_size"] if size is None else size for size in sizes
+                    assignment.defaults["batch_size"] if size is None else size for size in sizes
                 )
                 batch.read_memory(batches)
                 for each, size in zip(batches, sizes, strict=True):
@@ -145,9 +152,9 @@ class Rank:
                 now, empty = time.monotonic(), False
                 yield Ready(epoch, samples, now, now - asked, None in sizes), batches
                 asked = time.monotonic()
-                if len(batches) < job.batches_per_step:
+                if len(batches) < assignment.batches_per_step:
                     break  # Some iterators start again when asked past their end.
-            if epoch + 1 == job.epochs:
+            if epoch + 1 == assignment.epochs:
                 noted.flush()
             if empty:
                 raise RuntimeError(f"the loader gave no batch in epoch {epoch}")

@@ -37,17 +37,21 @@ def _has_memory_cache(dataset: Any) -> bool:
     return False
 
 
-def scrutinised(start_epoch: StartEpoch, job: Assignment) -> StartEpoch:
-    assert job.scrutiny
-    steps, rewind = job.scrutiny.replayed_steps, _rewinder()
-    if job.scrutiny.is_thorough:
-        heap.report_use(job.scratch)
-    start_tracing = heap.report_lines(job.scratch) if job.scrutiny.traces_lines else None
+def with_diagnostics(start_epoch: StartEpoch, assignment: Assignment) -> StartEpoch:
+    assert assignment.diagnostics
+    steps, rewind = assignment.diagnostics.replayed_steps, _rewinder()
+    if assignment.diagnostics.takes_snapshots:
+        heap.report_use(assignment.scratch)
+    start_tracing = (
+        heap.report_lines(assignment.scratch) if assignment.diagnostics.traces_lines else None
+    )
 
     def batches(epoch: int) -> Iterator[Any]:
         if steps:
             rewind()
-        stream = islice(start_epoch(0 if steps else epoch), steps and steps * job.batches_per_step)
+        stream = islice(
+            start_epoch(0 if steps else epoch), steps and steps * assignment.batches_per_step
+        )
         yield from islice(stream, 1)
         if start_tracing and not epoch:
             start_tracing()

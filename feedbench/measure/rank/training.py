@@ -14,36 +14,36 @@ from feedbench.measure.rank.loader import find_function
 from feedbench.model import nests
 from feedbench.model.errors import UsageError
 from feedbench.pipelines.catalog import FRAMEWORKS
-from feedbench.pipelines.training.base import CpuFallback, Step, Trainer
-from feedbench.pipelines.training.config import Seat
+from feedbench.pipelines.training.base import CpuFallback, StepFunction, Trainer
+from feedbench.pipelines.training.config import TrainerConfig
 from feedbench.pipelines.training.models import model_for
 
 
 class Training:
     """The step's framework trains, else the reader's, else the first that the loader imports."""
 
-    def __init__(self, seat: Seat, join_group: Callable[[], None]) -> None:
-        self._seat = seat
+    def __init__(self, config: TrainerConfig, join_group: Callable[[], None]) -> None:
+        self._config = config
         self._join_group = join_group
         self._trainer: Trainer | None = None
         self._own_step: Callable[..., Any] | None = None
-        self._step: Step | None = None
+        self._step: StepFunction | None = None
         self._failure: Exception | None = None
         self.framework: str | None = None
-        self.model = f"{seat.step[1]}, your own step" if seat.step else ""
+        self.model = f"{config.step[1]}, your own step" if config.step else ""
 
     def import_loader(self, module: str, name: str) -> Callable[..., Any]:
         """Devices are claimed as the framework is imported, before any code can start it up."""
-        seat = self._seat
+        config = self._config
         hook = frameworks.LateImports(lambda framework, *_: self._choose(framework))
         sys.meta_path.insert(0, hook)
         try:
-            self._own_step = seat.step and find_function(*seat.step)
-            if seat.framework:
-                self._take(seat.framework)
+            self._own_step = config.step and find_function(*config.step)
+            if config.framework:
+                self._take(config.framework)
             function = find_function(module, name)
             loaded = [each for each in FRAMEWORKS if each in sys.modules]
-            if not self.framework and (loaded or not seat.step or seat.device == "cuda"):
+            if not self.framework and (loaded or not config.step or config.device == "cuda"):
                 self._take(loaded[0] if loaded else _first_installed())
         finally:
             sys.meta_path.remove(hook)
@@ -61,12 +61,12 @@ class Training:
             return
         self.framework = framework
         try:
-            if self._seat.devices > 1 and framework != "tensorflow":
+            if self._config.devices > 1 and framework != "tensorflow":
                 raise UsageError(
                     f"{framework} trains with a process for each GPU: use --feed per-gpu"
                 )
             module = importlib.import_module(f"feedbench.pipelines.training.{framework}")
-            self._trainer = module.create(self._seat)
+            self._trainer = module.create(self._config)
             self._join_group()
         except Exception as error:
             is_fallback = isinstance(error, CpuFallback)
@@ -86,7 +86,7 @@ class Training:
             batch = batches[replica % len(batches)]
             return nests.mapped(batch, lambda _, array: trainer.copy(array, replica))
 
-        return [to(replica) for replica in range(self._seat.devices)]
+        return [to(replica) for replica in range(self._config.devices)]
 
     def launch(self, batches: list[Any]) -> Any:
         if not self._step:
@@ -102,7 +102,7 @@ class Training:
             self._step = self._adapted(self._own_step)
         else:
             assert trainer
-            model = model_for(self._seat.model, self._seat.workload, nests.arrays(batches[0]))
+            model = model_for(self._config.model, self._config.workload, nests.arrays(batches[0]))
             self.model, self._step = model.name, trainer.build(model, batches)
         before = trainer and trainer.allocations()
         loss = self.launch(batches)
@@ -112,10 +112,10 @@ class Training:
                 raise CpuFallback(f"{self.framework}: the step made no tensor on the GPU")
         return loss
 
-    def _adapted(self, function: Callable[..., Any]) -> Step:
+    def _adapted(self, function: Callable[..., Any]) -> StepFunction:
         """It takes a batch, or else takes none and returns the function that does."""
-        seat, trainer = self._seat, self._trainer
-        offered = {"rank": seat.rank, "world_size": seat.world_size}
+        config, trainer = self._config, self._trainer
+        offered = {"rank": config.rank, "world_size": config.world_size}
         offered_objects = {
             "device": trainer.device if trainer else "cpu",
             "strategy": getattr(trainer, "distribution", None),
@@ -129,7 +129,7 @@ class Training:
             function, given = function(**given), {}
             if not callable(function):
                 raise UsageError("--step must take a batch, or return a function that does")
-        return lambda batches: function(batches if seat.devices > 1 else batches[0], **given)
+        return lambda batches: function(batches if config.devices > 1 else batches[0], **given)
 
     def checksums(self) -> list[str]:
         """Of each replica's weights. Those of a user's model are out of reach."""

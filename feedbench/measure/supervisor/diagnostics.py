@@ -1,4 +1,4 @@
-"""Step a launch for `diagnose`, where nothing is timed: with checkpoints, or under a profiler."""
+"""Step a launch for `diagnose`, where nothing is timed: with snapshots, or under a profiler."""
 
 import contextlib
 import os
@@ -8,14 +8,14 @@ import subprocess
 import sysconfig
 import time
 
-from feedbench.measure.protocol import Scrutiny
+from feedbench.measure.protocol import Diagnostics
 from feedbench.measure.rank import heap
-from feedbench.measure.supervisor.this_host import Station
+from feedbench.measure.supervisor.this_host import ThisHost
 from feedbench.measure.supervisor.timing.lockstep import Lockstep, OutOfEpochs
-from feedbench.model.evidence import Checkpoint, Process
+from feedbench.model.evidence import MemorySnapshot, Process
 from feedbench.system import procfs
 
-_CHECKPOINTS_AN_EPOCH = 24
+_SNAPSHOTS_AN_EPOCH = 24
 _PROFILE_S = 2
 
 
@@ -23,42 +23,42 @@ def find_profiler() -> str | None:
     return shutil.which("py-spy") or shutil.which("py-spy", path=sysconfig.get_path("scripts"))
 
 
-class Scrutineer:
-    def __init__(self, lockstep: Lockstep, station: Station, scratch: str, started: float) -> None:
+class DiagnosticLoop:
+    def __init__(self, lockstep: Lockstep, host: ThisHost, scratch: str, started: float) -> None:
         self._lockstep = lockstep
-        self._station = station
+        self._host = host
         self._scratch = scratch
         self._started = started
-        self.checkpoints: list[Checkpoint] = []
+        self.snapshots: list[MemorySnapshot] = []
 
-    def run(self, scrutiny: Scrutiny, computes: bool) -> None:
+    def run(self, diagnostics: Diagnostics, computes: bool) -> None:
         with contextlib.suppress(OutOfEpochs):
-            if scrutiny.profile:
+            if diagnostics.profile:
                 self._profile()
             else:
-                self._follow(scrutiny, "steady" if computes else "drain")
+                self._follow(diagnostics, "steady" if computes else "drain")
 
-    def _follow(self, scrutiny: Scrutiny, phase: str) -> None:
-        """The first epoch's length is unknown, so its checkpoints thin out as it goes on."""
+    def _follow(self, diagnostics: Diagnostics, phase: str) -> None:
+        """The first epoch's length is unknown, so its snapshots thin out as it goes on."""
         lockstep, stride = self._lockstep, 1
-        samples, deadline = lockstep.steps[0].samples, time.monotonic() + scrutiny.seconds
+        samples, deadline = lockstep.steps[0].samples, time.monotonic() + diagnostics.seconds
         while time.monotonic() < deadline:
             step = lockstep.steps[-1]
             due = (len(lockstep.steps) - 1 - lockstep.epoch_starts[-1]) % stride == 0
-            if due and scrutiny.is_thorough:
-                self.checkpoints.append(self._checkpoint(step.epoch, samples))
-            if not step.epoch and len(self.checkpoints) > 2 * _CHECKPOINTS_AN_EPOCH:
-                self.checkpoints, stride = self.checkpoints[::2], 2 * stride
-            time.sleep(scrutiny.pause_s)
+            if due and diagnostics.takes_snapshots:
+                self.snapshots.append(self._snapshot(step.epoch, samples))
+            if not step.epoch and len(self.snapshots) > 2 * _SNAPSHOTS_AN_EPOCH:
+                self.snapshots, stride = self.snapshots[::2], 2 * stride
+            time.sleep(diagnostics.pause_s)
             samples += lockstep.advance(phase).samples
 
-    def _checkpoint(self, epoch: int, samples: int) -> Checkpoint:
+    def _snapshot(self, epoch: int, samples: int) -> MemorySnapshot:
         """Stopped, or the workers would run ahead for as long as the reading takes."""
-        station = self._station
-        ranks = {member.process.pid: rank for rank, member in station.ranks.members.items()}
-        station.tree.send_signal(signal.SIGSTOP)
+        host = self._host
+        ranks = {member.process.pid: rank for rank, member in host.ranks.members.items()}
+        host.tree.send_signal(signal.SIGSTOP)
         try:
-            reading, processes = station.sampler.read_now(settled=True), {}
+            reading, processes = host.sampler.read_now(settled=True), {}
             for pid, sizes in reading.by_process.items():
                 with contextlib.suppress(OSError):
                     status, descriptors = procfs.status(pid), len(os.listdir(f"/proc/{pid}/fd"))
@@ -66,11 +66,11 @@ class Scrutineer:
                     in_use = heap.use(self._scratch, pid) or (None, None)
                     processes[pid] = Process(rank, pid in ranks, *sizes, descriptors, *in_use)
         finally:
-            station.tree.send_signal(signal.SIGCONT)
-        return Checkpoint(reading.at - self._started, epoch, samples, reading.shared, processes)
+            host.tree.send_signal(signal.SIGCONT)
+        return MemorySnapshot(reading.at - self._started, epoch, samples, reading.shared, processes)
 
     def _profile(self) -> None:
-        pid = next(iter(self._station.ranks.members.values())).process.pid
+        pid = next(iter(self._host.ranks.members.values())).process.pid
         words = (
             "record --subprocesses --nonblocking --function --idle --full-filenames --format raw "
             f"--pid {pid}"

@@ -11,7 +11,7 @@ _TICK_S = 0.1
 _MAX_READINGS = 20_000
 
 
-class GpuWatch:
+class GpuSampler:
     """Memory counts from what each GPU held at the start, which was other processes'."""
 
     def __init__(self, gpus: Sequence[Gpu]) -> None:

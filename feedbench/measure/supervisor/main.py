@@ -1,4 +1,4 @@
-"""The supervisor process: takes a Job on its input, and writes progress and then the outcome."""
+"""The supervisor process: reads a LaunchSpec, and writes progress and then the outcome."""
 
 import contextlib
 import os
@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from feedbench.measure.launch import Job
+from feedbench.measure.launch import LaunchSpec
 from feedbench.measure.supervisor import failure
 from feedbench.measure.supervisor.session import Session
 from feedbench.model.progress import Progress
@@ -70,13 +70,13 @@ def main() -> None:
     command = _Command()
     procfs.adopt_orphans()
     sys.setswitchinterval(0.0005)  # The sampler's thread must not hold up a step.
-    job: Job | None = _request()
-    if not job:
+    spec: LaunchSpec | None = _request()
+    if not spec:
         return
-    commands_folder = Path(job.scratch).parent
+    commands_folder = Path(spec.scratch).parent
     scratch.share(commands_folder)
     try:
-        command.tell(Session(job, command.on_progress).run(command.ask))
+        command.tell(Session(spec, command.on_progress).run(command.ask))
     except OSError as error:  # No room, or no more processes or descriptors.
         command.tell(error)
     finally:

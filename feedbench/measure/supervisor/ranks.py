@@ -14,7 +14,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-from feedbench.measure.launch_env import Site
+from feedbench.measure.launch_env import LaunchEnv
 from feedbench.measure.protocol import Ready, Stop, decode, encode
 from feedbench.measure.supervisor.assignments import Place
 from feedbench.system import child, procfs
@@ -56,12 +56,12 @@ class Ranks:
         self.members: dict[int, RankProcess] = {}
         self._selector = selectors.DefaultSelector()
 
-    def start(self, places: list[Place], site: Site) -> None:
+    def start(self, places: list[Place], env: LaunchEnv) -> None:
         first, python, path = places[0].assignment, None, child.path_variable()
-        if site.python:
+        if env.python:
             is_reader = first.module.startswith("feedbench.")
-            python = site.python.executable
-            path = child.lend(first.scratch, site.python.borrowed if is_reader else ())
+            python = env.python.executable
+            path = child.lend(first.scratch, env.python.borrowed if is_reader else ())
         for assignment, variables in places:
             ours, theirs = Pipe()
             lifeline, _held_until_exit = os.pipe()
@@ -71,7 +71,7 @@ class Ranks:
                 process = subprocess.Popen(
                     [*child.command("feedbench.measure.rank.main", python), *map(str, passed)],
                     env=variables | path,
-                    cwd=site.folder,
+                    cwd=env.folder,
                     stdin=subprocess.DEVNULL,
                     stdout=output,
                     stderr=output,

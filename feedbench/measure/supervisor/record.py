@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from feedbench.measure.launch import Job
+from feedbench.measure.launch import LaunchSpec
 from feedbench.measure.protocol import Imported, Repeated
 from feedbench.measure.supervisor.sampler import Sampler
 from feedbench.measure.supervisor.timing import metrics
@@ -55,19 +55,19 @@ class Observed:
     rank_of_pid: dict[int, int]
 
 
-def batch_size(job: Job, imported: Mapping[int, Imported], first: Step) -> int:
+def batch_size(spec: LaunchSpec, imported: Mapping[int, Imported], first: Step) -> int:
     """What the loader declares, or else what it first delivered."""
     declared = imported[min(imported)].arguments.get("batch_size")
     if isinstance(declared, int) and declared > 0:
         return declared
-    return max(1, round(first.samples / job.scenario.all_gpus))
+    return max(1, round(first.samples / spec.scenario.all_gpus))
 
 
-def step_time(job: Job, batch_size: int) -> tuple[float, str]:
+def step_time(spec: LaunchSpec, batch_size: int) -> tuple[float, str]:
     """The emulated step, and where it comes from."""
-    if job.scenario.step_time is not None:
-        return job.scenario.step_time, job.scenario.step_time_source
-    published_size, seconds, source = job.step_time_for
+    if spec.scenario.step_time is not None:
+        return spec.scenario.step_time, spec.scenario.step_time_source
+    published_size, seconds, source = spec.step_time_for
     if batch_size == published_size:
         return seconds, source
     scaled = round(seconds * batch_size / published_size, 9)
@@ -81,13 +81,13 @@ def cached_step(ranks: list[Repeated]) -> tuple[float, float]:
     return step_s, min(1.0, statistics.fmean(rank.host_s for rank in ranks) / step_s)
 
 
-def result(job: Job, observed: Observed, findings: list[Finding]) -> Result:
+def result(spec: LaunchSpec, observed: Observed, findings: list[Finding]) -> Result:
     ranks, hosts = observed.imported.values(), observed.hosts
     frameworks = {name: build for rank in ranks for name, build in rank.frameworks.items()}
-    environment = replace(job.environment, frameworks=frameworks)
+    environment = replace(spec.environment, frameworks=frameworks)
     if findings and findings[0].code == "cpu-fallback":
         return Result(
-            status="failed", scenario=job.scenario, environment=environment, findings=findings
+            status="failed", scenario=spec.scenario, environment=environment, findings=findings
         )
     from_storage = None
     counted = (environment.storage.file_system or "ext").startswith(_COUNTED)
@@ -99,13 +99,13 @@ def result(job: Job, observed: Observed, findings: list[Finding]) -> Result:
         )
     fullest = max(hosts, key=lambda host: host.peak_memory_bytes or 0)
     peak, baseline = fullest.peak_memory_bytes, fullest.baseline_memory_bytes
-    late_import_cpu_s = sum(rank.late_import_cpu_s for rank in ranks) * job.scenario.hosts
+    late_import_cpu_s = sum(rank.late_import_cpu_s for rank in ranks) * spec.scenario.hosts
     timing = metrics.timing(observed.lockstep, observed.windows, late_import_cpu_s)
-    hosts = _with_fetch_times(job, observed)
+    hosts = _with_fetch_times(spec, observed)
     timed = [host for host in hosts if host.fetch_s is not None and len(hosts) > 1]
     return Result(
         status="failed" if findings else "ok",
-        scenario=_in_effect(job, observed),
+        scenario=_in_effect(spec, observed),
         environment=environment,
         metrics=Metrics(
             **timing
@@ -123,9 +123,9 @@ def result(job: Job, observed: Observed, findings: list[Finding]) -> Result:
     )
 
 
-def _with_fetch_times(job: Job, observed: Observed) -> list[Host]:
+def _with_fetch_times(spec: LaunchSpec, observed: Observed) -> list[Host]:
     """From the drain if there was one: a host that keeps up does not wait in steady steps."""
-    window, ranks = observed.windows.get("capacity"), job.scenario.ranks
+    window, ranks = observed.windows.get("capacity"), spec.scenario.ranks
     steps = observed.lockstep.steps[slice(window.start, window.stop) if window else slice(1, None)]
     means = [statistics.fmean(rank) for rank in zip(*(step.fetch_s for step in steps), strict=True)]
     return [
@@ -169,8 +169,8 @@ def _training(observed: Observed) -> Training | None:
     )
 
 
-def _in_effect(job: Job, observed: Observed) -> Scenario:
-    scenario = replace(job.scenario, memory_limit=observed.sampler.limit)
+def _in_effect(spec: LaunchSpec, observed: Observed) -> Scenario:
+    scenario = replace(spec.scenario, memory_limit=observed.sampler.limit)
     if not observed.imported:
         return scenario
     settings = dict(observed.imported[min(observed.imported)].arguments)
@@ -183,10 +183,10 @@ def _in_effect(job: Job, observed: Observed) -> Scenario:
             scenario = replace(scenario, **{name: settings.pop(name)})
     scenario = replace(scenario, settings=settings)
     if steps := observed.lockstep.steps:
-        size = batch_size(job, observed.imported, steps[0])
+        size = batch_size(spec, observed.imported, steps[0])
         scenario = replace(scenario, batch_size=size)
         if scenario.device == "emulated":
-            seconds, source = step_time(job, size)
+            seconds, source = step_time(spec, size)
             scenario = replace(scenario, step_time=seconds, step_time_source=source)
     if observed.repeats:
         seconds, share = cached_step(observed.repeats[-1])

@@ -10,19 +10,19 @@ import msgspec
 from feedbench.measure import evidence
 from feedbench.measure.cluster.all_hosts import AllHosts
 from feedbench.measure.cluster.peers import Peers
-from feedbench.measure.launch import Job
+from feedbench.measure.launch import LaunchSpec
 from feedbench.measure.protocol import Rejected, Repeated
 from feedbench.measure.supervisor import assignments, disk, failure, record
-from feedbench.measure.supervisor.diagnostics import Scrutineer
-from feedbench.measure.supervisor.this_host import Station
+from feedbench.measure.supervisor.diagnostics import DiagnosticLoop
+from feedbench.measure.supervisor.this_host import ThisHost
 from feedbench.measure.supervisor.timing.lockstep import Lockstep
 from feedbench.measure.supervisor.timing.phases import Phases
-from feedbench.measure.supervisor.timing.turns import Turn, Turned, Turns
+from feedbench.measure.supervisor.timing.turns import Turn, Turns, TurnTiming
 from feedbench.model.errors import flag
 from feedbench.model.progress import Progress
 from feedbench.model.result import Finding, Host, Result, Window
 
-Ask = Callable[[Result | Turned], Turn | None]
+Ask = Callable[[Result | TurnTiming], Turn | None]
 
 _AGREED = (
     "target workload gpus device feed batch_size seed samples steps epochs step_time host_share "
@@ -35,26 +35,28 @@ _CACHED_STEPS = (4, 200)
 class Session:
     """`on_progress` is called many times a second, and may raise `RunFailed` to end the run."""
 
-    def __init__(self, job: Job, on_progress: Callable[[Progress], None]) -> None:
-        self._job = job
+    def __init__(self, spec: LaunchSpec, on_progress: Callable[[Progress], None]) -> None:
+        self._spec = spec
         self._on_progress = on_progress
         self._started = time.monotonic()
         self._activity = "import", 0
-        self._station = Station(job, self._check)
+        self._host = ThisHost(spec, self._check)
         self._peers = Peers(
-            job.membership,
-            job.scenario.timeout,
-            lambda: msgspec.to_builtins(self._station.summary()),
+            spec.cluster,
+            spec.scenario.timeout,
+            lambda: msgspec.to_builtins(self._host.summary()),
         )
-        self._hosts = AllHosts(self._station, self._peers, lambda: self._announce("refill"))
+        self._hosts = AllHosts(self._host, self._peers, lambda: self._announce("refill"))
         self._lockstep = Lockstep(self._hosts)
-        self._scrutineer = Scrutineer(self._lockstep, self._station, job.scratch, self._started)
+        self._diagnostic_loop = DiagnosticLoop(
+            self._lockstep, self._host, spec.scratch, self._started
+        )
         self._windows: dict[str, Window] = {}
         self._repeats: list[list[Repeated]] = []
 
     def run(self, ask: Ask) -> Result | Rejected | None:
-        """A job that takes turns gives its Result to `ask`, and returns none."""
-        station = self._station
+        """A spec that takes turns gives its Result to `ask`, and returns none."""
+        host = self._host
         try:
             try:
                 self._measure()
@@ -63,53 +65,53 @@ class Session:
                 self._peers.tell_end(failed.finding)
                 return self._result([failed.finding])
             result = self._result([])
-            if self._job.takes_turns:
+            if self._spec.takes_turns:
                 self._take_turns(result, ask)
-            station.sampler.stop()
-            station.ranks.stop()
-            return None if self._job.takes_turns else result
+            host.sampler.stop()
+            host.ranks.stop()
+            return None if self._spec.takes_turns else result
         except failure.TargetRejected as rejected:
             self._peers.tell_end(rejected.rejection)
             return rejected.rejection
         finally:
-            station.end()
+            host.end()
 
     def _measure(self) -> None:
-        job, scenario, hosts = self._job, self._job.scenario, self._hosts
-        lockstep, station = self._lockstep, self._station
+        spec, scenario, hosts = self._spec, self._spec.scenario, self._hosts
+        lockstep, host = self._lockstep, self._host
         self._check_agreement()
         hosts.agree_on_time()
-        crowding = max(1.0, *hosts.all_gather(scenario.ranks / job.environment.usable_cpus))
+        crowding = max(1.0, *hosts.all_gather(scenario.ranks / spec.environment.usable_cpus))
         hosts.startup_limit_s = max(30.0, 5 * scenario.timeout) * crowding
         hosts.step_limit_s = scenario.timeout
-        ports = hosts.all_gather(assignments.free_ports(job))
-        station.ranks.start(assignments.of_ranks(job, ports), job.site)
-        station.await_imports(max(120.0, 2 * hosts.startup_limit_s))
+        ports = hosts.all_gather(assignments.free_ports(spec))
+        host.ranks.start(assignments.of_ranks(spec, ports), spec.env)
+        host.await_imports(max(120.0, 2 * hosts.startup_limit_s))
         self._announce("first")
         first = lockstep.begin()
         if scenario.device == "emulated":
-            size = hosts.all_gather(record.batch_size(job, station.watchdog.imported, first))[0]
-            lockstep.step_time = record.step_time(job, size)[0]
+            size = hosts.all_gather(record.batch_size(spec, host.watchdog.imported, first))[0]
+            lockstep.step_time = record.step_time(spec, size)[0]
             lockstep.host_share = scenario.host_share
         else:
             self._repeat("warm-up", _CACHED_STEPS[0])
             hosts.step_limit_s += 4 * lockstep.step_time
-        if job.scrutiny:
-            self._scrutineer.run(job.scrutiny, computes=bool(self._repeats))
+        if spec.diagnostics:
+            self._diagnostic_loop.run(spec.diagnostics, computes=bool(self._repeats))
         else:
             self._time_phases(crowding)
-        station.sampler.read_now()
-        station.watchdog.idle(0.01)
-        station.watchdog.check()
+        host.sampler.read_now()
+        host.watchdog.idle(0.01)
+        host.watchdog.check()
 
     def _time_phases(self, crowding: float) -> None:
-        job, scenario, lockstep = self._job, self._job.scenario, self._lockstep
+        spec, scenario, lockstep = self._spec, self._spec.scenario, self._lockstep
         phases = Phases(lockstep, scenario.steps, lockstep.host_share * crowding)
         self._windows = phases.windows
         if scenario.epochs:
             phases.run_epochs(scenario.epochs)
         else:
-            phases.run(job.epoch_steps)
+            phases.run(spec.epoch_steps)
         if self._repeats:
             if not scenario.epochs:
                 lockstep.pause(0.0)  # A loader that is still at work would slow the cached step.
@@ -117,8 +119,8 @@ class Session:
             self._repeat("cached", min(max(wanted, _CACHED_STEPS[0]), _CACHED_STEPS[1]))
 
     def _check_agreement(self) -> None:
-        own = {name: getattr(self._job.scenario, name) for name in _AGREED.split()}
-        first, *others = self._hosts.all_gather(own | {"set": self._job.scenario.settings})
+        own = {name: getattr(self._spec.scenario, name) for name in _AGREED.split()}
+        first, *others = self._hosts.all_gather(own | {"set": self._spec.scenario.settings})
         for index, other in enumerate(others, 1):
             for name in (name for name in first if first[name] != other[name]):
                 what = "the target" if name == "target" else flag(name)
@@ -134,19 +136,17 @@ class Session:
 
     def _take_turns(self, result: Result, ask: Ask) -> None:
         """Being stopped may itself upset a loader, so a failure here is no finding."""
-        turns = Turns(self._lockstep, self._station.tree)
-        answer: Result | Turned = result
+        turns = Turns(self._lockstep, self._host.tree)
+        answer: Result | TurnTiming = result
         with contextlib.suppress(failure.RunFailed):
             while turn := ask(answer):
                 answer = turns.take(turn)
-        self._station.tree.send_signal(signal.SIGCONT)
+        self._host.tree.send_signal(signal.SIGCONT)
 
     def _summary(self) -> Host:
         window, steps = self._windows.get("steady"), self._lockstep.steps
         times = [steps[at].started for at in (window.start, window.stop - 1)] if window else [0, 0]
-        return self._station.summary(
-            (times[0] - self._hosts.ahead_s, times[1] - self._hosts.ahead_s)
-        )
+        return self._host.summary((times[0] - self._hosts.ahead_s, times[1] - self._hosts.ahead_s))
 
     def _result(self, findings: list[Finding]) -> Result:
         hosts = [each and msgspec.convert(each, Host) for each in self._peers.states]
@@ -154,9 +154,9 @@ class Session:
             hosts[self._peers.index] = self._summary()
         whole_epochs = max(0, len(self._lockstep.epoch_starts) - 1)
         try:
-            evidence.save(self._job.scratch, self._scrutineer.checkpoints, whole_epochs)
+            evidence.save(self._spec.scratch, self._diagnostic_loop.snapshots, whole_epochs)
         except OSError:
-            if not (full := disk.fault(self._job.scratch)):
+            if not (full := disk.fault(self._spec.scratch)):
                 raise
             findings = findings or [full.finding]
         observed = record.Observed(
@@ -164,13 +164,13 @@ class Session:
             self._hosts.ahead_s,
             self._lockstep,
             self._windows,
-            self._station.sampler,
-            self._station.watchdog.imported,
+            self._host.sampler,
+            self._host.watchdog.imported,
             [host for host in hosts if host],
             self._repeats,
-            {member.process.pid: rank for rank, member in self._station.ranks.members.items()},
+            {member.process.pid: rank for rank, member in self._host.ranks.members.items()},
         )
-        return record.result(self._job, observed, findings)
+        return record.result(self._spec, observed, findings)
 
     def _announce(self, activity: str) -> None:
         """It is shown until the next step."""
@@ -179,6 +179,6 @@ class Session:
     def _check(self) -> None:
         steps, (activity, since) = self._lockstep.steps, self._activity
         phase = activity if len(steps) == since else steps[-1].phase
-        self._on_progress(Progress(phase, len(steps), self._station.sampler.latest))
+        self._on_progress(Progress(phase, len(steps), self._host.sampler.latest))
         self._peers.check()
-        self._station.roll.beat()
+        self._host.pid_file.beat()

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from feedbench.measure.launch import Job
-from feedbench.measure.leftovers import Roll
-from feedbench.measure.supervisor.gpu_sampler import GpuWatch
+from feedbench.measure.launch import LaunchSpec
+from feedbench.measure.leftovers import PidFile
+from feedbench.measure.supervisor.gpu_sampler import GpuSampler
 from feedbench.measure.supervisor.ranks import Ranks
 from feedbench.measure.supervisor.sampler import Sampler
 from feedbench.measure.supervisor.watchdog import Watchdog
@@ -22,18 +22,20 @@ _REFILL_CAP_S = 8.0
 _MIB = 2**20
 
 
-class Station:
-    def __init__(self, job: Job, on_check: Callable[[], None]) -> None:
-        self._job = job
-        scenario = job.scenario
-        self.roll = Roll(job.scratch)
-        self.tree = ProcessTree(on_new=self.roll.add)
-        self._segments = Segments(Path(job.scratch, "segments"))
+class ThisHost:
+    def __init__(self, spec: LaunchSpec, on_check: Callable[[], None]) -> None:
+        self._spec = spec
+        scenario = spec.scenario
+        self.pid_file = PidFile(spec.scratch)
+        self.tree = ProcessTree(on_new=self.pid_file.add)
+        self._segments = Segments(Path(spec.scratch, "segments"))
         self.ranks = Ranks()
         limit = scenario.memory_limit or host.default_memory_limit()
         self.sampler = Sampler(TreeMemory(self.tree, self._segments), limit)
-        self.watchdog = Watchdog(job, self.ranks, self.tree, self.sampler, on_check)
-        self._gpus = GpuWatch(job.environment.gpus[: scenario.gpus * (scenario.device == "cuda")])
+        self.watchdog = Watchdog(spec, self.ranks, self.tree, self.sampler, on_check)
+        self._gpus = GpuSampler(
+            spec.environment.gpus[: scenario.gpus * (scenario.device == "cuda")]
+        )
         self._read_before: tuple[int, int] | None = None
 
     def await_imports(self, limit_s: float) -> None:
@@ -58,15 +60,15 @@ class Station:
         """`steady` is when the timed steps began and ended. Without it, the answer is cheap."""
         ranks = self.watchdog.imported.values()
         sizes = [rank.baseline_bytes for rank in ranks if rank.baseline_bytes is not None]
-        baseline = sum(sizes) if len(sizes) == self._job.scenario.ranks else None
+        baseline = sum(sizes) if len(sizes) == self._spec.scenario.ranks else None
         more: dict[str, Any] = {"gpus": self._gpus.use(*steady)} if steady else {}
         if steady and self._read_before and (after := self.tree.bytes_read()):
             read, stored = (max(0, b - a) for a, b in zip(self._read_before, after, strict=True))
             more |= {"read_bytes": read, "storage_read_bytes": stored}
         return Host(
-            index=self._job.membership.index,
+            index=self._spec.cluster.index,
             name=platform.node(),
-            usable_cpus=self._job.environment.usable_cpus,
+            usable_cpus=self._spec.environment.usable_cpus,
             peak_memory_bytes=self.sampler.peak and max(self.sampler.peak, baseline or 0),
             baseline_memory_bytes=baseline,
             **more,

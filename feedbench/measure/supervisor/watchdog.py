@@ -7,7 +7,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable
 from typing import Any
 
-from feedbench.measure.launch import Job
+from feedbench.measure.launch import LaunchSpec
 from feedbench.measure.protocol import (
     Finished,
     Imported,
@@ -35,13 +35,13 @@ class Watchdog:
 
     def __init__(
         self,
-        job: Job,
+        spec: LaunchSpec,
         ranks: Ranks,
         tree: ProcessTree,
         sampler: Sampler,
         on_check: Callable[[], None],
     ) -> None:
-        self._job = job
+        self._spec = spec
         self._ranks = ranks
         self._tree = tree
         self._sampler = sampler
@@ -75,7 +75,7 @@ class Watchdog:
         if self._sampler.error:
             raise self._sampler.error
         if used := self._sampler.over_limit:
-            explicit = self._job.scenario.memory_limit is not None
+            explicit = self._spec.scenario.memory_limit is not None
             raise failure.over_limit(used, self._sampler.limit, explicit)
         for rank, member in self._ranks.members.items():
             if (status := member.process.poll()) is not None:
@@ -131,7 +131,7 @@ class Watchdog:
         for owner, message in self._ranks.receive(0):  # A loader's own thread may have reaped it.
             if isinstance(message, WorkerEnded):
                 return self._death(f"A worker of rank {owner}", owner, message)
-        if disk.is_named_in(report.error) and (full := disk.fault(self._job.scratch)):
+        if disk.is_named_in(report.error) and (full := disk.fault(self._spec.scratch)):
             return full
         space = segments.space()
         to_blame = space and (space[1] < 0.1 * space[0] or _NO_ROOM.search(report.traceback))

@@ -9,7 +9,7 @@ import statistics
 from dataclasses import dataclass
 from typing import Protocol
 
-from feedbench.measure.protocol import Finished, Order, Ready
+from feedbench.measure.protocol import Finished, Ready, Schedule
 from feedbench.measure.supervisor import failure
 
 _NO_COMPUTE = ("first", "drain")
@@ -38,7 +38,7 @@ class Hosts(Protocol):
     """The ranks, as the devices see them."""
 
     def now(self) -> float: ...
-    def send(self, order: Order) -> None: ...
+    def send(self, schedule: Schedule) -> None: ...
     def gather(self, due: float, first: bool) -> list[Ready | Finished]: ...
     def cpu_seconds(self) -> float | None: ...
     def let_buffers_fill(self, pace_s: float) -> None: ...
@@ -66,7 +66,7 @@ class Lockstep:
         self.launched = self._latest_start = self.hosts.now()
         self.cpu_at_launch = self.hosts.cpu_seconds()
         for _ in ("start", "the device is free for the first batch"):
-            self.hosts.send(Order(0.0, 0.0, 0.0, 0.0))
+            self.hosts.send(Schedule(0.0, 0.0, 0.0, 0.0))
         return self._record("first", "first", self.hosts.gather(self.launched, first=True))
 
     def advance(self, phase: str, phase_in_new_epoch: str | None = None) -> Step:
@@ -75,7 +75,7 @@ class Lockstep:
         same, new = (self._compute_s(each) for each in phases)
         start, share = self._latest_start, self.host_share
         computes = (each not in _NO_COMPUTE for each in phases)
-        self.hosts.send(Order(start + same, same * share, start + new, new * share, *computes))
+        self.hosts.send(Schedule(start + same, same * share, start + new, new * share, *computes))
         return self._record(*phases, self.hosts.gather(start, first=False))
 
     def pause(self, pace_s: float) -> None:

@@ -25,7 +25,7 @@ class Turn(NamedTuple):
     pace_s: float | None = None
 
 
-class Turned(NamedTuple):
+class TurnTiming(NamedTuple):
     """`epoch` is `None` if one began in the turn."""
 
     steps: int
@@ -42,7 +42,7 @@ class Turns:
         self._taken = 0
         self._stop()
 
-    def take(self, turn: Turn) -> Turned:
+    def take(self, turn: Turn) -> TurnTiming:
         lockstep, cpu_before = self._lockstep, self._tree.cpu_seconds() or 0.0
         lockstep.skip(time.monotonic() - self._stopped_at)
         self._wake()
@@ -52,7 +52,7 @@ class Turns:
                 break
         steps = [lockstep.advance(turn.phase) for _ in range(turn.steps)]
         self._stop()
-        return Turned(
+        return TurnTiming(
             len(steps),
             sum(step.samples for step in steps),
             pace.seconds(steps),

@@ -1,5 +1,7 @@
 """What can be wrong with a dataset."""
 
+from feedbench.model.codes import Code
+
 # What NumPy, h5py and the decoders raise on data of the wrong type, shape, size or depth.
 UNREADABLE = (OSError, ValueError, TypeError, LookupError, ArithmeticError, EOFError, RuntimeError)
 
@@ -11,7 +13,7 @@ class DatasetError(ValueError):
 class BadFileError(ValueError):
     """One sample cannot be read. The message starts with where it is."""
 
-    finding_code = "bad-file"
+    finding_code = Code.BAD_FILE
 
 
 def shown(path: bytes) -> str:

@@ -2,7 +2,8 @@
 
 from typing import TYPE_CHECKING
 
-from feedbench.model.result import Finding
+from feedbench.model.codes import Code
+from feedbench.model.findings import Finding
 from feedbench.model.scenario import Scenario
 from feedbench.model.units import counted
 
@@ -21,7 +22,7 @@ def listed(items: list[str], most: int = _NAMED_IN_MESSAGE) -> str:
 def bad_files(faults: list[str], skipped: bool) -> Finding:
     outcome = "Skipped, as asked." if skipped else "Mend or remove each, or pass --skip-bad."
     return Finding(
-        "bad-file",
+        Code.BAD_FILE,
         "warning" if skipped else "error",
         f"{counted(len(faults), 'item')} cannot be read. {outcome}{listed(faults)}",
         {"count": len(faults), "files": faults[:_NAMED_IN_EVIDENCE]},
@@ -33,11 +34,11 @@ def source_findings(source: "Source") -> list[Finding]:
     if missing := source.missing:
         message = f"Missing: {counted(len(missing), 'shard')}. The rest are read.{listed(missing)}"
         evidence = {"count": len(missing), "files": missing[:_NAMED_IN_EVIDENCE]}
-        findings.append(Finding("missing-shard", "warning", message, evidence))
-    findings += [Finding("data-layout", "warning", remark) for remark in source.remarks]
+        findings.append(Finding(Code.MISSING_SHARD, "warning", message, evidence))
+    findings += [Finding(Code.DATA_LAYOUT, "warning", remark) for remark in source.remarks]
     if source.unpacked:
         message = "The data is unpacked before a run, so no figure includes decompressing it."
-        findings.append(Finding("prepared-data", "info", message))
+        findings.append(Finding(Code.PREPARED_DATA, "info", message))
     return findings
 
 
@@ -47,20 +48,20 @@ def reader_findings(scenario: Scenario) -> list[Finding]:
         findings = []
         if scenario.settings.get("transform") == "torchvision":
             message = "Its pixels differ: Pillow antialiases, and torchvision draws its own crops."
-            findings.append(Finding("pixels-differ", "info", message))
+            findings.append(Finding(Code.PIXELS_DIFFER, "info", message))
         if scenario.settings.get("pin") and scenario.device != "cuda":
             message = (
                 "torch pins batches only on a host with a real GPU; elsewhere, pin does nothing."
             )
-            findings.append(Finding("pinning", "info", message))
+            findings.append(Finding(Code.PINNING, "info", message))
         return findings
     if scenario.reader == "fast" and scenario.settings.get("cache") == "decoded":
         message = (
             "The data is decoded before the run, so every epoch is warm. The cache is a mapped "
             "file, which the kernel can reclaim, so it is not counted as memory."
         )
-        return [Finding("prepared-data", "info", message)]
+        return [Finding(Code.PREPARED_DATA, "info", message)]
     if scenario.reader == "webdataset":
         message = "The data is packed into a tar file for each worker before the run."
-        return [Finding("prepared-data", "info", message)]
+        return [Finding(Code.PREPARED_DATA, "info", message)]
     return []

@@ -15,8 +15,9 @@ import numpy as np
 from feedbench.datasets import cache, storage, survey
 from feedbench.datasets import findings as findings_of
 from feedbench.datasets.formats.file_table import FileTable
+from feedbench.model.findings import Finding
 from feedbench.model.progress import OnProgress, Progress
-from feedbench.model.result import Finding, Storage
+from feedbench.model.result import Storage
 from feedbench.model.scenario import Scenario
 from feedbench.pipelines import decoded_cache, prepare, tar_shards
 from feedbench.pipelines.catalog import WORKLOADS

@@ -16,7 +16,7 @@ from feedbench.compare import view
 from feedbench.compare.ranking import assemble
 from feedbench.measure.target import expand_sweeps
 from feedbench.model.comparison import Estimate
-from feedbench.model.result import Finding
+from feedbench.model.findings import Finding
 from feedbench.report import html
 
 RESULT = feedbench.Result.load(Path(__file__).parent / "released/stored/json/earlier/run.json")

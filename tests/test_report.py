@@ -9,7 +9,8 @@ from rich.console import Console
 
 from feedbench import Result, UsageError
 from feedbench.analysis.speed import speed_findings
-from feedbench.model.result import Finding, MemorySeries, StepSeries, Storage, Window
+from feedbench.model.findings import Finding
+from feedbench.model.result import MemorySeries, StepSeries, Storage, Window
 from feedbench.report import html, summary, terminal
 
 STORED = Path(__file__).parent / "released/stored/json/earlier/run.json"

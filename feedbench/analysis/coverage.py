@@ -4,7 +4,8 @@ from collections.abc import Hashable
 from typing import Literal
 
 from feedbench.analysis.samples import Samples
-from feedbench.model.result import Finding
+from feedbench.model.codes import Code
+from feedbench.model.findings import Finding
 from feedbench.model.units import counted
 
 _NATURAL_TWINS = 0.05  # Real datasets hold a few samples of equal content.
@@ -34,7 +35,7 @@ def repeats(samples: Samples, severity: Literal["warning", "error"]) -> Finding 
             "the ranks or the batch. That is harmless in training, but skews an evaluation: drop "
             "the repeats there."
         )
-        return Finding("padding", "info", message, evidence)
+        return Finding(Code.PADDING, "info", message, evidence)
     if not samples.has_ids and extra < _NATURAL_TWINS * delivered:
         return None
     own = [set(order) for order in samples.orders[epoch]]
@@ -61,7 +62,7 @@ def repeats(samples: Samples, severity: Literal["warning", "error"]) -> Finding 
         f"Epoch {epoch} delivered {delivered:,} samples, but only {len(counts):,} distinct "
         f"ones{by}. {advice}"
     )
-    return Finding("duplicates", "warning" if unsharded else severity, message, evidence)
+    return Finding(Code.DUPLICATES, "warning" if unsharded else severity, message, evidence)
 
 
 def missing(samples: Samples, alone: Samples | None) -> Finding | None:
@@ -98,7 +99,7 @@ def missing(samples: Samples, alone: Samples | None) -> Finding | None:
     )
     examples = samples.examples(one for one in known if one not in first)
     return Finding(
-        "missing",
+        Code.MISSING,
         "error",
         message,
         {"expected": expected, "distinct": len(first), "examples": examples},

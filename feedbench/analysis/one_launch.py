@@ -5,7 +5,7 @@ from feedbench.analysis.room import room_findings, still_growing
 from feedbench.analysis.samples import Samples
 from feedbench.analysis.speed import speed_findings
 from feedbench.model.evidence import Evidence
-from feedbench.model.result import Finding
+from feedbench.model.findings import Finding
 
 
 def launch_findings(found: Evidence) -> list[Finding]:

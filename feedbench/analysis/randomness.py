@@ -7,7 +7,8 @@ from itertools import pairwise
 from typing import Any
 
 from feedbench.analysis.samples import LEAST_DISTINCT, Samples, overlap
-from feedbench.model.result import Finding
+from feedbench.model.codes import Code
+from feedbench.model.findings import Finding
 
 
 def order_repeats(samples: Samples) -> bool:
@@ -61,7 +62,7 @@ def frozen_order(samples: Samples) -> Finding:
         f"The samples are shuffled, but came in the same order in all {samples.whole} epochs. Call "
         "set_epoch on the sampler, seed the shuffle with the epoch, or shuffle after the cache."
     )
-    return Finding("frozen-order", "warning", message, {"epochs": samples.whole})
+    return Finding(Code.FROZEN_ORDER, "warning", message, {"epochs": samples.whole})
 
 
 def never_shuffled(samples: Samples) -> Finding:
@@ -69,7 +70,7 @@ def never_shuffled(samples: Samples) -> Finding:
         f"The samples came in the same order in all {samples.whole} epochs, and nothing shows a "
         "shuffle. That is right for validation. For training, shuffle anew in each epoch."
     )
-    return Finding("frozen-order", "info", message, {"epochs": samples.whole})
+    return Finding(Code.FROZEN_ORDER, "info", message, {"epochs": samples.whole})
 
 
 def repeated_draws(samples: Samples) -> Finding | None:
@@ -96,7 +97,7 @@ def repeated_draws(samples: Samples) -> Finding | None:
             "and epoch."
         )
         return Finding(
-            "repeated-augmentation", "warning", message, {"field": name, "distinct": len(values)}
+            Code.REPEATED_AUGMENTATION, "warning", message, {"field": name, "distinct": len(values)}
         )
     return None
 
@@ -119,7 +120,7 @@ def replayed_draws(samples: Samples, other: Samples | None) -> Finding | None:
         "with a new seed each epoch. If the data itself is made up at random, this is no fault."
     )
     return Finding(
-        "repeated-augmentation",
+        Code.REPEATED_AUGMENTATION,
         "warning",
         message,
         {"epochs": samples.whole, "samples": len(first)},

@@ -4,7 +4,9 @@ from bisect import bisect_left
 from collections.abc import Iterator
 
 from feedbench.analysis.floor_trend import steady_rise
-from feedbench.model.result import Finding, Result
+from feedbench.model.codes import Code
+from feedbench.model.findings import Finding
+from feedbench.model.result import Result
 from feedbench.model.units import container_size, size
 
 _NEAR_SHM, _NEAR_LIMIT = 0.5, 0.8
@@ -23,7 +25,7 @@ def _shm(result: Result) -> Iterator[Finding]:
             f"more worker could fill it. Give the container --shm-size {container_size(2 * used)}, "
             "or lower the prefetch."
         )
-        yield Finding("shm-low", "warning", message, {"shared_bytes": used, "shm_bytes": room})
+        yield Finding(Code.SHM_LOW, "warning", message, {"shared_bytes": used, "shm_bytes": room})
 
 
 def _limit(result: Result) -> Iterator[Finding]:
@@ -36,7 +38,7 @@ def _limit(result: Result) -> Iterator[Finding]:
             "lower the workers and buffers."
         )
         yield Finding(
-            "memory-low", "warning", message, {"memory_bytes": peak, "limit_bytes": limit}
+            Code.MEMORY_LOW, "warning", message, {"memory_bytes": peak, "limit_bytes": limit}
         )
 
 
@@ -57,4 +59,4 @@ def still_growing(result: Result) -> list[Finding]:
         f"Memory was still growing at the end, by {size(rise.rate)} a sample. "
         "`feedbench diagnose` tells a leak from a cache, and says where it is."
     )
-    return [Finding("memory-growth", "warning", message, {"bytes_per_sample": rise.rate})]
+    return [Finding(Code.MEMORY_GROWTH, "warning", message, {"bytes_per_sample": rise.rate})]

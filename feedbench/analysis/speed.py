@@ -3,7 +3,9 @@
 import statistics
 from collections.abc import Iterator
 
-from feedbench.model.result import Finding, Result
+from feedbench.model.codes import Code
+from feedbench.model.findings import Finding
+from feedbench.model.result import Result
 from feedbench.model.units import counted, duration
 
 FED_STALL = 0.1  # MLPerf Storage calls a device fed at 90% utilisation.
@@ -70,7 +72,7 @@ def _input_bound(result: Result) -> Iterator[Finding]:
         storage = "" if result.environment.storage.page_cache_served else " or faster storage"
         advice = f"This host has the cores for it, so try more workers{storage}."
     yield Finding(
-        "input-bound",
+        Code.INPUT_BOUND,
         "warning",
         f"The devices wait for data {_waiting(result):.0%} of the time. {advice}",
         {"stall_fraction": metrics.stall_fraction, "break_even_step_s": metrics.break_even_step_s},
@@ -91,7 +93,7 @@ def _straggler(result: Result) -> Iterator[Finding]:
         and not _short_of_cores(result)
     ):
         yield Finding(
-            "straggler",
+            Code.STRAGGLER,
             "warning",
             f"Rank {rank}{_on_host(result, rank)} takes {duration(slowest)} to fetch a batch and "
             f"the others {duration(others)}, and every step waits for it. Check its share of the "
@@ -109,7 +111,7 @@ def _oversubscribed(result: Result) -> Iterator[Finding]:
     busy = scenario.world_size * max(1, scenario.workers or 0)
     if busy > cores and _short_of_cores(result):
         yield Finding(
-            "oversubscribed",
+            Code.OVERSUBSCRIBED,
             "info",
             f"{counted(busy, 'worker')} share {counted(cores, 'core')}. These figures describe "
             f"this host; a machine with {counted(scenario.gpus, 'GPU')} usually has more cores.",
@@ -127,7 +129,7 @@ def _epoch_stall(result: Result) -> Iterator[Finding]:
             else "If workers are started again, keep them; if a shuffle buffer refills, shrink it."
         )
         yield Finding(
-            "epoch-stall",
+            Code.EPOCH_STALL,
             "warning",
             f"Each epoch of {counted(steps, 'step')} starts with an extra wait of {duration(gap)}. "
             f"{advice} It matters less in a longer epoch.",
@@ -146,7 +148,7 @@ def _epoch_too_short(result: Result) -> Iterator[Finding]:
     )
     advice = "Repeat the data with --samples" if result.scenario.reader else "Give it more data"
     yield Finding(
-        "epoch-too-short",
+        Code.EPOCH_TOO_SHORT,
         "warning",
         f"An epoch has only {counted(steps, 'step')}, {effect}. {advice} to stand for a long job.",
         {"epoch_steps": steps},
@@ -160,7 +162,7 @@ def _unsteady(result: Result) -> Iterator[Finding]:
         label for name, label in names.items() if name in windows and not windows[name].settled
     ]:
         yield Finding(
-            "unsteady",
+            Code.UNSTEADY,
             "warning",
             f"The {' and the '.join(unsettled)} had not settled when the run ended. "
             "Stop other work on this host, or time more steps with --steps.",
@@ -178,7 +180,7 @@ def _unproven(result: Result) -> Iterator[Finding]:
     )
     if not steady.whole_epochs and head_start > timed_s / 2:
         yield Finding(
-            "unsteady",
+            Code.UNSTEADY,
             "warning",
             f"The loader had {duration(head_start)} to fill a buffer, and only {duration(timed_s)} "
             "were timed, so it may be slower than it looks. Run it without --epochs.",
@@ -192,7 +194,7 @@ def _at_odds(result: Result) -> Iterator[Finding]:
     is_fed = result.scenario.step_time and not is_input_bound(result)
     if is_fed and step_s and drained_s and drained_s > step_s / (1 - FED_STALL):
         yield Finding(
-            "unsteady",
+            Code.UNSTEADY,
             "warning",
             f"Steps took {duration(step_s)}, yet {duration(drained_s)} when they had no compute. "
             "The loader's pace or the host's changed during the run, so the verdict is in doubt. "

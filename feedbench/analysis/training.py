@@ -1,7 +1,9 @@
 """What a real step shows about itself."""
 
 from feedbench.analysis.speed import is_input_bound
-from feedbench.model.result import Finding, Result
+from feedbench.model.codes import Code
+from feedbench.model.findings import Finding
+from feedbench.model.result import Result
 from feedbench.model.units import duration
 
 
@@ -13,7 +15,7 @@ def training_findings(result: Result) -> list[Finding]:
             f"The {training.replicas} replicas ended with different weights, so their gradients "
             "were not all exchanged and the step is unlike training's. Run `feedbench doctor`."
         )
-        findings.append(Finding("replicas-differ", "warning", message))
+        findings.append(Finding(Code.REPLICAS_DIFFER, "warning", message))
     step_s, cached_s = result.metrics.step_s, result.metrics.cached_step_s
     if step_s and cached_s and step_s > 1.25 * cached_s and not is_input_bound(result):
         message = (
@@ -21,11 +23,11 @@ def training_findings(result: Result) -> list[Finding]:
             "though the data came in time. The loader or another job takes the step's cores or "
             "GIL, or later batches are larger than the first. Try fewer --workers."
         )
-        findings.append(Finding("slowed-step", "warning", message))
+        findings.append(Finding(Code.SLOWED_STEP, "warning", message))
     if training and not (scenario.reader or scenario.step or scenario.model == "resnet50"):
         message = (
             "Your batches were copied whole, but the model was a tiny stand-in, which almost no "
             "loader keeps up with. Give your own --step, or --model resnet50."
         )
-        findings.append(Finding("stand-in-model", "info", message))
+        findings.append(Finding(Code.STAND_IN_MODEL, "info", message))
     return findings

@@ -18,11 +18,12 @@ from feedbench.measure.checkout import CommitLacksLoader, Repository
 from feedbench.measure.launch import OnStandby
 from feedbench.measure.launch_env import DEFAULT_ENV
 from feedbench.measure.resolve import FIXED_STEPS, resolve, with_fixed_work
-from feedbench.measure.supervisor.failure import interrupted
+from feedbench.model.codes import Code
 from feedbench.model.comparison import Check
 from feedbench.model.errors import UsageError
+from feedbench.model.findings import INTERRUPTED, Finding, has_error
 from feedbench.model.progress import OnProgress, Progress, labelled
-from feedbench.model.result import Finding, Result
+from feedbench.model.result import Result
 from feedbench.model.scenario import Scenario
 
 WORKING_TREE = "working tree"
@@ -84,9 +85,9 @@ def run(plan: Plan, on_progress: OnProgress) -> Check:
             message = (
                 f"{plan.base} ({plan.commit[:8]}) {lack}, so there is nothing to compare with."
             )
-            checking.findings.append(Finding("no-baseline", "warning", message))
+            checking.findings.append(Finding(Code.NO_BASELINE, "warning", message))
         except KeyboardInterrupt:
-            checking.findings.append(interrupted().finding)
+            checking.findings.append(INTERRUPTED)
         return checking.outcome()
 
 
@@ -153,7 +154,7 @@ class _Checking:
     def outcome(self) -> Check:
         plan = self.plan
         found = gates.gates(self.pairs, plan.limits, final=True)
-        failed = any(finding.severity == "error" for finding in self.findings)
+        failed = has_error(self.findings)
         return Check(
             outcome="failed" if failed else gates.overall(found),
             target=plan.scenario.target,

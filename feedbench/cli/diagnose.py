@@ -6,6 +6,7 @@ import typer
 
 from feedbench.cli import common
 from feedbench.cli.common import option
+from feedbench.model.findings import has_error
 
 
 @common.with_shared_options
@@ -37,5 +38,5 @@ def diagnose(
     common.deliver(result, outputs)
     if result.status == "failed":
         raise typer.Exit(common.RUN_FAILED)
-    if any(finding.severity == "error" for finding in result.findings):
+    if has_error(result.findings):
         raise typer.Exit(common.FAULT_FOUND)

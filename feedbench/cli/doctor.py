@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from feedbench.cli import common
+from feedbench.model.findings import has_error
 
 
 def doctor(
@@ -33,5 +34,5 @@ def doctor(
         outputs.write(json=lambda: encode(found))
     finally:
         report.show(found, since, terminal.console(stderr=outputs.take_stdout))
-    if any(finding.severity == "error" for finding in found.findings):
+    if has_error(found.findings):
         raise typer.Exit(common.FAULT_FOUND)

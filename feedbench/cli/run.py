@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 import typer
 
 from feedbench.cli import common
+from feedbench.model.codes import Code
 
 if TYPE_CHECKING:
     from feedbench.model.result import Result
@@ -42,8 +43,8 @@ def run(
 
 def _host_0_may_be_gone(result: "Result") -> bool:
     return any(
-        each.code in ("interrupted", "supervisor-died")
-        or (each.code == "host-lost" and each.evidence["host"] == 0)
+        each.code in (Code.INTERRUPTED, Code.SUPERVISOR_DIED)
+        or (each.code == Code.HOST_LOST and each.evidence["host"] == 0)
         or not result.hosts  # It failed before the launch, so host 0 does not know why.
         for each in result.findings
     )

@@ -15,10 +15,10 @@ from feedbench.measure.bench import Bench
 from feedbench.measure.interpreter import inspect_python
 from feedbench.measure.launch_env import DEFAULT_ENV, LaunchEnv
 from feedbench.measure.resolve import FIXED_STEPS, resolve, whole_number, with_fixed_work
-from feedbench.measure.supervisor.failure import interrupted
 from feedbench.measure.target import expand_sweeps
 from feedbench.model.comparison import Comparison
 from feedbench.model.errors import UsageError
+from feedbench.model.findings import INTERRUPTED
 from feedbench.model.progress import OnProgress, labelled
 from feedbench.model.scenario import Scenario
 from feedbench.model.units import counted
@@ -98,7 +98,7 @@ def run(plan: Plan, on_progress: OnProgress) -> Comparison:
                     result = bench.measure(scenario, labelled(on_progress, name), env)
                 except KeyboardInterrupt:
                     so_far = assemble(launches)
-                    findings = [interrupted().finding, *so_far.findings]
+                    findings = [INTERRUPTED, *so_far.findings]
                     raise StoppedEarly(replace(so_far, findings=findings)) from None
                 launches[cell].append(result)
                 round_s += _LAUNCH_OVERHEAD_S + max(result.series.memory.time_s, default=0)

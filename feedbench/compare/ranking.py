@@ -6,8 +6,10 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from feedbench.analysis import intervals
+from feedbench.model.codes import Code
 from feedbench.model.comparison import Comparison, Ratio, Standing, Verdict
-from feedbench.model.result import Finding, Result
+from feedbench.model.findings import Finding
+from feedbench.model.result import Result
 
 Cell = tuple[str, int]
 Launches = dict[Cell, list[Result]]
@@ -18,9 +20,9 @@ _RATES = (CAPACITY, "samples_per_s")
 METRICS = (*_RATES, "step_s", "cpu_s_per_sample", "first_batch_s", "peak_memory_bytes", MEMORY)
 _FLOORS = {MEMORY: 4 * 2**20}  # Below this, a ratio would be one of noise.
 _NOTES = {
-    "pixels-differ": "other pixels",
-    "prepared-data": "data prepared first",
-    "pinning": "pins only with a GPU",
+    Code.PIXELS_DIFFER: "other pixels",
+    Code.PREPARED_DATA: "data prepared first",
+    Code.PINNING: "pins only with a GPU",
 }
 
 
@@ -132,10 +134,10 @@ def _findings(launches: Launches) -> Iterator[Finding]:
     for (target, gpus), results in launches.items():
         for finding in results[-1].findings:
             about_data = finding.code in (
-                "bad-file",
-                "missing-shard",
-                "data-layout",
-                "epoch-too-short",
+                Code.BAD_FILE,
+                Code.MISSING_SHARD,
+                Code.DATA_LAYOUT,
+                Code.EPOCH_TOO_SHORT,
             )
             if about_data and finding.message not in told:
                 told.add(finding.message)
@@ -178,7 +180,7 @@ def _other_packages(launches: Launches) -> Iterator[Finding]:
             f"{name} {was or 'absent'} -> {now or 'absent'}" for name, (was, now) in changes.items()
         )
         yield Finding(
-            "environment-changed",
+            Code.ENVIRONMENT_CHANGED,
             "info",
             f"From {first} to {python}: {', '.join(listed) or 'no package differs'}.",
             {"old": first, "new": python, "packages": changes},
@@ -197,7 +199,7 @@ def _unequal_work(gpus: int, results: list[Result]) -> Iterator[Finding]:
         differences.append("memory was still growing, after unequally many samples; set --epochs")
     if differences:
         message = f"With --gpus {gpus}, the work was not equal: {'; '.join(differences)}."
-        yield Finding("unequal-work", "warning", message, {"gpus": gpus})
+        yield Finding(Code.UNEQUAL_WORK, "warning", message, {"gpus": gpus})
 
 
 def is_still_growing(result: Result) -> bool:

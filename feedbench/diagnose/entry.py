@@ -6,7 +6,6 @@ from msgspec.structs import replace
 
 from feedbench.analysis import coverage, randomness
 from feedbench.analysis.samples import Samples
-from feedbench.analysis.severity import gravest_first
 from feedbench.analysis.speed import is_input_bound
 from feedbench.diagnose import hot_spots
 from feedbench.diagnose.experiments import Experiments
@@ -15,21 +14,29 @@ from feedbench.diagnose.memory import MemoryDiagnosis
 from feedbench.measure.bench import Bench
 from feedbench.measure.launch import Interrupted
 from feedbench.measure.supervisor.diagnostics import find_profiler
+from feedbench.model.codes import Code
+from feedbench.model.findings import Finding, gravest_first
 from feedbench.model.progress import OnProgress
-from feedbench.model.result import Checked, Finding, Result
+from feedbench.model.result import Checked, Result
 from feedbench.model.scenario import Scenario
 
 _CODES = {
-    "growth": ("leak", "cache-growth", "memory-growth", "allocator-retention", "batch-growth"),
-    "copy-on-write": ("copy-on-write",),
-    "descriptors": ("descriptor-leak",),
-    "duplicates": ("duplicates", "padding"),
-    "missing samples": ("missing",),
-    "order": ("frozen-order",),
-    "augmentation": ("repeated-augmentation",),
-    "speed": ("input-bound", "epoch-stall", "straggler"),
+    "growth": (
+        Code.LEAK,
+        Code.CACHE_GROWTH,
+        Code.MEMORY_GROWTH,
+        Code.ALLOCATOR_RETENTION,
+        Code.BATCH_GROWTH,
+    ),
+    "copy-on-write": (Code.COPY_ON_WRITE,),
+    "descriptors": (Code.DESCRIPTOR_LEAK,),
+    "duplicates": (Code.DUPLICATES, Code.PADDING),
+    "missing samples": (Code.MISSING,),
+    "order": (Code.FROZEN_ORDER,),
+    "augmentation": (Code.REPEATED_AUGMENTATION,),
+    "speed": (Code.INPUT_BOUND, Code.EPOCH_STALL, Code.STRAGGLER),
 }
-_OF_ONE_LAUNCH = ("duplicates", "padding", "frozen-order", "memory-growth")
+_OF_ONE_LAUNCH = (Code.DUPLICATES, Code.PADDING, Code.FROZEN_ORDER, Code.MEMORY_GROWTH)
 
 
 def diagnose(scenario: Scenario, on_progress: OnProgress) -> Result:
@@ -85,7 +92,7 @@ def _data_findings(
         else None
     )
     yield coverage.missing(delivered, alone)
-    by_length = any(each.code == "batch-growth" for each in so_far)
+    by_length = any(each.code == Code.BATCH_GROWTH for each in so_far)
     if randomness.order_repeats(delivered):
         shuffled = not by_length and randomness.looks_shuffled(delivered, alone)
         yield (
@@ -103,7 +110,7 @@ def _hot_spots(experiments: Experiments, result: Result) -> Iterator[Finding | N
         return
     if [*result.environment.frameworks] == ["tensorflow"]:
         message = "py-spy cannot see into tf.data's ops. TensorFlow's profiler shows the slowest."
-        yield Finding("not-checked", "info", message)
+        yield Finding(Code.NOT_CHECKED, "info", message)
         return
     found = hot_spots.functions(experiments.profiled().stacks or "") if find_profiler() else None
     why = (
@@ -111,7 +118,7 @@ def _hot_spots(experiments: Experiments, result: Result) -> Iterator[Finding | N
         if find_profiler()
         else "run pip install py-spy"
     )
-    yield found or Finding("not-checked", "info", f"For the loader's hottest functions, {why}.")
+    yield found or Finding(Code.NOT_CHECKED, "info", f"For the loader's hottest functions, {why}.")
 
 
 def _gaps(

@@ -4,8 +4,9 @@ import re
 from collections import Counter
 from collections.abc import Mapping
 
+from feedbench.model.codes import Code
+from feedbench.model.findings import Finding
 from feedbench.model.frames import LIBRARY
-from feedbench.model.result import Finding
 
 _SHOWN = 5
 _FRAME = re.compile(r"\S \(.+:\d+\)$")
@@ -26,7 +27,7 @@ def stages(seconds: Mapping[str, float], reader: str) -> Finding:
     whose = ", with the workload's OpenCV and NumPy code and not the reader's own ops" * (
         reader in ("tfdata", "dali")
     )
-    return Finding("time-shares", "info", f"On one thread{whose}: {listed}. {advice}", shares)
+    return Finding(Code.TIME_SHARES, "info", f"On one thread{whose}: {listed}. {advice}", shares)
 
 
 def functions(stacks: str) -> Finding | None:
@@ -56,7 +57,7 @@ def functions(stacks: str) -> Finding | None:
         f"The loader's time, with what each function calls in libraries: {listed}. Start with the "
         "first."
     )
-    return Finding("hot-functions", "info", message, {"functions": shown})
+    return Finding(Code.HOT_FUNCTIONS, "info", message, {"functions": shown})
 
 
 def _is_library(frame: str) -> bool:

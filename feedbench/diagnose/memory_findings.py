@@ -6,9 +6,10 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from feedbench.diagnose.growth import Growth, MemoryTrends
+from feedbench.model.codes import Code
 from feedbench.model.evidence import Evidence
+from feedbench.model.findings import Finding
 from feedbench.model.frames import LIBRARY
-from feedbench.model.result import Finding
 from feedbench.model.units import counted, long_time, size
 
 _USUAL_SLACK_BATCHES = 32
@@ -103,7 +104,7 @@ def leak(
         f"{culprit.get(more.get('culprit', ''), '')}Memory in {where} grows by {size(growth.rate)} "
         f"a sample, on a second pass too. {outlook} {advice} {more.get('doubt') or ''}"
     )
-    return Finding("leak", "error", message.strip(), facts | numbers | source._asdict() | more)
+    return Finding(Code.LEAK, "error", message.strip(), facts | numbers | source._asdict() | more)
 
 
 def undecided(trends: MemoryTrends, growth: Growth, samples_per_s: float | None) -> Finding:
@@ -114,7 +115,7 @@ def undecided(trends: MemoryTrends, growth: Growth, samples_per_s: float | None)
         "long to finish, so the evidence cannot tell a leak from a cache or a buffer that is still "
         "filling. Run it on less data, or with --epochs 3."
     )
-    return Finding("memory-growth", "warning", message, facts | numbers)
+    return Finding(Code.MEMORY_GROWTH, "warning", message, facts | numbers)
 
 
 def cache(
@@ -150,9 +151,9 @@ def cache(
     fits = full is not None and full <= room
     evidence = facts | numbers | {"discarded": discarded, "fits": fits if full else None}
     if full and not fits:
-        return Finding("cache-growth", "error", message, evidence)
+        return Finding(Code.CACHE_GROWTH, "error", message, evidence)
     return Finding(
-        "cache-growth", "info" if fits and not discarded else "warning", message, evidence
+        Code.CACHE_GROWTH, "info" if fits and not discarded else "warning", message, evidence
     )
 
 
@@ -172,7 +173,7 @@ def retention(trends: MemoryTrends, setting: Mapping[str, str], peak_with: int) 
         "peak_with_setting_bytes": peak_with,
     }
     return Finding(
-        "allocator-retention",
+        Code.ALLOCATOR_RETENTION,
         "warning" if trends.climb_of_peaks() > usual else "info",
         message,
         evidence,
@@ -187,7 +188,7 @@ def copy_on_write(trends: MemoryTrends, copied: float) -> Finding:
         "and dicts in NumPy or Arrow arrays."
     )
     return Finding(
-        "copy-on-write", "warning", message, {"copied_bytes": copied, "workers": workers}
+        Code.COPY_ON_WRITE, "warning", message, {"copied_bytes": copied, "workers": workers}
     )
 
 
@@ -199,7 +200,7 @@ def batch_growth(trends: MemoryTrends, first: float, last: float) -> Finding:
         "That is no leak. Shuffle the batches, or size the job for the largest."
     )
     evidence = {"first_batch_bytes": first, "largest_batch_bytes": last, "peak_bytes": max(totals)}
-    return Finding("batch-growth", "warning", message, evidence)
+    return Finding(Code.BATCH_GROWTH, "warning", message, evidence)
 
 
 def descriptor_leak(trends: MemoryTrends, role: str, rate: float) -> Finding:
@@ -219,4 +220,4 @@ def descriptor_leak(trends: MemoryTrends, role: str, rate: float) -> Finding:
         f"open: {cause}."
     )
     evidence = facts | {"descriptors_per_batch": a_batch, "descriptors": most, "limit": limit}
-    return Finding("descriptor-leak", "error", message, evidence)
+    return Finding(Code.DESCRIPTOR_LEAK, "error", message, evidence)

@@ -6,7 +6,9 @@ from typing import Any, Literal, NamedTuple
 
 from feedbench.doctor.installs import build_name, doing, label
 from feedbench.doctor.snapshot import Framework, Snapshot
-from feedbench.model.result import Environment, Finding
+from feedbench.model.codes import Code
+from feedbench.model.findings import Finding
+from feedbench.model.result import Environment
 from feedbench.model.units import counted
 
 
@@ -55,7 +57,7 @@ def changes(before: Snapshot, now: Snapshot, source: str) -> Finding | None:
             f" Not checked: whether {' or '.join(unknown)} had a GPU build, which {source} does "
             "not record. A snapshot from `feedbench doctor --json` does."
         )
-    return Finding("environment-changed", severity, message, evidence)
+    return Finding(Code.ENVIRONMENT_CHANGED, severity, message, evidence)
 
 
 def _unknown_builds(before: Snapshot, now: Snapshot) -> list[str]:

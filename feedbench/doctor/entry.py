@@ -6,11 +6,11 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from feedbench.analysis.severity import gravest_first
 from feedbench.doctor import drift, health, installs, probing
 from feedbench.doctor.distributions import Packages
 from feedbench.doctor.snapshot import Driver, Framework, Snapshot
 from feedbench.model.errors import UsageError
+from feedbench.model.findings import gravest_first
 from feedbench.model.result import Environment
 from feedbench.model.units import counted
 from feedbench.pipelines.catalog import FRAMEWORKS

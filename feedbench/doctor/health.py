@@ -7,7 +7,8 @@ import msgspec
 from feedbench.doctor import installs
 from feedbench.doctor.installs import Reason
 from feedbench.doctor.snapshot import Framework, Snapshot
-from feedbench.model.result import Finding
+from feedbench.model.codes import Code
+from feedbench.model.findings import Finding
 
 
 def findings(now: Snapshot, require_gpu: bool) -> list[Finding]:
@@ -21,7 +22,7 @@ def findings(now: Snapshot, require_gpu: bool) -> list[Finding]:
             f"No GPU was tested: {host.cause}. Emulated GPUs need none. "
             "Where there should be one, --require-gpu makes this an error."
         )
-        found.append(Finding("no-gpu", "info", message, {"nvml": now.driver.fault}))
+        found.append(Finding(Code.NO_GPU, "info", message, {"nvml": now.driver.fault}))
     if not now.frameworks:
         cause = "none of torch, TensorFlow and Paddle is installed for this Python"
         absent = Reason(
@@ -31,9 +32,9 @@ def findings(now: Snapshot, require_gpu: bool) -> list[Finding]:
         message = "No framework was tested: {}. {}".format(*installs.sentences(reasons))
         evidence = {"reasons": [each.key for each in reasons]}
         if require_gpu:
-            found.append(Finding("cpu-fallback", "error", message, evidence))
+            found.append(Finding(Code.CPU_FALLBACK, "error", message, evidence))
         else:
-            found.append(Finding("no-framework", "info", message, evidence))
+            found.append(Finding(Code.NO_FRAMEWORK, "info", message, evidence))
     for framework in now.frameworks:
         found += _of_framework(framework, now, host, wants_gpu=has_gpu or require_gpu)
     return found
@@ -51,11 +52,11 @@ def _of_framework(
     told: list[Reason] = []
     if probe.failed or (wants_gpu and probe.outcome != "gpu"):
         told = installs.reasons(framework, host, now.driver)
-        code, verdict = "cpu-fallback", "does not reach a GPU"
+        code, verdict = Code.CPU_FALLBACK, "does not reach a GPU"
         if installs.is_device_error(probe):
-            code, verdict = "device-error", "fails on a GPU"
+            code, verdict = Code.DEVICE_ERROR, "fails on a GPU"
         elif not wants_gpu:
-            code, verdict = "broken-framework", "does not work"
+            code, verdict = Code.BROKEN_FRAMEWORK, "does not work"
             if "libcuda.so" not in (probe.error or ""):  # Some GPU builds need it to be imported.
                 told = [each for each in told if each != host]
         evidence = {"framework": framework.name, "reasons": [each.key for each in told]}
@@ -67,9 +68,9 @@ def _of_framework(
         message = f"{causes}. Upgrading or removing either changes the files of both. {advice}"
         listed = msgspec.to_builtins(framework.overlapping)
         evidence = {"framework": framework.name, "installs": listed}
-        yield Finding("overlapping-installs", "warning", message, evidence)
+        yield Finding(Code.OVERLAPPING_INSTALLS, "warning", message, evidence)
     if framework.unmet and "broken-requirement" not in keys:
         causes, advice = installs.sentences([installs.unmet_reason(framework.unmet)])
         message = f"{causes}. {framework.name} imports and computes all the same. {advice}"
         evidence = {"framework": framework.name, "unmet": msgspec.to_builtins(framework.unmet)}
-        yield Finding("broken-requirement", "warning", message, evidence)
+        yield Finding(Code.BROKEN_REQUIREMENT, "warning", message, evidence)

@@ -4,7 +4,8 @@ from typing import Literal
 
 from msgspec import Struct
 
-from feedbench.model.result import Environment, Finding, Gpu
+from feedbench.model.findings import Finding
+from feedbench.model.result import Environment, Gpu
 from feedbench.model.stored import Stored
 
 

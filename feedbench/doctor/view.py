@@ -8,6 +8,7 @@ from rich.console import Console
 
 from feedbench.doctor.installs import doing, label
 from feedbench.doctor.snapshot import Probe, Snapshot
+from feedbench.model.codes import Code
 from feedbench.model.units import counted, size
 from feedbench.report import terminal
 
@@ -16,7 +17,7 @@ def show(found: Snapshot, since: Path | None, out: Console) -> None:
     terminal.show_headline(_headline(found), found.findings, out)
     rows = [(each.name, f"{label(each)}: {_outcome(each.probe)}") for each in found.frameworks]
     rows += _gpu_rows(found)
-    if since and all(finding.code != "environment-changed" for finding in found.findings):
+    if since and all(finding.code != Code.ENVIRONMENT_CHANGED for finding in found.findings):
         rows.append(("since", f"{since}: no package, build or GPU has changed"))
     terminal.show_rows(rows, out)
     terminal.show_findings(found.findings, out)
@@ -37,9 +38,9 @@ def _headline(found: Snapshot) -> str:
     reaching = [each.name for each in found.frameworks if each.probe.outcome == "gpu"]
     codes = {finding.code for finding in found.findings}
     parts = []
-    if any(each.code == "environment-changed" for each in errors):
+    if any(each.code == Code.ENVIRONMENT_CHANGED for each in errors):
         parts.append("A GPU or a GPU build was lost.")
-    parts += ["No NVIDIA GPU was found on this host."] if "no-gpu" in codes else []
+    parts += ["No NVIDIA GPU was found on this host."] if Code.NO_GPU in codes else []
     parts += [] if found.frameworks else ["No framework is installed."]
     if faulty:
         parts.append(

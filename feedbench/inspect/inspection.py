@@ -1,6 +1,6 @@
 """What `feedbench inspect` found."""
 
-from feedbench.model.result import Finding
+from feedbench.model.findings import Finding
 from feedbench.model.stored import Stored
 
 

@@ -22,10 +22,12 @@ from feedbench.measure.launch_env import DEFAULT_ENV, ONE_HOST, Cluster, LaunchE
 from feedbench.measure.launcher import Launcher, default_arguments, explicit_arguments
 from feedbench.measure.protocol import Diagnostics, Rejected
 from feedbench.measure.supervisor import disk
+from feedbench.model.codes import Code
 from feedbench.model.errors import UsageError
 from feedbench.model.evidence import Evidence
+from feedbench.model.findings import Finding, has_error
 from feedbench.model.progress import OnProgress, Progress
-from feedbench.model.result import Finding, Result, Storage
+from feedbench.model.result import Result, Storage
 from feedbench.model.scenario import Scenario
 from feedbench.pipelines.catalog import (
     DATA_NEEDS,
@@ -151,7 +153,7 @@ class Bench:
         }
         spec = launcher.spec(scenario, arguments, staged.storage, -(-samples // step_samples))
         findings = staged.findings + reader_findings(scenario)
-        if any(finding.severity == "error" for finding in findings):
+        if has_error(findings):
             return _never_launched(spec, findings)
         # It refuses too few samples.
         Shard(samples, 0, scenario.world_size, arguments["batch_size"], 0)
@@ -165,7 +167,7 @@ class Bench:
         if isinstance(outcome, Rejected):
             raise UsageError(outcome.reason)
         causes = outcome.findings
-        if causes and causes[0].code == "loader-error" and (bad := staged.find_bad_sample()):
+        if causes and causes[0].code == Code.LOADER_ERROR and (bad := staged.find_bad_sample()):
             causes = [bad]
         return replace(outcome, findings=causes + findings)
 
@@ -197,7 +199,7 @@ def _blamed_on_input(data: str | None) -> Iterator[None]:
 
 
 def _explained(finding: Finding, env: LaunchEnv) -> Finding:
-    if finding.code != "cpu-fallback":
+    if finding.code != Code.CPU_FALLBACK:
         return finding
     from feedbench.doctor.entry import explain_fallback
 

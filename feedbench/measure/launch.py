@@ -16,8 +16,10 @@ from feedbench.measure import leftovers
 from feedbench.measure.launch_env import DEFAULT_ENV, ONE_HOST, Cluster, LaunchEnv
 from feedbench.measure.protocol import Diagnostics, Rejected
 from feedbench.measure.supervisor.timing.turns import Turn, TurnTiming
+from feedbench.model.codes import Code
+from feedbench.model.findings import Finding
 from feedbench.model.progress import OnProgress, Progress
-from feedbench.model.result import Environment, Finding, Result
+from feedbench.model.result import Environment, Result
 from feedbench.model.scenario import Scenario
 from feedbench.system import child
 
@@ -77,7 +79,7 @@ def launch(
         raise outcome
     if outcome is None:
         message = f"feedbench's own supervisor ended with status {supervisor.returncode}."
-        finding = Finding("supervisor-died", "error", message)
+        finding = Finding(Code.SUPERVISOR_DIED, "error", message)
         return Result(
             status="failed",
             scenario=spec.scenario,

@@ -3,6 +3,7 @@
 import pickle
 from typing import Any, NamedTuple
 
+from feedbench.model.codes import Code
 from feedbench.pipelines.training.config import TrainerConfig
 
 
@@ -127,7 +128,7 @@ class Finished(NamedTuple):
 
 
 class Raised(NamedTuple):
-    code: str
+    code: Code
     error: str
     traceback: str
 

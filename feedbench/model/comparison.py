@@ -4,7 +4,8 @@ from typing import Literal
 
 from msgspec import Struct
 
-from feedbench.model.result import Finding, Result
+from feedbench.model.findings import Finding
+from feedbench.model.result import Result
 from feedbench.model.stored import Stored
 
 Verdict = Literal["same", "better", "worse", "unclear"]

@@ -1,18 +1,12 @@
 """What a run found."""
 
-from typing import Any, Literal
+from typing import Literal
 
 from msgspec import Struct, field
 
+from feedbench.model.findings import Finding
 from feedbench.model.scenario import Scenario
 from feedbench.model.stored import Stored
-
-
-class Finding(Struct, frozen=True):
-    code: str
-    severity: Literal["info", "warning", "error"]
-    message: str
-    evidence: dict[str, Any] = {}
 
 
 class Metrics(Struct, frozen=True, kw_only=True):

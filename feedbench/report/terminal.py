@@ -11,8 +11,9 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from feedbench.model.findings import Finding
 from feedbench.model.progress import Progress
-from feedbench.model.result import Finding, MemorySeries, Result
+from feedbench.model.result import MemorySeries, Result
 from feedbench.model.units import counted, duration, size
 from feedbench.report import summary
 

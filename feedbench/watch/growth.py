@@ -5,7 +5,8 @@ from statistics import median
 from typing import Any, NamedTuple
 
 from feedbench.analysis.median_trend import Trend, fit
-from feedbench.model.result import Finding
+from feedbench.model.codes import Code
+from feedbench.model.findings import Finding
 from feedbench.model.units import counted, long_time, size
 from feedbench.watch.record import ProcessHistory, Record
 
@@ -104,14 +105,14 @@ def _leak(record: Record, group: list[_Grower]) -> Finding:
     outlook, projected = _outlook(record, per_s, resets)
     evidence |= projected | {"pid": process.pid, "process": process.name, "resets": resets}
     evidence["pids"] = [each.process.pid for each in group]
-    return Finding("leak", "warning", f"{message}{outlook} {_OR_CACHE}", evidence)
+    return Finding(Code.LEAK, "warning", f"{message}{outlook} {_OR_CACHE}", evidence)
 
 
 def _leak_of_job(record: Record, rise: Trend, what: str, advice: str) -> Finding:
     pace, evidence = _pace(record, rise.per_s, rise)
     outlook, projected = _outlook(record, rise.per_s, resets=False)
     message = f"The job's {what} grows by {pace}.{outlook} {advice} {_OR_CACHE}"
-    return Finding("leak", "warning", message, evidence | projected | {"pid": None, "of": what})
+    return Finding(Code.LEAK, "warning", message, evidence | projected | {"pid": None, "of": what})
 
 
 def _pace(record: Record, per_s: float, rise: Trend) -> tuple[str, dict[str, Any]]:
@@ -172,7 +173,7 @@ def _copy_on_write(record: Record) -> list[Finding]:
         "pids": [each[3].pid for each in copiers],
     }
     evidence |= {"copied_bytes": copied, "bytes_per_s": copied / seconds, "bytes_left": left}
-    return [Finding("copy-on-write", "warning", message, evidence)]
+    return [Finding(Code.COPY_ON_WRITE, "warning", message, evidence)]
 
 
 def _descriptor_leak(group: list[_Grower]) -> Finding:
@@ -190,7 +191,7 @@ def _descriptor_leak(group: list[_Grower]) -> Finding:
     )
     evidence = {"pid": process.pid, "process": process.name, "descriptors_per_s": rise.per_s}
     evidence |= {"descriptors": count, "limit": limit, "seconds_to_limit": left_s}
-    return Finding("descriptor-leak", "warning", message, evidence)
+    return Finding(Code.DESCRIPTOR_LEAK, "warning", message, evidence)
 
 
 def _doubt(record: Record, fits: list[_Grower], total: Trend | None) -> list[Finding]:
@@ -213,4 +214,4 @@ def _doubt(record: Record, fits: list[_Grower], total: Trend | None) -> list[Fin
     else:
         return []
     message = f"No verdict on memory growth: {why}. Watch a longer run."
-    return [Finding("not-checked", "info", message, {"check": "growth"})]
+    return [Finding(Code.NOT_CHECKED, "info", message, {"check": "growth"})]

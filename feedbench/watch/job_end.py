@@ -6,7 +6,8 @@ from msgspec.structs import replace
 
 from feedbench.measure.supervisor import deaths
 from feedbench.model import units
-from feedbench.model.result import Finding
+from feedbench.model.codes import Code
+from feedbench.model.findings import Finding
 from feedbench.watch.record import Death, Record
 
 _SMALL_SHM = 2**30
@@ -34,16 +35,16 @@ def findings(record: Record, limit: int | None) -> list[Finding]:
         ]
     if not deaths.is_fatal(status) and {-status, status - 128} & record.signals:
         message = f"The job {_how(status)} after watch was sent that signal too."
-        cause_found = Finding("interrupted", "error", message, {"job_status": status})
+        cause_found = Finding(Code.INTERRUPTED, "error", message, {"job_status": status})
     else:
         cause_found = _explained("The job", end, record.peak)
     found_all = [cause_found, *_survived([d for d in lost if d.at < end.at - 1], record.peak)]
-    if record.unknown_ends and cause_found.code == "worker-died" and status > 0:
+    if record.unknown_ends and cause_found.code == Code.WORKER_DIED and status > 0:
         message = (
             f"How {units.counted(record.unknown_ends, 'worker')} ended is not known: the parent "
             "took the status first. The job's own output may say."
         )
-        found_all.append(Finding("not-checked", "info", message, {"check": "worker-exits"}))
+        found_all.append(Finding(Code.NOT_CHECKED, "info", message, {"check": "worker-exits"}))
     return found_all
 
 
@@ -71,7 +72,7 @@ def _explained(who: str, death: Death, peak: int | None) -> Finding:
         found = deaths.died(who, death.pid, status, peak, "")
     else:
         message = f"{who} (pid {death.pid}) {_how(status)}. {_advice(status, size)}"
-        found = Finding("worker-died", "error", message)
+        found = Finding(Code.WORKER_DIED, "error", message)
     facts = {key: value for key, value in found.evidence.items() if key != "output"}
     facts |= {"pid": death.pid, "at_s": round(death.at, 3)}
     if status:
@@ -124,7 +125,7 @@ def _unknown_end(end: Death | None) -> list[Finding]:
         "The job ended, but its parent took the exit status first, so it may have failed. Start "
         "it under watch to be sure of the status."
     )
-    return [Finding("not-checked", "info", message, {"check": "exit-status"})]
+    return [Finding(Code.NOT_CHECKED, "info", message, {"check": "exit-status"})]
 
 
 def _how(status: int) -> str:

@@ -2,16 +2,9 @@
 
 from collections.abc import Iterator
 
-from feedbench.analysis.severity import gravest_first
-from feedbench.model.result import (
-    Environment,
-    Finding,
-    Metrics,
-    ProcessSeries,
-    Result,
-    Series,
-    StepSeries,
-)
+from feedbench.model.codes import Code
+from feedbench.model.findings import Finding, gravest_first
+from feedbench.model.result import Environment, Metrics, ProcessSeries, Result, Series, StepSeries
 from feedbench.model.scenario import Scenario
 from feedbench.model.units import long_time
 from feedbench.watch import growth, job_end, step_shift
@@ -64,20 +57,20 @@ def _gaps(record: Record, attached: bool, final: bool) -> Iterator[Finding]:
     if not record.end and not record.fault:
         why = "watch was stopped" if final else "this was saved; if no later save came, watch died"
         message = f"The job was still running after {long_time(record.seconds)}, when "
-        yield Finding("still-running", "info", f"{message}{why}.", {"seconds": record.seconds})
+        yield Finding(Code.STILL_RUNNING, "info", f"{message}{why}.", {"seconds": record.seconds})
     if record.fault:
         message = f"Recording stopped early ({record.fault}), so the figures cover only the start."
-        yield Finding("not-checked", "warning", message, {"check": "recording"})
+        yield Finding(Code.NOT_CHECKED, "warning", message, {"check": "recording"})
     if record.unreadable:
         message = (
             f"The memory of {record.unreadable} could not be read, so the totals are too low. "
             "Run watch as that process's user, or as root."
         )
-        yield Finding("not-checked", "warning", message, {"check": "memory"})
+        yield Finding(Code.NOT_CHECKED, "warning", message, {"check": "memory"})
     if attached:
         message = (
             "With --pid, nothing is known of the time before watch attached, of the job's output, "
             "or of processes that had already lost their parent. Start the job under watch for "
             "those."
         )
-        yield Finding("not-checked", "info", message, {"check": "before-attaching"})
+        yield Finding(Code.NOT_CHECKED, "info", message, {"check": "before-attaching"})

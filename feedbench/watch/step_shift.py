@@ -9,7 +9,8 @@ from itertools import accumulate
 from statistics import median
 from typing import NamedTuple
 
-from feedbench.model.result import Finding
+from feedbench.model.codes import Code
+from feedbench.model.findings import Finding
 from feedbench.model.units import counted, duration
 from feedbench.watch.record import Steps, Stretch
 
@@ -50,12 +51,12 @@ def verdict(steps: Steps) -> tuple[float | None, list[Finding]]:
     )
     evidence = {"step": start.first, "at_s": start.at, "ratio": ratio}
     evidence |= {"before_s": shift.before_s, "after_s": shift.after_s}
-    return step_s, [Finding("step-shift", "warning", message, evidence)]
+    return step_s, [Finding(Code.STEP_SHIFT, "warning", message, evidence)]
 
 
 def _not_checked(why: str) -> Finding:
     message = f"No verdict on step times: {why}."
-    return Finding("not-checked", "info", message, {"check": "steps"})
+    return Finding(Code.NOT_CHECKED, "info", message, {"check": "steps"})
 
 
 def _unusable(steps: Steps) -> str | None:

@@ -4,6 +4,7 @@ import abc
 from collections.abc import Callable
 from typing import Any
 
+from feedbench.model.codes import Code
 from feedbench.pipelines.training.config import TrainerConfig
 from feedbench.pipelines.training.models import Model
 
@@ -11,7 +12,7 @@ StepFunction = Callable[[list[Any]], Any]
 
 
 class CpuFallback(Exception):
-    finding_code = "cpu-fallback"
+    finding_code = Code.CPU_FALLBACK
 
 
 class Trainer(abc.ABC):

@@ -8,7 +8,9 @@ from typing import Any
 
 import msgspec
 
-from feedbench.model.result import Environment, Finding, Metrics, Result
+from feedbench.model.codes import Code
+from feedbench.model.findings import Finding
+from feedbench.model.result import Environment, Metrics, Result
 from feedbench.model.scenario import Scenario
 from tools.fuzzing import samples
 from tools.fuzzing.mutations import spoil_bytes, spoil_text, spoil_value
@@ -53,7 +55,7 @@ _RESULT = Result(
     scenario=Scenario(target="torch", module="m", function="build", settings={"a": 1}),
     environment=Environment(),
     metrics=Metrics(step_s=0.1, samples=8),
-    findings=[Finding("leak", "error", "It leaks.", {"bytes_per_sample": 1})],
+    findings=[Finding(Code.LEAK, "error", "It leaks.", {"bytes_per_sample": 1})],
 )
 
 

@@ -20,7 +20,8 @@ import msgspec
 from feedbench.measure.launch_env import Cluster
 from feedbench.measure.protocol import Rejected
 from feedbench.measure.supervisor import failure
-from feedbench.model.result import Finding
+from feedbench.model.codes import Code
+from feedbench.model.findings import Finding
 
 _BEAT_S = 0.25
 _STAGING_LIMIT_S = 3600.0  # A host is silent while it indexes or generates its data.
@@ -90,7 +91,7 @@ class Peers:
                 raise failure.host_lost(link.host, self._addresses[link.host], how)
 
     def tell_end(self, cause: Finding | Rejected) -> None:
-        if isinstance(cause, Finding) and cause.code == "interrupted":
+        if isinstance(cause, Finding) and cause.code == Code.INTERRUPTED:
             cause = failure.host_lost(
                 self.index, self._addresses[self.index], "was stopped"
             ).finding

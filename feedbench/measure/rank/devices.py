@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from feedbench.measure.protocol import Ready, Repeat, Repeated, Schedule
+from feedbench.model.codes import Code
 
 if TYPE_CHECKING:
     from feedbench.measure.rank.training import Training
@@ -137,5 +138,5 @@ def _blamed_on_step() -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        error.__dict__.setdefault("finding_code", getattr(error, "finding_code", "step-error"))
+        error.__dict__.setdefault("finding_code", getattr(error, "finding_code", Code.STEP_ERROR))
         raise

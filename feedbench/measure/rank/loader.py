@@ -85,11 +85,12 @@ class Loader:
                 label = flag(name) if name in LOADER_OPTIONS else f"the setting {name!r}"
                 hint = nearest(name, (key for key in declared if key not in _FROM_FEEDBENCH))
                 raise UsageError(
-                    f"{assignment.function} cannot take {label}: it has no parameter {name!r}. {hint}"
+                    f"{assignment.function} cannot take {label}: "
+                    f"it has no parameter {name!r}. {hint}"
                 )
         if by_position := [each.name for each in parameters if each.kind is each.POSITIONAL_ONLY]:
             raise UsageError(
-                f"{assignment.function} must take {by_position[0]!r} by name, " "not before a /"
+                f"{assignment.function} must take {by_position[0]!r} by name, not before a /"
             )
         self._function = function
         self._declares_to = (

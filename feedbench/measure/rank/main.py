@@ -32,6 +32,7 @@ from feedbench.measure.rank.delivery_log import DeliveryLog
 from feedbench.measure.rank.devices import EmulatedDevice, RealDevice
 from feedbench.measure.rank.loader import Loader, NeedsData, find_function
 from feedbench.measure.rank.relocation import Relocation
+from feedbench.model.codes import Code
 from feedbench.model.errors import UsageError
 from feedbench.system import procfs
 
@@ -165,7 +166,7 @@ class Rank:
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         multiprocessing.active_children()  # Polls each worker, which reports the dead ones.
         summary = "".join(traceback.format_exception_only(error)).strip()
-        code = getattr(error, "finding_code", "loader-error")
+        code = getattr(error, "finding_code", Code.LOADER_ERROR)
         self._send(Raised(code, summary, "".join(traceback.format_exception(error))))
 
 

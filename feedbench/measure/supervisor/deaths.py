@@ -6,7 +6,8 @@ A status is as in `subprocess`: a negative one is the signal that ended the proc
 import signal
 
 from feedbench.model import units
-from feedbench.model.result import Finding
+from feedbench.model.codes import Code
+from feedbench.model.findings import Finding
 
 _FATAL = {
     signal.SIGKILL,
@@ -43,7 +44,9 @@ def died(who: str, pid: int, status: int, peak: int | None, output: str) -> Find
     else:
         advice = "Run the loader with no workers to find the sample that does it."
     evidence = {"pid": pid, "output": output, **status_evidence(status)}
-    return Finding("worker-died", "error", f"{who} (pid {pid}) {how(status)}. {advice}", evidence)
+    return Finding(
+        Code.WORKER_DIED, "error", f"{who} (pid {pid}) {how(status)}. {advice}", evidence
+    )
 
 
 def over_limit(used: int, limit: int, explicit: bool) -> Finding:
@@ -52,7 +55,9 @@ def over_limit(used: int, limit: int, explicit: bool) -> Finding:
         f"The processes reached {units.size(used)}, past {source} ({units.size(limit)}), "
         "and were stopped. Lower its workers, prefetch, shuffle buffer or cache."
     )
-    return Finding("out-of-memory", "error", message, {"memory_bytes": used, "limit_bytes": limit})
+    return Finding(
+        Code.OUT_OF_MEMORY, "error", message, {"memory_bytes": used, "limit_bytes": limit}
+    )
 
 
 def kernel_killed(who: str, pid: int, peak: int | None) -> Finding:
@@ -60,7 +65,7 @@ def kernel_killed(who: str, pid: int, peak: int | None) -> Finding:
         f"{who} (pid {pid}) was killed as the kernel's count of out-of-memory kills rose; the "
         f"run's peak was {units.size(peak or 0)}. Use less memory, or give the job more."
     )
-    return Finding("out-of-memory", "error", message, {"pid": pid, "memory_bytes": peak})
+    return Finding(Code.OUT_OF_MEMORY, "error", message, {"pid": pid, "memory_bytes": peak})
 
 
 def shm_full(size: int, output: str) -> Finding:
@@ -69,4 +74,4 @@ def shm_full(size: int, output: str) -> Finding:
         f"run --shm-size {units.container_size(8 * size)}), or lower the workers, prefetch or "
         "batch size."
     )
-    return Finding("shm-full", "error", message, {"shm_bytes": size, "output": output})
+    return Finding(Code.SHM_FULL, "error", message, {"shm_bytes": size, "output": output})

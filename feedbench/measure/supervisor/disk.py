@@ -6,6 +6,7 @@ import tempfile
 from pathlib import Path
 
 from feedbench.measure.supervisor.failure import RunFailed
+from feedbench.model.codes import Code
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
 _TRIED_BYTES = 2**20
@@ -27,5 +28,5 @@ def fault(scratch: str) -> RunFailed | None:
                 f"The run could not write in {folder}: {error.strerror}. Free some space, or set "
                 "TMPDIR to another disk."
             )
-            return RunFailed("disk-full", message, folder=folder)
+            return RunFailed(Code.DISK_FULL, message, folder=folder)
     return None

@@ -6,8 +6,9 @@ from collections.abc import Mapping, Sequence
 from feedbench.measure.protocol import Raised, Rejected
 from feedbench.measure.supervisor import deaths
 from feedbench.model import units
+from feedbench.model.codes import Code
+from feedbench.model.findings import Finding
 from feedbench.model.frames import LIBRARY
-from feedbench.model.result import Finding
 
 _FRAME = re.compile(r'File "(.+?)", line (\d+),? in (\S+)')
 _DEVICE_FULL = re.compile(
@@ -22,7 +23,7 @@ _EXCEPTION = re.compile(r"^(?:[\w.]+\.)?(\w+(?:Error|Exception|Exit)\b.*)$", re.
 
 
 class RunFailed(Exception):
-    def __init__(self, code: str, message: str, **evidence: object) -> None:
+    def __init__(self, code: Code, message: str, **evidence: object) -> None:
         super().__init__(message)
         self.finding = Finding(code, "error", message, evidence)
 
@@ -41,7 +42,7 @@ def raised(rank: int, report: Raised, batches: int, output: str) -> RunFailed:
     if error.startswith("SystemExit") and output.strip():  # argparse prints its reason.
         error += f" ({output.strip().splitlines()[-1]})"
     code = report.code
-    if code == "cpu-fallback":
+    if code == Code.CPU_FALLBACK:
         framework, _, error = error.partition(": ")[2].partition(": ")
         message = f"On rank {rank}, {framework} did not compute on a GPU, so nothing was timed."
         return RunFailed(code, message, rank=rank, framework=framework, error=error)
@@ -52,11 +53,14 @@ def raised(rank: int, report: Raised, batches: int, output: str) -> RunFailed:
             else "Run `feedbench doctor`; a GPU that is nearly full can cause this too."
         )
         what = "ran out of memory" if full else "failed"
-        code, message = "device-error", f"The GPU of rank {rank} {what}. {advice} It raised {error}"
-    elif code == "bad-file":
+        code, message = (
+            Code.DEVICE_ERROR,
+            f"The GPU of rank {rank} {what}. {advice} It raised {error}",
+        )
+    elif code == Code.BAD_FILE:
         message = f"{error.partition(': ')[2]}. Mend or remove it, or pass --skip-bad."
     else:
-        culprit = "step" if code == "step-error" else "loader"
+        culprit = "step" if code == Code.STEP_ERROR else "loader"
         message = (
             f"The {culprit} raised {error}{_place(report.traceback, -1)}, on rank {rank} after "
             f"{units.counted(batches, 'step')}. --json FILE keeps the traceback."
@@ -88,7 +92,7 @@ def ended(who: str, pid: int, status: int, peak: int | None, output: str) -> Run
         and (errors := _EXCEPTION.findall(traceback))
     ):
         message = f"{who} raised {errors[-1]}{_place(traceback, -1)}."
-        return RunFailed("loader-error", message, pid=pid, traceback=traceback)
+        return RunFailed(Code.LOADER_ERROR, message, pid=pid, traceback=traceback)
     return RunFailed.of(deaths.died(who, pid, status, peak, output))
 
 
@@ -122,7 +126,7 @@ def hang(rank: int, waited_s: float, batches: int, stacks: Mapping[int, str]) ->
     )
     others = {str(pid): stack for pid, stack in stacks.items() if stack and pid != stuck}
     evidence = {"pid": stuck, "stack": stacks[stuck], "other_stacks": others}
-    return RunFailed("hang", message, rank=rank, waited_s=waited_s, **evidence)
+    return RunFailed(Code.HANG, message, rank=rank, waited_s=waited_s, **evidence)
 
 
 def uneven(epoch: int, batches: int, short: Sequence[int], longer: Sequence[int]) -> RunFailed:
@@ -131,13 +135,9 @@ def uneven(epoch: int, batches: int, short: Sequence[int], longer: Sequence[int]
         f"{longer[0]} had more. Real training would hang there. Give every rank equally many."
     )
     evidence = {"short_ranks": list(short), "longer_ranks": list(longer)}
-    return RunFailed("uneven-ranks", message, epoch=epoch, batches=batches, **evidence)
+    return RunFailed(Code.UNEVEN_RANKS, message, epoch=epoch, batches=batches, **evidence)
 
 
 def host_lost(host: int, address: str, how: str) -> RunFailed:
     message = f"Host {host} ({address}) {how}, so the run ended on every host. See its log."
-    return RunFailed("host-lost", message, host=host, address=address)
-
-
-def interrupted() -> RunFailed:
-    return RunFailed("interrupted", "The run was stopped before it ended.")
+    return RunFailed(Code.HOST_LOST, message, host=host, address=address)

@@ -13,6 +13,7 @@ from typing import Any
 from feedbench.measure.launch import LaunchSpec
 from feedbench.measure.supervisor import failure
 from feedbench.measure.supervisor.session import Session
+from feedbench.model.findings import INTERRUPTED
 from feedbench.model.progress import Progress
 from feedbench.system import procfs, scratch
 
@@ -49,7 +50,7 @@ class _Command:
     def on_progress(self, progress: Progress) -> None:
         closed = select.select([sys.stdin], [], [], 0)[0]
         if closed or self._signalled or self.is_dead():
-            raise failure.interrupted()
+            raise failure.RunFailed.of(INTERRUPTED)
         if time.monotonic() > self._told_at + _PROGRESS_EVERY_S:
             self._told_at = time.monotonic()
             if select.select([], [sys.stdout], [], 0)[1]:  # A suspended command must not stall us.

@@ -11,8 +11,9 @@ from feedbench.measure.protocol import Imported, Repeated
 from feedbench.measure.supervisor.sampler import Sampler
 from feedbench.measure.supervisor.timing import metrics
 from feedbench.measure.supervisor.timing.lockstep import Lockstep, Step
+from feedbench.model.codes import Code
+from feedbench.model.findings import Finding
 from feedbench.model.result import (
-    Finding,
     Host,
     MemorySeries,
     Metrics,
@@ -33,7 +34,7 @@ _LAST_LOSSES = 8
 _MOST_POINTS, _MOST_PROCESSES, _MOST_EPOCHS = 500, 64, 200
 
 _ASSUMED_SIZE = Finding(
-    "assumed-batch-size",
+    Code.ASSUMED_BATCH_SIZE,
     "warning",
     "The samples in a batch could not be counted, so every rate assumes the workload's batch size. "
     "Give the function a batch_size parameter, or its batches an id field.",
@@ -85,7 +86,7 @@ def result(spec: LaunchSpec, observed: Observed, findings: list[Finding]) -> Res
     ranks, hosts = observed.imported.values(), observed.hosts
     frameworks = {name: build for rank in ranks for name, build in rank.frameworks.items()}
     environment = replace(spec.environment, frameworks=frameworks)
-    if findings and findings[0].code == "cpu-fallback":
+    if findings and findings[0].code == Code.CPU_FALLBACK:
         return Result(
             status="failed", scenario=spec.scenario, environment=environment, findings=findings
         )

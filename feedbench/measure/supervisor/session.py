@@ -19,8 +19,9 @@ from feedbench.measure.supervisor.timing.lockstep import Lockstep
 from feedbench.measure.supervisor.timing.phases import Phases
 from feedbench.measure.supervisor.timing.turns import Turn, Turns, TurnTiming
 from feedbench.model.errors import flag
+from feedbench.model.findings import Finding
 from feedbench.model.progress import Progress
-from feedbench.model.result import Finding, Host, Result, Window
+from feedbench.model.result import Host, Result, Window
 
 Ask = Callable[[Result | TurnTiming], Turn | None]
 

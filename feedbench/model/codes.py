@@ -1,0 +1,74 @@
+"""The codes of findings. A rank imports this, so it stays light."""
+
+from enum import StrEnum
+
+
+class Code(StrEnum):
+    """Users' programs match on these values, so they never change. See docs/reference.md."""
+
+    def __repr__(self) -> str:
+        return repr(self.value)  # To users, a code is plain text.
+
+    # Speed.
+    INPUT_BOUND = "input-bound"
+    STRAGGLER = "straggler"
+    OVERSUBSCRIBED = "oversubscribed"
+    EPOCH_STALL = "epoch-stall"
+    EPOCH_TOO_SHORT = "epoch-too-short"
+    UNSTEADY = "unsteady"
+    ASSUMED_BATCH_SIZE = "assumed-batch-size"
+    UNEQUAL_WORK = "unequal-work"
+    TIME_SHARES = "time-shares"
+    HOT_FUNCTIONS = "hot-functions"
+    STEP_SHIFT = "step-shift"
+    # Stored data, and what a reader does to it.
+    BAD_FILE = "bad-file"
+    MISSING_SHARD = "missing-shard"
+    DATA_LAYOUT = "data-layout"
+    PIXELS_DIFFER = "pixels-differ"
+    PREPARED_DATA = "prepared-data"
+    PINNING = "pinning"
+    # Memory.
+    LEAK = "leak"
+    CACHE_GROWTH = "cache-growth"
+    MEMORY_GROWTH = "memory-growth"
+    ALLOCATOR_RETENTION = "allocator-retention"
+    COPY_ON_WRITE = "copy-on-write"
+    BATCH_GROWTH = "batch-growth"
+    DESCRIPTOR_LEAK = "descriptor-leak"
+    SHM_LOW = "shm-low"
+    MEMORY_LOW = "memory-low"
+    # The samples that were delivered.
+    DUPLICATES = "duplicates"
+    PADDING = "padding"
+    MISSING = "missing"
+    FROZEN_ORDER = "frozen-order"
+    REPEATED_AUGMENTATION = "repeated-augmentation"
+    # Real steps, GPUs and installs.
+    SLOWED_STEP = "slowed-step"
+    STAND_IN_MODEL = "stand-in-model"
+    REPLICAS_DIFFER = "replicas-differ"
+    CPU_FALLBACK = "cpu-fallback"
+    DEVICE_ERROR = "device-error"
+    ENVIRONMENT_CHANGED = "environment-changed"
+    NO_GPU = "no-gpu"
+    NO_FRAMEWORK = "no-framework"
+    OVERLAPPING_INSTALLS = "overlapping-installs"
+    BROKEN_REQUIREMENT = "broken-requirement"
+    BROKEN_FRAMEWORK = "broken-framework"
+    # Why a run failed.
+    LOADER_ERROR = "loader-error"
+    STEP_ERROR = "step-error"
+    WORKER_DIED = "worker-died"
+    OUT_OF_MEMORY = "out-of-memory"
+    SHM_FULL = "shm-full"
+    DISK_FULL = "disk-full"
+    HANG = "hang"
+    UNEVEN_RANKS = "uneven-ranks"
+    HOST_LOST = "host-lost"
+    INTERRUPTED = "interrupted"
+    SUPERVISOR_DIED = "supervisor-died"
+    # Why there is no verdict.
+    NOT_CHECKED = "not-checked"
+    NO_BASELINE = "no-baseline"
+    STILL_RUNNING = "still-running"

@@ -6,8 +6,9 @@ import os
 import pickle
 import signal
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from typing import NoReturn, TypeVar
+
+from feedbench.system.logs import tolerate
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -33,7 +34,7 @@ def each(function: Callable[[T], U], items: Sequence[T]) -> Iterator[U | None]:
         except (EOFError, pickle.UnpicklingError):
             yield None
         finally:
-            with suppress(ProcessLookupError, ChildProcessError):
+            with tolerate(ProcessLookupError, ChildProcessError):
                 os.kill(child, signal.SIGKILL)
                 os.waitpid(child, 0)
 

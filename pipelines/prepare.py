@@ -1,6 +1,5 @@
 """Open a dataset for a workload, and choose and order its samples. Done once, before any rank."""
 
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +9,7 @@ from feedbench.datasets.detect import open_source
 from feedbench.datasets.errors import BadFileError, DatasetError
 from feedbench.datasets.source import Dataset
 from feedbench.pipelines.workloads.base import Workload
+from feedbench.system.logs import tolerate
 
 _SAMPLES_TRIED = 64  # An image may have no boxes, but some image among so many has.
 _KEYS_SHOWN = 40
@@ -22,7 +22,7 @@ def open_for(workload: Workload, data: str, scratch: Path) -> Dataset:
     for row in range(min(_SAMPLES_TRIED, len(source))):
         try:
             if dataset.apply(set, row) >= set(workload.needs):
-                with suppress(BadFileError):
+                with tolerate(BadFileError):
                     dataset.apply(workload.decode, row)  # A workload may learn its shapes from it.
                 return dataset
             readable = row if readable is None else readable

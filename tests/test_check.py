@@ -11,9 +11,9 @@ from feedbench.analysis import intervals
 from feedbench.check import gates
 from feedbench.check.pairs import longer_look, measure_pair
 from feedbench.measure.bench import Bench
-from feedbench.measure.checkout import Repository
 from feedbench.measure.resolve import resolve
 from feedbench.model.comparison import Check
+from feedbench.system.git import Repository
 
 LIMITS = dict.fromkeys(gates.METRICS, 0.1)
 EDITABLE_FINDER = """

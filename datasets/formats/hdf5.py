@@ -4,11 +4,11 @@ import importlib
 import os
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import suppress
 
 from feedbench.datasets import fields, isolation
 from feedbench.datasets.errors import UNREADABLE, cause
 from feedbench.datasets.formats.layouts import Arrays, checked_count, members
+from feedbench.system.logs import tolerate
 
 Groups = list[tuple[str, int]]  # Each one's name, and the number of its samples.
 
@@ -42,7 +42,7 @@ def _try_heap(arrays: Arrays) -> None:
     for values in map(arrays.__getitem__, members(arrays)[2]):
         if values.dtype.hasobject and values.size <= _MAX_ITEMS_TRIED:
             for first in range(0, len(values) if values.size > 1 else 1, _ROWS_A_READ):
-                with suppress(*UNREADABLE, MemoryError):  # Reading the sample names the fault.
+                with tolerate(*UNREADABLE, MemoryError):  # Reading the sample names the fault.
                     values[slice(first, first + _ROWS_A_READ) if values.size > 1 else ()]
 
 

@@ -12,11 +12,11 @@ from typing import Any
 from feedbench.check import gates
 from feedbench.check.gates import Pair
 from feedbench.check.pairs import Launch, measure_pair
-from feedbench.measure import own_command
+from feedbench.measure import other_commit
 from feedbench.measure.bench import Bench, LoaderRejected
-from feedbench.measure.checkout import CommitLacksLoader, Repository
 from feedbench.measure.launch import OnStandby
 from feedbench.measure.launch_env import DEFAULT_ENV
+from feedbench.measure.other_commit import CommitLacksLoader
 from feedbench.measure.resolve import FIXED_STEPS, resolve, with_fixed_work
 from feedbench.model.codes import Code
 from feedbench.model.comparison import Check
@@ -25,6 +25,7 @@ from feedbench.model.findings import INTERRUPTED, Finding, has_error
 from feedbench.model.progress import OnProgress, Progress, labelled
 from feedbench.model.result import Result
 from feedbench.model.scenario import Scenario
+from feedbench.system.git import Repository
 
 WORKING_TREE = "working tree"
 _DEFAULT_S = 80.0
@@ -137,10 +138,10 @@ class _Checking:
             if plan.scenario.reader and repository.is_feedbench:
                 shown(Progress("import"))
                 code = self.checkout if is_base else repository.root
-                return own_command.measure(code, plan.scenario.target, plan.options, _NO_BYTECODE)
+                return other_commit.measure(code, plan.scenario.target, plan.options, _NO_BYTECODE)
             scenario, env = plan.scenario, DEFAULT_ENV
             if is_base:
-                scenario, env = repository.relocate(scenario, self.checkout)
+                scenario, env = other_commit.relocate(repository, scenario, self.checkout)
             env = replace(env, variables=_NO_BYTECODE)
             try:
                 return self.bench.measure(scenario, shown, env, on_standby)

@@ -1,11 +1,11 @@
 """feedbench dashboard"""
 
-import contextlib
 from pathlib import Path
 from typing import Annotated
 
 from feedbench.cli import common
 from feedbench.cli.common import option
+from feedbench.system.logs import tolerate
 
 Config = Annotated[Path | None, option("asv's settings (default: asv.conf.json).", "FILE")]
 Branch = Annotated[str | None, option("The branch to follow (default: asv's first).", "NAME")]
@@ -29,7 +29,7 @@ def dashboard(
     history = project.history(branch)
     if html is None:
         html = project.root / project.html_dir / PAGE
-        with contextlib.suppress(OSError):  # Outputs then says why it cannot be written.
+        with tolerate(OSError):  # Outputs then says why it cannot be written.
             html.parent.mkdir(parents=True, exist_ok=True)
     outputs = common.Outputs(html=html, json=json)
     found = summarize(history)

@@ -1,6 +1,5 @@
 """Start a framework's probe, and end it whatever it does."""
 
-import contextlib
 import json
 import os
 import re
@@ -10,11 +9,12 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-import psutil
 
 from feedbench.doctor.snapshot import Probe
 from feedbench.system import child
+from feedbench.system.logs import tolerate
 from feedbench.system.scratch import Scratch
+from feedbench.system.tree import ProcessTree
 
 _VARIABLES = {
     "PYTHONUNBUFFERED": "1",
@@ -57,31 +57,24 @@ def probe(framework: str, timeout_s: float) -> Probe:
 def _run(arguments: list[str], log: Path, timeout_s: float) -> int | None:
     with log.open("wb") as output:
         process = subprocess.Popen(
-            [*child.command("feedbench.doctor.probe"), *arguments],
-            env=os.environ | _VARIABLES | child.path_variable(),
+            **child.popen_options(
+                "feedbench.doctor.probe", *arguments, env=os.environ | _VARIABLES
+            ),
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,
             process_group=0,
         )
+    tree = ProcessTree(process.pid)
     try:
         return process.wait(timeout_s)
     except subprocess.TimeoutExpired:
         return None
     finally:
-        _end(process)
-
-
-def _end(process: subprocess.Popen[bytes]) -> None:
-    if process.returncode is None:
-        with contextlib.suppress(psutil.Error):
-            for descendant in psutil.Process(process.pid).children(recursive=True):
-                with contextlib.suppress(psutil.Error):
-                    descendant.kill()  # It may have left the group.
-    with contextlib.suppress(OSError):
-        os.killpg(process.pid, signal.SIGKILL)
-    with contextlib.suppress(subprocess.TimeoutExpired):
-        process.wait(_DYING_S)
+        tree.pids()  # Before its death leaves orphans, which may have left its group too.
+        tree.kill([process.pid], _DYING_S)
+        with tolerate(subprocess.TimeoutExpired):
+            process.wait(1)
 
 
 def _ending(status: int | None, timeout_s: float, output: str) -> str:

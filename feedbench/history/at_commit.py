@@ -9,17 +9,18 @@ from typing import Any
 from msgspec.structs import replace
 
 from feedbench.check.pairs import longer_look
-from feedbench.measure import own_command
+from feedbench.measure import other_commit
 from feedbench.measure.bench import Bench, LoaderRejected
-from feedbench.measure.checkout import CommitLacksLoader, Repository
 from feedbench.measure.launch import Standby
 from feedbench.measure.launch_env import DEFAULT_ENV, LaunchEnv
+from feedbench.measure.other_commit import CommitLacksLoader
 from feedbench.measure.resolve import resolve, with_fixed_work
 from feedbench.measure.supervisor.timing.turns import Turn, TurnTiming
 from feedbench.measure.target import MissingFile
 from feedbench.model.result import Result
 from feedbench.model.scenario import Scenario
 from feedbench.pipelines.catalog import READERS
+from feedbench.system.git import Repository
 from feedbench.system.host_speed import HostSpeed
 
 _PROBES = 20
@@ -34,7 +35,7 @@ def measure(target: str, options: Mapping[str, Any], speed: HostSpeed) -> Result
     checkout, repository = Path(os.environ["ASV_ENV_DIR"], "project"), Repository.around(home)
     if repository.is_feedbench and target.partition(":")[0] in READERS:
         speed.probe(_PROBES)
-        result = own_command.measure(checkout, target, options)
+        result = other_commit.measure(checkout, target, options)
         speed.probe(_PROBES)
         return result
     repository.link_untracked(checkout)
@@ -43,7 +44,7 @@ def measure(target: str, options: Mapping[str, Any], speed: HostSpeed) -> Result
         # From the checkout, since today's tree may have lost a file that the commit has.
         with contextlib.chdir(folder if folder.is_dir() else home):
             scenario = resolve(target, options)
-        scenario, env = repository.relocate(scenario, checkout)
+        scenario, env = other_commit.relocate(repository, scenario, checkout)
         with contextlib.chdir(folder):
             return _measure(scenario, env, speed)
     except (MissingFile, LoaderRejected) as error:

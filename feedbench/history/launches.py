@@ -51,7 +51,7 @@ class Launches:
     def _launch(self) -> dict[str, Any]:
         # Not at the top: most calls only read a launch that is done.
         from feedbench.history.at_commit import measure
-        from feedbench.measure.checkout import CommitLacksLoader
+        from feedbench.measure.other_commit import CommitLacksLoader
         from feedbench.system.host_speed import HostSpeed
 
         options, speed = options_for(chosen_device(), self.options), HostSpeed()

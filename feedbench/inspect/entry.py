@@ -1,7 +1,6 @@
 """Say what a dataset holds, which of it is bad, and how large it is once decoded."""
 
 import os
-from contextlib import suppress
 from pathlib import Path
 
 from feedbench.datasets.errors import BadFileError, DatasetError
@@ -11,6 +10,7 @@ from feedbench.model.errors import UsageError
 from feedbench.model.progress import OnProgress, Progress
 from feedbench.pipelines.catalog import DATA_NEEDS, WORKLOADS, missing_packages, package_of
 from feedbench.system import host
+from feedbench.system.logs import tolerate
 from feedbench.system.scratch import Scratch
 
 _SAMPLES_FOR_KEYS = 64
@@ -44,7 +44,7 @@ def _inspect(path: str, scratch: Path, on_progress: OnProgress) -> Inspection:
     keys: dict[str, None] = {}
     fields: set[str] = set()
     for row in range(min(len(source), _SAMPLES_FOR_KEYS)):
-        with suppress(BadFileError):
+        with tolerate(BadFileError):
             fields |= dataset.apply(set, row)
             keys |= dict.fromkeys(source.keys(row))
     return Inspection(

@@ -9,6 +9,7 @@ import shutil
 import subprocess
 import sysconfig
 from itertools import chain
+from typing import Any
 
 from feedbench.measure.launch_env import Interpreter
 from feedbench.model.errors import UsageError
@@ -31,12 +32,13 @@ def inspect_python(name: object) -> Interpreter:
     if not found:
         raise UsageError(f"--python {name} is neither a program nor a folder with bin/python")
     executable = os.path.abspath(found)  # Not resolved: a venv's Python is a link out of it.
-    version = re.match(r"Python (\d+)\.(\d+)", _ask(name, [executable, "--version"], {}))
+    version = re.match(r"Python (\d+)\.(\d+)", _ask(name, args=[executable, "--version"]))
     if not version or (int(version[1]), int(version[2])) < (3, 11):
         what = version[0] if version else "not a Python"
         raise UsageError(f"--python {name} is {what}; feedbench needs Python 3.11 or newer")
     with Scratch() as scratch:
-        answer = _ask(name, child.command(__name__, executable), child.lend(str(scratch)))
+        python = executable, child.lend(scratch)
+        answer = _ask(name, **child.popen_options(__name__, other_python=python))
     full_version, abi, installed, absent = json.loads(answer.splitlines()[-1])
     lent = {module: _paths_of(module) for module in _LENDABLE if module in absent and abi == _abi()}
     lacks = frozenset(module for module in absent if not lent.get(module))
@@ -57,11 +59,10 @@ def _abi() -> str:
     return sysconfig.get_config_var("SOABI")
 
 
-def _ask(name: object, command: list[str], variables: dict[str, str]) -> str:
+def _ask(name: object, **popen: Any) -> str:
     try:
         done = subprocess.run(
-            command,
-            env=os.environ | variables,
+            **popen,
             stdin=subprocess.DEVNULL,
             capture_output=True,
             errors="replace",

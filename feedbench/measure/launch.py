@@ -22,6 +22,7 @@ from feedbench.model.progress import OnProgress, Progress
 from feedbench.model.result import Environment, Result
 from feedbench.model.scenario import Scenario
 from feedbench.system import child
+from feedbench.system.logs import tolerate
 
 
 @dataclass(frozen=True)
@@ -91,12 +92,14 @@ def launch(
 
 @contextlib.contextmanager
 def _supervisor(spec: LaunchSpec) -> Iterator[subprocess.Popen[bytes]]:
+    module, marked = (
+        "feedbench.measure.supervisor.main",
+        os.environ | {leftovers.MARK: spec.scratch},
+    )
     supervisor = subprocess.Popen(
-        child.command("feedbench.measure.supervisor.main"),
-        env=os.environ | child.path_variable() | {leftovers.MARK: spec.scratch},
+        **child.popen_options(module, env=marked, pass_fds=spec.cluster.links),
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
-        pass_fds=spec.cluster.links,
         start_new_session=True,
     )
     try:
@@ -118,7 +121,7 @@ def _ask(
 ) -> Any:
     assert supervisor.stdin and supervisor.stdout
     data = memoryview(pickle.dumps(request))
-    with contextlib.suppress(BrokenPipeError):
+    with tolerate(BrokenPipeError):
         while data:  # Past the buffer, which would raise again when it is closed.
             data = data[os.write(supervisor.stdin.fileno(), data) :]
     return _follow(supervisor.stdout, on_progress)

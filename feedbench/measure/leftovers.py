@@ -1,13 +1,13 @@
 """Clear what a launch left because its supervisor was killed, and nothing of anyone else's."""
 
-import contextlib
 import os
-import signal
 import time
 from pathlib import Path
 
 from feedbench.system import procfs, scratch
+from feedbench.system.logs import tolerate
 from feedbench.system.segments import Segments
+from feedbench.system.tree import kill_all
 
 MARK = "FEEDBENCH_LAUNCH"
 _PID_FILE = "processes"
@@ -26,13 +26,13 @@ class PidFile:
         self._beat_at = 0.0
 
     def add(self, pid: int, started: int) -> None:
-        with contextlib.suppress(OSError):  # On a full disk, the mark still finds the process.
+        with tolerate(OSError):  # On a full disk, the mark still finds the process.
             os.write(self._file, b"%d %d\n" % (pid, started))
 
     def beat(self) -> None:
         if time.monotonic() > self._beat_at:
             self._beat_at = time.monotonic() + _BEAT_S
-            with contextlib.suppress(OSError):
+            with tolerate(OSError):
                 os.utime(self._file)
 
 
@@ -51,15 +51,8 @@ def clear(folder: str) -> None:
         listed = {(int(pid), int(started)) for pid, started in map(bytes.split, lines)}
     except (OSError, ValueError):
         return
-    ended: set[int] = set()
-    deadline = time.monotonic() + _PATIENCE_S
-    while (alive := _survivors(folder, listed)) and time.monotonic() < deadline:
-        for pid in alive:
-            with contextlib.suppress(OSError):
-                os.kill(pid, signal.SIGKILL)
-        ended |= alive
+    if ended := kill_all(lambda: _survivors(folder, listed), _PATIENCE_S):
         last_alive = time.time()
-        time.sleep(0.01)
     Segments(Path(folder, "segments"), under_way=True).remove(
         ended | {pid for pid, _ in listed}, (began - _CLOCK_SLACK_S, last_alive + _OUTLIVES_S)
     )

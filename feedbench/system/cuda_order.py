@@ -14,11 +14,11 @@ _TIMEOUT_S = 30
 @functools.cache
 def fastest_first() -> list[str]:
     """UUIDs, or none if CUDA does not start. Starting it here would break it in forked children."""
-    variables = os.environ | child.path_variable() | {"CUDA_DEVICE_ORDER": "FASTEST_FIRST"}
+    variables = os.environ | {"CUDA_DEVICE_ORDER": "FASTEST_FIRST"}
     variables.pop("CUDA_VISIBLE_DEVICES", None)
     try:
         done = subprocess.run(
-            child.command(__name__), env=variables, capture_output=True, timeout=_TIMEOUT_S
+            **child.popen_options(__name__, env=variables), capture_output=True, timeout=_TIMEOUT_S
         )
     except subprocess.TimeoutExpired:
         return []

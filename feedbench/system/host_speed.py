@@ -3,12 +3,13 @@
 A shared host can be 70% slower for minutes. The work is zlib's, which a new Python leaves alike.
 """
 
-import contextlib
 import os
 import random
 import statistics
 import time
 import zlib
+
+from feedbench.system.logs import tolerate
 
 _TEXT = bytes(random.Random(0).choices(b"abcdefgh ", k=2**15))
 _MOST_CORES = 4
@@ -23,7 +24,7 @@ class HostSpeed:
         if not hasattr(os, "sched_getaffinity"):
             return
         cores = sorted(os.sched_getaffinity(0))
-        with contextlib.suppress(OSError):
+        with tolerate(OSError):
             for core in random.sample(cores, min(len(cores), _MOST_CORES)) * times:
                 os.sched_setaffinity(0, [core])
                 began = time.thread_time()

@@ -1,6 +1,5 @@
 """Ask Linux about a process. Each answer is `None` if it has gone, or if there is no /proc."""
 
-import contextlib
 import ctypes
 import fcntl
 import mmap
@@ -9,6 +8,8 @@ import signal
 import sys
 import time
 from typing import NamedTuple
+
+from feedbench.system.logs import tolerate
 
 AVAILABLE = os.path.exists("/proc/self/stat")
 _TICKS_PER_S = os.sysconf("SC_CLK_TCK")
@@ -109,7 +110,7 @@ def end_group_with(lifeline: int) -> None:
     A worker would otherwise outlive a rank that died with its supervisor.
     """
     if sys.platform == "linux":
-        with contextlib.suppress(OSError):
+        with tolerate(OSError):
             fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpgrp())
             fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
             fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)

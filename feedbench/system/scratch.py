@@ -1,6 +1,5 @@
 """A command's temporary folder, which a later command can tell from one that is still in use."""
 
-import contextlib
 import fcntl
 import json
 import os
@@ -10,6 +9,8 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
+
+from feedbench.system.logs import tolerate
 
 _PREFIX = "feedbench-"
 _OWNER = ".owner"
@@ -42,7 +43,7 @@ class Scratch:
             shutil.rmtree(self.path, ignore_errors=True)
             raise
         # Where there are no locks, it is never called abandoned.
-        with contextlib.suppress(OSError):
+        with tolerate(OSError):
             fcntl.flock(self._lock, fcntl.LOCK_SH)
             unlocked.rename(self.path / _OWNER)
 
@@ -60,13 +61,13 @@ class Scratch:
 
 def share(folder: Path) -> None:
     """Keep it in use until this process ends, even if its command is killed first."""
-    with contextlib.suppress(OSError):
+    with tolerate(OSError):
         fcntl.flock(os.open(folder / _OWNER, os.O_RDWR), fcntl.LOCK_SH)
 
 
 def remove(folder: Path) -> None:
     """The owner's file goes last, so that a removal that is cut short is finished later."""
-    with contextlib.suppress(OSError):
+    with tolerate(OSError):
         for entry in folder.iterdir():
             if entry.is_dir() and not entry.is_symlink():
                 shutil.rmtree(entry, ignore_errors=True)

@@ -4,7 +4,6 @@ A batch in flight is mapped by no process, so proportional set size misses it. t
 descriptor, and Paddle only by a name in /dev/shm.
 """
 
-import contextlib
 import math
 import os
 import re
@@ -14,6 +13,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from feedbench.system import procfs
+from feedbench.system.logs import tolerate
 
 SHM = "/dev/shm"
 _NAMED_BY_PID = re.compile(
@@ -62,7 +62,7 @@ class Segments:
         """Only those last `changed` between two times on the wall clock."""
         for name in self._own_names(ever):
             path = os.path.join(SHM, name)
-            with contextlib.suppress(OSError):
+            with tolerate(OSError):
                 if changed[0] <= os.lstat(path).st_ctime <= changed[1]:
                     if os.path.isdir(path):
                         shutil.rmtree(path, ignore_errors=True)
@@ -71,7 +71,7 @@ class Segments:
     def _open_in(self, pid: int) -> Iterator[os.stat_result]:
         for descriptor in _names(f"/proc/{pid}/fd"):
             link = f"/proc/{pid}/fd/{descriptor}"
-            with contextlib.suppress(OSError):
+            with tolerate(OSError):
                 path = os.readlink(link)
                 if not path.startswith((f"{SHM}/", "/memfd:")):
                     continue
@@ -81,7 +81,7 @@ class Segments:
                     yield found
 
     def _own_names(self, ever: set[int]) -> list[str]:
-        with contextlib.suppress(FileNotFoundError), self._ledger.open("rb") as ledger:
+        with tolerate(FileNotFoundError), self._ledger.open("rb") as ledger:
             ledger.seek(self._ledger_read)
             self._claimed.update(os.fsdecode(line.rstrip(b"\n")) for line in ledger)
             self._ledger_read = ledger.tell()
@@ -121,7 +121,7 @@ def _files(name: str) -> Iterator[os.stat_result]:
     top = os.path.join(SHM, name)
     inside = (os.path.join(folder, file) for folder, _, files in os.walk(top) for file in files)
     for path in (top, *inside):
-        with contextlib.suppress(OSError):
+        with tolerate(OSError):
             yield os.lstat(path)
 
 

@@ -1,6 +1,5 @@
 """The processes that descend from this one, or another process and its descendants."""
 
-import contextlib
 import os
 import resource
 import signal
@@ -9,9 +8,11 @@ import time
 from collections.abc import Callable, Iterable
 
 from feedbench.system import procfs
+from feedbench.system.logs import log, tolerate
 
 # These remove their clients' shared memory when the clients die, so they get time to do it.
 _CLEANERS = (b"resource_tracker", b"torch_shm_manager")
+_CLEANERS_S = 2.0
 _RELIST_S = 0.25  # Some sandboxes never change the newest pid.
 
 
@@ -107,25 +108,39 @@ class ProcessTree:
 
     def send_signal(self, number: int) -> None:
         for pid in self.pids():
-            with contextlib.suppress(OSError):
+            with tolerate(OSError):
                 os.kill(pid, number)
 
-    def end(self) -> None:
+    def kill(self, groups: Iterable[int] = (), limit_s: float = 30.0) -> None:
+        """Kill every member, and these process groups, which need no /proc to be found."""
+        for group in groups:
+            with tolerate(OSError):
+                os.killpg(group, signal.SIGKILL)
         self.send_signal(signal.SIGCONT)
-        started = time.monotonic()
-        while (pids := self._to_end()) and time.monotonic() < started + 30:
-            for pid in pids:
-                command = procfs.read(f"/proc/{pid}/cmdline") or b""
-                if time.monotonic() > started + 2 or not any(name in command for name in _CLEANERS):
-                    with contextlib.suppress(OSError):
-                        os.kill(pid, signal.SIGKILL)
-            time.sleep(0.005)
-            with contextlib.suppress(ChildProcessError):
-                while os.waitpid(-1, os.WNOHANG)[0]:
-                    pass
+        kill_all(self._unreaped if self._roots else self._living, limit_s)
 
-    def _to_end(self) -> set[int]:
-        if self._roots:
-            return self.pids()
-        # Another process's zombies are not ours to reap, and may stay for good.
+    def _living(self) -> set[int]:
+        """Another process's zombies are not ours to reap, and may stay for good."""
         return {pid for pid in self.pids() if (found := procfs.status(pid)) and not found.zombie}
+
+    def _unreaped(self) -> set[int]:
+        """Reap this process's dead children, and return the members that are left."""
+        with tolerate(ChildProcessError):
+            while os.waitpid(-1, os.WNOHANG)[0]:
+                pass
+        return self.pids()
+
+
+def kill_all(find: Callable[[], set[int]], limit_s: float) -> set[int]:
+    """Kill what `find` returns until it returns nothing, and return all that it found."""
+    started, found = time.monotonic(), set[int]()
+    while (pids := find()) and (waited_s := time.monotonic() - started) < limit_s:
+        found |= pids
+        for pid in pids:
+            command = procfs.read(f"/proc/{pid}/cmdline") or b""
+            if waited_s > _CLEANERS_S or not any(name in command for name in _CLEANERS):
+                with tolerate(OSError):
+                    os.kill(pid, signal.SIGKILL)
+        time.sleep(0.005)
+    log.debug("killed pids %s; still there: %s", sorted(found - pids), sorted(pids))
+    return found

@@ -1,6 +1,5 @@
 """Learn how processes end without being their parent."""
 
-import contextlib
 import fcntl
 import os
 import select
@@ -8,6 +7,7 @@ import struct
 from typing import NamedTuple
 
 from feedbench.system import procfs
+from feedbench.system.logs import tolerate
 from feedbench.watch.processes import name_of
 
 _MAX_HANDLES = 768  # Under the usual limit of 1,024 descriptors.
@@ -38,7 +38,7 @@ class Exits:
         for pid in pids - self._names.keys() - self._reported:
             self._names[pid] = name_of(pid)
             if len(self._handles) < _MAX_HANDLES:
-                with contextlib.suppress(OSError, AttributeError):  # Before Linux 5.3.
+                with tolerate(OSError, AttributeError):  # Before Linux 5.3.
                     self._handles[pid] = os.pidfd_open(pid)
                     self.wake_on(self._handles[pid])
 

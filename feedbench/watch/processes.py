@@ -1,11 +1,11 @@
 """Keep a process for each of a job's processes, and only the telling ones once they end."""
 
-import contextlib
 import os
 import re
 from collections import deque
 
 from feedbench.system import procfs
+from feedbench.system.logs import tolerate
 from feedbench.system.memory import Reading
 from feedbench.watch.record import ProcessHistory, Share
 
@@ -38,7 +38,7 @@ class ProcessHistories:
         job = reading.total, len(reading.by_process)
         for pid, sizes in reading.by_process.items():
             if process := self._live.get(pid):
-                with contextlib.suppress(OSError):
+                with tolerate(OSError):
                     descriptors = len(os.listdir(f"/proc/{pid}/fd"))
                     process.shares.add(Share(at, *sizes, descriptors, *job))
                 # Both change when a process execs or sets itself up.

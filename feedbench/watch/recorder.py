@@ -140,7 +140,7 @@ class Recorder:
                 self._read_exactly(estimate)
         if self._sampler.over_limit and not self.record.over_limit:
             self.record.over_limit = self._sampler.over_limit
-            self._tree.end()
+            self._tree.kill()
             self._shared.remove(self._tree.ever)
 
     def _size_batches(self, estimate: Reading) -> None:

@@ -1,6 +1,5 @@
 """Watch one job from its start, or from now, to its report."""
 
-import contextlib
 import os
 import signal
 import sys
@@ -17,6 +16,7 @@ from feedbench.model.stored import encode
 from feedbench.report import terminal
 from feedbench.system import host
 from feedbench.system.cgroup import Cgroup
+from feedbench.system.logs import tolerate
 from feedbench.system.tree import ProcessTree
 from feedbench.watch import result as watched
 from feedbench.watch import view as report
@@ -96,7 +96,7 @@ class _Keeper:
                 variables={},
             )
         self._complained = False
-        with contextlib.suppress(OSError):
+        with tolerate(OSError):
             options.json.parent.mkdir(parents=True, exist_ok=True)
         _say(f"keeping the record in {options.json}")
 
@@ -136,6 +136,6 @@ def _tell(text: str) -> None:
     if sys.stderr is None:
         return
     data = text.encode(sys.stderr.encoding, errors="replace")
-    with contextlib.suppress(OSError):
+    with tolerate(OSError):
         while data:
             data = data[os.write(2, data) :]

@@ -1,6 +1,5 @@
 """The job's own cgroup and /dev/shm, which need not be those of watch."""
 
-import contextlib
 import os
 from collections import deque
 from pathlib import Path
@@ -9,6 +8,7 @@ import psutil
 
 from feedbench.system import procfs, segments
 from feedbench.system.cgroup import Cgroup
+from feedbench.system.logs import tolerate
 
 _SHM_RECALL_S = 15.0  # A failing job frees its segments well before it exits.
 _OOM_RECALL_S = 30.0  # The count rises at the kill, and a large process takes long to go.
@@ -35,7 +35,7 @@ class Surroundings:
                 self._membership, self._counter = membership, counter
                 self._kills = procfs.counters(str(counter)).get("oom_kill", 0) if counter else 0
         shm = f"/proc/{self._job}/root{segments.SHM}"
-        with contextlib.suppress(OSError):
+        with tolerate(OSError):
             self._shares_our_shm = os.path.samefile(shm, segments.SHM)
         if space := segments.space(segments.SHM if self._shares_our_shm else shm):
             self._shm.append((at, *space))

@@ -1,6 +1,5 @@
 """tf.data: read, cache, shuffle, decode in parallel, batch and prefetch."""
 
-import contextlib
 import importlib
 import os
 from collections.abc import Iterator
@@ -13,6 +12,7 @@ import tensorflow as tf
 from feedbench.pipelines.task import Task
 from feedbench.pipelines.tf_ops import sources
 from feedbench.pipelines.tf_ops.common import Tensor, Tensors, traced
+from feedbench.system.logs import tolerate
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ def build(
     interleave: int | None = None,
     **common: Any,
 ) -> Pipeline:
-    with contextlib.suppress(RuntimeError):  # Too late only if a real step has taken its own GPU.
+    with tolerate(RuntimeError):  # Too late only if a real step has taken its own GPU.
         tf.config.set_visible_devices([], "GPU")  # Each rank would claim all of their memory.
     task = Task.staged(rank, world_size, common)
     ops = importlib.import_module(f"feedbench.pipelines.tf_ops.{common['workload']}")

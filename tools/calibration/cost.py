@@ -66,7 +66,7 @@ def capacity_ratio(reader: str) -> float:
         bare.start()
         tree = ProcessTree(bare.pid)
         ending.callback(lambda: segments.remove(tree.ever))
-        ending.callback(tree.end)
+        ending.callback(tree.kill)
         while delivered.value < _OPTIONS["samples"] // 4:
             if not bare.is_alive():
                 raise RuntimeError(Path(scratch, "log").read_text())

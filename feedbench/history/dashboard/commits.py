@@ -1,14 +1,14 @@
 """What git knows of the measured commits: their order, subjects and links."""
 
+import os
 import re
-import subprocess
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from feedbench.history.dashboard.records import Commit
-from feedbench.measure.checkout import git_environment
 from feedbench.model.errors import UsageError
 from feedbench.model.units import counted
+from feedbench.system.git import GitError, git
 
 _FORGES = {
     "github.com": "commit",
@@ -26,15 +26,17 @@ def read_commits(
 ) -> tuple[dict[str, Commit], list[str]]:
     """The commits in `measured`, which gives the time of each, oldest first; and notes."""
     try:
-        shallow = _git(repo, "rev-parse", "--is-shallow-repository").strip() == "true"
-    except OSError as error:
-        raise UsageError(f"git cannot read the repository {repo}: {error}") from None
+        shallow = _git(repo, "rev-parse", "--is-shallow-repository") == "true"
+    except GitError as error:
+        raise UsageError(f"git cannot read the repository {repo}: {error.cause}") from None
     try:
         line = _git(repo, "rev-list", "--first-parent", "--end-of-options", branch, "--").split()
-    except OSError:
+    except GitError:
         raise UsageError(f"{repo} has no branch {branch!r}; name one with --branch") from None
     positions = {name: number for number, name in enumerate(reversed(line))}
-    listed = _git(repo, *_LOG, "--no-walk", "--ignore-missing", "--stdin", feed="\n".join(measured))
+    listed = _git(
+        repo, *_LOG, "--no-walk", "--ignore-missing", "--stdin", stdin="\n".join(measured)
+    )
     fields = listed.split("\0")
     known = {fields[at]: fields[at + 1 : at + 4] for at in range(0, len(fields) - 3, 4)}
     prefix = link_prefix(show_commit_url, _origin(repo))
@@ -54,8 +56,8 @@ def read_commits(
 def branch_label(repo: Path, branch: str) -> str:
     """HEAD's own name, unless it is detached."""
     try:
-        return _git(repo, "symbolic-ref", "--short", "HEAD").strip() if branch == "HEAD" else branch
-    except OSError:
+        return _git(repo, "symbolic-ref", "--short", "HEAD") if branch == "HEAD" else branch
+    except GitError:
         return branch
 
 
@@ -77,8 +79,8 @@ def link_prefix(show_commit_url: str, origin: str) -> str | None:
 
 def _origin(repo: Path) -> str:
     try:
-        return _git(repo, "config", "--get", "remote.origin.url").strip()
-    except OSError:
+        return _git(repo, "config", "--get", "remote.origin.url")
+    except GitError:
         return ""
 
 
@@ -108,15 +110,7 @@ def _notes(commits: list[Commit], branch: str, shallow: bool) -> list[str]:
     return [f"Not in the first-parent history of {branch}: {count} ({names}), {_NOT_JUDGED}."]
 
 
-def _git(repo: Path, *words: str, feed: str = "") -> str:
-    done = subprocess.run(
-        ["git", "-C", str(repo), *words],
-        input=feed.encode(),
-        capture_output=True,
-        # A partial clone would fetch lost commits.
-        env=git_environment() | {"GIT_NO_LAZY_FETCH": "1"},
-        check=False,
-    )
-    if done.returncode:
-        raise OSError(done.stderr.decode(errors="replace").strip().partition("\n")[0])
-    return done.stdout.decode(errors="replace")
+def _git(repo: Path, *words: str, stdin: str = "") -> str:
+    """Return git's output as valid text. A partial clone is kept from fetching lost commits."""
+    output = git(repo, *words, variables={"GIT_NO_LAZY_FETCH": "1"}, stdin=stdin)
+    return os.fsencode(output).decode(errors="replace")

@@ -1,6 +1,5 @@
 """Write the files that let asv track a loader in the user's repository."""
 
-import contextlib
 import importlib.metadata
 import json
 import os
@@ -17,10 +16,11 @@ import jinja2
 
 from feedbench.compare.entry import gpu_counts
 from feedbench.history.switches import options_for
-from feedbench.measure.checkout import Repository, git
 from feedbench.measure.resolve import as_flags, resolve
 from feedbench.model.atomic import write_new
 from feedbench.model.errors import UsageError
+from feedbench.system.git import GitError, Repository, git
+from feedbench.system.logs import tolerate
 
 _SUITE_FOLDER = "asv_benchmarks"  # asv imports all of it, and a `benchmarks` may hold scripts.
 _WORKFLOW = ".github/workflows/feedbench.yml"
@@ -140,7 +140,7 @@ def workflow(
 
 
 def _main_branch(repository: Repository) -> str:
-    with contextlib.suppress(UsageError):
+    with tolerate(GitError):
         head = git(repository.root, "symbolic-ref", "--short", "refs/remotes/origin/HEAD")
         return head.removeprefix("origin/")
     known = [name for name in ("main", "master") if repository.commit(f"refs/heads/{name}")]
@@ -154,7 +154,7 @@ def _requirements(repository: Repository) -> str:
 
 def _own_source() -> str:
     """The git URL that this feedbench came from. A bare name could fetch a stranger's package."""
-    with contextlib.suppress(importlib.metadata.PackageNotFoundError, KeyError, ValueError):
+    with tolerate(importlib.metadata.PackageNotFoundError, KeyError, ValueError):
         origin = json.loads(
             importlib.metadata.distribution("feedbench").read_text("direct_url.json") or ""
         )

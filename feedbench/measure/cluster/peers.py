@@ -4,7 +4,6 @@ Each host runs the same phases on the same gathered figures. So none leads, and 
 measurements so far when another is lost.
 """
 
-import contextlib
 import json
 import select
 import socket
@@ -22,6 +21,7 @@ from feedbench.measure.protocol import Rejected
 from feedbench.measure.supervisor import failure
 from feedbench.model.codes import Code
 from feedbench.model.findings import Finding
+from feedbench.system.logs import tolerate
 
 _BEAT_S = 0.25
 _STAGING_LIMIT_S = 3600.0  # A host is silent while it indexes or generates its data.
@@ -102,7 +102,7 @@ class Peers:
     def _send(self, kind: str, content: Any) -> None:
         data = json.dumps([self._launch, kind, content]).encode()
         for link in self._links:
-            with contextlib.suppress(OSError):  # Reading finds out that it has gone.
+            with tolerate(OSError):  # Reading finds out that it has gone.
                 link.connection.send_bytes(data)
 
     def _read(self, timeout_s: float) -> None:

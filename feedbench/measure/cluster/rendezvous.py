@@ -17,6 +17,7 @@ from typing import Any
 from feedbench.measure.launch_env import ONE_HOST, Cluster
 from feedbench.model.errors import UsageError
 from feedbench.system import child, procfs
+from feedbench.system.logs import tolerate
 
 _LIMIT_S = 300
 _TOKEN_CHARACTERS = 32
@@ -106,7 +107,7 @@ def _accept(
     while len(links) < hosts - 1:
         link = stack.enter_context(server.accept()[0])
         link.settimeout(5)
-        with contextlib.suppress(OSError):
+        with tolerate(OSError):
             hello = link.recv(_HELLO_BYTES, socket.MSG_WAITALL)
             if hmac.compare_digest(hello[:_TOKEN_CHARACTERS], token.encode()):
                 links[int.from_bytes(hello[_TOKEN_CHARACTERS:])] = link
@@ -125,8 +126,7 @@ def _own_address_towards(name: str) -> str:
 def _store() -> Iterator[Any]:
     """Yields a function that takes this host's value and gives every host's."""
     with subprocess.Popen(
-        child.command(__name__),
-        env=os.environ | child.path_variable(),
+        **child.popen_options(__name__),
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         text=True,

@@ -4,7 +4,6 @@ The kernel's figures cannot tell that from memory which malloc keeps after it wa
 miss a small leak while it fills holes.
 """
 
-import contextlib
 import ctypes
 import json
 import os
@@ -19,6 +18,7 @@ from pathlib import Path
 
 from feedbench.model.frames import LIBRARY, LiveByLine
 from feedbench.system import procfs
+from feedbench.system.logs import tolerate
 
 _REPORT = struct.Struct("2q")
 _FRAMES = 6
@@ -93,7 +93,7 @@ def _keep_writing(
 
     def run(file: int) -> None:
         begin()
-        with contextlib.suppress(OSError):
+        with tolerate(OSError):
             while True:
                 began = time.thread_time()
                 report(file)

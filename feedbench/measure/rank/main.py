@@ -35,6 +35,7 @@ from feedbench.measure.rank.relocation import Relocation
 from feedbench.model.codes import Code
 from feedbench.model.errors import UsageError
 from feedbench.system import procfs
+from feedbench.system.logs import tolerate
 
 _CHILDREN_END_S = 0.3
 
@@ -62,7 +63,7 @@ class Rank:
             try:
                 loader = Loader(self._import_loader(), self._assignment)
                 self._announce(loader)
-                with contextlib.suppress(_Stopped):
+                with tolerate(_Stopped):
                     self._feed(loader)
                 return
             except UsageError as error:

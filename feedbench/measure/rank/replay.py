@@ -4,13 +4,13 @@ import json
 import random
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from feedbench.measure.protocol import Assignment
 from feedbench.measure.rank import heap
+from feedbench.system.logs import tolerate
 
 StartEpoch = Callable[[int], Iterator[Any]]
 
@@ -20,7 +20,7 @@ _MOST_DATASETS = 1000
 def declare(source: Any, scratch: str) -> None:
     """Its batches an epoch, and whether it has a tf.data cache in memory."""
     batches = None
-    with suppress(Exception):  # Any loader's __len__ may refuse.
+    with tolerate(Exception):  # Any loader's __len__ may refuse.
         batches = len(source)
     dataset = source if hasattr(source, "_inputs") else getattr(source, "dataset", None)
     declared = {"batches": batches, "memory_cache": _has_memory_cache(dataset)}
@@ -29,7 +29,7 @@ def declare(source: Any, scratch: str) -> None:
 
 def _has_memory_cache(dataset: Any) -> bool:
     stages = [dataset] if hasattr(dataset, "_inputs") else []
-    with suppress(Exception):  # These are TensorFlow's private names.
+    with tolerate(Exception):  # These are TensorFlow's private names.
         for _, stage in zip(range(_MOST_DATASETS), stages, strict=False):
             if "CacheDataset" in type(stage).__name__ and not stage._filename.numpy():
                 return True

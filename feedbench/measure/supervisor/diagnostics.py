@@ -1,6 +1,5 @@
 """Step a launch for `diagnose`, where nothing is timed: with snapshots, or under a profiler."""
 
-import contextlib
 import os
 import shutil
 import signal
@@ -14,6 +13,7 @@ from feedbench.measure.supervisor.this_host import ThisHost
 from feedbench.measure.supervisor.timing.lockstep import Lockstep, OutOfEpochs
 from feedbench.model.evidence import MemorySnapshot, Process
 from feedbench.system import procfs
+from feedbench.system.logs import tolerate
 
 _SNAPSHOTS_AN_EPOCH = 24
 _PROFILE_S = 2
@@ -32,7 +32,7 @@ class DiagnosticLoop:
         self.snapshots: list[MemorySnapshot] = []
 
     def run(self, diagnostics: Diagnostics, computes: bool) -> None:
-        with contextlib.suppress(OutOfEpochs):
+        with tolerate(OutOfEpochs):
             if diagnostics.profile:
                 self._profile()
             else:
@@ -60,7 +60,7 @@ class DiagnosticLoop:
         try:
             reading, processes = host.sampler.read_now(settled=True), {}
             for pid, sizes in reading.by_process.items():
-                with contextlib.suppress(OSError):
+                with tolerate(OSError):
                     status, descriptors = procfs.status(pid), len(os.listdir(f"/proc/{pid}/fd"))
                     rank = ranks.get(status.group) if status else None
                     in_use = heap.use(self._scratch, pid) or (None, None)

@@ -1,6 +1,5 @@
 """The supervisor process: reads a LaunchSpec, and writes progress and then the outcome."""
 
-import contextlib
 import os
 import pickle
 import select
@@ -16,6 +15,7 @@ from feedbench.measure.supervisor.session import Session
 from feedbench.model.findings import INTERRUPTED
 from feedbench.model.progress import Progress
 from feedbench.system import procfs, scratch
+from feedbench.system.logs import tolerate
 
 _PROGRESS_EVERY_S = 0.25
 
@@ -35,7 +35,7 @@ class _Command:
 
     def tell(self, message: object) -> None:
         data = memoryview(pickle.dumps(message))
-        with contextlib.suppress(BrokenPipeError):
+        with tolerate(BrokenPipeError):
             while data:
                 data = data[os.write(sys.stdout.fileno(), data) :]
 

@@ -1,6 +1,5 @@
 """The rank processes of a run, as the supervisor sees them."""
 
-import contextlib
 import os
 import re
 import selectors
@@ -18,7 +17,9 @@ from feedbench.measure.launch_env import LaunchEnv
 from feedbench.measure.protocol import Ready, Stop, decode, encode
 from feedbench.measure.supervisor.assignments import Place
 from feedbench.system import child, procfs
+from feedbench.system.logs import tolerate
 
+_RANK = "feedbench.measure.rank.main"
 _GRACE_S = 3.0
 _LOG_TAIL_BYTES = 6000
 
@@ -43,7 +44,7 @@ class RankProcess:
         ):
             return ""
         before = self.log.stat().st_size
-        with contextlib.suppress(OSError):
+        with tolerate(OSError):
             os.kill(pid, signal.SIGUSR2)
         time.sleep(0.2)
         with self.log.open("rb") as log:
@@ -57,11 +58,11 @@ class Ranks:
         self._selector = selectors.DefaultSelector()
 
     def start(self, places: list[Place], env: LaunchEnv) -> None:
-        first, python, path = places[0].assignment, None, child.path_variable()
+        first, python = places[0].assignment, None
         if env.python:
             is_reader = first.module.startswith("feedbench.")
-            python = env.python.executable
-            path = child.lend(first.scratch, env.python.borrowed if is_reader else ())
+            lent = child.lend(first.scratch, env.python.borrowed if is_reader else ())
+            python = env.python.executable, lent
         for assignment, variables in places:
             ours, theirs = Pipe()
             lifeline, _held_until_exit = os.pipe()
@@ -69,25 +70,25 @@ class Ranks:
             log = Path(assignment.scratch, f"rank{assignment.rank}.log")
             with theirs, log.open("ab") as output:
                 process = subprocess.Popen(
-                    [*child.command("feedbench.measure.rank.main", python), *map(str, passed)],
-                    env=variables | path,
+                    **child.popen_options(
+                        _RANK, *passed, env=variables, pass_fds=passed, other_python=python
+                    ),
                     cwd=env.folder,
                     stdin=subprocess.DEVNULL,
                     stdout=output,
                     stderr=output,
-                    pass_fds=passed,
                     process_group=0,
                 )
             os.close(lifeline)
             self.members[assignment.rank] = RankProcess(process, ours, log)
             self._selector.register(ours, selectors.EVENT_READ, assignment.rank)
-            with contextlib.suppress(OSError):  # A dead rank is found by its exit status.
+            with tolerate(OSError):  # A dead rank is found by its exit status.
                 ours.send(assignment)
 
     def send(self, message: tuple[Any, ...]) -> None:
         data = encode(message)
         for member in self.members.values():
-            with contextlib.suppress(OSError):  # A dead rank is found by its exit status.
+            with tolerate(OSError):  # A dead rank is found by its exit status.
                 member.connection.send_bytes(data)
 
     def receive(self, timeout: float) -> Iterator[tuple[int, Any]]:
@@ -102,10 +103,5 @@ class Ranks:
         self.send(Stop())
         deadline = time.monotonic() + _GRACE_S
         for member in self.members.values():
-            with contextlib.suppress(subprocess.TimeoutExpired):
+            with tolerate(subprocess.TimeoutExpired):
                 member.process.wait(max(0, deadline - time.monotonic()))
-
-    def kill(self) -> None:
-        for member in self.members.values():
-            with contextlib.suppress(OSError):
-                os.killpg(member.process.pid, signal.SIGKILL)

@@ -1,6 +1,5 @@
 """One launch, from starting the ranks to the last of their processes ending."""
 
-import contextlib
 import signal
 import time
 from collections.abc import Callable
@@ -22,6 +21,7 @@ from feedbench.model.errors import flag
 from feedbench.model.findings import Finding
 from feedbench.model.progress import Progress
 from feedbench.model.result import Host, Result, Window
+from feedbench.system.logs import tolerate
 
 Ask = Callable[[Result | TurnTiming], Turn | None]
 
@@ -139,7 +139,7 @@ class Session:
         """Being stopped may itself upset a loader, so a failure here is no finding."""
         turns = Turns(self._lockstep, self._host.tree)
         answer: Result | TurnTiming = result
-        with contextlib.suppress(failure.RunFailed):
+        with tolerate(failure.RunFailed):
             while turn := ask(answer):
                 answer = turns.take(turn)
         self._host.tree.send_signal(signal.SIGCONT)

@@ -78,6 +78,5 @@ class ThisHost:
         self.sampler.stop()
         self._gpus.stop()
         self.tree.pids()  # A segment is known for ours by the pid in its name.
-        self.ranks.kill()
-        self.tree.end()
+        self.tree.kill(groups=[member.process.pid for member in self.ranks.members.values()])
         self._segments.remove(self.tree.ever)

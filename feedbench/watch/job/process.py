@@ -1,6 +1,5 @@
 """Start a job, and stand between it and its caller without either one noticing."""
 
-import contextlib
 import os
 import resource
 import signal
@@ -11,6 +10,7 @@ from typing import NoReturn
 
 from feedbench.model.errors import UsageError
 from feedbench.system import procfs
+from feedbench.system.logs import tolerate
 from feedbench.watch.job import helpers
 from feedbench.watch.job.tap import Tap
 
@@ -92,7 +92,7 @@ class Job:
         how = os.WNOHANG | os.WUNTRACED | os.WCONTINUED
         pid, status = os.waitpid(self.pid, how)
         statuses = [status] if pid else []
-        with contextlib.suppress(ChildProcessError):
+        with tolerate(ChildProcessError):
             while (change := os.waitpid(-1, how))[0]:
                 statuses += [change[1]] * (change[0] == self.pid)
         return statuses
@@ -101,7 +101,7 @@ class Job:
         self.signals.add(number)
         # The job may have read its terminal's size before the relay's had followed.
         resized = number == signal.SIGWINCH and self.tap is not None and self.tap.resize()
-        with contextlib.suppress(OSError):
+        with tolerate(OSError):
             has_it = self._went_to_group(number) and os.getpgid(self.pid) == os.getpgrp()
             if resized or number in self._early or not (has_it or sender == self.pid):
                 os.kill(self.pid, number)
@@ -135,7 +135,7 @@ def end_like(status: int) -> NoReturn:
 
 def _take(number: int) -> None:
     """Let a signal have its default effect on this process."""
-    with contextlib.suppress(OSError, ValueError):  # SIGKILL has no other.
+    with tolerate(OSError, ValueError):  # SIGKILL has no other.
         signal.signal(number, signal.SIG_DFL)
     signal.raise_signal(number)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [number])

@@ -1,6 +1,5 @@
 """Put a relay on a job's stdout and stderr, and collect the steps that the relays find."""
 
-import contextlib
 import fcntl
 import math
 import os
@@ -10,6 +9,7 @@ import termios
 import time
 
 from feedbench.model.errors import UsageError
+from feedbench.system.logs import tolerate
 from feedbench.watch.job import helpers
 from feedbench.watch.job.relay import REPORT, TOO_SLOW
 from feedbench.watch.record import Steps
@@ -31,7 +31,7 @@ class _Stream:
             termios.tcsetattr(self.inlet, termios.TCSANOW, modes)
             self.resize()
         self._reports, outlet = os.pipe()
-        with contextlib.suppress(OSError):
+        with tolerate(OSError):
             fcntl.fcntl(outlet, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
         self.relay = helpers.start(
             "relay.py",
@@ -47,12 +47,12 @@ class _Stream:
         os.set_blocking(self._reports, False)
 
     def resize(self) -> None:
-        with contextlib.suppress(OSError):
+        with tolerate(OSError):
             size = fcntl.ioctl(self.descriptors[0], termios.TIOCGWINSZ, bytes(8))
             fcntl.ioctl(self.inlet, termios.TIOCSWINSZ, size)
 
     def collect(self, started: float) -> None:
-        with contextlib.suppress(BlockingIOError):
+        with tolerate(BlockingIOError):
             while data := os.read(self._reports, REPORT.size * 2048):
                 for at, seconds, lost in REPORT.iter_unpack(data):
                     self._add(at - started, seconds, lost)
@@ -110,5 +110,5 @@ class Tap:
             os.close(stream.inlet)
         deadline = time.monotonic() + _DRAIN_S
         for stream in self._streams:
-            with contextlib.suppress(subprocess.TimeoutExpired):
+            with tolerate(subprocess.TimeoutExpired):
                 stream.relay.wait(max(0, deadline - time.monotonic()))

@@ -1,11 +1,11 @@
 """Decide what each step is for: cold, drain, refill, steady. docs/method.md gives the reasons."""
 
 from collections.abc import Callable
-from contextlib import suppress
 
 from feedbench.measure.supervisor.timing import pace
 from feedbench.measure.supervisor.timing.lockstep import Lockstep, OutOfEpochs, Step
 from feedbench.model.result import Window
+from feedbench.system.logs import tolerate
 
 _COLD_STEPS = 64
 _COLD_S = 4.0
@@ -56,7 +56,7 @@ class Phases:
     def run_epochs(self, epochs: int) -> None:
         """Train for exactly so many. From three on, the second is spent on capacity."""
         warm = 2 if epochs >= 3 else 1
-        with suppress(OutOfEpochs):
+        with tolerate(OutOfEpochs):
             while True:
                 epoch = self._steps[-1].epoch
                 now, then = (

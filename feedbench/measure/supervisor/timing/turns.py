@@ -4,7 +4,6 @@ A shared host's speed changes within a second. Two launches that take short turn
 speeds, so their ratio is far steadier than that of one after the other.
 """
 
-import contextlib
 import os
 import signal
 import time
@@ -12,6 +11,7 @@ from typing import NamedTuple
 
 from feedbench.measure.supervisor.timing import pace
 from feedbench.measure.supervisor.timing.lockstep import Lockstep
+from feedbench.system.logs import tolerate
 from feedbench.system.tree import ProcessTree
 
 _DEEPEST_BUFFER = 4096
@@ -67,7 +67,7 @@ class Turns:
         """
         self._taken += 1
         for place, pid in enumerate(sorted(self._tree.pids()), self._taken):
-            with contextlib.suppress(OSError):
+            with tolerate(OSError):
                 cores = sorted(os.sched_getaffinity(pid))
                 os.sched_setaffinity(pid, [cores[place % len(cores)]])
                 os.kill(pid, signal.SIGCONT)

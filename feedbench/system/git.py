@@ -1,46 +1,44 @@
-"""Another commit of the user's repository, ready for its loader to run in."""
+"""Run git, and check out another commit of a repository without changing the repository."""
 
 import os
 import subprocess
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from msgspec.structs import replace
-
-from feedbench.measure.launch_env import LaunchEnv
 from feedbench.model.errors import UsageError
-from feedbench.model.scenario import Scenario
+from feedbench.system.logs import log, tolerate
 
 _NEVER_LINKED = {"__pycache__", ".asv"}
 # A git hook sets these, and they would redirect every command below.
-_REPOSITORY_VARIABLES = ("GIT_DIR", "GIT_INDEX_FILE", "GIT_WORK_TREE", "GIT_PREFIX")
+_HOOK_VARIABLES = ("GIT_DIR", "GIT_INDEX_FILE", "GIT_WORK_TREE", "GIT_PREFIX")
 
 
-class CommitLacksLoader(Exception):
-    """A commit does not have the loader."""
+class GitError(UsageError):
+    """git failed. `cause` is the first line of what it said."""
+
+    def __init__(self, folder: Path, cause: str) -> None:
+        super().__init__(f"git, in {folder}: {cause}")
+        self.cause = cause
 
 
-def git_environment() -> dict[str, str]:
-    return {key: value for key, value in os.environ.items() if key not in _REPOSITORY_VARIABLES}
-
-
-def git(folder: Path, *words: str, variables: Mapping[str, str] = {}) -> str:
+def git(folder: Path, *words: str, variables: Mapping[str, str] = {}, stdin: str = "") -> str:
+    """Return git's output, less its last newline and decoded as file names are."""
+    log.debug("git %s, in %s", " ".join(words), folder)
+    inherited = {key: value for key, value in os.environ.items() if key not in _HOOK_VARIABLES}
     try:
         done = subprocess.run(
-            ["git", "--no-optional-locks", *words],
-            cwd=folder,
-            env=git_environment() | dict(variables),
-            stdin=subprocess.DEVNULL,
+            ["git", "-C", folder, "--no-optional-locks", *words],
+            env=inherited | dict(variables),
+            input=stdin.encode(),
             capture_output=True,
         )
     except FileNotFoundError:
-        raise UsageError("git is not installed") from None
+        raise GitError(folder, "git is not installed") from None
     if done.returncode:
         cause = os.fsdecode(done.stderr).strip().partition("\n")[0].removeprefix("fatal: ")
-        raise UsageError(f"git, in {folder}: {cause}")
+        raise GitError(folder, cause)
     return os.fsdecode(done.stdout).removesuffix("\n")
 
 
@@ -66,7 +64,7 @@ class Repository:
         return git(self.root, "rev-parse", "--is-shallow-repository") == "true"
 
     def commit(self, name: str) -> str | None:
-        with suppress(UsageError, ValueError):
+        with tolerate(GitError, ValueError):
             # In two steps, since a name such as :/subject would take in a suffix.
             found = git(self.root, "rev-parse", "--verify", "--end-of-options", name)
             return git(self.root, "rev-parse", "--verify", f"{found}^{{commit}}")
@@ -89,31 +87,6 @@ class Repository:
                 continue
             if not checkout.resolve().is_relative_to(path):
                 _link(path, link, checkout.resolve())
-
-    def relocate(self, scenario: Scenario, checkout: Path) -> tuple[Scenario, LaunchEnv]:
-        """The same launch, with the checkout's code."""
-        folder = checkout / self.inside
-        if not folder.is_dir():
-            raise CommitLacksLoader(f"has no folder {self.inside}")
-        scenario = replace(scenario, module=self._moved(scenario.module, checkout))
-        if scenario.step:
-            module, _, function = scenario.step.rpartition(":")
-            scenario = replace(scenario, step=f"{self._moved(module, checkout)}:{function}")
-        if scenario.data and scenario.data.startswith(".."):
-            data = os.path.normpath(self.root / self.inside / scenario.data)
-            scenario = (
-                scenario if Path(data).is_relative_to(self.root) else replace(scenario, data=data)
-            )
-        return scenario, LaunchEnv(folder=str(folder), moved=(str(self.root), str(checkout)))
-
-    def _moved(self, module: str, checkout: Path) -> str:
-        file = Path(module).parent.resolve() / Path(module).name
-        ours = file.is_relative_to(self.root) and not file.is_relative_to(checkout.resolve())
-        if os.sep not in module or not ours:
-            return module
-        if not (checkout / (name := file.relative_to(self.root))).is_file():
-            raise CommitLacksLoader(f"has no {name}")
-        return str(checkout / name)
 
 
 def _export(root: Path, commit: str, checkout: Path) -> None:
@@ -144,6 +117,6 @@ def _link(path: Path, link: Path, checkout: Path) -> None:
             if inner.name not in _NEVER_LINKED and not _is_source(inner):
                 _link(inner, link / inner.name, checkout)
     elif not link.exists():
-        with suppress(OSError):
+        with tolerate(OSError):
             link.parent.mkdir(parents=True, exist_ok=True)
             link.symlink_to(path)

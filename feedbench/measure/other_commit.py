@@ -11,14 +11,22 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from feedbench.measure.checkout import CommitLacksLoader
+from msgspec.structs import replace
+
+from feedbench.measure.launch_env import LaunchEnv
 from feedbench.measure.resolve import as_flags
 from feedbench.model.errors import UsageError
 from feedbench.model.result import Result
+from feedbench.model.scenario import Scenario
+from feedbench.system.git import Repository
 from feedbench.system.scratch import Scratch
 
 # A name that an older commit lacks, or a package that it needs. Other refusals are errors.
 _LACKS = re.compile("is not a reader|has no setting|cannot be '|are not installed|No such option")
+
+
+class CommitLacksLoader(Exception):
+    """A commit does not have the loader."""
 
 
 def measure(
@@ -49,3 +57,32 @@ def measure(
     if not measured.is_relative_to(checkout.resolve()):
         raise UsageError(f"{measured} was measured, not the commit's own code in {checkout}")
     return result
+
+
+def relocate(
+    repository: Repository, scenario: Scenario, checkout: Path
+) -> tuple[Scenario, LaunchEnv]:
+    """The same launch, with the checkout's code."""
+    folder = checkout / repository.inside
+    if not folder.is_dir():
+        raise CommitLacksLoader(f"has no folder {repository.inside}")
+    scenario = replace(scenario, module=_moved(repository, scenario.module, checkout))
+    if scenario.step:
+        module, _, function = scenario.step.rpartition(":")
+        scenario = replace(scenario, step=f"{_moved(repository, module, checkout)}:{function}")
+    if scenario.data and scenario.data.startswith(".."):
+        data = os.path.normpath(repository.root / repository.inside / scenario.data)
+        scenario = (
+            scenario if Path(data).is_relative_to(repository.root) else replace(scenario, data=data)
+        )
+    return scenario, LaunchEnv(folder=str(folder), moved=(str(repository.root), str(checkout)))
+
+
+def _moved(repository: Repository, module: str, checkout: Path) -> str:
+    file = Path(module).parent.resolve() / Path(module).name
+    ours = file.is_relative_to(repository.root) and not file.is_relative_to(checkout.resolve())
+    if os.sep not in module or not ours:
+        return module
+    if not (checkout / (name := file.relative_to(repository.root))).is_file():
+        raise CommitLacksLoader(f"has no {name}")
+    return str(checkout / name)

@@ -1,0 +1,51 @@
+"""feedbench's log. With --verbose, each of its processes writes it to the command's stderr."""
+
+import fcntl
+import logging
+import os
+import sys
+from collections import Counter
+
+log = logging.getLogger("feedbench")
+
+VARIABLE = "FEEDBENCH_LOG_FD"
+descriptor: int | None = None  # Where the log goes, for a child process to inherit.
+_FORMAT = "feedbench: %(asctime)s pid %(process)d %(module)s:%(lineno)d: %(message)s"
+_times_seen: Counter[tuple[object, ...]] = Counter()
+
+
+def enable(target: int = 2) -> None:
+    """Log to a copy of that descriptor: the stderr of a rank is kept as its loader's output."""
+    global descriptor
+    descriptor = fcntl.fcntl(target, fcntl.F_DUPFD_CLOEXEC, 3)
+    handler = logging.StreamHandler(os.fdopen(descriptor, "w", errors="backslashreplace"))
+    handler.setFormatter(logging.Formatter(_FORMAT))
+    log.addHandler(handler)
+    log.setLevel(logging.DEBUG)
+
+
+def inherit() -> None:
+    """In a child process: log if the parent does, and never into a loader's own handlers."""
+    log.propagate = False
+    if passed := os.environ.pop(VARIABLE, None):
+        enable(int(passed))
+        os.close(int(passed))
+
+
+class tolerate:
+    """Like `contextlib.suppress`, but logs the error: at its 1st, 2nd, 4th... time in one place."""
+
+    def __init__(self, *kinds: type[BaseException]) -> None:
+        self._kinds = kinds
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: type | None, error: BaseException | None, _: object) -> bool:
+        if isinstance(error, self._kinds) and log.isEnabledFor(logging.DEBUG):
+            place = sys._getframe(1).f_code, sys._getframe(1).f_lineno, kind
+            _times_seen[place] += 1
+            if (times := _times_seen[place]).bit_count() == 1:
+                name = type(error).__name__
+                log.debug("went on after %s: %s (%d so far)", name, error, times, stacklevel=2)
+        return isinstance(error, self._kinds)

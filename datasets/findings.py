@@ -1,10 +1,9 @@
-"""What there is to say about a dataset, and about what a reader does to it."""
+"""The findings about a dataset: bad files, missing shards and an unexpected layout."""
 
 from typing import TYPE_CHECKING
 
 from feedbench.model.codes import Code
 from feedbench.model.findings import Finding
-from feedbench.model.scenario import Scenario
 from feedbench.model.units import counted
 
 if TYPE_CHECKING:
@@ -40,28 +39,3 @@ def source_findings(source: "Source") -> list[Finding]:
         message = "The data is unpacked before a run, so no figure includes decompressing it."
         findings.append(Finding(Code.PREPARED_DATA, "info", message))
     return findings
-
-
-def reader_findings(scenario: Scenario) -> list[Finding]:
-    """Where a reader's work is not quite the others'."""
-    if scenario.reader == "torch":
-        findings = []
-        if scenario.settings.get("transform") == "torchvision":
-            message = "Its pixels differ: Pillow antialiases, and torchvision draws its own crops."
-            findings.append(Finding(Code.PIXELS_DIFFER, "info", message))
-        if scenario.settings.get("pin") and scenario.device != "cuda":
-            message = (
-                "torch pins batches only on a host with a real GPU; elsewhere, pin does nothing."
-            )
-            findings.append(Finding(Code.PINNING, "info", message))
-        return findings
-    if scenario.reader == "fast" and scenario.settings.get("cache") == "decoded":
-        message = (
-            "The data is decoded before the run, so every epoch is warm. The cache is a mapped "
-            "file, which the kernel can reclaim, so it is not counted as memory."
-        )
-        return [Finding(Code.PREPARED_DATA, "info", message)]
-    if scenario.reader == "webdataset":
-        message = "The data is packed into a tar file for each worker before the run."
-        return [Finding(Code.PREPARED_DATA, "info", message)]
-    return []

@@ -9,12 +9,14 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from feedbench.api import compare, diagnose, run
+    from feedbench.compare.entry import compare
+    from feedbench.diagnose.entry import diagnose
     from feedbench.history.suite import Suite
     from feedbench.model.comparison import Comparison
     from feedbench.model.errors import UsageError
     from feedbench.model.result import Result
     from feedbench.pipelines.fast_loader import FastLoader
+    from feedbench.run.entry import run
 
 __version__ = "0.1.0"
 __all__ = [
@@ -35,9 +37,9 @@ _HOMES = {
     "Result": "model.result",
     "Suite": "history.suite",
     "UsageError": "model.errors",
-    "compare": "api",
-    "diagnose": "api",
-    "run": "api",
+    "compare": "compare.entry",
+    "diagnose": "diagnose.entry",
+    "run": "run.entry",
 }
 
 

@@ -3,32 +3,13 @@
 import importlib.util
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
-
-@dataclass(frozen=True)
-class Setting:
-    """Its value is one of `choices`, or a whole number from `least` up, or a boolean."""
-
-    help: str
-    choices: tuple[str, ...] = ()
-    least: int | None = None
-
-    @property
-    def values(self) -> str:
-        number = () if self.least is None else ("N",)
-        return "|".join(self.choices + number) or "true|false"
-
-
-@dataclass(frozen=True)
-class Reader:
-    summary: str
-    needs: tuple[str, ...]
-    settings: dict[str, Setting] = field(default_factory=dict)
-    workloads: tuple[str, ...] | None = None
-
-    @property
-    def framework(self) -> str | None:
-        return next((name for name in self.needs if name in FRAMEWORKS), None)
+from feedbench.model.errors import Unsupported, UsageError, nearest
+from feedbench.model.options import one_of
+from feedbench.model.scenario import LOADER_OPTIONS
+from feedbench.pipelines.readers import fast, tfdata, torch, webdataset
+from feedbench.pipelines.readers.base import Reader, Setting
 
 
 @dataclass(frozen=True)
@@ -50,37 +31,12 @@ class Workload:
     settings: dict[str, Setting] = field(default_factory=dict)
 
 
-# The common options that a loader function can declare.
-LOADER_OPTIONS = ("batch_size", "workers", "seed", "data", "samples")
-FRAMEWORKS = ("torch", "tensorflow", "paddle")
 _AHEAD = Setting("batches made ahead (2)", least=1)
-_POSITIONS = ("before", "after")
 
-READERS = {
-    "tfdata": Reader(
-        "tf.data with native ops",
-        ("tensorflow",),
-        {
-            "shuffle": Setting("samples in the shuffle buffer (1024)", least=1),
-            "shuffle_at": Setting("decoding (as cache_at)", _POSITIONS),
-            "cache": Setting("what keeps the first epoch (memory)", ("none", "memory", "file")),
-            "cache_at": Setting("decoding (before)", _POSITIONS),
-            "parallel": Setting("samples decoded at once (--workers)", ("auto",), least=1),
-            "prefetch": Setting("batches made ahead (2)", ("auto",), least=0),
-            "interleave": Setting("files read at once (as parallel)", least=1),
-        },
-    ),
-    "torch": Reader(
-        "DataLoader",
-        ("torch", "cv2"),
-        {
-            "prefetch": Setting("batches made ahead by each worker (2)", least=1),
-            "persistent": Setting("keep the workers between epochs (true)"),
-            "pin": Setting("pin batches (true with --device cuda)"),
-            "start": Setting("how workers start (fork)", ("fork", "forkserver", "spawn")),
-            "transform": Setting("torchvision is for classify (opencv)", ("opencv", "torchvision")),
-        },
-    ),
+# A reader whose settings need rules of their own declares itself, in a folder.
+READERS: dict[str, Reader] = {
+    "tfdata": tfdata.READER,
+    "torch": torch.READER,
     "paddle": Reader(
         "Paddle's readers",
         ("paddle", "cv2", "setuptools"),  # Paddle imports setuptools, and does not require it.
@@ -89,23 +45,17 @@ READERS = {
             "queue": Setting("samples made ahead (two batches)", least=1),
         },
     ),
-    "fast": Reader(
-        "feedbench's own, with no framework",
-        ("cv2",),
-        {
-            "cache": Setting("decode once into a shared memory map (none)", ("none", "decoded")),
-            "prefetch": Setting("batches made ahead (1)", least=1),
-        },
+    "fast": fast.READER,
+    "dali": Reader(
+        "NVIDIA DALI on the CPU",
+        ("nvidia.dali",),
+        {"prefetch": _AHEAD},
+        ("classify",),
+        own_ops=True,
     ),
-    "dali": Reader("NVIDIA DALI on the CPU", ("nvidia.dali",), {"prefetch": _AHEAD}, ("classify",)),
     "grain": Reader("Grain with threads", ("grain", "cv2"), {"prefetch": _AHEAD}),
     "spdl": Reader("SPDL with threads", ("spdl", "cv2"), {"prefetch": _AHEAD}),
-    "webdataset": Reader(
-        "WebDataset shards behind a DataLoader",
-        ("webdataset", "torch", "cv2"),
-        {"shuffle": Setting("samples in each worker's shuffle buffer (1000)", least=2)},
-        ("classify",),
-    ),
+    "webdataset": webdataset.READER,
 }
 
 REFERENCE_READERS = ("tfdata", "torch", "paddle")
@@ -180,18 +130,12 @@ _PACKAGES = {
 }
 
 
-def reader_module(name: str, settings: Mapping[str, object]) -> str:
-    """Imported with the module, torchvision counts towards the baseline and not the first batch."""
-    tutorial = settings.get("transform") == "torchvision"
-    return f"feedbench.pipelines.readers.{'torchvision' if tutorial else name}"
-
-
 def package_of(module: str) -> str:
     return _PACKAGES.get(module, module)
 
 
 def missing_packages(*modules: str, absent: Collection[str] | None = None) -> list[str]:
-    """`absent` speaks for another Python."""
+    """Return the packages of the modules that this Python lacks, or that are in `absent`."""
     return [
         package_of(module)
         for module in modules
@@ -199,12 +143,48 @@ def missing_packages(*modules: str, absent: Collection[str] | None = None) -> li
     ]
 
 
-def missing_for(reader: str, workload: str = "classify") -> list[str]:
-    return missing_packages(*READERS[reader].needs, *DATA_NEEDS, *WORKLOADS[workload].needs)
-
-
 def is_installed(module: str) -> bool:
     try:
         return bool(importlib.util.find_spec(module))
     except ModuleNotFoundError:  # Its parent package is missing too.
         return False
+
+
+def missing_for(
+    reader: str, workload: str = "classify", *more: str, absent: Collection[str] | None = None
+) -> list[str]:
+    """Return the packages to install before the reader can run the workload."""
+    needs = *READERS[reader].needs, *more, *DATA_NEEDS, *INDEX_NEEDS, *WORKLOADS[workload].needs
+    return missing_packages(*needs, absent=absent)
+
+
+def check_reader(
+    name: str,
+    options: Mapping[str, Any],
+    given: Mapping[str, Any],
+    pip: str = "pip",
+    absent: Collection[str] | None = None,
+) -> dict[str, Any]:
+    """Return the reader's checked settings. `pip` and `absent` are those of another Python."""
+    reader, workload = READERS[name], workload_named_in(options)
+    if reader.workloads and workload not in reader.workloads:
+        raise UsageError(
+            f"{name} does not offer --workload {workload}, only {', '.join(reader.workloads)}"
+        )
+    known, settings = reader.settings | WORKLOADS[workload].settings, {}
+    for key, value in given.items():
+        if key not in known:
+            hint = nearest(key, (*known, *LOADER_OPTIONS))
+            raise Unsupported(f"{name} has no setting {key!r} for {workload}. {hint}")
+        settings[key] = known[key].validate(f"{name}'s {key}", value)
+    settings = reader.configure(settings, workload, options.get("device", "emulated"))
+    if missing := missing_for(name, workload, *reader.more_needs(settings), absent=absent):
+        raise Unsupported(
+            f"the {name} reader needs packages that are not installed. "
+            f"Run: {pip} install {' '.join(missing)}"
+        )
+    return settings
+
+
+def workload_named_in(options: Mapping[str, Any]) -> str:
+    return one_of(*WORKLOADS)("--workload", options.get("workload", "classify"))

@@ -9,11 +9,13 @@ from feedbench.datasets import fields, survey
 from feedbench.datasets.errors import BadFileError, DatasetError
 from feedbench.datasets.findings import bad_files, source_findings
 from feedbench.datasets.source import Dataset
-from feedbench.measure.resolve import resolve, whole_number
 from feedbench.model.errors import UsageError
-from feedbench.pipelines import decoded_cache, prepare
-from feedbench.pipelines.catalog import WORKLOADS
-from feedbench.pipelines.readers.fast import Threads
+from feedbench.model.options import whole_number
+from feedbench.model.scenario import validate
+from feedbench.pipelines import prepare
+from feedbench.pipelines.catalog import WORKLOADS, check_reader
+from feedbench.pipelines.readers.fast import decoded_cache
+from feedbench.pipelines.readers.fast.loader import Threads
 from feedbench.pipelines.sharding import Shard
 from feedbench.pipelines.task import Task, workload_of
 from feedbench.pipelines.workloads.base import Workload
@@ -44,10 +46,10 @@ class FastLoader(Threads):
         **settings: Any,
     ) -> None:
         common = {"data": data or "", "workload": workload, "skip_bad": skip_bad, "set": settings}
-        scenario = resolve(
-            "fast", common | {"batch_size": batch_size, "workers": workers, "seed": seed}
-        )
-        whole_number("rank", rank, 0, whole_number("world_size", world_size, 1, 2**20) - 1)
+        counts = {"batch_size": batch_size, "workers": workers, "seed": seed}
+        values, own = validate(common | counts, {}, is_reader=True)
+        check_reader("fast", values, own)
+        whole_number(0, whole_number(1, 2**20)("world_size", world_size) - 1)("rank", rank)
         scratch = Scratch()  # For data that must be unpacked.
         weakref.finalize(self, scratch.remove)
         work, in_order = workload_of(workload, settings), settings.get("order") == "sorted"
@@ -55,7 +57,7 @@ class FastLoader(Threads):
             dataset = _checked(
                 prepare.open_for(work, os.fspath(data), scratch.path), work, skip_bad
             )
-            samples = scenario.samples or len(dataset)
+            samples = values.get("samples") or len(dataset)
             dataset = prepare.choose(dataset, samples, seed, in_order)
             sizes = samples, rank, world_size, batch_size or WORKLOADS[workload].batch_size
             shard = Shard(*sizes, seed, len(dataset) if in_order else None)

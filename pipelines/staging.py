@@ -19,8 +19,9 @@ from feedbench.model.findings import Finding
 from feedbench.model.progress import OnProgress, Progress
 from feedbench.model.result import Storage
 from feedbench.model.scenario import Scenario
-from feedbench.pipelines import decoded_cache, prepare, tar_shards
-from feedbench.pipelines.catalog import WORKLOADS
+from feedbench.pipelines import prepare
+from feedbench.pipelines.catalog import READERS, WORKLOADS
+from feedbench.pipelines.sharding import Shard
 from feedbench.pipelines.task import Task, workload_of
 
 _MAX_FILES_CHECKED = 200_000
@@ -75,21 +76,15 @@ class StagedData:
         on_progress: OnProgress,
     ) -> None:
         """Save the index where `arguments` say, with whatever else the reader needs beside it."""
-        folder = Path(arguments["data"])
+        # It refuses too few samples.
+        Shard(arguments["samples"], 0, scenario.world_size, arguments["batch_size"], 0)
         in_order = arguments.get("order") == "sorted"
         dataset = prepare.choose(self.dataset, arguments["samples"], arguments["seed"], in_order)
-        dataset.save(folder)
-        if arguments.get("cache") == "decoded":
-            built = decoded_cache.ensure(
-                dataset, self._workload, lambda: on_progress(Progress("decode"))
-            )
-            (folder / "decoded").symlink_to(built)
-        if scenario.reader == "webdataset":
-            on_progress(Progress("pack"))
-            for rank in range(first_rank, first_rank + scenario.ranks):
-                tar_shards.write(Task.staged(rank, scenario.world_size, arguments))
+        dataset.save(Path(arguments["data"]))
+        ranks = range(first_rank, first_rank + scenario.ranks)
+        tasks = (Task.staged(rank, scenario.world_size, arguments) for rank in ranks)
+        copies = READERS[str(scenario.reader)].prepare(tasks, arguments, on_progress)
         if scenario.cold:
-            copies = chain(folder.glob("*.tar"), folder.glob("decoded/data"))
             storage.evict(chain(dataset.source.files_read(), map(bytes, copies)))
 
     def time_stages(self) -> dict[str, float]:

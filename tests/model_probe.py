@@ -9,7 +9,7 @@ import numpy as np
 from feedbench.measure.protocol import Assignment
 from feedbench.measure.rank import frameworks
 from feedbench.model import nests
-from feedbench.pipelines.training.config import TrainerConfig
+from feedbench.pipelines.training.base import TrainerConfig
 from feedbench.pipelines.training.models import model_for
 
 rng = np.random.default_rng(0)

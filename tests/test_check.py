@@ -9,10 +9,10 @@ from repositories import HOLDER, LOADER, QUICK, Repo
 
 from feedbench.analysis import intervals
 from feedbench.check import gates
+from feedbench.check.outcome import Check
 from feedbench.check.pairs import longer_look, measure_pair
-from feedbench.measure.bench import Bench
+from feedbench.measure.launcher import Bench
 from feedbench.measure.resolve import resolve
-from feedbench.model.comparison import Check
 from feedbench.system.git import Repository
 
 LIMITS = dict.fromkeys(gates.METRICS, 0.1)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from feedbench.model.comparison import Estimate, Verdict
 
+CAPACITY = "capacity_samples_per_s"  # Unlike most metrics, it is better when higher.
 SAME_WITHIN = 0.05
 
 

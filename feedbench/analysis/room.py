@@ -1,6 +1,6 @@
 """What one launch shows of memory: that it is near a container's limits, or still growing."""
 
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 
 from feedbench.analysis.floor_trend import steady_rise
@@ -60,3 +60,11 @@ def still_growing(result: Result) -> list[Finding]:
         "`feedbench diagnose` tells a leak from a cache, and says where it is."
     )
     return [Finding(Code.MEMORY_GROWTH, "warning", message, {"bytes_per_sample": rise.rate})]
+
+
+def peaks_late(result: Result) -> bool:
+    """Whether its peak rose in the second half, so that more steps could have raised it further."""
+    memory, steps = result.series.memory, result.series.steps
+    halfway = steps.time_s[len(steps.time_s) // 2]
+    earlier = max(memory.total_bytes[: bisect_right(memory.time_s, halfway) + 1], default=0)
+    return max(memory.total_bytes, default=0) > 1.05 * earlier + 4 * 2**20

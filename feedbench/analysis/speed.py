@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from feedbench.model.codes import Code
 from feedbench.model.findings import Finding
-from feedbench.model.result import Result
+from feedbench.model.result import Result, epoch_steps
 from feedbench.model.units import counted, duration
 
 FED_STALL = 0.1  # MLPerf Storage calls a device fed at 90% utilisation.
@@ -42,12 +42,6 @@ def _waiting(result: Result) -> float:
     if whole == {"capacity"} and metrics.break_even_step_s:
         return max(metrics.stall_fraction, 1 - step_time / metrics.break_even_step_s)
     return metrics.stall_fraction
-
-
-def epoch_steps(result: Result) -> int | None:
-    """The length of the first epoch, if the run saw it end."""
-    epochs = result.series.steps.epoch
-    return epochs.count(0) if epochs and (epochs[-1] > 0 or result.scenario.epochs) else None
 
 
 def _cores(result: Result) -> float:

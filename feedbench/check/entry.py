@@ -1,30 +1,28 @@
 """Launch a commit and the working tree in pairs, until it is clear whether the tree is worse."""
 
-import math
 import random
 import time
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from itertools import count
 from pathlib import Path
-from typing import Any
 
-from feedbench.check import gates
+from feedbench.check import gates, pairs
 from feedbench.check.gates import Pair
-from feedbench.check.pairs import Launch, measure_pair
+from feedbench.check.options import Options
+from feedbench.check.outcome import Check
 from feedbench.measure import other_commit
-from feedbench.measure.bench import Bench, LoaderRejected
-from feedbench.measure.launch import OnStandby
-from feedbench.measure.launch_env import DEFAULT_ENV
+from feedbench.measure.launch import Launch, LoaderRejected
+from feedbench.measure.launcher import Launcher
 from feedbench.measure.other_commit import CommitLacksLoader
 from feedbench.measure.resolve import FIXED_STEPS, resolve, with_fixed_work
+from feedbench.measure.spec import DEFAULT_ENV
+from feedbench.measure.turns import can_take_turns
 from feedbench.model.codes import Code
-from feedbench.model.comparison import Check
 from feedbench.model.errors import UsageError
 from feedbench.model.findings import INTERRUPTED, Finding, has_error
 from feedbench.model.progress import OnProgress, Progress, labelled
 from feedbench.model.result import Result
-from feedbench.model.scenario import Scenario
+from feedbench.run.entry import result_of
 from feedbench.system.git import Repository
 
 WORKING_TREE = "working tree"
@@ -33,138 +31,114 @@ _DEFAULT_PAIRS = 4  # However long they take: fewer can seldom decide.
 _NO_BYTECODE = {"PYTHONDONTWRITEBYTECODE": "1"}  # It would be written into the working tree.
 
 
-@dataclass(frozen=True)
-class Plan:
-    scenario: Scenario
-    options: Mapping[str, Any]
-    repository: Repository
-    base: str
-    commit: str
-    limits: dict[str, float]
-    seconds: float | None
+class Checker:
+    """Making one checks the options and finds the base commit. `run` makes the launches."""
 
+    def __init__(self, options: Options) -> None:
+        self._options = options
+        self._scenario = with_fixed_work(resolve(options.target, options.scenario))
+        self._limits = dict.fromkeys(gates.METRICS, options.max_slowdown)
+        self._limits[gates.MEMORY] = options.max_memory
+        self._repository = repository = Repository.around(Path.cwd())
+        if not (commit := repository.commit(options.base)):
+            fetch = " This clone is shallow: run git fetch --unshallow." * repository.is_shallow
+            raise UsageError(f"--base {options.base} names no commit in {repository.root}.{fetch}")
+        self._commit = commit
+        self._pairs: list[Pair] = []
+        self._results: list[tuple[str, Result]] = []
 
-def plan(
-    target: str,
-    options: Mapping[str, Any],
-    base: str,
-    max_slowdown: str,
-    max_memory: str,
-    seconds: float | None,
-) -> Plan:
-    scenario = with_fixed_work(resolve(target, options))
-    limits = dict.fromkeys(gates.METRICS, _share("--max-slowdown", max_slowdown))
-    limits[gates.MEMORY] = _share("--max-memory", max_memory)
-    if seconds is not None and not 0 < seconds < math.inf:
-        raise UsageError(f"--max-time must be a number of seconds above 0, not {seconds}")
-    repository = Repository.around(Path.cwd())
-    if not (commit := repository.commit(base)):
-        fetch = " This clone is shallow: run git fetch --unshallow." * repository.is_shallow
-        raise UsageError(f"--base {base} names no commit in {repository.root}.{fetch}")
-    fixed = {**options, "steps": scenario.steps}
-    return Plan(scenario, fixed, repository, base, commit, limits, seconds)
+    def run(self, on_progress: OnProgress) -> Check:
+        base, findings = self._options.base, []
+        with Launcher(least_epoch_steps=FIXED_STEPS[0]) as self._launcher:
+            self._checkout = self._launcher.scratch.path / "base" / self._repository.root.name
+            try:
+                findings += self._launch_pairs(on_progress)
+            except CommitLacksLoader as lack:
+                message = (
+                    f"{base} ({self._commit[:8]}) {lack}, so there is nothing to compare with."
+                )
+                findings.append(Finding(Code.NO_BASELINE, "warning", message))
+            except KeyboardInterrupt:
+                findings.append(INTERRUPTED)
+        found = gates.gates(self._pairs, self._limits, final=True)
+        return Check(
+            outcome="failed" if has_error(findings) else gates.overall(found),
+            target=self._scenario.target,
+            base=base,
+            base_commit=self._commit,
+            pairs=len(self._pairs),
+            gates=found,
+            comparisons=gates.ratios(self._pairs, base, WORKING_TREE, self._scenario.gpus),
+            results=[result for _, result in self._results],
+            sides=[name for name, _ in self._results],
+            findings=findings,
+        )
 
-
-def _share(option: str, text: str) -> float:
-    """A bare 0.1 could mean a tenth or a thousandth, so the sign is required."""
-    try:
-        number = float(text.strip().removesuffix("%"))
-    except ValueError:
-        number = -1
-    if not 0 <= number < math.inf or not text.strip().endswith("%"):
-        raise UsageError(f"{option} must be a percentage such as 10%, not {text!r}")
-    return number / 100
-
-
-def run(plan: Plan, on_progress: OnProgress) -> Check:
-    with Bench(least_epoch_steps=FIXED_STEPS[0]) as bench:
-        checkout = bench.scratch / "base" / plan.repository.root.name
-        checking = _Checking(plan, bench, checkout, on_progress)
-        try:
-            checking.launch_pairs()
-        except CommitLacksLoader as lack:
-            message = (
-                f"{plan.base} ({plan.commit[:8]}) {lack}, so there is nothing to compare with."
-            )
-            checking.findings.append(Finding(Code.NO_BASELINE, "warning", message))
-        except KeyboardInterrupt:
-            checking.findings.append(INTERRUPTED)
-        return checking.outcome()
-
-
-@dataclass
-class _Checking:
-    plan: Plan
-    bench: Bench
-    checkout: Path
-    on_progress: OnProgress
-    pairs: list[Pair] = field(default_factory=list)
-    results: list[tuple[str, Result]] = field(default_factory=list)
-    findings: list[Finding] = field(default_factory=list)
-
-    def launch_pairs(self) -> None:
-        plan, started = self.plan, time.monotonic()
-        plan.repository.export(plan.commit, self.checkout)
+    def _launch_pairs(self, on_progress: OnProgress) -> list[Finding]:
+        """Go on until the gates are decided or the time is up. Return the cause if one fails."""
+        seconds, started = self._options.max_time, time.monotonic()
+        self._repository.export(self._commit, self._checkout)
         base_first, longest_s = True, 0.0
         for number in count(1):
             began = time.monotonic()
             # Each goes first equally often, in an order that no periodic load can follow.
             # The working tree opens, so that a misspelt target is not taken for the base's lack.
             base_first = number > 1 and random.random() < 0.5 if number % 2 else not base_first
-            order = [True, False] if base_first else [False, True]
-            results, pair = measure_pair(*(self._launch(is_base, number) for is_base in order))
-            names = [plan.base if is_base else WORKING_TREE for is_base in order]
-            self.results += zip(names, results, strict=False)
+            order = base_first, not base_first
+            names = [self._options.base if is_base else WORKING_TREE for is_base in order]
+            shown = [labelled(on_progress, f"pair {number}, {name}") for name in names]
+            results, from_turns = self._measure_pair(list(zip(order, shown, strict=True)))
+            self._results += zip(names, results, strict=False)
             if results[-1].status == "failed":
                 cause = results[-1].findings[0]
-                message = f"In {self.results[-1][0]}: {cause.message}"
-                self.findings.append(Finding(cause.code, "error", message, cause.evidence))
-                return
-            self.pairs.append(pair if base_first else (pair[1], pair[0]))
+                message = f"In {self._results[-1][0]}: {cause.message}"
+                return [Finding(cause.code, "error", message, cause.evidence)]
+            first, second = map(dict.__or__, gates.figures_of(*results), from_turns)
+            self._pairs.append((first, second) if base_first else (second, first))
             now = time.monotonic()
             longest_s = now - began if number <= 2 else max(longest_s, now - began)
-            late = now + longest_s > started + (plan.seconds or _DEFAULT_S)
-            if late and (plan.seconds or number >= _DEFAULT_PAIRS):
-                return
-            if gates.is_decided(gates.gates(self.pairs, plan.limits, final=False)):
-                return
+            late = now + longest_s > started + (seconds or _DEFAULT_S)
+            if late and (seconds or number >= _DEFAULT_PAIRS):
+                break
+            if gates.is_decided(gates.gates(self._pairs, self._limits, final=False)):
+                break
+        return []
 
-    def _launch(self, is_base: bool, number: int) -> Launch:
-        plan, repository = self.plan, self.plan.repository
-        name = plan.base if is_base else WORKING_TREE
-        shown = labelled(self.on_progress, f"pair {number}, {name}")
+    def _measure_pair(self, sides: list[tuple[bool, OnProgress]]) -> tuple[list[Result], Pair]:
+        """Return the Results, which end at one that failed, and any figures from taking turns."""
+        from_turns: Pair = {}, {}
+        if self._scenario.reader and self._repository.is_feedbench:
+            results = [self._run_its_own_command(*sides[0])]
+            if results[0].status == "ok":
+                results.append(self._run_its_own_command(*sides[1]))
+            return results, from_turns
+        with self._start(*sides[0]) as first:
+            if first.result.status == "failed":
+                return [result_of(first)], from_turns
+            if waits := pairs.can_wait_for_another(first.result):
+                first.pause()
+            else:
+                first.finish()
+            with self._start(*sides[1]) as second:
+                if waits and can_take_turns(second.result):
+                    second.pause()
+                    from_turns = pairs.figures_from_turns([first, second])
+                return [result_of(first), result_of(second)], from_turns
 
-        def launch(on_standby: OnStandby | None) -> Result:
-            if plan.scenario.reader and repository.is_feedbench:
-                shown(Progress("import"))
-                code = self.checkout if is_base else repository.root
-                return other_commit.measure(code, plan.scenario.target, plan.options, _NO_BYTECODE)
-            scenario, env = plan.scenario, DEFAULT_ENV
-            if is_base:
-                scenario, env = other_commit.relocate(repository, scenario, self.checkout)
-            env = replace(env, variables=_NO_BYTECODE)
-            try:
-                return self.bench.measure(scenario, shown, env, on_standby)
-            except LoaderRejected as error:
-                if not is_base or error.env is not env:  # The other side runs inside this call.
-                    raise
-                raise CommitLacksLoader(f"cannot run it ({error})") from None
+    def _start(self, is_base: bool, on_progress: OnProgress) -> Launch:
+        scenario, env = self._scenario, DEFAULT_ENV
+        if is_base:
+            scenario, env = other_commit.relocate(self._repository, scenario, self._checkout)
+        try:
+            return self._launcher.start(scenario, on_progress, replace(env, variables=_NO_BYTECODE))
+        except LoaderRejected as error:
+            if not is_base:
+                raise
+            raise CommitLacksLoader(f"cannot run it ({error})") from None
 
-        return launch
-
-    def outcome(self) -> Check:
-        plan = self.plan
-        found = gates.gates(self.pairs, plan.limits, final=True)
-        failed = has_error(self.findings)
-        return Check(
-            outcome="failed" if failed else gates.overall(found),
-            target=plan.scenario.target,
-            base=plan.base,
-            base_commit=plan.commit,
-            pairs=len(self.pairs),
-            gates=found,
-            comparisons=gates.ratios(self.pairs, plan.base, WORKING_TREE, plan.scenario.gpus),
-            results=[result for _, result in self.results],
-            sides=[name for name, _ in self.results],
-            findings=self.findings,
-        )
+    def _run_its_own_command(self, is_base: bool, on_progress: OnProgress) -> Result:
+        """In feedbench's own repository, the readers are the code under test."""
+        on_progress(Progress("import"))
+        code = self._checkout if is_base else self._repository.root
+        options = self._options.scenario | {"steps": self._scenario.steps}
+        return other_commit.measure(code, self._scenario.target, options, _NO_BYTECODE)

@@ -5,8 +5,10 @@ from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 
 from feedbench.analysis import intervals
-from feedbench.compare.ranking import CAPACITY, is_still_growing
-from feedbench.model.comparison import Gate, Outcome, Ratio
+from feedbench.analysis.intervals import CAPACITY
+from feedbench.analysis.room import peaks_late
+from feedbench.check.outcome import Gate, Outcome
+from feedbench.model.comparison import Ratio
 from feedbench.model.result import Result
 
 Figures = dict[str, float]
@@ -23,7 +25,7 @@ _EARLY_LEVEL = 0.999  # Each look at the figures is another chance of a false al
 def figures_of(first: Result, second: Result) -> Pair:
     pair = _figures(first), _figures(second)
     unequal = first.metrics.samples != second.metrics.samples
-    if unequal and MEMORY in pair[0] and all(map(is_still_growing, (first, second))):
+    if unequal and MEMORY in pair[0] and all(map(peaks_late, (first, second))):
         steps = min(len(result.series.steps.time_s) for result in (first, second))
         pair[0][MEMORY], pair[1][MEMORY] = _peak_by(first, steps), _peak_by(second, steps)
     return pair

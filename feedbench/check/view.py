@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from rich.console import Console
 
-from feedbench.model.comparison import Check, Gate
+from feedbench.check.outcome import Check, Gate
 from feedbench.model.units import counted, duration, size
 from feedbench.report import markdown as md
 from feedbench.report import summary, terminal

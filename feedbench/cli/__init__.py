@@ -5,9 +5,7 @@ import signal
 import sys
 from typing import NoReturn
 
-from feedbench.model.errors import UsageError
-
-_BAD_USAGE = 2
+from feedbench.model.errors import BAD_USAGE, UsageError
 
 
 def main() -> None:
@@ -58,4 +56,4 @@ def _refuse(reason: str) -> NoReturn:
     from feedbench.report.terminal import console, plain
 
     console(stderr=True).print(plain(f"feedbench: {reason}"), soft_wrap=True)
-    sys.exit(_BAD_USAGE)
+    sys.exit(BAD_USAGE)

@@ -3,25 +3,27 @@
 import random
 import time
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import count, product
+from itertools import chain, count, product
 from typing import Any
 
 from msgspec.structs import replace
 
 from feedbench.compare.ranking import Launches, assemble
-from feedbench.measure.bench import Bench
 from feedbench.measure.interpreter import inspect_python
-from feedbench.measure.launch_env import DEFAULT_ENV, LaunchEnv
-from feedbench.measure.resolve import FIXED_STEPS, resolve, whole_number, with_fixed_work
+from feedbench.measure.launcher import Launcher
+from feedbench.measure.resolve import FIXED_STEPS, gpu_counts, resolve, with_fixed_work
+from feedbench.measure.spec import DEFAULT_ENV, LaunchEnv
 from feedbench.measure.target import expand_sweeps
 from feedbench.model.comparison import Comparison
 from feedbench.model.errors import UsageError
 from feedbench.model.findings import INTERRUPTED
-from feedbench.model.progress import OnProgress, labelled
+from feedbench.model.options import whole_number
+from feedbench.model.progress import OnProgress, labelled, no_progress
 from feedbench.model.scenario import Scenario
 from feedbench.model.units import counted
+from feedbench.run.entry import measure
 
 MAX_CELLS = 200
 _SECONDS_A_CELL = 38
@@ -41,6 +43,16 @@ class StoppedEarly(KeyboardInterrupt):
 
     def __init__(self, comparison: Comparison) -> None:
         self.comparison = comparison
+
+
+def compare(*targets: str | Iterable[str], **options: Any) -> Comparison:
+    """Rank loaders, given one by one or as a list. The first is the baseline.
+
+    It takes the options of `run`, lists for `gpus` and `python`, and `rounds`. A target that fails
+    is reported with the others.
+    """
+    groups = (each if isinstance(each, list | tuple) else [each] for each in targets)
+    return launch_rounds(plan(list(chain(*groups)), options), no_progress)
 
 
 def plan(targets: Sequence[Any], options: Mapping[str, Any]) -> Plan:
@@ -69,23 +81,14 @@ def plan(targets: Sequence[Any], options: Mapping[str, Any]) -> Plan:
         for gpus in counts:
             scenario = with_fixed_work(resolve(text, common | {"gpus": gpus}, env.python))
             cells[label, scenario.gpus] = scenario, env
-    return Plan(cells, rounds if rounds is None else whole_number("--rounds", rounds, 1, 1000))
+    return Plan(cells, rounds if rounds is None else whole_number(1, 1000)("--rounds", rounds))
 
 
-def gpu_counts(given: Any) -> list[Any]:
-    if isinstance(given, str):
-        try:
-            given = [int(each) for each in given.split(",")]
-        except ValueError:
-            raise UsageError(f"--gpus must be counts such as 1,4,8, not {given!r}") from None
-    return list(given) if isinstance(given, list | tuple | range) else [given]
-
-
-def run(plan: Plan, on_progress: OnProgress) -> Comparison:
+def launch_rounds(plan: Plan, on_progress: OnProgress) -> Comparison:
     launches: Launches = {cell: [] for cell in plan.cells}
     order = random.Random()
     started = time.monotonic()
-    with Bench(least_epoch_steps=FIXED_STEPS[0]) as bench:
+    with Launcher(least_epoch_steps=FIXED_STEPS[0]) as launcher:
         for number in count(1):
             round_s = 0.0
             working = [
@@ -95,7 +98,7 @@ def run(plan: Plan, on_progress: OnProgress) -> Comparison:
                 name = f"round {number}, {cell[0]} on {counted(cell[1], 'GPU')}"
                 scenario, env = plan.cells[cell]
                 try:
-                    result = bench.measure(scenario, labelled(on_progress, name), env)
+                    result = measure(launcher, scenario, labelled(on_progress, name), env)
                 except KeyboardInterrupt:
                     so_far = assemble(launches)
                     findings = [INTERRUPTED, *so_far.findings]

@@ -1,11 +1,12 @@
 """Turn the launches of several targets into ratios and a ranking."""
 
-from bisect import bisect_right
 from collections.abc import Iterator
 
 from msgspec.structs import replace
 
 from feedbench.analysis import intervals
+from feedbench.analysis.intervals import CAPACITY
+from feedbench.analysis.room import peaks_late
 from feedbench.model.codes import Code
 from feedbench.model.comparison import Comparison, Ratio, Standing, Verdict
 from feedbench.model.findings import Finding
@@ -14,7 +15,6 @@ from feedbench.model.result import Result
 Cell = tuple[str, int]
 Launches = dict[Cell, list[Result]]
 
-CAPACITY = "capacity_samples_per_s"
 MEMORY = "added_memory_bytes"
 _RATES = (CAPACITY, "samples_per_s")
 METRICS = (*_RATES, "step_s", "cpu_s_per_sample", "first_batch_s", "peak_memory_bytes", MEMORY)
@@ -195,15 +195,8 @@ def _unequal_work(gpus: int, results: list[Result]) -> Iterator[Finding]:
     if len({each.steps.epoch[each.windows["steady"].start] == 0 for each in timed}) > 1:
         differences.append("some were timed in a cold epoch and some in a warm one; set --epochs 3")
     samples = [result.metrics.samples or 0 for result in results]
-    if samples and max(samples) > 1.5 * min(samples) and any(map(is_still_growing, results)):
+    if samples and max(samples) > 1.5 * min(samples) and any(map(peaks_late, results)):
         differences.append("memory was still growing, after unequally many samples; set --epochs")
     if differences:
         message = f"With --gpus {gpus}, the work was not equal: {'; '.join(differences)}."
         yield Finding(Code.UNEQUAL_WORK, "warning", message, {"gpus": gpus})
-
-
-def is_still_growing(result: Result) -> bool:
-    memory, steps = result.series.memory, result.series.steps
-    halfway = steps.time_s[len(steps.time_s) // 2]
-    earlier = max(memory.total_bytes[: bisect_right(memory.time_s, halfway) + 1], default=0)
-    return max(memory.total_bytes, default=0) > 1.05 * earlier + _FLOORS[MEMORY]

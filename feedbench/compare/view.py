@@ -7,11 +7,13 @@ from collections.abc import Callable
 from msgspec.structs import astuple
 from rich.console import Console
 
-from feedbench.compare.ranking import CAPACITY, MEMORY, METRICS
+from feedbench.analysis.intervals import CAPACITY
+from feedbench.compare import charts
+from feedbench.compare.ranking import MEMORY, METRICS
 from feedbench.model.comparison import Comparison, Estimate, Standing
 from feedbench.model.units import counted, duration
+from feedbench.report import html, summary, terminal
 from feedbench.report import markdown as md
-from feedbench.report import summary, terminal
 
 
 def by_gpus(comparison: Comparison) -> dict[int, list[Standing]]:
@@ -179,3 +181,22 @@ def csv_file(comparison: Comparison) -> bytes:
             ]
         )
     return file.getvalue().encode(errors="replace")
+
+
+def page(comparison: Comparison) -> bytes:
+    groups = by_gpus(comparison)
+    return html.render(
+        title="feedbench: comparison",
+        headline=headline(comparison),
+        rankings=[
+            {
+                "title": counted(gpus, "GPU"),
+                "rows": table(comparison, rows),
+                "ties": tie_lines(rows),
+            }
+            for gpus, rows in groups.items()
+        ],
+        tables=[conditions(comparison)],
+        findings=comparison.findings,
+        drawn=charts.of_comparison(comparison, groups),
+    )

@@ -1,6 +1,7 @@
 """Run the checks, and gather them in one Result."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -11,14 +12,16 @@ from feedbench.diagnose import hot_spots
 from feedbench.diagnose.experiments import Experiments
 from feedbench.diagnose.growth import MemoryTrends
 from feedbench.diagnose.memory import MemoryDiagnosis
-from feedbench.measure.bench import Bench
 from feedbench.measure.launch import Interrupted
+from feedbench.measure.launcher import Launcher
+from feedbench.measure.resolve import resolve
 from feedbench.measure.supervisor.diagnostics import find_profiler
 from feedbench.model.codes import Code
 from feedbench.model.findings import Finding, gravest_first
-from feedbench.model.progress import OnProgress
+from feedbench.model.progress import OnProgress, no_progress
 from feedbench.model.result import Checked, Result
 from feedbench.model.scenario import Scenario
+from feedbench.pipelines.catalog import missing_packages
 
 _CODES = {
     "growth": (
@@ -39,9 +42,17 @@ _CODES = {
 _OF_ONE_LAUNCH = (Code.DUPLICATES, Code.PADDING, Code.FROZEN_ORDER, Code.MEMORY_GROWTH)
 
 
-def diagnose(scenario: Scenario, on_progress: OnProgress) -> Result:
-    with Bench() as bench:
-        experiments = Experiments(scenario, bench, on_progress)
+def diagnose(target: str, **options: Any) -> Result:
+    """Make the launches that find leaks and wrong data. It takes the options of `run`.
+
+    The Result's `findings` say what is wrong, and its `checks` what was and was not checked.
+    """
+    return run_checks(resolve(target, options), no_progress)
+
+
+def run_checks(scenario: Scenario, on_progress: OnProgress) -> Result:
+    with Launcher() as launcher:
+        experiments = Experiments(scenario, launcher, on_progress)
         try:
             return _diagnose(experiments)
         except Interrupted as stopped:
@@ -105,8 +116,9 @@ def _hot_spots(experiments: Experiments, result: Result) -> Iterator[Finding | N
     if result.status != "ok" or not is_input_bound(result):
         return
     if reader := result.scenario.reader:
-        seconds = experiments.bench.stage_seconds(experiments.scenario)
-        yield hot_spots.stages(seconds, reader) if seconds else None
+        if not missing_packages("cv2"):  # The workload's own code needs it, and tf.data does not.
+            seconds = experiments.launcher.stage(experiments.scenario).time_stages()
+            yield hot_spots.stages(seconds, reader)
         return
     if [*result.environment.frameworks] == ["tensorflow"]:
         message = "py-spy cannot see into tf.data's ops. TensorFlow's profiler shows the slowest."

@@ -1,19 +1,19 @@
 """The launches that a diagnosis can call on."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from msgspec.structs import replace
-
-from feedbench.measure.bench import Bench
-from feedbench.measure.launch_env import LaunchEnv
+from feedbench.measure.launcher import Launcher
 from feedbench.measure.protocol import Diagnostics
 from feedbench.measure.resolve import with_fixed_work
+from feedbench.measure.spec import LaunchEnv
 from feedbench.model.evidence import Evidence
 from feedbench.model.progress import OnProgress, labelled
 from feedbench.model.result import Result
 from feedbench.model.scenario import Scenario
+from feedbench.run.entry import evidence_of, measure
 
 LEAST_EPOCHS = 3
 _FIRST_S = 25.0
@@ -21,9 +21,9 @@ _TRACED_S = (1.5, 12.0)
 
 
 class Experiments:
-    def __init__(self, scenario: Scenario, bench: Bench, on_progress: OnProgress) -> None:
+    def __init__(self, scenario: Scenario, launcher: Launcher, on_progress: OnProgress) -> None:
         self.scenario = scenario
-        self.bench = bench
+        self.launcher = launcher
         self._on_progress = on_progress
         self.epochs = max(LEAST_EPOCHS, scenario.epochs or 0)
         # Epochs that were asked for are all run, however long they take.
@@ -36,8 +36,8 @@ class Experiments:
 
     @cached_property
     def timed(self) -> Result:
-        return self.bench.measure(
-            with_fixed_work(self.scenario), labelled(self._on_progress, "speed")
+        return measure(
+            self.launcher, with_fixed_work(self.scenario), labelled(self._on_progress, "speed")
         )
 
     @property
@@ -96,11 +96,11 @@ class Experiments:
     def _launch(
         self, name: str, diagnostics: Diagnostics, variables: Mapping[str, str] = {}, **changes: Any
     ) -> Evidence:
-        scenario = replace(self.scenario, **{"steps": None, "epochs": self.epochs} | changes)
+        scenario = replace(replace(self.scenario, steps=None, epochs=self.epochs), **changes)
         shown = labelled(self._on_progress, name)
-        return self.bench.examine(
-            scenario, shown, LaunchEnv(variables=dict(variables)), diagnostics
-        )
+        env = LaunchEnv(variables=dict(variables))
+        with self.launcher.start(scenario, shown, env, diagnostics) as launch:
+            return evidence_of(launch)
 
 
 _EMULATED: dict[str, Any] = {"device": "emulated", "step": None, "model": None}

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from feedbench.model.codes import Code
 from feedbench.model.findings import Finding
 from feedbench.model.frames import LIBRARY
+from feedbench.pipelines.catalog import READERS
 
 _SHOWN = 5
 _FRAME = re.compile(r"\S \(.+:\d+\)$")
@@ -24,9 +25,8 @@ def stages(seconds: Mapping[str, float], reader: str) -> Finding:
         "batch": "Try normalising on the GPU.",
     }[max(shares, key=shares.__getitem__)]
     listed = ", ".join(f"{stage} {share:.0%}" for stage, share in shares.items())
-    whose = ", with the workload's OpenCV and NumPy code and not the reader's own ops" * (
-        reader in ("tfdata", "dali")
-    )
+    caveat = ", with the workload's OpenCV and NumPy code and not the reader's own ops"
+    whose = caveat * READERS[reader].own_ops
     return Finding(Code.TIME_SHARES, "info", f"On one thread{whose}: {listed}. {advice}", shares)
 
 

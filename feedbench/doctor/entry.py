@@ -1,42 +1,32 @@
 """Check that each installed framework really reaches a GPU, and say why not."""
 
-import math
-from collections.abc import Callable
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from feedbench.doctor import drift, health, installs, probing
 from feedbench.doctor.distributions import Packages
+from feedbench.doctor.options import Options
 from feedbench.doctor.snapshot import Driver, Framework, Snapshot
 from feedbench.model.errors import UsageError
 from feedbench.model.findings import gravest_first
+from feedbench.model.progress import OnProgress, Progress
 from feedbench.model.result import Environment
+from feedbench.model.scenario import FRAMEWORKS
 from feedbench.model.units import counted
-from feedbench.pipelines.catalog import FRAMEWORKS
 from feedbench.system import host, nvml
 
-_TIMEOUT_S = 180.0  # A first import from a network disk can take minutes.
 
-
-def examine(
-    on_probe: Callable[[str], None],
-    *,
-    require_gpu: bool = False,
-    since: Path | None = None,
-    timeout: float | None = None,
-) -> Snapshot:
-    if timeout is not None and not 0 < timeout < math.inf:
-        raise UsageError(f"--timeout must be a number of seconds above 0, not {timeout:g}")
-    before = _read(since) if since else None
+def examine(options: Options, on_progress: OnProgress) -> Snapshot:
+    before = _read(options.since) if options.since else None
     packages = Packages()
     examined = []
     for name in filter(packages.has, FRAMEWORKS):
-        on_probe(name)
-        examined.append(_framework(name, packages, timeout or _TIMEOUT_S))
+        on_progress(Progress(f"checking {name}"))
+        examined.append(_framework(name, packages, options.timeout))
     now = Snapshot(environment=_environment(examined), driver=_driver(), frameworks=examined)
-    findings = health.findings(now, require_gpu)
-    if before and (changed := drift.changes(before, now, str(since))):
+    findings = health.findings(now, options.require_gpu)
+    if before and (changed := drift.changes(before, now, str(options.since))):
         findings.insert(0, changed)
     return replace(now, findings=gravest_first(findings))
 
@@ -46,7 +36,7 @@ def explain_fallback(framework: str) -> str:
     packages = Packages()
     if not packages.has(framework):
         return f"{framework} is not installed for this Python. Install a GPU build of it."
-    found, driver = _framework(framework, packages, _TIMEOUT_S), _driver()
+    found, driver = _framework(framework, packages, Options.timeout), _driver()
     if found.probe.outcome == "gpu":
         return (
             f"In a fresh process {installs.label(found)} reaches "

@@ -1,7 +1,6 @@
 """Show what `feedbench doctor` found in a terminal."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator
 from pathlib import Path
 
 from rich.console import Console
@@ -21,15 +20,6 @@ def show(found: Snapshot, since: Path | None, out: Console) -> None:
         rows.append(("since", f"{since}: no package, build or GPU has changed"))
     terminal.show_rows(rows, out)
     terminal.show_findings(found.findings, out)
-
-
-@contextmanager
-def progress_display(err: Console) -> Iterator[Callable[[str], None]]:
-    if not err.is_terminal:
-        yield lambda name: err.print(f"feedbench: checking {name}")
-        return
-    with err.status("starting", refresh_per_second=4) as status:
-        yield lambda name: status.update(f"checking {name}")
 
 
 def _headline(found: Snapshot) -> str:

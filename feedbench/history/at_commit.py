@@ -8,22 +8,24 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from feedbench.check.pairs import longer_look
-from feedbench.measure import other_commit
-from feedbench.measure.bench import Bench, LoaderRejected
-from feedbench.measure.launch import Standby
-from feedbench.measure.launch_env import DEFAULT_ENV, LaunchEnv
+from feedbench.measure import other_commit, turns
+from feedbench.measure.launch import Launch, LoaderRejected
+from feedbench.measure.launcher import Launcher
 from feedbench.measure.other_commit import CommitLacksLoader
 from feedbench.measure.resolve import resolve, with_fixed_work
-from feedbench.measure.supervisor.timing.turns import Turn, TurnTiming
+from feedbench.measure.spec import DEFAULT_ENV, LaunchEnv
 from feedbench.measure.target import MissingFile
 from feedbench.model.result import Result
 from feedbench.model.scenario import Scenario
 from feedbench.pipelines.catalog import READERS
+from feedbench.run.entry import result_of
 from feedbench.system.git import Repository
 from feedbench.system.host_speed import HostSpeed
 
 _PROBES = 20
+_TURN_S = 0.08
+_MORE_S = 2.0
+_MOSTLY_BUSY = 0.7
 
 
 def measure(target: str, options: Mapping[str, Any], speed: HostSpeed) -> Result:
@@ -52,17 +54,24 @@ def measure(target: str, options: Mapping[str, Any], speed: HostSpeed) -> Result
 
 
 def _measure(scenario: Scenario, env: LaunchEnv, speed: HostSpeed) -> Result:
-    longer: dict[str, Any] = {}
-
-    def look(standby: Standby) -> None:
-        def take(turn: Turn) -> TurnTiming | None:
-            speed.probe()  # Between turns the loader is stopped, so neither disturbs the other.
-            return standby.take(turn)
-
-        longer.update(longer_look(standby._replace(take=take)))
-
-    with Bench() as bench:
-        result = bench.measure(with_fixed_work(scenario), lambda _: None, env, look)
+    with Launcher() as launcher, launcher.start(with_fixed_work(scenario), env=env) as launch:
+        longer = _time_more_steps(launch, speed)
+        result = result_of(launch)
     if not longer:
         speed.probe(_PROBES)
     return replace(result, metrics=replace(result.metrics, **longer))
+
+
+def _time_more_steps(launch: Launch, speed: HostSpeed) -> dict[str, float]:
+    """Return CPU time and capacity over more steps, which can no longer raise the peak."""
+    result, figures = launch.result, {}
+    if not turns.can_take_turns(result):
+        return {}
+    launch.pause()
+    # The host is timed between turns, while the loader is stopped, so neither disturbs the other.
+    for total in turns.alternate([launch], "drain", _TURN_S, _MORE_S, before_turn=speed.probe):
+        figures["cpu_s_per_sample"] = total.cpu_s / total.samples
+        # A loader that mostly waits is steady anyway, and would gain from every stop.
+        if turns.busy_cores(result) > _MOSTLY_BUSY and turns.is_unaffected_by_pauses(total, result):
+            figures["capacity_samples_per_s"] = total.samples / total.seconds
+    return figures

@@ -11,7 +11,7 @@ import sysconfig
 from itertools import chain
 from typing import Any
 
-from feedbench.measure.launch_env import Interpreter
+from feedbench.measure.spec import Interpreter
 from feedbench.model.errors import UsageError
 from feedbench.pipelines import catalog
 from feedbench.system import child

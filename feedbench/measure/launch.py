@@ -1,138 +1,135 @@
-"""Run a scenario under a supervisor process, and bring back its Result.
+"""A launch: one run of a loader in fresh processes, which the command starts, pauses and finishes.
 
 The supervisor has a session of its own and ends the run when its input closes. So the run is
-cleaned up however this process dies, and the caller's process is never made a reaper.
+cleaned up however this process dies, and the caller's process never has to adopt orphans.
 """
 
-import contextlib
 import os
-import pickle
+import shutil
 import subprocess
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
-from typing import IO, Any, NamedTuple
+from typing import Any, Self
 
-from feedbench.measure import leftovers
-from feedbench.measure.launch_env import DEFAULT_ENV, ONE_HOST, Cluster, LaunchEnv
-from feedbench.measure.protocol import Diagnostics, Rejected
-from feedbench.measure.supervisor.timing.turns import Turn, TurnTiming
+from feedbench.measure import evidence, leftovers, protocol
+from feedbench.measure.protocol import PAUSE, Rejected, Turn, TurnTiming
+from feedbench.measure.spec import LaunchSpec
 from feedbench.model.codes import Code
+from feedbench.model.errors import UsageError
+from feedbench.model.evidence import Evidence
 from feedbench.model.findings import Finding
-from feedbench.model.progress import OnProgress, Progress
-from feedbench.model.result import Environment, Result
-from feedbench.model.scenario import Scenario
+from feedbench.model.progress import OnProgress, Progress, no_progress
+from feedbench.model.result import Result
 from feedbench.system import child
-from feedbench.system.logs import tolerate
+from feedbench.system.logs import log
 
-
-@dataclass(frozen=True)
-class LaunchSpec:
-    """The loader must take `explicit`, and gets `defaults` where it has none of its own.
-
-    `scratch` is this launch's folder, inside the command's own.
-    """
-
-    scenario: Scenario
-    environment: Environment
-    explicit: dict[str, Any]
-    defaults: dict[str, Any]
-    step_time_for: tuple[int, float, str]
-    scratch: str
-    epoch_steps: int | None = None
-    env: LaunchEnv = DEFAULT_ENV
-    cluster: Cluster = ONE_HOST
-    diagnostics: Diagnostics | None = None
-    takes_turns: bool = False
+_SUPERVISOR = "feedbench.measure.supervisor.main"
 
 
 class Interrupted(KeyboardInterrupt):
-    """Carries the measurements so far."""
+    """Ctrl-C, with the measurements so far."""
 
     def __init__(self, result: Result) -> None:
         self.result = result
 
 
-class Standby(NamedTuple):
-    """A launch that has its Result, and is kept for turns. A turn that fails gives `None`."""
+class LoaderRejected(UsageError):
+    """The module lacks the function, or the function cannot take its options."""
 
-    result: Result
-    take: Callable[[Turn], TurnTiming | None]
-
-
-OnStandby = Callable[[Standby], None]
+    def __init__(self, rejection: Rejected) -> None:
+        super().__init__(rejection.reason)
+        self.needs_data = rejection.needs_data
 
 
-def launch(
-    spec: LaunchSpec, on_progress: OnProgress, on_standby: OnStandby | None = None
-) -> Result | Rejected:
-    with _supervisor(spec) as supervisor:
-        assert supervisor.stdin and supervisor.stdout
+class Launch:
+    """Use it in a `with` block, which ends its processes if `finish` has not."""
+
+    def __init__(self, spec: LaunchSpec) -> None:
+        self.spec = spec
+        self._supervisor: subprocess.Popen[bytes] | None = None
+        self._evidence: Evidence | None = None
+        self.fail([])
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._end_processes()
+        shutil.rmtree(self.spec.scratch, ignore_errors=True)
+
+    def fail(self, findings: list[Finding]) -> None:
+        """Give it the Result of a launch that measured nothing."""
+        scenario, host = self.spec.scenario, self.spec.environment
+        self.result = Result(
+            status="failed", scenario=scenario, environment=host, findings=findings
+        )
+
+    def start(self, on_progress: OnProgress) -> None:
+        """Start the ranks, and return once `result` is measured. Unless it failed, they live on."""
+        spec = self.spec
+        log.debug("launching %s in %s", spec.scenario, spec.scratch)
+        marked = os.environ | {leftovers.MARK: spec.scratch}
+        self._supervisor = supervisor = subprocess.Popen(
+            **child.popen_options(_SUPERVISOR, env=marked, pass_fds=spec.cluster.links),
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            start_new_session=True,
+        )
         try:
-            outcome = _ask(supervisor, replace(spec, takes_turns=bool(on_standby)), on_progress)
+            outcome = self._ask(spec, on_progress)
         except KeyboardInterrupt:
+            assert supervisor.stdin
             supervisor.stdin.close()
-            if isinstance(outcome := _follow(supervisor.stdout, lambda _: None), Result):
+            if isinstance(outcome := self._answer(no_progress), Result):
                 raise Interrupted(outcome) from None
             raise
-        if on_standby and isinstance(outcome, Result) and outcome.status == "ok":
-            on_standby(Standby(outcome, lambda turn: _take(supervisor, turn)))
-    if isinstance(outcome, OSError):
-        raise outcome
-    if outcome is None:
-        message = f"feedbench's own supervisor ended with status {supervisor.returncode}."
-        finding = Finding(Code.SUPERVISOR_DIED, "error", message)
-        return Result(
-            status="failed",
-            scenario=spec.scenario,
-            environment=spec.environment,
-            findings=[finding],
-        )
-    return outcome
+        if isinstance(outcome, OSError):
+            raise outcome
+        if isinstance(outcome, Rejected):
+            raise LoaderRejected(outcome)
+        if outcome is None:
+            self._end_processes()
+            message = f"feedbench's own supervisor ended with status {supervisor.returncode}."
+            self.fail([Finding(Code.SUPERVISOR_DIED, "error", message)])
+        else:
+            self.result = outcome
 
+    def pause(self) -> None:
+        """Stop the ranks and their workers, so that they use no CPU but in `take_turn`."""
+        self._ask(PAUSE)
 
-@contextlib.contextmanager
-def _supervisor(spec: LaunchSpec) -> Iterator[subprocess.Popen[bytes]]:
-    module, marked = (
-        "feedbench.measure.supervisor.main",
-        os.environ | {leftovers.MARK: spec.scratch},
-    )
-    supervisor = subprocess.Popen(
-        **child.popen_options(module, env=marked, pass_fds=spec.cluster.links),
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        start_new_session=True,
-    )
-    try:
-        with supervisor:
-            yield supervisor
-    finally:
-        if supervisor.returncode != 0:
-            leftovers.clear(spec.scratch)
-            supervisor.wait()
+    def take_turn(self, turn: Turn) -> TurnTiming | None:
+        """Run a paused launch for a few steps, and return their timing, or `None` if it failed."""
+        answer = self._ask(turn)
+        return answer if isinstance(answer, TurnTiming) else None
 
+    def finish(self) -> Evidence:
+        """End its processes, and return its Result with what else the ranks recorded."""
+        if not self._evidence:
+            try:
+                self._end_processes()
+            except KeyboardInterrupt:
+                raise Interrupted(self.result) from None
+            self._evidence = evidence.collect(self.result, self.spec.scratch)
+        return self._evidence
 
-def _take(supervisor: subprocess.Popen[bytes], turn: Turn) -> TurnTiming | None:
-    answer = _ask(supervisor, turn, lambda _: None)
-    return answer if isinstance(answer, TurnTiming) else None
+    def _ask(self, request: object, on_progress: OnProgress = no_progress) -> Any:
+        assert self._supervisor and self._supervisor.stdin
+        protocol.write_pickle(self._supervisor.stdin, request)
+        return self._answer(on_progress)
 
+    def _answer(self, on_progress: OnProgress) -> Any:
+        assert self._supervisor and self._supervisor.stdout
+        while isinstance(message := protocol.read_pickle(self._supervisor.stdout), Progress):
+            on_progress(message)
+        return message
 
-def _ask(
-    supervisor: subprocess.Popen[bytes], request: LaunchSpec | Turn, on_progress: OnProgress
-) -> Any:
-    assert supervisor.stdin and supervisor.stdout
-    data = memoryview(pickle.dumps(request))
-    with tolerate(BrokenPipeError):
-        while data:  # Past the buffer, which would raise again when it is closed.
-            data = data[os.write(supervisor.stdin.fileno(), data) :]
-    return _follow(supervisor.stdout, on_progress)
-
-
-def _follow(messages: IO[bytes], on_progress: OnProgress) -> Any:
-    while True:
+    def _end_processes(self) -> None:
+        supervisor, self._supervisor = self._supervisor, None
+        if not supervisor:
+            return
         try:
-            message = pickle.load(messages)
-        except (EOFError, pickle.UnpicklingError):
-            return None
-        if not isinstance(message, Progress):
-            return message
-        on_progress(message)
+            with supervisor:  # It closes the pipes and waits.
+                log.debug("waiting for the supervisor (pid %d) to clean up", supervisor.pid)
+        finally:
+            if supervisor.returncode != 0:
+                leftovers.clear(self.spec.scratch)
+                supervisor.wait()

@@ -1,65 +1,198 @@
-"""Turn a Scenario into the LaunchSpec of one launch, on this host as it is now."""
+"""Start launches from Scenarios: stage a reader's data, describe the host, and start the ranks."""
 
 import dataclasses
+import os
+import tempfile
 from collections.abc import Iterator
-from typing import Any
+from contextlib import ExitStack, contextmanager
+from itertools import count
+from typing import TYPE_CHECKING, Any, Self
 
 from msgspec.structs import replace
 
-from feedbench.measure.launch import LaunchSpec, OnStandby, launch
-from feedbench.measure.launch_env import Cluster, LaunchEnv
-from feedbench.measure.protocol import Diagnostics, Rejected
-from feedbench.model.progress import OnProgress
-from feedbench.model.result import Result, Storage
-from feedbench.model.scenario import Scenario
-from feedbench.pipelines.catalog import LOADER_OPTIONS, WORKLOADS
-from feedbench.system import host
+from feedbench.datasets import listing, storage
+from feedbench.datasets.errors import BadFileError, DatasetError, cause
+from feedbench.datasets.findings import bad_files
+from feedbench.measure import leftovers
+from feedbench.measure.launch import Launch, LoaderRejected
+from feedbench.measure.protocol import Diagnostics
+from feedbench.measure.spec import DEFAULT_ENV, ONE_HOST, Cluster, LaunchEnv, LaunchSpec
+from feedbench.model.codes import Code
+from feedbench.model.errors import UsageError
+from feedbench.model.findings import Finding, has_error
+from feedbench.model.progress import OnProgress, Progress, no_progress
+from feedbench.model.result import Environment, Storage
+from feedbench.model.scenario import LOADER_OPTIONS, Scenario
+from feedbench.pipelines.catalog import DATA_NEEDS, READERS, WORKLOADS, missing_packages, package_of
+from feedbench.system import host, nvml
+from feedbench.system.scratch import Scratch, mentions_full_disk
+
+if TYPE_CHECKING:
+    from feedbench.pipelines.staging import StagedData
 
 
-@dataclasses.dataclass(frozen=True)
 class Launcher:
-    scratch: str
-    env: LaunchEnv
-    on_progress: OnProgress
-    on_standby: OnStandby | None
-    cluster: Cluster
-    numbers: Iterator[int]
-    diagnostics: Diagnostics | None
+    """Its launches share one scratch folder, and one index of each dataset.
 
-    def spec(
+    Default data is repeated until an epoch has `least_epoch_steps`.
+    """
+
+    def __init__(self, least_epoch_steps: int = 16, cluster: Cluster = ONE_HOST) -> None:
+        self._cluster = cluster
+        self._launch_numbers = count()
+        self._least_epoch_steps = least_epoch_steps
+        with _as_usage_errors(None):
+            leftovers.clear_abandoned()
+            self.scratch = Scratch()  # A supervisor removes it if this process is killed.
+        self._staged: dict[tuple[Any, ...], StagedData] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.scratch.remove()
+
+    def start(
         self,
         scenario: Scenario,
-        explicit: dict[str, Any],
-        stored: Storage,
-        epoch_steps: int | None = None,
+        on_progress: OnProgress = no_progress,
+        env: LaunchEnv = DEFAULT_ENV,
+        diagnostics: Diagnostics | None = None,
+    ) -> Launch:
+        """Return a launch that has its Result, for the caller to pause or finish."""
+        if scenario.cold and not hasattr(os, "posix_fadvise"):
+            raise UsageError("--cold needs posix_fadvise, which this system lacks")
+        if scenario.device == "cuda" and 0 < (present := len(nvml.visible())) < scenario.gpus:
+            raise UsageError(
+                f"--gpus {scenario.gpus} is more than the {present} that this host shows"
+            )
+        staged = self.stage(scenario, on_progress) if scenario.reader else None
+        try:
+            with _as_usage_errors(scenario.data), ExitStack() as on_error:
+                spec = self._spec(scenario, env, diagnostics)
+                launch = Launch(self._for_reader(spec, staged) if staged else spec)
+                on_error.push(launch)
+                if staged:
+                    _start_reader(launch, staged, on_progress)
+                else:
+                    _start_loader(launch, on_progress)
+                on_error.pop_all()
+                return launch
+        except LoaderRejected as rejected:
+            if scenario.reader:
+                raise UsageError(str(rejected)) from None
+            needs = *DATA_NEEDS, *WORKLOADS[scenario.workload].needs
+            if not rejected.needs_data or missing_packages(*needs):
+                raise
+        from feedbench.pipelines.staging import default_data
+
+        with _as_usage_errors(None):
+            scenario = dataclasses.replace(
+                scenario, data=default_data(scenario.workload, on_progress)
+            )
+        return self.start(scenario, on_progress, env, diagnostics)
+
+    def stage(self, scenario: Scenario, on_progress: OnProgress = no_progress) -> "StagedData":
+        """Return a reader's data, which is generated, indexed and checked on first use."""
+        key = scenario.workload, scenario.data, scenario.skip_bad, scenario.settings.get("features")
+        with _as_usage_errors(scenario.data):
+            # Not at the top: a user's own loader is measured without the packages that this needs.
+            from feedbench.pipelines.staging import StagedData, default_data
+
+            if key not in self._staged:
+                data = scenario.data or default_data(scenario.workload, on_progress)
+                on_progress(Progress("index"))
+                self._staged[key] = StagedData(scenario, data, self.scratch.path)
+        return self._staged[key]
+
+    def _spec(
+        self, scenario: Scenario, env: LaunchEnv, diagnostics: Diagnostics | None
     ) -> LaunchSpec:
-        workload = WORKLOADS[scenario.workload]
-        stored = replace(stored, file_system=scenario.data and host.file_system(scenario.data))
-        environment = replace(host.describe(), storage=stored)
-        if other := self.env.python:
-            environment = replace(environment, python=other.version, packages=other.packages)
+        environment = host.describe()
+        if env.python:
+            environment = replace(
+                environment, python=env.python.version, packages=env.python.packages
+            )
+        given = {name: getattr(scenario, name) for name in LOADER_OPTIONS}
+        explicit = {name: value for name, value in given.items() if value is not None}
+        workers = host.default_workers(scenario.ranks, scenario.gpus_per_rank)
         return LaunchSpec(
-            scenario,
-            environment,
-            explicit,
-            default_arguments(scenario),
-            (workload.batch_size, workload.step_time, workload.step_source),
-            self.scratch,
-            epoch_steps,
-            self.env,
-            dataclasses.replace(self.cluster, launch=next(self.numbers)),
-            self.diagnostics,
+            dataclasses.replace(scenario, hosts=len(self._cluster.addresses)),
+            _with_storage(environment, Storage(), scenario.data),
+            explicit | scenario.settings,
+            {"batch_size": WORKLOADS[scenario.workload].batch_size, "workers": workers, "seed": 0},
+            tempfile.mkdtemp(dir=self.scratch.path),
+            env,
+            dataclasses.replace(self._cluster, launch=next(self._launch_numbers)),
+            diagnostics,
         )
 
-    def launch(self, spec: LaunchSpec) -> Result | Rejected:
-        return launch(spec, self.on_progress, self.on_standby)
+    def _for_reader(self, spec: LaunchSpec, staged: "StagedData") -> LaunchSpec:
+        """Return it with every argument that a reader takes. Its `data` is the index's folder."""
+        scenario = spec.scenario
+        arguments = spec.defaults | spec.explicit | staged.workload_settings
+        step_samples = arguments["batch_size"] * scenario.all_gpus
+        least = 0 if scenario.data else self._least_epoch_steps * step_samples
+        samples = scenario.samples or max(len(staged.dataset), least)
+        staging = {
+            "data": f"{spec.scratch}/index",
+            "samples": samples,
+            "workload": scenario.workload,
+        }
+        return dataclasses.replace(
+            spec,
+            scenario=dataclasses.replace(scenario, data=staged.data, samples=samples),
+            environment=_with_storage(spec.environment, staged.storage, staged.data),
+            explicit=arguments | staging,
+            epoch_steps=-(-samples // step_samples),
+        )
 
 
-def default_arguments(scenario: Scenario) -> dict[str, Any]:
-    workers = host.default_workers(scenario.ranks, scenario.gpus // scenario.ranks)
-    return {"batch_size": WORKLOADS[scenario.workload].batch_size, "workers": workers, "seed": 0}
+def _with_storage(environment: Environment, stored: Storage, data: str | None) -> Environment:
+    return replace(
+        environment, storage=replace(stored, file_system=data and host.file_system(data))
+    )
 
 
-def explicit_arguments(scenario: Scenario) -> dict[str, Any]:
-    common = {name: getattr(scenario, name) for name in LOADER_OPTIONS}
-    return {name: value for name, value in common.items() if value is not None} | scenario.settings
+def _start_reader(launch: Launch, staged: "StagedData", on_progress: OnProgress) -> None:
+    """Start it unless its data is bad, and add the findings about its data to its Result."""
+    scenario = launch.spec.scenario
+    notes = READERS[str(scenario.reader)].notes(scenario)
+    findings = staged.findings + [Finding(code, "info", message) for code, message in notes]
+    if has_error(findings):
+        return launch.fail(findings)
+    first_rank = launch.spec.cluster.index * scenario.ranks
+    try:
+        staged.lay_out(scenario, launch.spec.explicit, first_rank, on_progress)
+    except BadFileError as error:
+        return launch.fail([bad_files([str(error)], skipped=False)])
+    launch.start(on_progress)
+    causes = launch.result.findings
+    if causes and causes[0].code == Code.LOADER_ERROR and (bad := staged.find_bad_sample()):
+        causes = [bad]
+    launch.result = replace(launch.result, findings=causes + findings)
+    return None
+
+
+def _start_loader(launch: Launch, on_progress: OnProgress) -> None:
+    scenario = launch.spec.scenario
+    if scenario.cold:
+        if not scenario.data:
+            raise UsageError("--cold evicts the files that --data names, so it needs --data")
+        storage.evict(listing.walk(listing.expand(scenario.data)[0]))
+    launch.start(on_progress)
+
+
+@contextmanager
+def _as_usage_errors(data: str | None) -> Iterator[None]:
+    try:
+        yield
+    except DatasetError as error:
+        raise UsageError(f"--data: {error}" if data else str(error)) from None
+    except ModuleNotFoundError as error:  # Which ones a format needs shows only as it is read.
+        package = package_of(str(error.name))
+        raise UsageError(f"the data needs a package. Run: pip install {package}") from None
+    except OSError as error:
+        place = error.filename or tempfile.tempdir or "a temporary folder"
+        advice = " Free some, or set TMPDIR to another disk." * mentions_full_disk(str(error))
+        raise UsageError(f"cannot set up the run in {place}: {cause(error)}.{advice}") from None

@@ -1,28 +1,22 @@
-"""Launch a reference reader with the feedbench of another commit.
-
-Only its command line and its JSON are used, since those are what every commit keeps.
-"""
+"""Measure another commit: its loader with today's feedbench, or its reader with its own."""
 
 import os
-import re
 import subprocess
 import sys
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from msgspec.structs import replace
-
-from feedbench.measure.launch_env import LaunchEnv
-from feedbench.measure.resolve import as_flags
-from feedbench.model.errors import UsageError
+from feedbench.measure.launcher import Launcher
+from feedbench.measure.resolve import as_flags, resolve
+from feedbench.measure.spec import LaunchEnv
+from feedbench.model.errors import BAD_USAGE, Unsupported, UsageError
 from feedbench.model.result import Result
 from feedbench.model.scenario import Scenario
 from feedbench.system.git import Repository
+from feedbench.system.logs import log
 from feedbench.system.scratch import Scratch
-
-# A name that an older commit lacks, or a package that it needs. Other refusals are errors.
-_LACKS = re.compile("is not a reader|has no setting|cannot be '|are not installed|No such option")
 
 
 class CommitLacksLoader(Exception):
@@ -32,6 +26,7 @@ class CommitLacksLoader(Exception):
 def measure(
     checkout: Path, target: str, options: Mapping[str, Any], variables: Mapping[str, str] = {}
 ) -> Result:
+    """Return the Result of the checkout's `feedbench run`, whose flags and JSON never change."""
     if not (checkout / "feedbench" / "__main__.py").is_file():
         raise CommitLacksLoader("has no feedbench command")
     with Scratch() as scratch:
@@ -48,8 +43,9 @@ def measure(
                 output = command.communicate()[0].strip()
             finally:
                 command.terminate()
+        log.debug("feedbench in %s said: %s", checkout, output)
         if not saved.exists():
-            if _LACKS.search(output):
+            if command.returncode == BAD_USAGE and not _is_wrong_anywhere(target, options):
                 raise CommitLacksLoader(f"cannot run it: {output}")
             raise UsageError(f"feedbench run {target} ended with {command.returncode}: {output}")
         result = Result.load(saved)
@@ -59,10 +55,20 @@ def measure(
     return result
 
 
+def _is_wrong_anywhere(target: str, options: Mapping[str, Any]) -> bool:
+    """Whether today's code refuses it too, and not just for a name or a package that it lacks."""
+    try:
+        scenario = replace(resolve(target, options), steps=1, epochs=None)
+        with Launcher() as launcher, launcher.start(scenario):
+            return False
+    except UsageError as error:
+        return not isinstance(error, Unsupported)
+
+
 def relocate(
     repository: Repository, scenario: Scenario, checkout: Path
 ) -> tuple[Scenario, LaunchEnv]:
-    """The same launch, with the checkout's code."""
+    """Return the scenario and the environment that run the checkout's code."""
     folder = checkout / repository.inside
     if not folder.is_dir():
         raise CommitLacksLoader(f"has no folder {repository.inside}")

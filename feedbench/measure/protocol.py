@@ -1,10 +1,14 @@
-"""What a rank and the supervisor say to each other. Times are `time.monotonic()`."""
+"""The messages between the command, the supervisor and the ranks. Times are `time.monotonic()`."""
 
+import os
 import pickle
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 from feedbench.model.codes import Code
-from feedbench.pipelines.training.config import TrainerConfig
+from feedbench.model.scenario import Scenario
+from feedbench.system.logs import tolerate
+
+PAUSE = "pause"
 
 
 class Diagnostics(NamedTuple):
@@ -25,22 +29,34 @@ class Diagnostics(NamedTuple):
         return not (self.traces_lines or self.profile)
 
 
-class Assignment(NamedTuple):
-    """`explicit` arguments must be taken; `defaults` serve where the function has none."""
+class Turn(NamedTuple):
+    """`pace_s` is the loader's own. Given it, the turn first empties the buffers."""
 
-    module: str
-    function: str
+    phase: str
+    steps: int
+    pace_s: float | None = None
+
+
+class TurnTiming(NamedTuple):
+    """`epoch` is `None` if one began in the turn."""
+
+    steps: int
+    samples: int
+    seconds: float
+    cpu_s: float
+    epoch: int | None
+
+
+class Assignment(NamedTuple):
+    """A rank's first message. The fields that it shares with `LaunchSpec` mean the same."""
+
+    scenario: Scenario
+    rank: int
     explicit: dict[str, Any]
     defaults: dict[str, Any]
-    rank: int
-    world_size: int
-    batches_per_step: int
-    epochs: int | None
-    id_key: str
     scratch: str
     moved: tuple[str, str] | None = None
-    store: tuple[str, int] | None = None
-    trainer: TrainerConfig | None = None
+    store: tuple[str, int] | None = None  # Where torch's ranks meet, if there are several hosts.
     diagnostics: Diagnostics | None = None
 
 
@@ -131,6 +147,7 @@ class Raised(NamedTuple):
     code: Code
     error: str
     traceback: str
+    fallback: tuple[str, str] | None = None  # The framework that ran on the CPU, and its reason.
 
 
 class WorkerEnded(NamedTuple):
@@ -148,3 +165,18 @@ def encode(message: tuple[Any, ...]) -> bytes:
 def decode(data: bytes, of_every_step: type[Ready | Schedule]) -> Any:
     message = pickle.loads(data)
     return of_every_step._make(message) if type(message) is tuple else message
+
+
+def write_pickle(pipe: IO[Any], message: object) -> None:
+    """Bypass the buffer, which would raise again on closing if the reader has gone."""
+    data = memoryview(pickle.dumps(message))
+    with tolerate(BrokenPipeError):
+        while data:
+            data = data[os.write(pipe.fileno(), data) :]
+
+
+def read_pickle(pipe: IO[bytes]) -> Any:
+    """Return the next message, or `None` if the writer has gone."""
+    with tolerate(EOFError, pickle.UnpicklingError):
+        return pickle.load(pipe)
+    return None

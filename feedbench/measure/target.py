@@ -6,12 +6,13 @@ import os
 import re
 import sys
 import tomllib
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 from feedbench.datasets.listing import suggest_path
 from feedbench.model.errors import UsageError, nearest
-from feedbench.pipelines.catalog import READERS, reader_module
+from feedbench.pipelines.catalog import READERS
 
 MAX_LENGTH = 4096
 MAX_SWEEP = 64
@@ -31,7 +32,7 @@ class MissingFile(UsageError):
 
 @dataclass(frozen=True)
 class Target:
-    """`module` is a dotted name or the absolute path of a file."""
+    """`module` is a dotted name or a file's absolute path. A reader chooses its own."""
 
     module: str
     function: str
@@ -39,20 +40,19 @@ class Target:
     reader: str | None = None
 
 
-def parse_target(text: str) -> Target:
+def parse_target(text: str, whose: str = "the target's") -> Target:
     if len(text) > MAX_LENGTH:
         raise UsageError(f"the target is longer than {MAX_LENGTH} characters")
     if "\0" in text:
         raise UsageError(f"the target {text!r} holds a null character")
     name, _, rest = text.partition(":")
     if name in READERS:
-        settings = parse_settings(rest)
-        return Target(reader_module(name, settings), "build", settings, reader=name)
+        return Target("", "build", parse_settings(rest), reader=name)
     if file := _FILE.fullmatch(text):
         name, rest = file[1], file[2] or ""
         module = os.path.abspath(os.path.expanduser(name))
         if not os.path.isfile(module):
-            raise MissingFile(f"the target's file {name} does not exist.{suggest_path(module)}")
+            raise MissingFile(f"{whose} file {name} does not exist.{suggest_path(module)}")
     elif (
         "=" in rest.partition(":")[0] or not rest or not all(map(str.isidentifier, name.split(".")))
     ):
@@ -71,9 +71,9 @@ def parse_target(text: str) -> Target:
 def parse_step(text: object) -> str:
     """`--step` as `module:function`, where a file has its absolute path."""
     try:
-        step = parse_target(text) if isinstance(text, str) and ":" in text else None
+        step = parse_target(text, "the") if isinstance(text, str) and ":" in text else None
     except UsageError as error:
-        raise type(error)(f"--step: {error}".replace("the target's", "the")) from None
+        raise type(error)(f"--step: {error}") from None
     if not step or step.reader or step.settings:
         raise UsageError(f"--step must be file.py:function or module:function, not {text!r}")
     return f"{step.module}:{step.function}"
@@ -118,3 +118,14 @@ def parse_value(text: str) -> Any:
         return text
     is_number = isinstance(value, int | float) and abs(value) <= sys.float_info.max
     return value if is_number or isinstance(value, str) else text
+
+
+def parse_set(texts: Iterable[str]) -> dict[str, Any]:
+    """Return the settings that the `--set KEY=VALUE` flags give."""
+    settings = {}
+    for text in texts:
+        key, equals, value = text.partition("=")
+        if not equals or not key.strip():
+            raise UsageError(f"--set {text!r} is not KEY=VALUE")
+        settings[key.strip().replace("-", "_")] = parse_value(value)
+    return settings

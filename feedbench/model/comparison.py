@@ -1,4 +1,4 @@
-"""What `compare` and `check` found."""
+"""What `compare` found, as its JSON holds it."""
 
 from typing import Literal
 
@@ -9,7 +9,6 @@ from feedbench.model.result import Result
 from feedbench.model.stored import Stored
 
 Verdict = Literal["same", "better", "worse", "unclear"]
-Outcome = Literal["passed", "regression", "unclear", "failed"]
 
 
 class Estimate(Struct, frozen=True):
@@ -56,31 +55,4 @@ class Comparison(Stored, frozen=True, kw_only=True):
     comparisons: list[Ratio]
     ranking: list[Standing]
     ranked_on: str = "capacity_samples_per_s"
-    findings: list[Finding] = []
-
-
-class Gate(Struct, frozen=True):
-    """`cost` is above 1 if the working tree is worse. All gates' intervals hold together at 95%."""
-
-    metric: str
-    limit: float
-    outcome: Outcome
-    base: float | None = None
-    working_tree: float | None = None
-    cost: Estimate | None = None
-
-
-class Check(Stored, frozen=True, kw_only=True):
-    """`sides` says whose launch each of `results` is."""
-
-    kind: str = "check"
-    outcome: Outcome
-    target: str
-    base: str
-    base_commit: str
-    pairs: int
-    gates: list[Gate]
-    comparisons: list[Ratio]
-    results: list[Result]
-    sides: list[str]
     findings: list[Finding] = []

@@ -1,15 +1,35 @@
-"""Bad usage, and how to word it."""
+"""The errors that cross layers, how to word bad usage, and the commands' exit statuses."""
 
 import difflib
 from collections.abc import Iterable
+
+from feedbench.model.codes import Code
+
+FAULT_FOUND = 1
+BAD_USAGE = 2
+RUN_FAILED = 3
 
 
 class UsageError(ValueError):
     """An option, a path or a target is wrong. The message names it and gives the cause."""
 
 
+class Unsupported(UsageError):
+    """It names a reader, a setting, a choice or a package that this install does not have."""
+
+
+class CpuFallback(Exception):
+    """A real step that was meant for a GPU did not reach one. The message is the reason."""
+
+    finding_code = Code.CPU_FALLBACK
+
+    def __init__(self, reason: str, framework: str = "") -> None:
+        super().__init__(reason)
+        self.framework = framework
+
+
 def nearest(name: str, known: Iterable[str]) -> str:
-    """A sentence that offers the closest known name, or else all of them."""
+    """Return a sentence that offers the closest known name, or else all of them."""
     names = list(known)
     if close := difflib.get_close_matches(name.lower(), names, n=1, cutoff=0.55):
         return f"Did you mean {close[0]!r}?"

@@ -16,3 +16,7 @@ OnProgress = Callable[[Progress], None]
 
 def labelled(on_progress: OnProgress, launch: str) -> OnProgress:
     return lambda progress: on_progress(progress._replace(launch=launch))
+
+
+def no_progress(progress: Progress) -> None:
+    pass

@@ -179,3 +179,9 @@ class Result(Stored, frozen=True, kw_only=True):
     slowest_host: int | None = None
     training: Training | None = None
     checks: list[Checked] = []
+
+
+def epoch_steps(result: Result) -> int | None:
+    """Return the steps in the first epoch, if the run saw it end."""
+    epochs = result.series.steps.epoch
+    return epochs.count(0) if epochs and (epochs[-1] > 0 or result.scenario.epochs) else None

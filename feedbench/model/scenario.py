@@ -1,47 +1,102 @@
-"""What a run measures. `options.resolve` makes a Scenario, and nothing after it validates again."""
+"""What one launch measures. Its fields declare the options of `feedbench run`.
 
+Each option becomes a flag of every command that measures, a keyword of the Python API and a field
+of the JSON. Ranks get the whole Scenario, so this module stays light.
+"""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
-from msgspec import Struct
+from feedbench.model.errors import Unsupported, UsageError, flag, nearest
+from feedbench.model.options import (
+    boolean,
+    memory_size,
+    number,
+    one_of,
+    option,
+    options_of,
+    text,
+    whole_number,
+)
 
 
-class Scenario(Struct, frozen=True, kw_only=True):
+@dataclass(frozen=True, kw_only=True)
+class Scenario:
     """In a Result these are the values in effect; `None` is a value that the loader never took."""
 
     target: str
     module: str
     function: str
     reader: str | None = None
-    workload: str = "classify"
     workload_version: int | None = None
-    data: str | None = None
-    gpus: int = 1
-    device: str = "emulated"
-    feed: str = "per-gpu"
-    batch_size: int | None = None
-    workers: int | None = None
-    seed: int | None = None
-    samples: int | None = None
-    settings: dict[str, Any] = {}
-    step_time: float | None = None
+    settings: dict[str, Any] = field(default_factory=dict)
     step_time_source: str = ""
-    host_share: float = 0.0
-    steps: int | None = None
-    epochs: int | None = None
-    cold: bool = False
-    skip_bad: bool = False
-    id_key: str = "id"
-    memory_limit: int | None = None
-    timeout: float = 60.0
     python: str | None = None
     hosts: int = 1
-    model: str | None = None
-    step: str | None = None
+
+    workload: str = option("classify", "One of those below (default: classify).", "NAME")
+    data: str | None = option(None, "A folder, file or pattern (default: generated).", "PATH", text)
+    gpus: int = option(1, "GPUs to feed on each host (default: 1).", "N", whole_number(1, 256))
+    device: str = option(
+        "emulated",
+        "emulated (default), or cuda or cpu for real steps.",
+        "KIND",
+        one_of("emulated", "cpu", "cuda"),
+    )
+    model: str | None = option(
+        None, "Of a real step: small (default) or resnet50.", "NAME", one_of("small", "resnet50")
+    )
+    step: str | None = option(None, "Your own real step.", "FILE.py:FUNCTION")
+    feed: str = option(
+        "per-gpu",
+        "per-gpu: a loader each; shared: one for all.",
+        "KIND",
+        one_of("per-gpu", "shared"),
+    )
+    batch_size: int | None = option(
+        None, "Samples a step, for each GPU.", "N", whole_number(1, 2**20)
+    )
+    workers: int | None = option(
+        None, "For each loader (default: its share of the cores).", "N", whole_number(0, 1024)
+    )
+    step_time: float | None = option(
+        None, "The GPU's step (default: the workload's).", "SECONDS", number(0, 3600)
+    )
+    host_share: float = option(
+        0.0, "Share of a step spent in Python, 0 to 1.", "SHARE", number(0, 1)
+    )
+    steps: int | None = option(
+        None, "Steps to time (default: until the estimate settles).", "N", whole_number(1, 10**6)
+    )
+    epochs: int | None = option(
+        None, "Run exactly this many whole epochs instead.", "N", whole_number(1, 10**5)
+    )
+    samples: int | None = option(
+        None, "Cut or repeat a reader's data to N an epoch.", "N", whole_number(1, 10**8)
+    )
+    seed: int | None = option(
+        None, "For shuffling and augmentation (default: 0).", "N", whole_number(0, 2**31 - 1)
+    )
+    cold: bool = option(False, "Evict the data from the page cache first.", validate=boolean)
+    skip_bad: bool = option(False, "Leave out files that cannot be read.", validate=boolean)
+    id_key: str = option("id", "The field that holds sample ids (default: id).", "NAME", text)
+    memory_limit: int | None = option(
+        None, "Stop past this, such as 2GiB (default: what is free).", "SIZE", memory_size
+    )
+    timeout: float = option(
+        60.0, "Longest wait for a batch (default: 60).", "SECONDS", number(0.1, 10**6)
+    )
 
     @property
     def ranks(self) -> int:
-        """On each host, as `gpus` is."""
+        """The loader processes on each host."""
         return self.gpus if self.feed == "per-gpu" else 1
+
+    @property
+    def gpus_per_rank(self) -> int:
+        return self.gpus // self.ranks
 
     @property
     def world_size(self) -> int:
@@ -50,3 +105,38 @@ class Scenario(Struct, frozen=True, kw_only=True):
     @property
     def all_gpus(self) -> int:
         return self.gpus * self.hosts
+
+
+OPTIONS = options_of(Scenario)
+FRAMEWORKS = ("torch", "tensorflow", "paddle")
+LOADER_OPTIONS = ("batch_size", "workers", "seed", "data", "samples")  # A loader can take these.
+
+
+def validate(
+    options: Mapping[str, Any], own_settings: Mapping[str, Any], is_reader: bool
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Return the checked values of the options that were given, and the loader's settings.
+
+    A setting that has an option's name, as in `torch:workers=4`, counts as that option.
+    """
+    given = {name: value for name, value in options.items() if value is not None}
+    settings = _plain(given.pop("set", {})) | dict(own_settings)
+    for name in OPTIONS if is_reader else LOADER_OPTIONS:
+        if name in settings:
+            value = settings.pop(name)
+            given[name] = str(value) if name == "data" else value  # A folder may be named 2024.
+    for name, value in given.items():
+        if name not in OPTIONS:
+            raise Unsupported(f"there is no option {name!r}. {nearest(name, (*OPTIONS, 'set'))}")
+        given[name] = OPTIONS[name].validate(flag(name), value)
+    return given, settings
+
+
+def _plain(settings: Any) -> dict[str, Any]:
+    if not isinstance(settings, Mapping):
+        raise UsageError(f"set must map names to values, not {settings!r}")
+    for name, value in settings.items():
+        finite = isinstance(value, float) and math.isfinite(value)
+        if not isinstance(name, str) or not (finite or isinstance(value, str | int)):
+            raise UsageError(f"the setting {name!r} must be text, a number or a boolean: {value!r}")
+    return dict(settings)

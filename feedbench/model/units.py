@@ -3,6 +3,8 @@
 import math
 import re
 
+MIB = 2**20
+
 _SIZE = re.compile(r"(\d+\.?\d*|\.\d+)\s*(?:([kmgt])(i?))?b?", re.IGNORECASE)
 
 

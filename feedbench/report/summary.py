@@ -15,8 +15,6 @@ def headline(result: Result) -> str:
     if result.status == "failed":
         cause = result.findings[0]
         return f"Failed ({cause.code}): {cause.message.splitlines()[0]}"
-    if result.checks:
-        return _diagnosis(result)
     if metrics.step_s is None:
         return f"No verdict: {counted(len(result.series.steps.step_s), 'step')} cannot be timed."
     if not scenario.step_time:
@@ -35,23 +33,6 @@ def headline(result: Result) -> str:
             f"{counted(scenario.all_gpus, 'GPU')} {need} at least {counted(cores, 'core')}"
         )
     return "; ".join(parts) + "."
-
-
-def _diagnosis(result: Result) -> str:
-    if faults := [each for each in result.findings if each.severity != "info"]:
-        codes = ", ".join(dict.fromkeys(each.code for each in faults))
-        return f"Found {codes}. {faults[0].message.splitlines()[0].partition('. ')[0].rstrip('.')}."
-    unmade = sum(check.outcome == "not-checked" for check in result.checks)
-    noted = ", ".join(check.detail for check in result.checks if check.outcome == "found")
-    gaps = f", but {counted(unmade, 'check')} could not be made" if unmade else ""
-    return f"No fault found{gaps}." + f" Worth knowing: {noted}." * bool(noted)
-
-
-def checks(result: Result) -> Rows:
-    return [
-        (each.name, ": ".join(filter(None, [each.outcome.replace("-", " "), each.detail])))
-        for each in result.checks
-    ]
 
 
 def _where(scenario: Scenario) -> str:

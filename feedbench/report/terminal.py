@@ -2,7 +2,7 @@
 
 import bisect
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import pairwise
 
@@ -12,7 +12,7 @@ from rich.table import Table
 from rich.text import Text
 
 from feedbench.model.findings import Finding
-from feedbench.model.progress import Progress
+from feedbench.model.progress import OnProgress, Progress
 from feedbench.model.result import MemorySeries, Result
 from feedbench.model.units import counted, duration, size
 from feedbench.report import summary
@@ -50,9 +50,12 @@ def console(stderr: bool = False) -> Console:
     return made if made.is_terminal else Console(stderr=stderr, highlight=False, width=10_000)
 
 
-def show(result: Result, out: Console) -> None:
-    show_headline(summary.headline(result), result.findings, out)
-    show_rows(summary.checks(result), out)
+def show(
+    result: Result, out: Console, headline: str = "", rows: Sequence[tuple[str, str]] = ()
+) -> None:
+    """Show a launch. A command may give its own headline, and rows to go before the figures."""
+    show_headline(headline or summary.headline(result), result.findings, out)
+    show_rows(list(rows), out)
     show_rows(summary.figures(result), out)
     show_memory(result.series.memory, out, out.options.ascii_only)
     show_rows(summary.conditions(result), out)
@@ -131,13 +134,14 @@ def memory_chart(memory: MemorySeries, width: int, bars: str) -> list[str]:
 
 
 @contextmanager
-def progress_display(err: Console) -> Iterator[Callable[[Progress], None]]:
+def progress_display() -> Iterator[OnProgress]:
     """One live line in a terminal; elsewhere, a line for each phase, or each launch of many."""
+    err = console(stderr=True)
     if not err.is_terminal:
         seen: set[str] = set()
 
         def log(progress: Progress) -> None:
-            line = progress.launch or _ACTIVITIES[progress.phase]
+            line = progress.launch or _ACTIVITIES.get(progress.phase, progress.phase)
             if line not in seen:
                 seen.add(line)
                 err.print(plain(f"feedbench: {line}"))
@@ -147,7 +151,10 @@ def progress_display(err: Console) -> Iterator[Callable[[Progress], None]]:
     with err.status("starting", refresh_per_second=4) as status:
 
         def update(progress: Progress) -> None:
-            parts = [*filter(None, [progress.launch]), _ACTIVITIES[progress.phase]]
+            parts = [
+                *filter(None, [progress.launch]),
+                _ACTIVITIES.get(progress.phase, progress.phase),
+            ]
             unit = "sample" if progress.phase == "inspect" else "step"
             parts += [counted(progress.done, unit)] if progress.done else []
             parts += [size(progress.memory_bytes)] if progress.memory_bytes else []

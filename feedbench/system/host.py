@@ -31,9 +31,14 @@ def default_workers(loaders: int, gpus_each: int = 1) -> int:
     return min(_MAX_DEFAULT_WORKERS * gpus_each, max(1, round(usable_cpus() / loaders)))
 
 
+def memory_available(cgroup: Cgroup | None = None) -> int:
+    """Return the bytes that can still be taken, on this host and under a cgroup's limits."""
+    available, allowed = psutil.virtual_memory().available, (cgroup or Cgroup()).memory_available()
+    return available if allowed is None else min(available, allowed)
+
+
 def default_memory_limit() -> int:
-    available = psutil.virtual_memory().available
-    return int(min(available, Cgroup().memory_available() or available) * _MEMORY_MARGIN)
+    return int((memory_available() or psutil.virtual_memory().available) * _MEMORY_MARGIN)
 
 
 def describe() -> Environment:

@@ -1,5 +1,6 @@
 """A command's temporary folder, which a later command can tell from one that is still in use."""
 
+import errno
 import fcntl
 import json
 import os
@@ -14,6 +15,7 @@ from feedbench.system.logs import tolerate
 
 _PREFIX = "feedbench-"
 _OWNER = ".owner"
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
 
 
 class _Owner(NamedTuple):
@@ -97,3 +99,17 @@ def _this_owner() -> _Owner:
         return _Owner(platform.node(), boot, os.readlink("/proc/self/ns/pid"))
     except OSError:
         return _Owner(platform.node(), "", "")
+
+
+def mentions_full_disk(error: str) -> bool:
+    return any(os.strerror(number) in error for number in _NO_ROOM)
+
+
+def why_full(folder: str) -> str | None:
+    """Return why 1 MiB cannot be written there. Free space shows no quota or lack of inodes."""
+    try:
+        with tempfile.TemporaryFile(dir=folder) as file:
+            file.write(bytes(2**20))
+    except OSError as error:
+        return error.strerror if error.errno in _NO_ROOM else None
+    return None

@@ -13,7 +13,7 @@ from feedbench.watch.record import ProcessHistory, Record
 _MAX_PROCESSES = 32
 
 
-def result(record: Record, scenario: Scenario, environment: Environment, final: bool) -> Result:
+def result_of(record: Record, scenario: Scenario, environment: Environment, final: bool) -> Result:
     findings = job_end.findings(record, scenario.memory_limit)
     findings += growth.findings(record)
     step_s, steps = None, StepSeries()

@@ -4,9 +4,7 @@ import os
 from collections import deque
 from pathlib import Path
 
-import psutil
-
-from feedbench.system import procfs, segments
+from feedbench.system import host, procfs, segments
 from feedbench.system.cgroup import Cgroup
 from feedbench.system.logs import tolerate
 
@@ -59,10 +57,8 @@ class Surroundings:
 
     def room(self) -> int | None:
         """How much more the job could take."""
-        free, allowed = psutil.virtual_memory().available, self._cgroup.memory_available()
-        if procfs.resident_anonymous(self._job) is None:
-            return None
-        return free if allowed is None else min(free, allowed)
+        available = host.memory_available(self._cgroup)
+        return None if procfs.resident_anonymous(self._job) is None else available
 
     def _count_kills(self, at: float) -> None:
         if self._counter:

@@ -7,7 +7,7 @@ from rich.console import Console
 
 from feedbench.model.result import Result
 from feedbench.model.units import counted, duration, long_time, size
-from feedbench.report import summary, terminal
+from feedbench.report import charts, html, summary, terminal
 from feedbench.watch.record import Record
 
 
@@ -50,12 +50,15 @@ def text(result: Result, record: Record, saved: Path | None) -> str:
 
 
 def page(result: Result, record: Record) -> bytes:
-    from feedbench.report import charts, html  # They load plotly, which only --html needs.
-
+    series, steps = result.series, {"step": result.series.steps.step_s}
     return html.render(
         title=f"feedbench: {result.scenario.target}",
         headline=headline(result, record),
         tables=[figures(result, record)],
         findings=result.findings,
-        drawn=charts.of_watch(result.series),
+        drawn=[
+            charts.memory_chart(series.memory, "whole job"),
+            charts.process_chart(series),
+            charts.over_time("Step time", "ms", 1000, "markers", series.steps.time_s, steps),
+        ],
     )

@@ -2,17 +2,22 @@
 
 import abc
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
-from feedbench.model.codes import Code
-from feedbench.pipelines.training.config import TrainerConfig
+from feedbench.model.errors import CpuFallback
 from feedbench.pipelines.training.models import Model
 
 StepFunction = Callable[[list[Any]], Any]
 
 
-class CpuFallback(Exception):
-    finding_code = Code.CPU_FALLBACK
+class TrainerConfig(NamedTuple):
+    """`device` is `cpu` or `cuda`, and `devices` how many of them this process drives."""
+
+    device: str
+    rank: int
+    local_rank: int
+    world_size: int
+    devices: int
 
 
 class Trainer(abc.ABC):

@@ -8,8 +8,7 @@ import paddle
 from paddle import nn
 
 from feedbench.model import nests
-from feedbench.pipelines.training.base import StepFunction, Trainer
-from feedbench.pipelines.training.config import TrainerConfig
+from feedbench.pipelines.training.base import StepFunction, Trainer, TrainerConfig
 from feedbench.pipelines.training.models import Model, Tensor
 
 

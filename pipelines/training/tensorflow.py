@@ -7,8 +7,8 @@ import numpy as np
 import tensorflow as tf
 
 from feedbench.model import nests
-from feedbench.pipelines.training.base import CpuFallback, StepFunction, Trainer
-from feedbench.pipelines.training.config import TrainerConfig
+from feedbench.model.errors import CpuFallback
+from feedbench.pipelines.training.base import StepFunction, Trainer, TrainerConfig
 from feedbench.pipelines.training.models import CLASSES, Arrays, Model, Tensor
 
 

@@ -15,13 +15,14 @@ from pathlib import Path
 from typing import Any
 
 import feedbench
-from feedbench.measure.bench import Bench
+from feedbench.measure.launcher import Launcher
 from feedbench.measure.protocol import Assignment
 from feedbench.measure.rank.loader import Loader
 from feedbench.measure.resolve import resolve
 from feedbench.model.progress import Progress
 from feedbench.pipelines.catalog import REFERENCE_READERS
 from feedbench.pipelines.staging import StagedData, default_data
+from feedbench.run.entry import measure
 from feedbench.system import procfs
 from feedbench.system.segments import Segments
 from feedbench.system.tree import ProcessTree
@@ -72,7 +73,7 @@ def capacity_ratio(reader: str) -> float:
                 raise RuntimeError(Path(scratch, "log").read_text())
             time.sleep(0.05)
         tree.send_signal(signal.SIGSTOP)
-        with contextlib.ExitStack() as turns, Bench() as bench:
+        with contextlib.ExitStack() as turns, Launcher() as launcher:
             begun: list[None] = []
 
             def follow(progress: Progress) -> None:
@@ -84,7 +85,7 @@ def capacity_ratio(reader: str) -> float:
                     turns.close()
 
             scenario = resolve(reader, _OPTIONS | {"epochs": 3, "step_time": 0})
-            metrics = succeeded(bench.measure(scenario, follow)).metrics
+            metrics = succeeded(measure(launcher, scenario, follow)).metrics
     (began, before), (ended, after) = window[0], window[-1]
     return (metrics.capacity_samples_per_s or 0) / ((after - before) / (ended - began))
 
@@ -119,8 +120,8 @@ def _bare_loop(reader: str, scratch: str, delivered: Any) -> None:
     arguments = _OPTIONS | scenario.settings | {"data": f"{scratch}/index", "seed": 0}
     staged = StagedData(scenario, default_data("classify", lambda _: None), Path(scratch))
     staged.lay_out(scenario, arguments, 0, lambda _: None)
-    job = Assignment(scenario.module, "build", arguments, {}, 0, 1, 1, None, "id", scratch)
-    loader = Loader(importlib.import_module(scenario.module).build, job)
+    assignment = Assignment(scenario, 0, arguments, {}, scratch)
+    loader = Loader(importlib.import_module(scenario.module).build, assignment)
     for epoch in count():
         for batch in loader.epoch(epoch):
             delivered.value += len(batch["id"])
@@ -142,7 +143,7 @@ def sampler_share(target: str, options: dict[str, Any]) -> float:
             if spent_ns := sum(int(each.split()[0]) for each in stats if each):
                 marks.append((time.monotonic(), spent_ns / 1e9))
 
-    with Bench() as bench:
-        result = succeeded(bench.measure(resolve(target, options), follow))
+    with Launcher() as launcher:
+        result = succeeded(measure(launcher, resolve(target, options), follow))
     assert max(result.series.memory.processes) >= 40
     return (marks[-1][1] - marks[0][1]) / (marks[-1][0] - marks[0][0])

@@ -6,13 +6,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from random import Random
 
-from feedbench.cli.common import scenario_options
 from feedbench.datasets import audio, fields, images, partial_jpeg, survey
 from feedbench.datasets.detect import open_source
 from feedbench.datasets.errors import BadFileError, DatasetError
 from feedbench.datasets.source import Dataset
 from feedbench.measure import resolve as options
-from feedbench.measure.target import expand_sweeps
+from feedbench.measure.target import expand_sweeps, parse_set
 from feedbench.model.errors import UsageError
 from feedbench.model.result import Result
 from feedbench.pipelines.catalog import WORKLOADS
@@ -46,7 +45,7 @@ def _resolve(folder: Path, text: str) -> None:
 
 def _set(folder: Path, text: str) -> None:
     with may_refuse():
-        given = scenario_options({"settings": [text]})
+        given = {"set": parse_set([text])}
         options.resolve("module:build", given)
         options.as_flags(given)
 

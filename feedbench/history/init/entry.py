@@ -14,9 +14,8 @@ from urllib.parse import urlsplit
 
 import jinja2
 
-from feedbench.compare.entry import gpu_counts
 from feedbench.history.switches import options_for
-from feedbench.measure.resolve import as_flags, resolve
+from feedbench.measure.resolve import as_flags, gpu_counts, resolve
 from feedbench.model.atomic import write_new
 from feedbench.model.errors import UsageError
 from feedbench.system.git import GitError, Repository, git

@@ -16,8 +16,8 @@ from typing import Any
 
 import msgspec
 
-from feedbench.measure.launch_env import Cluster
 from feedbench.measure.protocol import Rejected
+from feedbench.measure.spec import Cluster
 from feedbench.measure.supervisor import failure
 from feedbench.model.codes import Code
 from feedbench.model.findings import Finding

@@ -14,7 +14,7 @@ import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from feedbench.measure.launch_env import ONE_HOST, Cluster
+from feedbench.measure.spec import ONE_HOST, Cluster
 from feedbench.model.errors import UsageError
 from feedbench.system import child, procfs
 from feedbench.system.logs import tolerate

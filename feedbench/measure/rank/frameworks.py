@@ -10,7 +10,7 @@ from types import ModuleType
 from typing import Any
 
 from feedbench.measure.protocol import Assignment
-from feedbench.pipelines.catalog import FRAMEWORKS
+from feedbench.model.scenario import FRAMEWORKS
 from feedbench.system import procfs
 
 
@@ -44,19 +44,17 @@ def join_torch_group(assignment: Assignment) -> None:
     group = getattr(sys.modules.get("torch"), "distributed", None)
     if group and group.is_available() and not group.is_initialized():
         if assignment.store:
-            store = group.TCPStore(*assignment.store, assignment.world_size, assignment.rank == 0)
+            store = group.TCPStore(
+                *assignment.store, assignment.scenario.world_size, assignment.rank == 0
+            )
         else:
             store = group.FileStore(
-                os.path.join(assignment.scratch, "torch-group"), assignment.world_size
+                os.path.join(assignment.scratch, "torch-group"), assignment.scenario.world_size
             )
-        on_gpu = (
-            assignment.trainer
-            and assignment.trainer.device == "cuda"
-            and sys.modules["torch"].cuda.is_initialized()
-        )
+        on_gpu = assignment.scenario.device == "cuda" and sys.modules["torch"].cuda.is_initialized()
         backend = "cpu:gloo,cuda:nccl" if on_gpu else "gloo"
         group.init_process_group(
-            backend, store=store, rank=assignment.rank, world_size=assignment.world_size
+            backend, store=store, rank=assignment.rank, world_size=assignment.scenario.world_size
         )
         join = group.init_process_group
 

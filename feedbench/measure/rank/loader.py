@@ -13,7 +13,8 @@ from typing import Any
 from feedbench.measure.protocol import Assignment
 from feedbench.measure.rank import replay
 from feedbench.model.errors import UsageError, flag, nearest
-from feedbench.pipelines.catalog import LOADER_OPTIONS, READERS
+from feedbench.model.scenario import LOADER_OPTIONS
+from feedbench.pipelines.catalog import READERS
 
 _FROM_FEEDBENCH = ("rank", "world_size", "epoch")
 
@@ -71,6 +72,7 @@ def _import_file(path: Path) -> ModuleType:
 
 class Loader:
     def __init__(self, function: Callable[..., Any], assignment: Assignment) -> None:
+        scenario = assignment.scenario
         parameters = inspect.signature(function).parameters.values()
         declared = {
             each.name: each.default
@@ -85,12 +87,11 @@ class Loader:
                 label = flag(name) if name in LOADER_OPTIONS else f"the setting {name!r}"
                 hint = nearest(name, (key for key in declared if key not in _FROM_FEEDBENCH))
                 raise UsageError(
-                    f"{assignment.function} cannot take {label}: "
-                    f"it has no parameter {name!r}. {hint}"
+                    f"{scenario.function} cannot take {label}: it has no parameter {name!r}. {hint}"
                 )
         if by_position := [each.name for each in parameters if each.kind is each.POSITIONAL_ONLY]:
             raise UsageError(
-                f"{assignment.function} must take {by_position[0]!r} by name, not before a /"
+                f"{scenario.function} must take {by_position[0]!r} by name, not before a /"
             )
         self._function = function
         self._declares_to = (
@@ -101,10 +102,10 @@ class Loader:
         self._passed = dict(assignment.explicit)
         self._reusable: Any = None
         self.arguments = dict(assignment.explicit)
-        place = {"rank": assignment.rank, "world_size": assignment.world_size, "epoch": 0}
+        provided = {"rank": assignment.rank, "world_size": scenario.world_size, "epoch": 0}
         for name, default in declared.items():
-            if name in place:
-                self._passed[name] = place[name]
+            if name in provided:
+                self._passed[name] = provided[name]
             elif name in assignment.explicit:
                 continue
             elif default is not inspect.Parameter.empty:
@@ -114,7 +115,7 @@ class Loader:
             else:
                 how = flag(name) if name in LOADER_OPTIONS else f"--set {name}=VALUE"
                 kind = NeedsData if name == "data" else UsageError
-                raise kind(f"{assignment.function} requires {name!r}. Give it with {how}.")
+                raise kind(f"{scenario.function} requires {name!r}. Give it with {how}.")
 
     def epoch(self, epoch: int) -> Iterator[Any]:
         source = self._reusable

@@ -33,9 +33,9 @@ from feedbench.measure.rank.devices import EmulatedDevice, RealDevice
 from feedbench.measure.rank.loader import Loader, NeedsData, find_function
 from feedbench.measure.rank.relocation import Relocation
 from feedbench.model.codes import Code
-from feedbench.model.errors import UsageError
+from feedbench.model.errors import CpuFallback, UsageError
 from feedbench.system import procfs
-from feedbench.system.logs import tolerate
+from feedbench.system.logs import log, tolerate
 
 _CHILDREN_END_S = 0.3
 
@@ -79,14 +79,14 @@ class Rank:
             self._supervisor.send_bytes(encode(message))
 
     def _import_loader(self) -> Callable[..., Any]:
-        assignment = self._assignment
-        if not assignment.trainer:
-            return find_function(assignment.module, assignment.function)
+        scenario = self._assignment.scenario
+        if scenario.device == "emulated":
+            return find_function(scenario.module, scenario.function)
         from feedbench.measure.rank.training import Training
 
-        training = Training(assignment.trainer, lambda: frameworks.join_torch_group(assignment))
-        self._device = RealDevice(training, asynchronous=assignment.trainer.device == "cuda")
-        return training.import_loader(assignment.module, assignment.function)
+        training = Training(self._assignment)
+        self._device = RealDevice(training, asynchronous=scenario.device == "cuda")
+        return training.import_loader(scenario.module, scenario.function)
 
     def _next_schedule(self) -> Schedule:
         while not isinstance(message := decode(self._supervisor.recv_bytes(), Schedule), Schedule):
@@ -125,12 +125,12 @@ class Rank:
                 self._next_schedule()
 
     def _steps(self, loader: Loader) -> Generator[tuple[Ready, list[Any]], None, None]:
-        assignment = self._assignment
-        counter = batch.Counter(assignment.id_key)
+        assignment, scenario = self._assignment, self._assignment.scenario
+        counter = batch.Counter(scenario.id_key)
         noted = DeliveryLog(
             assignment.scratch,
             assignment.rank,
-            assignment.id_key,
+            scenario.id_key,
             bool(assignment.diagnostics and assignment.diagnostics.takes_snapshots),
         )
         start_epoch = (
@@ -139,9 +139,10 @@ class Rank:
             else loader.epoch
         )
         asked = time.monotonic()
-        for epoch in islice(count(), assignment.epochs):
+        for epoch in islice(count(), scenario.epochs):
+            log.debug("rank %d starts epoch %d", assignment.rank, epoch)
             stream, empty = start_epoch(epoch), True
-            while batches := list(islice(stream, assignment.batches_per_step)):
+            while batches := list(islice(stream, scenario.gpus_per_rank)):
                 if empty and batch.is_a_loader(batches[0]):
                     raise TypeError("the function returned several loaders; return only one")
                 sizes = [counter.count(each, loader.batch_size) for each in batches]
@@ -154,9 +155,9 @@ class Rank:
                 now, empty = time.monotonic(), False
                 yield Ready(epoch, samples, now, now - asked, None in sizes), batches
                 asked = time.monotonic()
-                if len(batches) < assignment.batches_per_step:
+                if len(batches) < scenario.gpus_per_rank:
                     break  # Some iterators start again when asked past their end.
-            if epoch + 1 == assignment.epochs:
+            if epoch + 1 == scenario.epochs:
                 noted.flush()
             if empty:
                 raise RuntimeError(f"the loader gave no batch in epoch {epoch}")
@@ -168,7 +169,9 @@ class Rank:
         multiprocessing.active_children()  # Polls each worker, which reports the dead ones.
         summary = "".join(traceback.format_exception_only(error)).strip()
         code = getattr(error, "finding_code", Code.LOADER_ERROR)
-        self._send(Raised(code, summary, "".join(traceback.format_exception(error))))
+        fallback = (error.framework, str(error)) if isinstance(error, CpuFallback) else None
+        log.debug("rank %d raised", self._assignment.rank, exc_info=error)
+        self._send(Raised(code, summary, "".join(traceback.format_exception(error)), fallback))
 
 
 def main() -> None:

@@ -50,7 +50,7 @@ def with_diagnostics(start_epoch: StartEpoch, assignment: Assignment) -> StartEp
         if steps:
             rewind()
         stream = islice(
-            start_epoch(0 if steps else epoch), steps and steps * assignment.batches_per_step
+            start_epoch(0 if steps else epoch), steps and steps * assignment.scenario.gpus_per_rank
         )
         yield from islice(stream, 1)
         if start_tracing and not epoch:

@@ -9,41 +9,50 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from feedbench.measure.protocol import Assignment
 from feedbench.measure.rank import frameworks
 from feedbench.measure.rank.loader import find_function
 from feedbench.model import nests
-from feedbench.model.errors import UsageError
-from feedbench.pipelines.catalog import FRAMEWORKS
-from feedbench.pipelines.training.base import CpuFallback, StepFunction, Trainer
-from feedbench.pipelines.training.config import TrainerConfig
+from feedbench.model.errors import CpuFallback, UsageError
+from feedbench.model.scenario import FRAMEWORKS
+from feedbench.pipelines.catalog import READERS
+from feedbench.pipelines.training.base import StepFunction, Trainer, TrainerConfig
 from feedbench.pipelines.training.models import model_for
 
 
 class Training:
     """The step's framework trains, else the reader's, else the first that the loader imports."""
 
-    def __init__(self, config: TrainerConfig, join_group: Callable[[], None]) -> None:
-        self._config = config
-        self._join_group = join_group
+    def __init__(self, assignment: Assignment) -> None:
+        self._assignment, self._scenario = assignment, assignment.scenario
+        scenario, rank = assignment.scenario, assignment.rank
+        self._config = TrainerConfig(
+            scenario.device,
+            rank,
+            rank % scenario.ranks,
+            scenario.world_size,
+            scenario.gpus_per_rank,
+        )
         self._trainer: Trainer | None = None
         self._own_step: Callable[..., Any] | None = None
         self._step: StepFunction | None = None
         self._failure: Exception | None = None
         self.framework: str | None = None
-        self.model = f"{config.step[1]}, your own step" if config.step else ""
+        self.model = f"{scenario.step.rpartition(':')[2]}, your own step" if scenario.step else ""
 
     def import_loader(self, module: str, name: str) -> Callable[..., Any]:
         """Devices are claimed as the framework is imported, before any code can start it up."""
-        config = self._config
+        scenario = self._scenario
         hook = frameworks.LateImports(lambda framework, *_: self._choose(framework))
         sys.meta_path.insert(0, hook)
         try:
-            self._own_step = config.step and find_function(*config.step)
-            if config.framework:
-                self._take(config.framework)
+            if scenario.step:
+                self._own_step = find_function(*scenario.step.rsplit(":", 1))
+            if scenario.reader and (readers_own := READERS[scenario.reader].framework):
+                self._take(readers_own)
             function = find_function(module, name)
             loaded = [each for each in FRAMEWORKS if each in sys.modules]
-            if not self.framework and (loaded or not config.step or config.device == "cuda"):
+            if not self.framework and (loaded or not scenario.step or scenario.device == "cuda"):
                 self._take(loaded[0] if loaded else _first_installed())
         finally:
             sys.meta_path.remove(hook)
@@ -67,10 +76,10 @@ class Training:
                 )
             module = importlib.import_module(f"feedbench.pipelines.training.{framework}")
             self._trainer = module.create(self._config)
-            self._join_group()
+            frameworks.join_torch_group(self._assignment)
         except Exception as error:
             is_fallback = isinstance(error, CpuFallback)
-            self._failure = CpuFallback(f"{framework}: {error}") if is_fallback else error
+            self._failure = CpuFallback(str(error), framework) if is_fallback else error
             raise
 
     @property
@@ -102,14 +111,15 @@ class Training:
             self._step = self._adapted(self._own_step)
         else:
             assert trainer
-            model = model_for(self._config.model, self._config.workload, nests.arrays(batches[0]))
+            workload = self._scenario.workload if self._scenario.reader else None
+            model = model_for(self._scenario.model, workload, nests.arrays(batches[0]))
             self.model, self._step = model.name, trainer.build(model, batches)
         before = trainer and trainer.allocations()
         loss = self.launch(batches)
         if trainer and trainer.on_gpu:
             counted = before is not None
             if before == trainer.allocations() if counted else trainer.is_on_cpu(loss):
-                raise CpuFallback(f"{self.framework}: the step made no tensor on the GPU")
+                raise CpuFallback("the step made no tensor on the GPU", str(self.framework))
         return loss
 
     def _adapted(self, function: Callable[..., Any]) -> StepFunction:

@@ -3,21 +3,13 @@
 import contextlib
 import os
 import socket
-from typing import NamedTuple
 
 import psutil
 
-from feedbench.measure.launch import LaunchSpec
 from feedbench.measure.protocol import Assignment
-from feedbench.pipelines.catalog import READERS
-from feedbench.pipelines.training.config import TrainerConfig
+from feedbench.measure.spec import LaunchSpec
 
 _STORES = 2  # One is at MASTER_PORT, for Paddle and for a user's code. The other is torch's.
-
-
-class Place(NamedTuple):
-    assignment: Assignment
-    variables: dict[str, str]
 
 
 def free_ports(spec: LaunchSpec) -> list[int]:
@@ -33,8 +25,8 @@ def free_ports(spec: LaunchSpec) -> list[int]:
         return [probe.getsockname()[1] for probe in probes]
 
 
-def of_ranks(spec: LaunchSpec, ports: list[list[int]]) -> list[Place]:
-    """`ports` are each host's."""
+def of_ranks(spec: LaunchSpec, ports: list[list[int]]) -> list[tuple[Assignment, dict[str, str]]]:
+    """Return the assignment and the variables of each rank here, given each host's free ports."""
     scenario, cluster = spec.scenario, spec.cluster
     endpoints = [
         f"[{address}]:{port}" if ":" in address else f"{address}:{port}"
@@ -42,45 +34,15 @@ def of_ranks(spec: LaunchSpec, ports: list[list[int]]) -> list[Place]:
         for port in own[_STORES:]
     ]
     common = _common_variables(spec, ports[0][0], endpoints)
-    places = []
+    store = (cluster.addresses[0], ports[0][1]) if scenario.hosts > 1 else None
+    ranks = []
     for local in range(scenario.ranks):
         rank = cluster.index * scenario.ranks + local
         own = dict.fromkeys(("RANK", "ROLE_RANK", "PADDLE_TRAINER_ID"), str(rank))
         own |= {"LOCAL_RANK": str(local), "PADDLE_CURRENT_ENDPOINT": endpoints[rank]}
-        assignment = Assignment(
-            module=scenario.module,
-            function=scenario.function,
-            explicit=spec.explicit,
-            defaults=spec.defaults,
-            rank=rank,
-            world_size=scenario.world_size,
-            batches_per_step=scenario.gpus // scenario.ranks,
-            epochs=scenario.epochs,
-            id_key=scenario.id_key,
-            scratch=spec.scratch,
-            diagnostics=spec.diagnostics,
-            moved=spec.env.moved,
-            store=(cluster.addresses[0], ports[0][1]) if scenario.hosts > 1 else None,
-            trainer=None if scenario.device == "emulated" else _trainer_config(spec, rank, local),
-        )
-        places.append(Place(assignment, common | own))
-    return places
-
-
-def _trainer_config(spec: LaunchSpec, rank: int, local: int) -> TrainerConfig:
-    scenario = spec.scenario
-    module, _, function = (scenario.step or "").rpartition(":")
-    return TrainerConfig(
-        scenario.device,
-        rank,
-        local,
-        scenario.world_size,
-        scenario.gpus // scenario.ranks,
-        READERS[scenario.reader].framework if scenario.reader else None,
-        scenario.workload if scenario.reader else None,
-        scenario.model,
-        (module, function) if module else None,
-    )
+        arguments = spec.explicit, spec.defaults, spec.scratch, spec.env.moved, store
+        ranks.append((Assignment(scenario, rank, *arguments, spec.diagnostics), common | own))
+    return ranks
 
 
 def _common_variables(spec: LaunchSpec, port: int, endpoints: list[str]) -> dict[str, str]:
@@ -91,7 +53,7 @@ def _common_variables(spec: LaunchSpec, port: int, endpoints: list[str]) -> dict
         fallbacks["OMP_NUM_THREADS"] = "1"
     inherited = {key: value for key, value in os.environ.items() if "TORCHELASTIC_" not in key}
     sizes = ("WORLD_SIZE", "ROLE_WORLD_SIZE", "PADDLE_TRAINERS_NUM")
-    place = dict.fromkeys(sizes, str(scenario.world_size)) | {
+    layout = dict.fromkeys(sizes, str(scenario.world_size)) | {
         "LOCAL_WORLD_SIZE": str(scenario.ranks),
         "GROUP_RANK": str(cluster.index),
         "GROUP_WORLD_SIZE": str(scenario.hosts),
@@ -99,7 +61,7 @@ def _common_variables(spec: LaunchSpec, port: int, endpoints: list[str]) -> dict
         "MASTER_PORT": str(port),
         "PADDLE_TRAINER_ENDPOINTS": ",".join(endpoints),
     }
-    return fallbacks | inherited | place | spec.env.variables
+    return fallbacks | inherited | layout | spec.env.variables
 
 
 def _interface_of(address: str) -> str:

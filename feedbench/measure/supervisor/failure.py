@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 from feedbench.measure.protocol import Raised, Rejected
 from feedbench.measure.supervisor import deaths
@@ -9,6 +10,7 @@ from feedbench.model import units
 from feedbench.model.codes import Code
 from feedbench.model.findings import Finding
 from feedbench.model.frames import LIBRARY
+from feedbench.system import scratch
 
 _FRAME = re.compile(r'File "(.+?)", line (\d+),? in (\S+)')
 _DEVICE_FULL = re.compile(
@@ -42,8 +44,8 @@ def raised(rank: int, report: Raised, batches: int, output: str) -> RunFailed:
     if error.startswith("SystemExit") and output.strip():  # argparse prints its reason.
         error += f" ({output.strip().splitlines()[-1]})"
     code = report.code
-    if code == Code.CPU_FALLBACK:
-        framework, _, error = error.partition(": ")[2].partition(": ")
+    if report.fallback:
+        framework, error = report.fallback[0], " ".join(report.fallback[1].split())[:600]
         message = f"On rank {rank}, {framework} did not compute on a GPU, so nothing was timed."
         return RunFailed(code, message, rank=rank, framework=framework, error=error)
     if (full := _DEVICE_FULL.search(report.error)) or _DEVICE_FAULT.search(report.error):
@@ -141,3 +143,13 @@ def uneven(epoch: int, batches: int, short: Sequence[int], longer: Sequence[int]
 def host_lost(host: int, address: str, how: str) -> RunFailed:
     message = f"Host {host} ({address}) {how}, so the run ended on every host. See its log."
     return RunFailed(Code.HOST_LOST, message, host=host, address=address)
+
+
+def disk_full(folder: str) -> RunFailed | None:
+    """Return the failure if the launch's scratch folder has no room."""
+    if not (why := scratch.why_full(folder)):
+        return None
+    tmpdir = str(Path(folder).parent.parent)
+    advice = "Free some space, or set TMPDIR to another disk."
+    message = f"The run could not write in {tmpdir}: {why}. {advice}"
+    return RunFailed(Code.DISK_FULL, message, folder=tmpdir)

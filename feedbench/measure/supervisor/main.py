@@ -1,7 +1,7 @@
-"""The supervisor process: reads a LaunchSpec, and writes progress and then the outcome."""
+"""The supervisor process: reads a LaunchSpec, writes progress and the outcome, and cleans up."""
 
+import contextlib
 import os
-import pickle
 import select
 import signal
 import sys
@@ -9,13 +9,14 @@ import time
 from pathlib import Path
 from typing import Any
 
-from feedbench.measure.launch import LaunchSpec
-from feedbench.measure.supervisor import failure
+from feedbench.measure.protocol import PAUSE, read_pickle, write_pickle
+from feedbench.measure.spec import LaunchSpec
+from feedbench.measure.supervisor.failure import RunFailed
 from feedbench.measure.supervisor.session import Session
 from feedbench.model.findings import INTERRUPTED
 from feedbench.model.progress import Progress
+from feedbench.model.result import Result
 from feedbench.system import procfs, scratch
-from feedbench.system.logs import tolerate
 
 _PROGRESS_EVERY_S = 0.25
 
@@ -33,53 +34,52 @@ class _Command:
     def is_dead(self) -> bool:
         return os.getppid() != self._pid
 
-    def tell(self, message: object) -> None:
-        data = memoryview(pickle.dumps(message))
-        with tolerate(BrokenPipeError):
-            while data:
-                data = data[os.write(sys.stdout.fileno(), data) :]
-
-    def ask(self, answer: object) -> Any:
-        """Answer its last request and wait for the next, which is `None` once it has gone."""
-        self.tell(answer)
+    def next_request(self) -> Any:
+        """Wait for its next message. Return `None` once it has finished the launch, or gone."""
         while not select.select([sys.stdin], [], [], 0.2)[0]:
             if self._signalled or self.is_dead():
                 return None
-        return _request()
+        return read_pickle(sys.stdin.buffer)
 
     def on_progress(self, progress: Progress) -> None:
         closed = select.select([sys.stdin], [], [], 0)[0]
         if closed or self._signalled or self.is_dead():
-            raise failure.RunFailed.of(INTERRUPTED)
+            raise RunFailed.of(INTERRUPTED)
         if time.monotonic() > self._told_at + _PROGRESS_EVERY_S:
             self._told_at = time.monotonic()
             if select.select([], [sys.stdout], [], 0)[1]:  # A suspended command must not stall us.
-                self.tell(progress)
+                write_pickle(sys.stdout, progress)
 
     def _note_signal(self, *_: object) -> None:
         self._signalled = True
 
 
-def _request() -> Any:
-    try:
-        return pickle.load(sys.stdin.buffer)
-    except (EOFError, pickle.UnpicklingError):
-        return None
+def _supervise(spec: LaunchSpec, command: _Command) -> None:
+    with contextlib.closing(Session(spec, command.on_progress)) as session:
+        outcome = session.measure()
+        if isinstance(outcome, Result) and outcome.status == "ok":
+            write_pickle(sys.stdout, outcome)
+            while request := command.next_request():
+                answer = session.pause() if request == PAUSE else session.take_turn(request)
+                write_pickle(sys.stdout, answer)
+            session.stop()
+            return
+    write_pickle(sys.stdout, outcome)  # Only now: a tree past its limit must be killed first.
 
 
 def main() -> None:
     command = _Command()
     procfs.adopt_orphans()
     sys.setswitchinterval(0.0005)  # The sampler's thread must not hold up a step.
-    spec: LaunchSpec | None = _request()
+    spec: LaunchSpec | None = read_pickle(sys.stdin.buffer)
     if not spec:
         return
     commands_folder = Path(spec.scratch).parent
     scratch.share(commands_folder)
     try:
-        command.tell(Session(spec, command.on_progress).run(command.ask))
+        _supervise(spec, command)
     except OSError as error:  # No room, or no more processes or descriptors.
-        command.tell(error)
+        write_pickle(sys.stdout, error)
     finally:
         if command.is_dead():
             scratch.remove(commands_folder)

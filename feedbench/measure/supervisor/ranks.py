@@ -13,9 +13,8 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-from feedbench.measure.launch_env import LaunchEnv
-from feedbench.measure.protocol import Ready, Stop, decode, encode
-from feedbench.measure.supervisor.assignments import Place
+from feedbench.measure.protocol import Assignment, Ready, Stop, decode, encode
+from feedbench.measure.spec import LaunchEnv
 from feedbench.system import child, procfs
 from feedbench.system.logs import tolerate
 
@@ -57,13 +56,12 @@ class Ranks:
         self.members: dict[int, RankProcess] = {}
         self._selector = selectors.DefaultSelector()
 
-    def start(self, places: list[Place], env: LaunchEnv) -> None:
-        first, python = places[0].assignment, None
+    def start(self, ranks: list[tuple[Assignment, dict[str, str]]], env: LaunchEnv) -> None:
+        first, python = ranks[0][0], None
         if env.python:
-            is_reader = first.module.startswith("feedbench.")
-            lent = child.lend(first.scratch, env.python.borrowed if is_reader else ())
+            lent = child.lend(first.scratch, env.python.borrowed if first.scenario.reader else ())
             python = env.python.executable, lent
-        for assignment, variables in places:
+        for assignment, variables in ranks:
             ours, theirs = Pipe()
             lifeline, _held_until_exit = os.pipe()
             passed = [lifeline, theirs.fileno()]

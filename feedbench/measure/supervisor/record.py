@@ -1,13 +1,13 @@
 """Put what a session observed into a Result."""
 
+import dataclasses
 import statistics
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from feedbench.measure.launch import LaunchSpec
 from feedbench.measure.protocol import Imported, Repeated
+from feedbench.measure.spec import LaunchSpec
 from feedbench.measure.supervisor.sampler import Sampler
 from feedbench.measure.supervisor.timing import metrics
 from feedbench.measure.supervisor.timing.lockstep import Lockstep, Step
@@ -24,8 +24,8 @@ from feedbench.model.result import (
     Training,
     Window,
 )
-from feedbench.model.scenario import Scenario
-from feedbench.pipelines.catalog import LOADER_OPTIONS
+from feedbench.model.scenario import LOADER_OPTIONS, Scenario
+from feedbench.pipelines.catalog import WORKLOADS
 from feedbench.system.memory import Reading
 
 # The kernel counts a process's reads from block devices, and not from every other kind.
@@ -41,7 +41,7 @@ _ASSUMED_SIZE = Finding(
 )
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class Observed:
     """`started` is on this host's clock, and the steps on one that is `ahead_s` ahead of it."""
 
@@ -68,7 +68,8 @@ def step_time(spec: LaunchSpec, batch_size: int) -> tuple[float, str]:
     """The emulated step, and where it comes from."""
     if spec.scenario.step_time is not None:
         return spec.scenario.step_time, spec.scenario.step_time_source
-    published_size, seconds, source = spec.step_time_for
+    workload = WORKLOADS[spec.scenario.workload]
+    published_size, seconds, source = workload.batch_size, workload.step_time, workload.step_source
     if batch_size == published_size:
         return seconds, source
     scaled = round(seconds * batch_size / published_size, 9)
@@ -171,7 +172,7 @@ def _training(observed: Observed) -> Training | None:
 
 
 def _in_effect(spec: LaunchSpec, observed: Observed) -> Scenario:
-    scenario = replace(spec.scenario, memory_limit=observed.sampler.limit)
+    scenario = dataclasses.replace(spec.scenario, memory_limit=observed.sampler.limit)
     if not observed.imported:
         return scenario
     settings = dict(observed.imported[min(observed.imported)].arguments)
@@ -181,18 +182,20 @@ def _in_effect(spec: LaunchSpec, observed: Observed) -> Scenario:
     for name in LOADER_OPTIONS:
         # A default of another type, such as batch_size="auto", stays among the settings.
         if type(settings.get(name)) is (str if name == "data" else int):
-            scenario = replace(scenario, **{name: settings.pop(name)})
-    scenario = replace(scenario, settings=settings)
+            scenario = dataclasses.replace(scenario, **{name: settings.pop(name)})
+    scenario = dataclasses.replace(scenario, settings=settings)
     if steps := observed.lockstep.steps:
         size = batch_size(spec, observed.imported, steps[0])
-        scenario = replace(scenario, batch_size=size)
+        scenario = dataclasses.replace(scenario, batch_size=size)
         if scenario.device == "emulated":
             seconds, source = step_time(spec, size)
-            scenario = replace(scenario, step_time=seconds, step_time_source=source)
+            scenario = dataclasses.replace(scenario, step_time=seconds, step_time_source=source)
     if observed.repeats:
         seconds, share = cached_step(observed.repeats[-1])
         source = "measured on one cached batch"
-        scenario = replace(scenario, step_time=seconds, step_time_source=source, host_share=share)
+        scenario = dataclasses.replace(
+            scenario, step_time=seconds, step_time_source=source, host_share=share
+        )
     return scenario
 
 

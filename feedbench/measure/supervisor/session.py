@@ -9,26 +9,22 @@ import msgspec
 from feedbench.measure import evidence
 from feedbench.measure.cluster.all_hosts import AllHosts
 from feedbench.measure.cluster.peers import Peers
-from feedbench.measure.launch import LaunchSpec
-from feedbench.measure.protocol import Rejected, Repeated
-from feedbench.measure.supervisor import assignments, disk, failure, record
+from feedbench.measure.protocol import Rejected, Repeated, Turn, TurnTiming
+from feedbench.measure.spec import LaunchSpec
+from feedbench.measure.supervisor import assignments, failure, record
 from feedbench.measure.supervisor.diagnostics import DiagnosticLoop
 from feedbench.measure.supervisor.this_host import ThisHost
 from feedbench.measure.supervisor.timing.lockstep import Lockstep
 from feedbench.measure.supervisor.timing.phases import Phases
-from feedbench.measure.supervisor.timing.turns import Turn, Turns, TurnTiming
+from feedbench.measure.supervisor.timing.turns import Turns
 from feedbench.model.errors import flag
 from feedbench.model.findings import Finding
 from feedbench.model.progress import Progress
 from feedbench.model.result import Host, Result, Window
-from feedbench.system.logs import tolerate
+from feedbench.model.scenario import OPTIONS
+from feedbench.system.logs import log, tolerate
 
-Ask = Callable[[Result | TurnTiming], Turn | None]
-
-_AGREED = (
-    "target workload gpus device feed batch_size seed samples steps epochs step_time host_share "
-    "step model"
-)
+_MAY_DIFFER_BY_HOST = ("data", "workers", "cold", "skip_bad", "id_key", "memory_limit", "timeout")
 _CACHED_S = 2.0
 _CACHED_STEPS = (4, 200)
 
@@ -54,28 +50,42 @@ class Session:
         )
         self._windows: dict[str, Window] = {}
         self._repeats: list[list[Repeated]] = []
+        self._turns: Turns | None = None
 
-    def run(self, ask: Ask) -> Result | Rejected | None:
-        """A spec that takes turns gives its Result to `ask`, and returns none."""
-        host = self._host
+    def measure(self) -> Result | Rejected:
+        """Start the ranks and run every phase. Return the Result, or why the loader was refused."""
         try:
-            try:
-                self._measure()
-                self._peers.states = self._hosts.all_gather(msgspec.to_builtins(self._summary()))
-            except failure.RunFailed as failed:
-                self._peers.tell_end(failed.finding)
-                return self._result([failed.finding])
-            result = self._result([])
-            if self._spec.takes_turns:
-                self._take_turns(result, ask)
-            host.sampler.stop()
-            host.ranks.stop()
-            return None if self._spec.takes_turns else result
+            self._measure()
+            self._peers.states = self._hosts.all_gather(msgspec.to_builtins(self._summary()))
+        except failure.RunFailed as failed:
+            log.debug("the run failed: %s", failed.finding.message)
+            self._peers.tell_end(failed.finding)
+            return self._result([failed.finding])
         except failure.TargetRejected as rejected:
             self._peers.tell_end(rejected.rejection)
             return rejected.rejection
-        finally:
-            host.end()
+        return self._result([])
+
+    def pause(self) -> bool:
+        self._turns = Turns(self._lockstep, self._host.tree)
+        return True
+
+    def take_turn(self, turn: Turn) -> TurnTiming | None:
+        """Return `None` if it fails. Being stopped may upset a loader, so that is no finding."""
+        with tolerate(failure.RunFailed, failure.TargetRejected):
+            return self._turns.take(turn) if self._turns else None
+        self._host.tree.send_signal(signal.SIGSTOP)  # It must not disturb another launch's turns.
+        self._turns = None
+        return None
+
+    def stop(self) -> None:
+        """Ask the ranks to end, so that the loader's own clean-up runs."""
+        self._host.tree.send_signal(signal.SIGCONT)
+        self._host.sampler.stop()
+        self._host.ranks.stop()
+
+    def close(self) -> None:
+        self._host.end()
 
     def _measure(self) -> None:
         spec, scenario, hosts = self._spec, self._spec.scenario, self._hosts
@@ -120,7 +130,8 @@ class Session:
             self._repeat("cached", min(max(wanted, _CACHED_STEPS[0]), _CACHED_STEPS[1]))
 
     def _check_agreement(self) -> None:
-        own = {name: getattr(self._spec.scenario, name) for name in _AGREED.split()}
+        names = [name for name in ("target", *OPTIONS) if name not in _MAY_DIFFER_BY_HOST]
+        own = {name: getattr(self._spec.scenario, name) for name in names}
         first, *others = self._hosts.all_gather(own | {"set": self._spec.scenario.settings})
         for index, other in enumerate(others, 1):
             for name in (name for name in first if first[name] != other[name]):
@@ -135,15 +146,6 @@ class Session:
         self._repeats.append(self._hosts.repeat(steps))
         self._lockstep.step_time, self._lockstep.host_share = record.cached_step(self._repeats[-1])
 
-    def _take_turns(self, result: Result, ask: Ask) -> None:
-        """Being stopped may itself upset a loader, so a failure here is no finding."""
-        turns = Turns(self._lockstep, self._host.tree)
-        answer: Result | TurnTiming = result
-        with tolerate(failure.RunFailed):
-            while turn := ask(answer):
-                answer = turns.take(turn)
-        self._host.tree.send_signal(signal.SIGCONT)
-
     def _summary(self) -> Host:
         window, steps = self._windows.get("steady"), self._lockstep.steps
         times = [steps[at].started for at in (window.start, window.stop - 1)] if window else [0, 0]
@@ -157,7 +159,7 @@ class Session:
         try:
             evidence.save(self._spec.scratch, self._diagnostic_loop.snapshots, whole_epochs)
         except OSError:
-            if not (full := disk.fault(self._spec.scratch)):
+            if not (full := failure.disk_full(self._spec.scratch)):
                 raise
             findings = findings or [full.finding]
         observed = record.Observed(
@@ -175,6 +177,7 @@ class Session:
 
     def _announce(self, activity: str) -> None:
         """It is shown until the next step."""
+        log.debug("phase: %s, after %d steps", activity, len(self._lockstep.steps))
         self._activity = activity, len(self._lockstep.steps)
 
     def _check(self) -> None:

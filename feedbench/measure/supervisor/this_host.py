@@ -6,8 +6,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from feedbench.measure.launch import LaunchSpec
 from feedbench.measure.leftovers import PidFile
+from feedbench.measure.spec import LaunchSpec
 from feedbench.measure.supervisor.gpu_sampler import GpuSampler
 from feedbench.measure.supervisor.ranks import Ranks
 from feedbench.measure.supervisor.sampler import Sampler

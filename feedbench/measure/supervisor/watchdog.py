@@ -7,7 +7,6 @@ from collections import defaultdict, deque
 from collections.abc import Callable
 from typing import Any
 
-from feedbench.measure.launch import LaunchSpec
 from feedbench.measure.protocol import (
     Finished,
     Imported,
@@ -17,11 +16,13 @@ from feedbench.measure.protocol import (
     Repeated,
     WorkerEnded,
 )
-from feedbench.measure.supervisor import deaths, disk, failure
+from feedbench.measure.spec import LaunchSpec
+from feedbench.measure.supervisor import deaths, failure
 from feedbench.measure.supervisor.ranks import Ranks
 from feedbench.measure.supervisor.sampler import Sampler
 from feedbench.system import procfs, segments
 from feedbench.system.cgroup import Cgroup
+from feedbench.system.scratch import mentions_full_disk
 from feedbench.system.tree import ProcessTree
 
 _CHECK_EVERY_S = 0.05
@@ -131,7 +132,7 @@ class Watchdog:
         for owner, message in self._ranks.receive(0):  # A loader's own thread may have reaped it.
             if isinstance(message, WorkerEnded):
                 return self._death(f"A worker of rank {owner}", owner, message)
-        if disk.is_named_in(report.error) and (full := disk.fault(self._spec.scratch)):
+        if mentions_full_disk(report.error) and (full := failure.disk_full(self._spec.scratch)):
             return full
         space = segments.space()
         to_blame = space and (space[1] < 0.1 * space[0] or _NO_ROOM.search(report.traceback))

@@ -5,8 +5,6 @@ import resource
 import signal
 import socket
 import subprocess
-import sys
-from typing import NoReturn
 
 from feedbench.model.errors import UsageError
 from feedbench.system import procfs
@@ -125,12 +123,12 @@ class Job:
         return b") T " in (procfs.read(f"/proc/{self._witness.pid}/stat") or b"")
 
 
-def end_like(status: int) -> NoReturn:
-    """A shell stops a loop at Ctrl-C only if its child died of the signal."""
+def end_like(status: int) -> int:
+    """Die of the job's signal, or return its status. Only so does Ctrl-C stop a shell's loop."""
     if status < 0:
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # Ours would overwrite the job's.
         _take(-status)
-    sys.exit(128 - status if status < 0 else status)
+    return 128 - status if status < 0 else status
 
 
 def _take(number: int) -> None:

@@ -1,38 +1,16 @@
-"""Keep a finished launch alive but stopped, and run it a few steps at a time.
-
-A shared host's speed changes within a second. Two launches that take short turns meet the same
-speeds, so their ratio is far steadier than that of one after the other.
-"""
+"""Stop a measured launch's processes, and wake them for a few steps at a time."""
 
 import os
 import signal
 import time
-from typing import NamedTuple
 
+from feedbench.measure.protocol import Turn, TurnTiming
 from feedbench.measure.supervisor.timing import pace
 from feedbench.measure.supervisor.timing.lockstep import Lockstep
 from feedbench.system.logs import tolerate
 from feedbench.system.tree import ProcessTree
 
 _DEEPEST_BUFFER = 4096
-
-
-class Turn(NamedTuple):
-    """`pace_s` is the loader's own. Given it, the turn first empties the buffers."""
-
-    phase: str
-    steps: int
-    pace_s: float | None = None
-
-
-class TurnTiming(NamedTuple):
-    """`epoch` is `None` if one began in the turn."""
-
-    steps: int
-    samples: int
-    seconds: float
-    cpu_s: float
-    epoch: int | None
 
 
 class Turns:

@@ -1,6 +1,11 @@
-"""Where the ranks run: in which Python and folder, and beside which other hosts."""
+"""What the command tells a supervisor to launch: the Scenario, and where its ranks run."""
 
 from dataclasses import dataclass, field
+from typing import Any
+
+from feedbench.measure.protocol import Diagnostics
+from feedbench.model.result import Environment
+from feedbench.model.scenario import Scenario
 
 
 @dataclass(frozen=True)
@@ -20,7 +25,10 @@ class Interpreter:
 
 @dataclass(frozen=True)
 class LaunchEnv:
-    """`moved` is a repository and a checkout of it, whose code then stands in for the first's."""
+    """The ranks' Python, working folder and extra variables. The defaults are the command's own.
+
+    `moved` is a repository and a checkout of it, whose code is then imported in its place.
+    """
 
     python: Interpreter | None = None
     folder: str | None = None
@@ -44,3 +52,21 @@ class Cluster:
 
 DEFAULT_ENV = LaunchEnv()
 ONE_HOST = Cluster(0, ("127.0.0.1",))
+
+
+@dataclass(frozen=True)
+class LaunchSpec:
+    """The loader must take the `explicit` arguments, and gets `defaults` where it has none.
+
+    `scratch` is this launch's folder, inside the command's own.
+    """
+
+    scenario: Scenario
+    environment: Environment
+    explicit: dict[str, Any]
+    defaults: dict[str, Any]
+    scratch: str
+    env: LaunchEnv
+    cluster: Cluster
+    diagnostics: Diagnostics | None
+    epoch_steps: int | None = None

@@ -7,8 +7,8 @@ from typing import Any
 import webdataset
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
-from feedbench.pipelines.readers.torch import SharedArrays
-from feedbench.pipelines.tar_shards import shard_path
+from feedbench.pipelines.readers.torch.loader import SharedArrays
+from feedbench.pipelines.readers.webdataset.tar_shards import shard_path
 from feedbench.pipelines.task import Task
 from feedbench.pipelines.workloads.base import Sample
 

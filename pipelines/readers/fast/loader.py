@@ -8,8 +8,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from feedbench.pipelines import decoded_cache
-from feedbench.pipelines.buffers import BufferPool
+from feedbench.pipelines.readers.fast import decoded_cache
+from feedbench.pipelines.readers.fast.buffers import BufferPool
 from feedbench.pipelines.task import Key, Keys, Task
 from feedbench.pipelines.workloads.base import Batch, Sample
 from feedbench.pipelines.workloads.pictures import PictureWorkload, opencv

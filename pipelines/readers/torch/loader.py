@@ -55,7 +55,7 @@ def build(
     task = Task.staged(rank, world_size, common)
     dataset = Batches(task)
     if transform == "torchvision":
-        from feedbench.pipelines.readers.torchvision import TutorialBatches
+        from feedbench.pipelines.readers.torch.tutorial import TutorialBatches
 
         dataset = TutorialBatches(task)
     for_workers = {

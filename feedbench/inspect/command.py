@@ -1,0 +1,18 @@
+"""Inspect a dataset, write the JSON and show what it holds."""
+
+from feedbench.inspect import view
+from feedbench.inspect.entry import inspect
+from feedbench.inspect.options import Options
+from feedbench.report import terminal
+from feedbench.report.outputs import Outputs
+
+
+def main(options: Options) -> int:
+    outputs = Outputs(json=options.json)
+    with terminal.progress_display() as shown:
+        inspection = inspect(options.path, shown)
+    try:
+        outputs.write(inspection)
+    finally:
+        view.show(inspection, outputs.console)
+    return 0

@@ -1,0 +1,94 @@
+"""Run paused launches in short turns, so that all of them meet the same host.
+
+A shared host's speed changes within a second, so the ratio of two launches that alternate is far
+steadier than that of one after the other.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Sequence
+
+from feedbench.measure.launch import Launch
+from feedbench.measure.protocol import Turn, TurnTiming
+from feedbench.model.result import Result, epoch_steps
+
+_TURN_STEPS = 2
+_LEAST_TURNS = 8
+_LONGEST_TURN_S = 1.0
+_SAME_LOAD = 1.1
+
+
+def can_take_turns(result: Result) -> bool:
+    scenario, metrics = result.scenario, result.metrics
+    return (
+        result.status == "ok"
+        and scenario.device == "emulated"
+        and not (scenario.epochs or scenario.cold)
+        and bool(metrics.cpu_s_per_sample and metrics.break_even_step_s)
+    )
+
+
+def busy_cores(result: Result) -> float:
+    """Return how many cores the loader kept busy when it ran with no compute."""
+    return (result.metrics.cpu_s_per_sample or 0) * (result.metrics.capacity_samples_per_s or 0)
+
+
+def is_unaffected_by_pauses(total: TurnTiming, result: Result) -> bool:
+    """Whether the turns kept no more cores busy than the launch did.
+
+    A sleep or a read goes on while its process is stopped, which makes the loader look faster.
+    """
+    return total.cpu_s / total.seconds < _SAME_LOAD * busy_cores(result)
+
+
+def alternate(
+    sides: Sequence[Launch],
+    phase: str,
+    turn_s: float,
+    total_s: float,
+    before_turn: Callable[[], None] = lambda: None,
+) -> list[TurnTiming]:
+    """Return the total of each side's turns, or nothing if they could not do equal work."""
+
+    def take(side: Launch, turn: Turn) -> TurnTiming | None:
+        before_turn()
+        return side.take_turn(turn)
+
+    results = [side.result for side in sides]
+    paces = [result.metrics.break_even_step_s or 0 for result in results]
+    steps = max(_TURN_STEPS, round(turn_s / max(paces)))
+    lengths = {
+        epoch_steps(result) if result.series.windows["capacity"].whole_epochs else None
+        for result in results
+    }
+    if steps * max(paces) > _LONGEST_TURN_S or len(lengths) > 1:
+        return []
+    epoch = lengths.pop()
+    total = max(_LEAST_TURNS * steps, round(total_s / max(paces)))
+    total = math.ceil(total / epoch) * epoch if epoch else total
+    if not all(
+        take(side, Turn(phase, steps, pace)) for side, pace in zip(sides, paces, strict=True)
+    ):
+        return []
+    rounds: list[list[TurnTiming]] = []
+    for done in range(0, total, steps):
+        turns = [take(side, Turn(phase, min(steps, total - done))) for side in sides]
+        rounds.append([turn for turn in turns if turn and turn.samples])
+        if len(rounds[-1]) < len(sides):
+            return []
+    if not epoch:
+        rounds = _inside_one_epoch(rounds)
+    return [_total(turns) for turns in zip(*rounds, strict=True)]
+
+
+def _inside_one_epoch(rounds: list[list[TurnTiming]]) -> list[list[TurnTiming]]:
+    """Return the rounds of the epoch that has the most, so that cold and warm steps never mix."""
+    epochs = Counter(turn.epoch for turns in rounds for turn in turns if turn.epoch is not None)
+    most = max(epochs, key=epochs.__getitem__, default=-1)
+    kept = [turns for turns in rounds if all(turn.epoch == most for turn in turns)]
+    return kept if len(kept) >= _LEAST_TURNS // 2 else []
+
+
+def _total(turns: Sequence[TurnTiming]) -> TurnTiming:
+    steps, samples, seconds, cpu_s, _ = zip(*turns, strict=True)
+    return TurnTiming(sum(steps), sum(samples), sum(seconds), sum(cpu_s), None)

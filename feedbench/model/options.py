@@ -1,0 +1,108 @@
+"""Declare an option once, as a dataclass field with its help and the check of its value.
+
+The command line is built from these fields, and the Python API runs the same checks.
+"""
+
+import dataclasses
+import math
+import numbers
+import os
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from feedbench.model import units
+from feedbench.model.errors import Unsupported, UsageError, nearest
+
+# From the option's name and its value to the value to use. It raises `UsageError`.
+Validator = Callable[[str, Any], Any]
+
+
+class Option(NamedTuple):
+    help: str
+    metavar: str | None
+    validate: Validator = lambda label, value: value
+    positional: bool = False
+
+
+def option(default: Any, help: str, metavar: str = "", validate: Validator | None = None) -> Any:
+    """Return the field of a flag, which is named after it: `batch_size` is `--batch-size`."""
+    declared = Option(help, metavar, validate) if validate else Option(help, metavar)
+    return dataclasses.field(default=default, metadata={"option": declared})
+
+
+def argument(help: str, metavar: str | None = None, **field: Any) -> Any:
+    """Return the field of a positional argument."""
+    return dataclasses.field(metadata={"option": Option(help, metavar, positional=True)}, **field)
+
+
+def options_of(kind: Any) -> dict[str, Option]:
+    fields = dataclasses.fields(kind)
+    return {each.name: each.metadata["option"] for each in fields if "option" in each.metadata}
+
+
+def target_argument() -> Any:
+    return argument("A reader, or your own file.py:function.")
+
+
+def output_file(what: str) -> Any:
+    return option(None, f"Write {what}.", "FILE")
+
+
+def whole_number(least: int, most: int) -> Validator:
+    def validate(label: str, value: Any) -> int:
+        if _is_number(value) and least <= value <= most and value == int(value):
+            return int(value)
+        raise UsageError(f"{label} must be a whole number from {least} to {most:,}, not {value!r}")
+
+    return validate
+
+
+def number(least: float, most: float) -> Validator:
+    def validate(label: str, value: Any) -> float:
+        if not _is_number(value) or not least <= value <= most:
+            raise UsageError(f"{label} must be from {least:g} to {most:,.0f}, not {value!r}")
+        return float(value)
+
+    return validate
+
+
+def one_of(*choices: str) -> Validator:
+    def validate(label: str, value: Any) -> str:
+        if value not in choices:
+            raise Unsupported(f"{label} cannot be {value!r}. {nearest(str(value), choices)}")
+        return value
+
+    return validate
+
+
+def boolean(label: str, value: Any) -> bool:
+    if not isinstance(value, bool):
+        raise UsageError(f"{label} must be true or false, not {value!r}")
+    return value
+
+
+def text(label: str, value: Any) -> str:
+    if not isinstance(value, str | os.PathLike) or not str(value) or "\0" in str(value):
+        raise UsageError(f"{label} must be some text, not {value!r}")
+    return os.fspath(value)
+
+
+def seconds(label: str, value: float) -> float:
+    if not 0 < value < math.inf:
+        raise UsageError(f"{label} must be a number of seconds above 0, not {value:g}")
+    return value
+
+
+def memory_size(label: str, value: Any) -> int:
+    """Return the bytes in a size such as `2GiB`."""
+    try:
+        count = units.parse_size(str(value))
+    except ValueError as error:
+        raise UsageError(f"{label}: {error}") from None
+    if not 2**20 <= count < 2**60:
+        raise UsageError(f"{label} {value} is {units.size(count)}; give a size such as 2GiB")
+    return count
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, numbers.Real) and not isinstance(value, bool)

@@ -1,0 +1,45 @@
+"""Write the files that a command was asked for, and show its report."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from rich.console import Console
+
+from feedbench.model.atomic import check_writable, write_atomically
+from feedbench.model.errors import UsageError
+from feedbench.model.result import Result
+from feedbench.model.stored import Stored, encode
+from feedbench.report import html, terminal
+
+
+class Outputs:
+    """Make it before measuring, so that a path that cannot be written is refused at once."""
+
+    def __init__(self, **paths: Path | None) -> None:
+        self._paths = {kind: path for kind, path in paths.items() if path}
+        for kind, path in self._paths.items():
+            check_writable(path, f"--{kind}")
+        if len({path.resolve() for path in self._paths.values()}) < len(self._paths):
+            raise UsageError(f"--{' and --'.join(self._paths)} must name different files")
+
+    @property
+    def console(self) -> Console:
+        """Where the report goes: stderr if a file takes stdout, so that the file stays valid."""
+        return terminal.console(stderr=Path("/dev/stdout") in self._paths.values())
+
+    def write(self, record: Stored, **renderers: Callable[[], bytes]) -> None:
+        """Write the record as `--json`, and each other file from the renderer of its name."""
+        for kind, path in self._paths.items():
+            try:
+                write_atomically(path, encode(record) if kind == "json" else renderers[kind]())
+            except OSError as error:
+                raise UsageError(f"--{kind}: cannot write {path}: {error.strerror}") from None
+
+    def deliver(
+        self, result: Result, headline: str = "", rows: Sequence[tuple[str, str]] = ()
+    ) -> None:
+        """Write a launch's files, and show its report even if they cannot be written."""
+        try:
+            self.write(result, html=lambda: html.result_page(result, headline, rows))
+        finally:
+            terminal.show(result, self.console, headline, rows)

@@ -1,0 +1,73 @@
+"""What the command's process knows of a reader, without importing its framework."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from feedbench.model.codes import Code
+from feedbench.model.options import boolean, one_of, whole_number
+from feedbench.model.progress import OnProgress
+from feedbench.model.scenario import FRAMEWORKS, Scenario
+
+if TYPE_CHECKING:
+    from feedbench.pipelines.task import Task
+
+Settings = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Setting:
+    """Its value is one of `choices`, or a whole number from `least` up, or a boolean."""
+
+    help: str
+    choices: tuple[str, ...] = ()
+    least: int | None = None
+
+    @property
+    def values(self) -> str:
+        number = () if self.least is None else ("N",)
+        return "|".join(self.choices + number) or "true|false"
+
+    def validate(self, label: str, value: Any) -> Any:
+        if self.least is not None and not (self.choices and isinstance(value, str)):
+            return whole_number(self.least, 10**9)(label, value)
+        return one_of(*self.choices)(label, value) if self.choices else boolean(label, value)
+
+
+@dataclass(frozen=True)
+class Reader:
+    """`needs` are the modules that it imports. With `own_ops`, it does not run the workload's code.
+
+    Most readers are one file and need none of the methods. The others override them.
+    """
+
+    summary: str
+    needs: tuple[str, ...]
+    settings: dict[str, Setting] = field(default_factory=dict)
+    workloads: tuple[str, ...] | None = None
+    own_ops: bool = False
+
+    @property
+    def framework(self) -> str | None:
+        return next((name for name in self.needs if name in FRAMEWORKS), None)
+
+    def module(self, name: str, settings: Settings) -> str:
+        """Return the module whose `build` a rank calls: NAME.py, or loader.py in a folder NAME."""
+        return f"{__package__}.{name}" + ".loader" * Path(__file__).with_name(name).is_dir()
+
+    def configure(self, settings: Settings, workload: str, device: str) -> Settings:
+        """Return the settings to run with. Raise `UsageError` if they do not go together."""
+        return settings
+
+    def more_needs(self, settings: Settings) -> tuple[str, ...]:
+        """Return the modules that only these settings import."""
+        return ()
+
+    def notes(self, scenario: Scenario) -> Iterator[tuple[Code, str]]:
+        """Yield an `info` finding for each way in which its work differs from other readers'."""
+        yield from ()
+
+    def prepare(self, tasks: Iterator["Task"], settings: Settings, show: OnProgress) -> list[Path]:
+        """Write what this host's ranks will read beside the index, and return those files."""
+        return []

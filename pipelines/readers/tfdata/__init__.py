@@ -1,0 +1,31 @@
+"""The `tfdata` reader's settings. Its pipeline is in loader.py."""
+
+from feedbench.model.errors import UsageError
+from feedbench.pipelines.readers.base import Reader, Setting, Settings
+
+_POSITIONS = ("before", "after")
+
+
+class _TfData(Reader):
+    def configure(self, settings: Settings, workload: str, device: str) -> Settings:
+        if settings.get("cache_at") == "after" and settings.get("shuffle_at") == "before":
+            raise UsageError(
+                "shuffle_at=before with cache_at=after would repeat one order for ever"
+            )
+        return settings
+
+
+READER = _TfData(
+    "tf.data with native ops",
+    ("tensorflow",),
+    {
+        "shuffle": Setting("samples in the shuffle buffer (1024)", least=1),
+        "shuffle_at": Setting("decoding (as cache_at)", _POSITIONS),
+        "cache": Setting("what keeps the first epoch (memory)", ("none", "memory", "file")),
+        "cache_at": Setting("decoding (before)", _POSITIONS),
+        "parallel": Setting("samples decoded at once (--workers)", ("auto",), least=1),
+        "prefetch": Setting("batches made ahead (2)", ("auto",), least=0),
+        "interleave": Setting("files read at once (as parallel)", least=1),
+    },
+    own_ops=True,
+)

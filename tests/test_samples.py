@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from feedbench.analysis import coverage, randomness
-from feedbench.analysis.floor_trend import NO_RISE, steady_rise
+from feedbench.analysis import duplicates, shuffling
 from feedbench.analysis.samples import Samples
+from feedbench.analysis.trend import NO_RISE, steady_rise
 from feedbench.measure.rank import delivery_log
 from feedbench.measure.rank.delivery_log import DeliveryLog
 from feedbench.model.deliveries import Delivery
@@ -42,11 +42,11 @@ def shuffled(count, seed):
 
 
 def codes(found, alone):
-    frozen = randomness.order_repeats(found) and randomness.looks_shuffled(found, alone)
+    frozen = shuffling.order_repeats(found) and shuffling.looks_shuffled(found, alone)
     findings = [
-        coverage.repeats(found, "error"),
-        coverage.missing(found, alone),
-        randomness.repeated_draws(found) or randomness.replayed_draws(found, alone),
+        duplicates.repeats(found, "error"),
+        duplicates.missing(found, alone),
+        shuffling.repeated_draws(found) or shuffling.replayed_draws(found, alone),
     ]
     return {each.code for each in findings if each} | ({"frozen-order"} if frozen else set())
 

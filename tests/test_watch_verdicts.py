@@ -7,11 +7,12 @@ from itertools import pairwise
 
 import pytest
 
+from feedbench.measure.supervisor.deaths import Death
 from feedbench.model.result import MemorySeries
 from feedbench.system.memory import Reading
 from feedbench.watch import growth, job_end, step_shift
 from feedbench.watch.processes import ProcessHistories
-from feedbench.watch.record import Death, ProcessHistory, Record, Share, Steps, Thinned
+from feedbench.watch.record import ProcessHistory, Record, Share, Steps, Thinned
 
 MIB = 2**20
 SEEDS = range(10)

@@ -1,7 +1,7 @@
 """What `run` can tell from its one launch. `diagnose` makes the other checks."""
 
-from feedbench.analysis import coverage, randomness
-from feedbench.analysis.room import room_findings, still_growing
+from feedbench.analysis import duplicates, shuffling
+from feedbench.analysis.memory_use import room_findings, still_growing
 from feedbench.analysis.samples import Samples
 from feedbench.analysis.speed import speed_findings
 from feedbench.model.evidence import Evidence
@@ -17,9 +17,9 @@ def launch_findings(found: Evidence) -> list[Finding]:
 def _id_findings(samples: Samples) -> list[Finding]:
     if not samples.has_ids:
         return []
-    frozen = randomness.order_repeats(samples) and randomness.looks_shuffled(samples, None)
+    frozen = shuffling.order_repeats(samples) and shuffling.looks_shuffled(samples, None)
     found = [
-        coverage.repeats(samples, "warning"),
-        randomness.frozen_order(samples) if frozen else None,
+        duplicates.repeats(samples, "warning"),
+        shuffling.frozen_order(samples) if frozen else None,
     ]
     return [each for each in found if each]

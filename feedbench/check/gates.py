@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from feedbench.analysis import intervals
 from feedbench.analysis.intervals import CAPACITY
-from feedbench.analysis.room import peaks_late
+from feedbench.analysis.memory_use import peaks_late
 from feedbench.check.outcome import Gate, Outcome
 from feedbench.model.comparison import Ratio
 from feedbench.model.result import Result

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from feedbench.analysis import intervals
 from feedbench.analysis.intervals import CAPACITY
-from feedbench.analysis.room import peaks_late
+from feedbench.analysis.memory_use import peaks_late
 from feedbench.model.codes import Code
 from feedbench.model.comparison import Comparison, Ratio, Standing, Verdict
 from feedbench.model.findings import Finding

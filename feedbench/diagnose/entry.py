@@ -5,10 +5,9 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from feedbench.analysis import coverage, randomness
 from feedbench.analysis.samples import Samples
 from feedbench.analysis.speed import is_input_bound
-from feedbench.diagnose import hot_spots
+from feedbench.diagnose import data, hot_spots
 from feedbench.diagnose.experiments import Experiments
 from feedbench.diagnose.growth import MemoryTrends
 from feedbench.diagnose.memory import MemoryDiagnosis
@@ -65,7 +64,7 @@ def _diagnose(experiments: Experiments) -> Result:
     memory = MemoryDiagnosis(experiments, result.metrics.samples_per_s)
     found = list(memory.findings())
     delivered = Samples(experiments.first)
-    found += filter(None, _data_findings(experiments, delivered, found))
+    found += filter(None, data.findings(experiments, delivered, found))
     found += filter(None, _hot_spots(experiments, result))
     own = [each for each in result.findings if each.code not in _OF_ONE_LAUNCH]
     cause = own[:1] if result.status == "failed" else []
@@ -88,28 +87,6 @@ def _diagnose(experiments: Experiments) -> Result:
         findings=findings,
         checks=list(_checks(findings, _gaps(experiments, memory.trends, delivered, result))),
     )
-
-
-def _data_findings(
-    experiments: Experiments, delivered: Samples, so_far: list[Finding]
-) -> Iterator[Finding | None]:
-    yield coverage.repeats(delivered, "error")
-    if not delivered.are_known or not delivered.whole:
-        return
-    worth_it = experiments.can_be_simpler or delivered.content_repeats
-    alone = (
-        Samples(experiments.alone(1))
-        if worth_it and experiments.first.result.status == "ok"
-        else None
-    )
-    yield coverage.missing(delivered, alone)
-    by_length = any(each.code == Code.BATCH_GROWTH for each in so_far)
-    if randomness.order_repeats(delivered):
-        shuffled = not by_length and randomness.looks_shuffled(delivered, alone)
-        yield (
-            randomness.frozen_order(delivered) if shuffled else randomness.never_shuffled(delivered)
-        )
-    yield randomness.repeated_draws(delivered) or randomness.replayed_draws(delivered, alone)
 
 
 def _hot_spots(experiments: Experiments, result: Result) -> Iterator[Finding | None]:
@@ -145,17 +122,19 @@ def _gaps(
         )
     elif len(trends.epochs) < 2:
         gaps["growth"] = "nothing grew, but only the start of one epoch was seen"
-    data = ("duplicates", "missing samples", "order", "augmentation")
+    of_data = ("duplicates", "missing samples", "order", "augmentation")
     if not delivered.are_known:
         gaps |= dict.fromkeys(
-            data, "the batches have no ids (--id-key), and their content is too alike"
+            of_data, "the batches have no ids (--id-key), and their content is too alike"
         )
     elif not delivered.whole:
-        gaps |= dict.fromkeys(data, "no whole epoch was seen; use less data, or --epochs 3")
+        gaps |= dict.fromkeys(of_data, "no whole epoch was seen; use less data, or --epochs 3")
     elif delivered.whole < 2:
-        gaps |= dict.fromkeys(data[2:], "only one whole epoch was seen; use --epochs 3")
+        gaps |= dict.fromkeys(of_data[2:], "only one whole epoch was seen; use --epochs 3")
     elif not delivered.has_ids and not delivered.content_repeats:
-        gaps |= dict.fromkeys(data, "the batches have no ids (--id-key), and their content changes")
+        gaps |= dict.fromkeys(
+            of_data, "the batches have no ids (--id-key), and their content changes"
+        )
     elif experiments.alone_failed:
         gaps["missing samples"] = "the launch on one rank did not finish an epoch"
     if result.metrics.step_s is None:

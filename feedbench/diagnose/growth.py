@@ -7,14 +7,14 @@ from functools import cached_property
 from itertools import groupby, pairwise
 from typing import NamedTuple
 
-from feedbench.analysis.floor_trend import LEAST_POINTS, Point, Rise, level, steady_rise
+from feedbench.analysis.trend import LEAST_POINTS, Point, Trend, level, steady_rise, windows
 from feedbench.model.evidence import Evidence, MemorySnapshot, Process
+from feedbench.model.units import MIB
 
-MIB = 2**20
 ROLES = ("main", "workers", "shared")
 _OBJECT_BYTES = 48  # About the mean of Python's small objects.
-_IN_USE_FLOOR = Rise(300, MIB / 3)
-_RESIDENT_FLOOR = Rise(300, 6 * MIB)
+_IN_USE_FLOOR = 300, MIB / 3  # Bytes a sample, and bytes in all.
+_RESIDENT_FLOOR = 300, 6 * MIB
 _TRIMMED = 0.12  # Workers start up, and finish before the epoch does.
 
 Figure = Callable[[Process], float]
@@ -32,8 +32,8 @@ def _in_use(process: Process) -> float:
     return (process.heap or 0) + (process.objects or 0) * _OBJECT_BYTES
 
 
-def _clears(rise: Rise, floor: Rise) -> bool:
-    return rise.rate >= floor.rate and rise.amount >= floor.amount
+def _clears(rise: Trend, floor: tuple[float, float]) -> bool:
+    return rise.rate >= floor[0] and rise.amount >= floor[1]
 
 
 class Epoch:
@@ -224,8 +224,7 @@ class MemoryTrends:
             sizes = [each.size_bytes for each in own]
             if len(sizes) < LEAST_POINTS:
                 continue
-            edges = pairwise(len(sizes) * part // 4 for part in range(5))
-            medians = [statistics.median(sizes[start:stop]) for start, stop in edges]
+            medians = [statistics.median(part) for part in windows(sizes, 4)]
             ordered = sum(a <= b for a, b in pairwise(sizes)) > 0.7 * len(sizes)
             rising = all(a < b for a, b in pairwise(medians)) and medians[-1] > 1.5 * medians[0]
             if rising and (ordered or len(sizes) > 40) and medians[-1] - medians[0] > MIB / 4:

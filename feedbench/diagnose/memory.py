@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from feedbench.analysis.samples import Samples
 from feedbench.diagnose import memory_findings as words
 from feedbench.diagnose.experiments import LEAST_EPOCHS, Experiments
-from feedbench.diagnose.growth import MIB, Growth, MemoryTrends
+from feedbench.diagnose.growth import Growth, MemoryTrends
 from feedbench.model.findings import Finding
+from feedbench.model.units import MIB
 
 _ALLOCATOR_SETTINGS = ({"MALLOC_MMAP_THRESHOLD_": "32768"}, {"MALLOC_ARENA_MAX": "1"})
 _LEAST_CACHE_BYTES = 12 * MIB

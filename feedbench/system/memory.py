@@ -6,11 +6,11 @@ from collections import Counter
 from collections.abc import Callable
 from typing import NamedTuple
 
+from feedbench.model.units import MIB
 from feedbench.system import procfs
 from feedbench.system.segments import Segments
 from feedbench.system.tree import ProcessTree
 
-_MIB = 2**20
 _SETTLE_S = 0.01  # Until a vfork child execs, it shows all of its parent's memory as its own.
 _SMAPS_SIZE = re.compile(rb"^(\w+): +(\d+) kB", re.MULTILINE)
 _HOST_SHARED = re.compile(rb"\nShmem: +(\d+)")
@@ -55,7 +55,7 @@ class TreeMemory:
     def rescan_shared(self) -> bool:
         """Look for the tree's segments again, if the host's shared memory has changed."""
         host_shared = self._read_host_shared()
-        if abs(host_shared - self._host_shared) <= _MIB:
+        if abs(host_shared - self._host_shared) <= MIB:
             return False
         held = self._segments.held(self._tree.recent_pids(), set(self._tree.ever))
         self._held, self._host_shared = sum(held.values()), host_shared
@@ -99,7 +99,7 @@ class TreeMemory:
             shares[pid] = _Share(alive[pid], alive[pid], 0, 0)
         for pid in shares.keys() - alive.keys():
             share = shares.pop(pid)
-            if share.resident - share.proportional > _MIB:
+            if share.resident - share.proportional > MIB:
                 return None
         self.changed_at = None if shares.keys() == alive.keys() else now
         self._shares, self._held, self._host_shared = shares, sum(held.values()), host_shared
@@ -120,7 +120,7 @@ class TreeMemory:
     def _share(self, pid: int, rollup: dict[str, int], held: dict[tuple[int, int], int]) -> _Share:
         # Before Linux 5.3 the proportional size is not split by kind.
         anonymous = rollup.get("Pss_Anon", min(rollup["Pss"], rollup["Anonymous"]))
-        mapped = self._segments.only_mapped(pid, held) if rollup.get("Pss_Shmem", 0) > _MIB else 0
+        mapped = self._segments.only_mapped(pid, held) if rollup.get("Pss_Shmem", 0) > MIB else 0
         proportional = anonymous + rollup.get("SwapPss", 0)
         inherited = max(0, anonymous - rollup.get("Private_Dirty", anonymous))
         parent = status.parent if (status := procfs.status(pid)) else 0

@@ -4,15 +4,14 @@ from collections.abc import Callable, Iterator
 from statistics import median
 from typing import Any, NamedTuple
 
-from feedbench.analysis.median_trend import Trend, fit
+from feedbench.analysis.trend import Trend, after_start_up
 from feedbench.model.codes import Code
 from feedbench.model.findings import Finding
-from feedbench.model.units import counted, long_time, size
+from feedbench.model.units import MIB, counted, long_time, size
 from feedbench.watch.record import ProcessHistory, Record
 
-_MIB = 2**20
-_LEAST_BYTES = 8 * _MIB
-_LEAST_COPIED = 32 * _MIB
+_LEAST_BYTES = 8 * MIB
+_LEAST_COPIED = 32 * MIB
 _LEAST_DESCRIPTORS = 32
 _LONG_S = 8.0  # One life shorter than this may be all start-up.
 _OR_CACHE = (
@@ -27,14 +26,16 @@ class _Grower(NamedTuple):
 
 
 def findings(record: Record) -> list[Finding]:
-    fits = _fits(record, lambda process: fit(process.held.points, _LEAST_BYTES))
+    fits = _fits(record, lambda process: after_start_up(process.held.points, _LEAST_BYTES))
     found = [_leak(record, group) for group in _growing(record, fits)]
     found += _copy_on_write(record)
     memory = record.memory
     shared = total = None
     if record.seconds >= _LONG_S and memory.time_s:
-        shared = fit(list(zip(memory.time_s, memory.shared_bytes, strict=True)), _LEAST_BYTES)
-        total = fit(record.totals.points, _LEAST_BYTES)
+        shared = after_start_up(
+            list(zip(memory.time_s, memory.shared_bytes, strict=True)), _LEAST_BYTES
+        )
+        total = after_start_up(record.totals.points, _LEAST_BYTES)
     if shared and shared.shape == "steady":
         advice = "Look for batches or tensors that are kept, and for segments left in /dev/shm."
         found.append(_leak_of_job(record, shared, "shared memory", advice))
@@ -46,7 +47,7 @@ def findings(record: Record) -> list[Finding]:
         found += _doubt(record, fits, total)
     descriptors = _fits(
         record,
-        lambda process: fit(
+        lambda process: after_start_up(
             [(s.at, s.descriptors) for s in process.shares.points], _LEAST_DESCRIPTORS
         ),
     )
@@ -85,10 +86,10 @@ def _generations(group: list[_Grower]) -> int:
 
 
 def _leak(record: Record, group: list[_Grower]) -> Finding:
-    process, rise = max(group, key=lambda each: each.rise.per_s)
+    process, rise = max(group, key=lambda each: each.rise.rate)
     middles = [(each.rise.start + each.rise.stop) / 2 for each in group]
     at_once = [[g for g in group if g.process.start <= at <= g.process.stop] for at in middles]
-    per_s = median(sum(each.rise.per_s for each in together) for together in at_once)
+    per_s = median(sum(each.rise.rate for each in together) for together in at_once)
     pace, evidence = _pace(record, per_s, rise)
     who = process.label
     if len(group) > 1:
@@ -109,8 +110,8 @@ def _leak(record: Record, group: list[_Grower]) -> Finding:
 
 
 def _leak_of_job(record: Record, rise: Trend, what: str, advice: str) -> Finding:
-    pace, evidence = _pace(record, rise.per_s, rise)
-    outlook, projected = _outlook(record, rise.per_s, resets=False)
+    pace, evidence = _pace(record, rise.rate, rise)
+    outlook, projected = _outlook(record, rise.rate, resets=False)
     message = f"The job's {what} grows by {pace}.{outlook} {advice} {_OR_CACHE}"
     return Finding(Code.LEAK, "warning", message, evidence | projected | {"pid": None, "of": what})
 
@@ -177,10 +178,10 @@ def _copy_on_write(record: Record) -> list[Finding]:
 
 
 def _descriptor_leak(group: list[_Grower]) -> Finding:
-    process, rise = max(group, key=lambda each: each.rise.per_s)
+    process, rise = max(group, key=lambda each: each.rise.rate)
     count, limit = max(each.descriptors for each in process.shares.points), process.descriptor_limit
-    left_s = max(0, limit - count) / rise.per_s if limit else None
-    message = f"The open descriptors of {process.label} rise by {rise.per_s:.3g} a second."
+    left_s = max(0, limit - count) / rise.rate if limit else None
+    message = f"The open descriptors of {process.label} rise by {rise.rate:.3g} a second."
     if left_s is not None:
         message += (
             f" It has {count:,}, and would reach its limit of {limit:,} in {long_time(left_s)}."
@@ -189,7 +190,7 @@ def _descriptor_leak(group: list[_Grower]) -> Finding:
         f" `ls -l /proc/{process.pid}/fd` shows what they are: look for files that are never "
         "closed, or tensors from workers that are kept rather than copied."
     )
-    evidence = {"pid": process.pid, "process": process.name, "descriptors_per_s": rise.per_s}
+    evidence = {"pid": process.pid, "process": process.name, "descriptors_per_s": rise.rate}
     evidence |= {"descriptors": count, "limit": limit, "seconds_to_limit": left_s}
     return Finding(Code.DESCRIPTOR_LEAK, "warning", message, evidence)
 

@@ -5,10 +5,11 @@ import signal
 from msgspec.structs import replace
 
 from feedbench.measure.supervisor import deaths
+from feedbench.measure.supervisor.deaths import Death
 from feedbench.model import units
 from feedbench.model.codes import Code
 from feedbench.model.findings import Finding
-from feedbench.watch.record import Death, Record
+from feedbench.watch.record import Record
 
 _SMALL_SHM = 2**30
 _ECHO_S = 120.0  # A job can take this long to fail after it loses a worker.
@@ -26,7 +27,7 @@ def findings(record: Record, limit: int | None) -> list[Finding]:
         # Launchers kill the other workers after the first, so the earliest is the cause.
         cause = next((each for each in recent if each.oom_kill), recent[0])
         found = _explained("A worker", cause, record.peak)
-        message = f"{found.message} The job then {_how(status)}."
+        message = f"{found.message} The job then {deaths.how(status)}."
         evidence = found.evidence | {"job_status": end.status}
         earlier = [each for each in lost if each not in recent]
         return [
@@ -34,7 +35,7 @@ def findings(record: Record, limit: int | None) -> list[Finding]:
             *_survived(earlier, record.peak),
         ]
     if not deaths.is_fatal(status) and {-status, status - 128} & record.signals:
-        message = f"The job {_how(status)} after watch was sent that signal too."
+        message = f"The job {deaths.how(status)} after watch was sent that signal too."
         cause_found = Finding(Code.INTERRUPTED, "error", message, {"job_status": status})
     else:
         cause_found = _explained("The job", end, record.peak)
@@ -49,35 +50,10 @@ def findings(record: Record, limit: int | None) -> list[Finding]:
 
 
 def _explained(who: str, death: Death, peak: int | None) -> Finding:
-    status = death.status or 0
-    size, free = death.shm or (0, 0)
-    bus_error = signal.SIGBUS in (-status, status - 128)
-    least_share = 0.1 if bus_error else 0.01
     who += f" named {death.name}" * bool(death.name and who != "The job")
-    if death.oom_kill:
-        found = deaths.kernel_killed(who, death.pid, peak)
-        if status != -signal.SIGKILL:
-            message = (
-                f"{who} (pid {death.pid}) {_how(status)} as the kernel's count of out-of-memory "
-                "kills in its cgroup rose. Which process was killed is not known; `dmesg` names "
-                "it. Use less memory, or give the job more."
-            )
-            found = replace(found, message=message)
-    elif (bus_error or status > 0) and free < max(death.batch_bytes, least_share * size):
-        found = deaths.shm_full(size, "")
-        seen = f"{who} (pid {death.pid}) {_how(status)} with {units.size(free)} free in /dev/shm."
-        evidence = found.evidence | {"shm_free_bytes": free}
-        found = replace(found, message=f"{seen} {found.message}", evidence=evidence)
-    elif status == -signal.SIGKILL and death.oom_kill is not None:
-        found = deaths.died(who, death.pid, status, peak, "")
-    else:
-        message = f"{who} (pid {death.pid}) {_how(status)}. {_advice(status, size)}"
-        found = Finding(Code.WORKER_DIED, "error", message)
-    facts = {key: value for key, value in found.evidence.items() if key != "output"}
-    facts |= {"pid": death.pid, "at_s": round(death.at, 3)}
-    if status:
-        facts |= deaths.status_evidence(status)
-    return replace(found, evidence=facts)
+    advice = _advice(death.status or 0, death.shm[0] if death.shm else 0)
+    found = deaths.cause(who, death, peak, advice)
+    return replace(found, evidence=found.evidence | {"at_s": round(death.at, 3)})
 
 
 def _advice(status: int, shm_bytes: int) -> str:
@@ -126,7 +102,3 @@ def _unknown_end(end: Death | None) -> list[Finding]:
         "it under watch to be sure of the status."
     )
     return [Finding(Code.NOT_CHECKED, "info", message, {"check": "exit-status"})]
-
-
-def _how(status: int) -> str:
-    return deaths.how(status) if status else "ended"

@@ -4,6 +4,7 @@ from collections import deque
 from dataclasses import dataclass, field
 from typing import Generic, NamedTuple, TypeVar
 
+from feedbench.measure.supervisor.deaths import Death
 from feedbench.model.result import MemorySeries
 
 Point = TypeVar("Point")
@@ -107,23 +108,6 @@ class Steps:
     def arrive_on_time(self) -> bool:
         """Not so when the job buffers its output, and many lines come at once."""
         return self.bunched + self.lost <= 0.25 * self.count
-
-
-class Death(NamedTuple):
-    """`status` is as in `subprocess`, and `None` if it could not be learnt.
-
-    `oom_kill` says that the cgroup's count rose as it ended, and is `None` with no such count.
-    `shm` is the size of /dev/shm, and the least that was free in it just before. `batch_bytes`
-    is the largest size that several of the job's segments had, while /dev/shm was crowded.
-    """
-
-    at: float
-    pid: int
-    name: str
-    status: int | None
-    oom_kill: bool | None = False
-    shm: tuple[int, int] | None = None
-    batch_bytes: int = 0
 
 
 @dataclass

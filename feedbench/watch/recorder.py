@@ -5,44 +5,24 @@ import signal
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
 
 from feedbench.measure.supervisor import deaths
-from feedbench.measure.supervisor.sampler import Sampler
-from feedbench.model.result import MemorySeries
+from feedbench.measure.supervisor.deaths import Death
+from feedbench.measure.supervisor.sampler import CpuBudget, Sampler, memory_series
 from feedbench.system import procfs, segments
+from feedbench.system.logs import log
 from feedbench.system.memory import Reading, TreeMemory
 from feedbench.system.tree import ProcessTree
 from feedbench.watch.exits import Exit, Exits
 from feedbench.watch.job.tap import Tap
 from feedbench.watch.processes import ProcessHistories, name_of
-from feedbench.watch.record import Death, Record
+from feedbench.watch.record import Record
 from feedbench.watch.surroundings import Surroundings
 
 _NO_LIMIT = 2**62
 _CREDIT_S = 30.0  # A task may run ahead of its share by this long, to follow a job's start.
-
-
-class _Pace:
-    """A task is due when its share of a core allows, but within `least_s` and `most_s`."""
-
-    def __init__(self, share: float, least_s: float, most_s: float) -> None:
-        self._share, self._least_s, self._most_s = share, least_s, most_s
-        self._paid_at = self.due_at = 0.0
-
-    def is_due(self) -> bool:
-        return time.monotonic() >= self.due_at
-
-    @contextmanager
-    def running(self) -> Iterator[None]:
-        before = time.thread_time()
-        yield
-        now = time.monotonic()
-        owed_s = (time.thread_time() - before) / self._share
-        self._paid_at = min(max(self._paid_at, now - _CREDIT_S) + owed_s, now + self._most_s)
-        self.due_at = max(self._paid_at, now + self._least_s)
 
 
 def shared_memory(under_way: bool) -> segments.Segments:
@@ -72,9 +52,9 @@ class Recorder:
             Exits(),
             Surroundings(job),
         )
-        self._ticks = _Pace(0.004, 0.1 if limit else 0.2, 0.25 if limit else 2.0)
-        self._exact = _Pace(0.004, 0.5, 300.0)
-        self._saves = _Pace(0.002, 1.0, 60.0)
+        self._ticks = CpuBudget(0.004, _CREDIT_S, 0.1 if limit else 0.2, 0.25 if limit else 2.0)
+        self._exact = CpuBudget(0.004, _CREDIT_S, 0.5, 300.0)
+        self._saves = CpuBudget(0.002, _CREDIT_S, 1.0, 60.0)
         self._highest = Reading(0.0, 0, 0, 0, {})
         self._unread: set[int] = set()
         self._batch_bytes = 0
@@ -115,29 +95,33 @@ class Recorder:
                 if self._ticks.is_due():
                     self._sample()
                 if self._saves.is_due():
-                    with self._saves.running():
-                        self._save(self._brought_up_to_date())
+                    began = time.thread_time()
+                    self._save(self._brought_up_to_date())
+                    self._saves.charge(began)
                 self._note(self._exits.wait(self._ticks.due_at - time.monotonic()))
             self._note(self._exits.wait(0))
         except Exception as error:  # The job matters more than its record.
+            log.debug("recording failed", exc_info=error)
             self.record.fault = f"{type(error).__name__}: {error}"
 
     def _sample(self) -> None:
-        with self._ticks.running():
-            estimate = self._memory.estimate()
-            self._exits.follow(set(estimate.by_process))
-            self._histories.add(estimate.at - self._started, estimate)
-            self.record.totals.add((estimate.at - self._started, estimate.total))
-            self._around.look(self._now())
-            self._size_batches(estimate)
-            self._highest = max(self._highest, estimate, key=lambda each: each.total)
+        began = time.thread_time()
+        estimate = self._memory.estimate()
+        self._exits.follow(set(estimate.by_process))
+        self._histories.add(estimate.at - self._started, estimate)
+        self.record.totals.add((estimate.at - self._started, estimate.total))
+        self._around.look(self._now())
+        self._size_batches(estimate)
+        self._highest = max(self._highest, estimate, key=lambda each: each.total)
+        self._ticks.charge(began)
         if self._tap:
             self._tap.collect(self._started)
         # A process is left out of exact readings for its first moments.
         settled = estimate.at - self._started > 0.05
         if estimate.total > self._sampler.limit or (settled and self._exact.is_due()):
-            with self._exact.running():
-                self._read_exactly(estimate)
+            began = time.thread_time()
+            self._read_exactly(estimate)
+            self._exact.charge(began)
         if self._sampler.over_limit and not self.record.over_limit:
             self.record.over_limit = self._sampler.over_limit
             self._tree.kill()
@@ -171,6 +155,7 @@ class Recorder:
         # A sure kill has the first claim on the kernel's count.
         for each in sorted(exits, key=lambda each: each.status != -signal.SIGKILL):
             death = self._death(each)
+            log.debug("a process ended: %s", death)
             if each.pid == self._job:
                 self.record.end = death
             elif death.oom_kill or deaths.is_fatal(each.status or 0):
@@ -192,13 +177,7 @@ class Recorder:
             readings = sorted([*readings, self._highest], key=lambda each: each.at)
         record.seconds = record.end.at if record.end else self._now()
         record.peak = max((each.total for each in readings), default=None)
-        record.memory = MemorySeries(
-            [round(each.at - self._started, 3) for each in readings],
-            [each.total for each in readings],
-            [each.shared for each in readings],
-            [each.file for each in readings],
-            [len(each.by_process) for each in readings],
-        )
+        record.memory = memory_series(readings, self._started)
         record.processes = self._histories.all()
         record.steps = self._tap.collect(self._started) if self._tap else None
         return record

@@ -122,8 +122,7 @@ class Peers:
             return "stale"
         link.lost_at = time.monotonic() + self._silence_s
         if kind == "failed":
-            finding = msgspec.convert(content, Finding)
-            raise failure.RunFailed(finding.code, finding.message, **finding.evidence)
+            raise failure.RunFailed.of(msgspec.convert(content, Finding))
         if kind == "rejected":
             raise failure.TargetRejected(Rejected(*content))
         if kind == "value":

@@ -1,14 +1,13 @@
 """Count a batch's samples and read its memory, whichever framework made it."""
 
-import dataclasses
 import mmap
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from typing import Any
 
-MAX_DEPTH = 32
+from feedbench.model.nests import MAX_DEPTH, SCALARS, children, fields
+
 _MOST_FIELDS = 3  # Beyond this, a list as long as the batch size is no coincidence.
-_SCALARS = (str, bytes, int, float, type(None))
 
 
 class Counter:
@@ -107,32 +106,6 @@ def _layout(value: Any) -> tuple[int, str]:
     return len(getattr(value, "shape", ())), str(getattr(value, "dtype", ""))
 
 
-def fields(value: Any, name: Any = None, depth: int = 0) -> Iterator[tuple[Any, Any]]:
-    """The leaves of a nest, each with its key. A list under a key, or of scalars, is one leaf."""
-    if depth > MAX_DEPTH:
-        raise ValueError(f"a batch is nested more than {MAX_DEPTH} deep")
-    children = _children(value)
-    is_column = isinstance(value, list | tuple) and not hasattr(value, "_fields") and depth > 0
-    if is_column and name is None:
-        is_column = all(isinstance(item, _SCALARS) for item in value)
-    if children is None or is_column:
-        yield name, value
-        return
-    for key, child in children:
-        yield from fields(child, key, depth + 1)
-
-
-def _children(value: Any) -> list[tuple[Any, Any]] | None:
-    if isinstance(value, (dict, Mapping)):
-        return list(value.items())
-    if isinstance(value, list | tuple):
-        names = getattr(value, "_fields", [None] * len(value))
-        return list(zip(names, value, strict=True))
-    if dataclasses.is_dataclass(value):
-        return [(each.name, getattr(value, each.name)) for each in dataclasses.fields(value)]
-    return None
-
-
 def _length(value: Any) -> int | None:
     if isinstance(value, list | tuple):
         return len(value)
@@ -149,12 +122,12 @@ def read_memory(value: Any, depth: int = 0) -> None:
     """
     if type(value).__name__ == "ndarray" and (value.base is None or value.nbytes < mmap.PAGESIZE):
         return  # An array that owns its memory was filled by this process.
-    if isinstance(value, _SCALARS) or depth > MAX_DEPTH:
+    if isinstance(value, SCALARS) or depth > MAX_DEPTH:
         return
-    if isinstance(value, list) and all(isinstance(end, _SCALARS) for end in value[:1] + value[-1:]):
+    if isinstance(value, list) and all(isinstance(end, SCALARS) for end in value[:1] + value[-1:]):
         return  # A long list of numbers is already in this process's memory.
-    if (children := _children(value)) is not None:
-        for _, child in children:
+    if (parts := children(value)) is not None:
+        for _, child in parts:
             read_memory(child, depth + 1)
     elif hasattr(value, "__array__"):
         _read_array(value)

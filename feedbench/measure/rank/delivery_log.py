@@ -7,12 +7,13 @@ import marshal
 import os
 import time
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from feedbench.measure.rank import batch
 from feedbench.model.deliveries import MAX_SAMPLES, Delivery
+from feedbench.model.nests import SCALARS, children, fields
 
 _MAX_FIELDS = 16
 _FLUSH_S = 0.5
@@ -46,7 +47,7 @@ class DeliveryLog:
     def _ids(self, found: Any, samples: int) -> list[Any] | None:
         columns = [found.get(self._id_key)] if type(found) is dict else [None]
         if columns[0] is None:
-            columns = [value for name, value in batch.fields(found) if name == self._id_key]
+            columns = [value for name, value in fields(found) if name == self._id_key]
         ids = [each for column in columns for each in _plain_column(column)]
         return ids if len(ids) == samples else None
 
@@ -99,14 +100,14 @@ def _digested(found: Any, samples: int, id_key: str) -> tuple[int, dict[str, lis
 
 def _columns(found: Any, samples: int, id_key: str) -> Iterator[tuple[str, Any]]:
     if isinstance(found, list) and len(found) == samples and batch.holds_samples(found, samples):
-        each = [list(batch.fields(sample)) for sample in found]
+        each = [list(fields(sample)) for sample in found]
         columns = [
             (cells[0][0], [value for _, value in cells]) for cells in zip(*each, strict=False)
         ]
     elif isinstance(found, tuple) and all(isinstance(part, list | tuple) for part in found):
         columns = [(None, part) for part in found]
     else:
-        columns = list(batch.fields(found))
+        columns = list(fields(found))
     names = [str(at if name is None else name) for at, (name, _) in enumerate(columns)]
     for at, (name, (_, column)) in enumerate(zip(names, columns, strict=True)):
         if name != id_key:
@@ -115,14 +116,12 @@ def _columns(found: Any, samples: int, id_key: str) -> Iterator[tuple[str, Any]]
 
 def _content(value: Any) -> tuple[bytes, bool]:
     """Its bytes, and whether it is of a kind that augmentation draws: floats, or many pixels."""
-    if isinstance(value, str | bytes | int | float | type(None)):
+    if isinstance(value, SCALARS):
         return value if type(value) is bytes else repr(value).encode(), isinstance(value, float)
     if isinstance(value, list | tuple) and isinstance(next(iter(value), 0), int | float | str):
         return repr(value).encode(), isinstance(next(iter(value), 0), float)
-    if isinstance(value, Mapping | list | tuple):
-        parts = [
-            _content(each) for each in (value.values() if isinstance(value, Mapping) else value)
-        ]
+    if (inner := children(value)) is not None:
+        parts = [_content(each) for _, each in inner]
         return b"".join(part for part, _ in parts), any(could for _, could in parts)
     if (array := _as_array(value)) is None:
         return b"", False

@@ -1,9 +1,10 @@
-"""The findings for a process that died, in the same words for a run and for a watched job.
+"""Why a process died: one judgement for a launch's supervisor and for `watch`.
 
 A status is as in `subprocess`: a negative one is the signal that ended the process.
 """
 
 import signal
+from typing import Any, NamedTuple
 
 from feedbench.model import units
 from feedbench.model.codes import Code
@@ -19,34 +20,63 @@ _FATAL = {
 }
 
 
+class Death(NamedTuple):
+    """`status` is as in `subprocess`, and `None` if it could not be learnt.
+
+    `oom_kill` says that the cgroup's count rose as it ended, and is `None` with no such count.
+    `shm` is the size of /dev/shm, and the least that was free in it just before. `batch_bytes`
+    is the largest size that several of the job's segments had, while /dev/shm was crowded.
+    """
+
+    at: float
+    pid: int
+    name: str
+    status: int | None
+    oom_kill: bool | None = False
+    shm: tuple[int, int] | None = None
+    batch_bytes: int = 0
+
+
 def is_fatal(status: int) -> bool:
     return -status in _FATAL
 
 
 def how(status: int) -> str:
     if status >= 0:
-        return f"exited with status {status}"
+        return f"exited with status {status}" if status else "ended"
     names = {each.value: each.name for each in signal.Signals}
     return f"was killed by {names.get(-status, 'a signal')} (signal {-status})"
 
 
-def status_evidence(status: int) -> dict[str, int]:
-    return {"signal": -status} if status < 0 else {"exit_status": status}
-
-
-def died(who: str, pid: int, status: int, peak: int | None, output: str) -> Finding:
-    if status == -signal.SIGKILL:
+def cause(who: str, death: Death, peak: int | None, advice: str) -> Finding:
+    """Return the finding for a death. `advice` is for one that no lack of memory explains."""
+    status, (size, free) = death.status or 0, death.shm or (0, 0)
+    told = f"{who} (pid {death.pid}) {how(status)}"
+    evidence: dict[str, Any] = {"pid": death.pid}
+    if status:
+        evidence |= {"signal": -status} if status < 0 else {"exit_status": status}
+    if death.oom_kill:
+        message = (
+            f"{who} (pid {death.pid}) was killed as the kernel's count of out-of-memory kills "
+            f"rose; the run's peak was {units.size(peak or 0)}."
+            if status == -signal.SIGKILL
+            else f"{told} as the kernel's count of out-of-memory kills in its cgroup rose. Which "
+            "process was killed is not known; `dmesg` names it."
+        )
+        message += " Use less memory, or give the job more."
+        return Finding(Code.OUT_OF_MEMORY, "error", message, evidence | {"memory_bytes": peak})
+    bus_error = signal.SIGBUS in (-status, status - 128)
+    least_free = max(death.batch_bytes, (0.1 if bus_error else 0.01) * size)
+    if (bus_error or status > 0) and free < least_free:
+        seen = f"{told} with {units.size(free)} free in /dev/shm. "
+        return shm_full(size, seen, **evidence, shm_free_bytes=free)
+    if status == -signal.SIGKILL and death.oom_kill is not None:
         held = f" and the run's peak was {units.size(peak)}" if peak else ""
         advice = (
             f"The kernel reports no out-of-memory kill{held}, so look for another sender: "
             "a scheduler, a watchdog or the loader itself."
         )
-    else:
-        advice = "Run the loader with no workers to find the sample that does it."
-    evidence = {"pid": pid, "output": output, **status_evidence(status)}
-    return Finding(
-        Code.WORKER_DIED, "error", f"{who} (pid {pid}) {how(status)}. {advice}", evidence
-    )
+    return Finding(Code.WORKER_DIED, "error", f"{told}. {advice}", evidence)
 
 
 def over_limit(used: int, limit: int, explicit: bool) -> Finding:
@@ -60,18 +90,10 @@ def over_limit(used: int, limit: int, explicit: bool) -> Finding:
     )
 
 
-def kernel_killed(who: str, pid: int, peak: int | None) -> Finding:
-    message = (
-        f"{who} (pid {pid}) was killed as the kernel's count of out-of-memory kills rose; the "
-        f"run's peak was {units.size(peak or 0)}. Use less memory, or give the job more."
-    )
-    return Finding(Code.OUT_OF_MEMORY, "error", message, {"pid": pid, "memory_bytes": peak})
-
-
-def shm_full(size: int, output: str) -> Finding:
+def shm_full(size: int, seen: str = "", **evidence: object) -> Finding:
     message = (
         f"/dev/shm ({units.size(size)}) had no room for the workers' batches. Enlarge it (docker "
         f"run --shm-size {units.container_size(8 * size)}), or lower the workers, prefetch or "
         "batch size."
     )
-    return Finding(Code.SHM_FULL, "error", message, {"shm_bytes": size, "output": output})
+    return Finding(Code.SHM_FULL, "error", seen + message, {"shm_bytes": size, **evidence})

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from feedbench.measure.protocol import Raised, Rejected
 from feedbench.measure.supervisor import deaths
+from feedbench.measure.supervisor.deaths import Death
 from feedbench.model import units
 from feedbench.model.codes import Code
 from feedbench.model.findings import Finding
@@ -30,8 +31,8 @@ class RunFailed(Exception):
         self.finding = Finding(code, "error", message, evidence)
 
     @classmethod
-    def of(cls, finding: Finding) -> "RunFailed":
-        return cls(finding.code, finding.message, **finding.evidence)
+    def of(cls, finding: Finding, **more: object) -> "RunFailed":
+        return cls(finding.code, finding.message, **finding.evidence, **more)
 
 
 class TargetRejected(Exception):
@@ -86,28 +87,17 @@ def _place(traceback: str, innermost: int) -> str:
     return " at {}:{} in {}".format(*frames[innermost]) if frames else ""
 
 
-def ended(who: str, pid: int, status: int, peak: int | None, output: str) -> RunFailed:
+def ended(who: str, death: Death, peak: int | None, output: str) -> RunFailed:
     traceback = "".join(output.rpartition("Traceback (most recent call last)")[1:])
     if (
-        status == 1
+        death.status == 1
         and traceback.startswith("Traceback")
         and (errors := _EXCEPTION.findall(traceback))
     ):
         message = f"{who} raised {errors[-1]}{_place(traceback, -1)}."
-        return RunFailed(Code.LOADER_ERROR, message, pid=pid, traceback=traceback)
-    return RunFailed.of(deaths.died(who, pid, status, peak, output))
-
-
-def over_limit(used: int, limit: int, explicit: bool) -> RunFailed:
-    return RunFailed.of(deaths.over_limit(used, limit, explicit))
-
-
-def kernel_killed(who: str, pid: int, peak: int | None) -> RunFailed:
-    return RunFailed.of(deaths.kernel_killed(who, pid, peak))
-
-
-def shm_full(size: int, output: str) -> RunFailed:
-    return RunFailed.of(deaths.shm_full(size, output))
+        return RunFailed(Code.LOADER_ERROR, message, pid=death.pid, traceback=traceback)
+    advice = "Run the loader with no workers to find the sample that does it."
+    return RunFailed.of(deaths.cause(who, death, peak, advice), output=output)
 
 
 def hang(rank: int, waited_s: float, batches: int, stacks: Mapping[int, str]) -> RunFailed:

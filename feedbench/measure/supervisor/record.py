@@ -8,14 +8,13 @@ from msgspec.structs import replace
 
 from feedbench.measure.protocol import Imported, Repeated
 from feedbench.measure.spec import LaunchSpec
-from feedbench.measure.supervisor.sampler import Sampler
+from feedbench.measure.supervisor.sampler import Sampler, memory_series
 from feedbench.measure.supervisor.timing import metrics
 from feedbench.measure.supervisor.timing.lockstep import Lockstep, Step
 from feedbench.model.codes import Code
 from feedbench.model.findings import Finding
 from feedbench.model.result import (
     Host,
-    MemorySeries,
     Metrics,
     ProcessSeries,
     Result,
@@ -213,13 +212,7 @@ def _series(observed: Observed) -> Series:
             samples=[step.samples for step in steps],
             loss=[step.loss for step in steps] if observed.repeats else [],
         ),
-        MemorySeries(
-            time_s=[round(reading.at - observed.started, 3) for reading in readings],
-            total_bytes=[reading.total for reading in readings],
-            shared_bytes=[reading.shared for reading in readings],
-            file_bytes=[reading.file for reading in readings],
-            processes=[len(reading.by_process) for reading in readings],
-        ),
+        memory_series(readings, observed.started),
         observed.windows,
         [statistics.fmean(rank) for rank in fetches],
         _processes(observed, readings),

@@ -1,9 +1,14 @@
 """Follow the tree's memory from a thread of the supervisor, within a CPU budget."""
 
+import math
 import threading
 import time
+from collections.abc import Sequence
+from dataclasses import dataclass
 
+from feedbench.model.result import MemorySeries
 from feedbench.system import procfs
+from feedbench.system.logs import log
 from feedbench.system.memory import Reading, TreeMemory
 
 _TICK_S = 0.02
@@ -18,24 +23,38 @@ _TRIES = 4
 _MAX_READINGS = 2000
 
 
-class _Budget:
-    def __init__(self, share: float) -> None:
-        self._share = share
-        self._free_at = 0.0
+@dataclass
+class CpuBudget:
+    """Paces a repeated task to a `share` of one core. It may run `credit_s` ahead of that share.
 
-    def allows(self, loan_s: float = 0.0) -> bool:
-        return time.monotonic() + loan_s >= self._free_at
+    Whatever the task costs, it is due again between `least_s` and `most_s` after it ran.
+    """
 
-    def spend(self, cpu_s: float) -> None:
-        self._free_at = max(self._free_at, time.monotonic() - _CREDIT_S) + cpu_s / self._share
+    share: float
+    credit_s: float
+    least_s: float = 0.0
+    most_s: float = math.inf
+    due_at: float = 0.0
+    _paid_at: float = 0.0
+
+    def is_due(self, loan_s: float = 0.0) -> bool:
+        return time.monotonic() + loan_s >= self.due_at
+
+    def charge(self, since: float) -> float:
+        """Pay for this thread's CPU time since that `time.thread_time()`, and return it."""
+        now, cpu_s = time.monotonic(), time.thread_time() - since
+        owed_until = max(self._paid_at, now - self.credit_s) + cpu_s / self.share
+        self._paid_at = min(owed_until, now + self.most_s)
+        self.due_at = max(self._paid_at, now + self.least_s)
+        return cpu_s
 
 
 class Sampler:
     def __init__(self, memory: TreeMemory, limit: int) -> None:
         self._memory = memory
         self.limit = limit
-        self._exact_budget = _Budget(_EXACT_SHARE)
-        self._scan_budget = _Budget(_SCAN_SHARE)
+        self._exact_budget = CpuBudget(_EXACT_SHARE, _CREDIT_S)
+        self._scan_budget = CpuBudget(_SCAN_SHARE, _CREDIT_S)
         self._last_exact = self.last = Reading(0.0, 0, 0, 0, {})
         self._spacing_s = 0.0
         self._lock = threading.Lock()
@@ -74,32 +93,31 @@ class Sampler:
                     budgeted = self._tick()
                 cost += 0.2 * (time.thread_time() - started - budgeted - cost)
         except Exception as error:  # The run must fail: its peak would be silently low.
+            log.debug("the sampler failed", exc_info=error)
             self.error = error
 
     def _tick(self) -> float:
         """Returns the CPU time that it charged to a budget."""
         started = time.thread_time()
-        scanned = self._scan_budget.allows() and self._memory.rescan_shared()
-        scan_s = (time.thread_time() - started) * scanned
-        self._scan_budget.spend(scan_s)
+        scanned = self._scan_budget.is_due() and self._memory.rescan_shared()
+        scan_s = self._scan_budget.charge(started) if scanned else 0.0
         self._keep(estimate := self._memory.estimate())
         if not self._is_exact_due(estimate):
             return scan_s
         started = time.thread_time()
         self._read_exactly()
-        self._exact_budget.spend(exact_s := time.thread_time() - started)
-        return scan_s + exact_s
+        return scan_s + self._exact_budget.charge(started)
 
     def _is_exact_due(self, estimate: Reading) -> bool:
         if estimate.total > self.limit and self.over_limit is None:
             return True
         changed_at, budget = self._memory.changed_at, self._exact_budget
         if changed_at and estimate.at > changed_at + _GATHER_S:
-            return budget.allows(_LOAN_S)
+            return budget.is_due(_LOAN_S)
         age = estimate.at - self._last_exact.at
         moved = abs(estimate.total - self._last_exact.total) > 0.02 * estimate.total
         # Only an exact reading sees copy-on-write, so one is due even when nothing seems to move.
-        return (age > 0.5 or (moved and age > 0.1)) and budget.allows()
+        return (age > 0.5 or (moved and age > 0.1)) and budget.is_due()
 
     def _read_exactly(self, settled: bool = False) -> bool:
         if reading := self._memory.exact(settled, self._tick_if_late):
@@ -130,3 +148,13 @@ class Sampler:
 
 def _total(reading: Reading) -> int:
     return reading.total
+
+
+def memory_series(readings: Sequence[Reading], started: float) -> MemorySeries:
+    return MemorySeries(
+        time_s=[round(each.at - started, 3) for each in readings],
+        total_bytes=[each.total for each in readings],
+        shared_bytes=[each.shared for each in readings],
+        file_bytes=[each.file for each in readings],
+        processes=[len(each.by_process) for each in readings],
+    )

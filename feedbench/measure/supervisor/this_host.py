@@ -13,13 +13,13 @@ from feedbench.measure.supervisor.ranks import Ranks
 from feedbench.measure.supervisor.sampler import Sampler
 from feedbench.measure.supervisor.watchdog import Watchdog
 from feedbench.model.result import Host
+from feedbench.model.units import MIB
 from feedbench.system import host
 from feedbench.system.memory import TreeMemory
 from feedbench.system.segments import Segments
 from feedbench.system.tree import ProcessTree
 
 _REFILL_CAP_S = 8.0
-_MIB = 2**20
 
 
 class ThisHost:
@@ -53,7 +53,7 @@ class ThisHost:
             self.watchdog.idle(quiet_s)
             self.sampler.read_now()
             busy = (self.tree.cpu_seconds() or 0.0) - cpu > 0.25 * quiet_s
-            if not busy and self.sampler.latest < memory + _MIB:
+            if not busy and self.sampler.latest < memory + MIB:
                 break
 
     def summary(self, steady: tuple[float, float] | None = None) -> Host:

@@ -77,7 +77,7 @@ class Watchdog:
             raise self._sampler.error
         if used := self._sampler.over_limit:
             explicit = self._spec.scenario.memory_limit is not None
-            raise failure.over_limit(used, self._sampler.limit, explicit)
+            raise failure.RunFailed.of(deaths.over_limit(used, self._sampler.limit, explicit))
         for rank, member in self._ranks.members.items():
             if (status := member.process.poll()) is not None:
                 raise self._death(f"Rank {rank}", rank, WorkerEnded(member.process.pid, status))
@@ -137,7 +137,7 @@ class Watchdog:
         space = segments.space()
         to_blame = space and (space[1] < 0.1 * space[0] or _NO_ROOM.search(report.traceback))
         if space and to_blame and "No space left" in report.error:
-            return failure.shm_full(space[0], report.traceback)
+            return failure.RunFailed.of(deaths.shm_full(space[0], output=report.traceback))
         return failure.raised(rank, report, self._steps, self._ranks.members[rank].output())
 
     def _dead_worker(self, rank: int, only_fatal: bool) -> failure.RunFailed | None:
@@ -149,10 +149,8 @@ class Watchdog:
         return None
 
     def _death(self, who: str, rank: int, end: WorkerEnded) -> failure.RunFailed:
-        output = self._ranks.members[rank].output()
-        if end.status == -signal.SIGKILL and Cgroup().oom_kills() > self._oom_kills:
-            return failure.kernel_killed(who, end.pid, self._sampler.peak)
-        space = segments.space()
-        if end.status == -signal.SIGBUS and space and space[1] < 0.1 * space[0]:
-            return failure.shm_full(space[0], output)
-        return failure.ended(who, end.pid, end.status, self._sampler.peak, output)
+        oom_kill = end.status == -signal.SIGKILL and Cgroup().oom_kills() > self._oom_kills
+        # Only a bus error leaves /dev/shm in doubt: a rank reports the exceptions itself.
+        shm = segments.space() if end.status == -signal.SIGBUS else None
+        death = deaths.Death(time.monotonic(), end.pid, "", end.status, oom_kill, shm)
+        return failure.ended(who, death, self._sampler.peak, self._ranks.members[rank].output())

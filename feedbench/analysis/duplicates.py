@@ -1,6 +1,5 @@
-"""Whether each sample came once an epoch."""
+"""Whether an epoch delivered some samples more than once."""
 
-from collections.abc import Hashable
 from typing import Literal
 
 from feedbench.analysis.samples import Samples
@@ -63,44 +62,3 @@ def repeats(samples: Samples, severity: Literal["warning", "error"]) -> Finding 
         f"ones{by}. {advice}"
     )
     return Finding(Code.DUPLICATES, "warning" if unsharded else severity, message, evidence)
-
-
-def missing(samples: Samples, alone: Samples | None) -> Finding | None:
-    """Against one rank with no workers, or the other epochs if repeats took their place."""
-    if (
-        not samples.are_known
-        or not samples.whole
-        or not (samples.has_ids or samples.content_repeats)
-    ):
-        return None
-    first, scenario = samples.counts[0], samples.scenario
-    known: set[Hashable] = set()
-    expected = len(alone.counts[0]) if alone and alone.whole and alone.are_known else 0
-    if alone and expected and samples.has_ids:
-        known |= alone.counts[0].keys()
-    if first.total() > len(first) and len(first) < first.total() - scenario.gpus * (
-        scenario.batch_size or 1
-    ):
-        seen = {one for counts in samples.counts for one in counts}
-        known, expected = known | seen, max(expected, min(len(seen), first.total()))
-    # drop_last costs each rank up to a batch, and a stream up to one in each worker.
-    tolerated = scenario.gpus * max(1, scenario.workers or 1) * (scenario.batch_size or 1)
-    always = known - {one for counts in samples.counts for one in counts}
-    lost = expected - len(first)
-    full = all(each.samples == scenario.batch_size for rank in samples.epochs[0] for each in rank)
-    if lost <= 0 or (
-        lost < tolerated and (full or (lost < scenario.gpus and len(always) < scenario.gpus))
-    ):
-        return None
-    message = (
-        f"An epoch delivers {len(first):,} of the {expected:,} samples, so {lost:,} are missing. "
-        "Check that the shares of all ranks and workers add up to the data, and that it is "
-        "sharded before it is shuffled."
-    )
-    examples = samples.examples(one for one in known if one not in first)
-    return Finding(
-        Code.MISSING,
-        "error",
-        message,
-        {"expected": expected, "distinct": len(first), "examples": examples},
-    )

@@ -3,7 +3,7 @@
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 
-from feedbench.analysis.floor_trend import steady_rise
+from feedbench.analysis.trend import steady_rise
 from feedbench.model.codes import Code
 from feedbench.model.findings import Finding
 from feedbench.model.result import Result

@@ -1,68 +1,74 @@
-"""Whether each epoch had a new order and new augmentation."""
+"""The findings about the samples that `diagnose` saw: repeats, gaps, order and augmentation."""
 
-import statistics
 from collections import Counter
-from collections.abc import Hashable, Sequence
-from itertools import pairwise
-from typing import Any
+from collections.abc import Hashable, Iterator
 
+from feedbench.analysis import duplicates, shuffling
 from feedbench.analysis.samples import LEAST_DISTINCT, Samples, overlap
+from feedbench.diagnose.experiments import Experiments
 from feedbench.model.codes import Code
 from feedbench.model.findings import Finding
 
 
-def order_repeats(samples: Samples) -> bool:
-    if not samples.are_known or samples.whole < 2:
-        return False
-    return all(
-        _same_order(*pair)
-        for epochs in pairwise(samples.orders)
-        for pair in zip(*epochs, strict=True)
+def findings(
+    experiments: Experiments, delivered: Samples, so_far: list[Finding]
+) -> Iterator[Finding | None]:
+    yield duplicates.repeats(delivered, "error")
+    if not delivered.are_known or not delivered.whole:
+        return
+    worth_it = experiments.can_be_simpler or delivered.content_repeats
+    alone = (
+        Samples(experiments.alone(1))
+        if worth_it and experiments.first.result.status == "ok"
+        else None
     )
+    yield missing(delivered, alone)
+    by_length = any(each.code == Code.BATCH_GROWTH for each in so_far)
+    if shuffling.order_repeats(delivered):
+        shuffled = not by_length and shuffling.looks_shuffled(delivered, alone)
+        yield (shuffling.frozen_order(delivered) if shuffled else never_shuffled(delivered))
+    yield repeated_draws(delivered) or replayed_draws(delivered, alone)
 
 
-def _same_order(one: Sequence[Hashable], other: Sequence[Hashable]) -> bool:
-    """Workers may race, so nearly the same will do: like neighbours, in like places."""
-    if one == other:
-        return len(one) >= LEAST_DISTINCT / 2
-    places = {each: at for at, each in enumerate(one)}
-    moves = [abs(at - places.get(each, -len(one))) for at, each in enumerate(other)]
-    neighbours = len(set(pairwise(one)) & set(pairwise(other)))
-    return neighbours > 0.6 * len(one) and statistics.fmean(moves) < 0.05 * len(one)
-
-
-def looks_shuffled(samples: Samples, alone: Samples | None) -> bool:
-    """A loader that reads in order means to, as for validation."""
-    if samples.scenario.settings.get("order") == "sorted":
-        return False
-    order: list[Any] = samples.orders[0][0]
-    if not samples.has_ids:
-        reseeded = (
-            alone is not None and alone.are_known and alone.scenario.seed != samples.scenario.seed
-        )
-        return reseeded and alone is not None and _ascending_in(order, alone.orders[0][0]) < 0.65
-    if len({type(each) for each in order}) > 1:
-        return False
-    # Several workers, or files read at once, interleave runs that are each in order.
-    lags = range(1, min(17, len(order) // 4))
-    shares = [
-        statistics.fmean(a < b for a, b in zip(order, order[lag:], strict=False)) for lag in lags
-    ]
-    return all(0.25 < share < 0.75 for share in shares)
-
-
-def _ascending_in(order: Sequence[Hashable], reference: Sequence[Hashable]) -> float:
-    places = {each: at for at, each in enumerate(reference)}
-    known = [places[each] for each in order if each in places]
-    return statistics.fmean(a < b for a, b in pairwise(known)) if len(known) > 2 else 1.0
-
-
-def frozen_order(samples: Samples) -> Finding:
+def missing(samples: Samples, alone: Samples | None) -> Finding | None:
+    """Against one rank with no workers, or the other epochs if repeats took their place."""
+    if (
+        not samples.are_known
+        or not samples.whole
+        or not (samples.has_ids or samples.content_repeats)
+    ):
+        return None
+    first, scenario = samples.counts[0], samples.scenario
+    known: set[Hashable] = set()
+    expected = len(alone.counts[0]) if alone and alone.whole and alone.are_known else 0
+    if alone and expected and samples.has_ids:
+        known |= alone.counts[0].keys()
+    if first.total() > len(first) and len(first) < first.total() - scenario.gpus * (
+        scenario.batch_size or 1
+    ):
+        seen = {one for counts in samples.counts for one in counts}
+        known, expected = known | seen, max(expected, min(len(seen), first.total()))
+    # drop_last costs each rank up to a batch, and a stream up to one in each worker.
+    tolerated = scenario.gpus * max(1, scenario.workers or 1) * (scenario.batch_size or 1)
+    always = known - {one for counts in samples.counts for one in counts}
+    lost = expected - len(first)
+    full = all(each.samples == scenario.batch_size for rank in samples.epochs[0] for each in rank)
+    if lost <= 0 or (
+        lost < tolerated and (full or (lost < scenario.gpus and len(always) < scenario.gpus))
+    ):
+        return None
     message = (
-        f"The samples are shuffled, but came in the same order in all {samples.whole} epochs. Call "
-        "set_epoch on the sampler, seed the shuffle with the epoch, or shuffle after the cache."
+        f"An epoch delivers {len(first):,} of the {expected:,} samples, so {lost:,} are missing. "
+        "Check that the shares of all ranks and workers add up to the data, and that it is "
+        "sharded before it is shuffled."
     )
-    return Finding(Code.FROZEN_ORDER, "warning", message, {"epochs": samples.whole})
+    examples = samples.examples(one for one in known if one not in first)
+    return Finding(
+        Code.MISSING,
+        "error",
+        message,
+        {"expected": expected, "distinct": len(first), "examples": examples},
+    )
 
 
 def never_shuffled(samples: Samples) -> Finding:

@@ -9,6 +9,7 @@ import numpy as np
 from feedbench.measure.protocol import Assignment
 from feedbench.measure.rank import frameworks
 from feedbench.model import nests
+from feedbench.model.scenario import Scenario
 from feedbench.pipelines.training.base import TrainerConfig
 from feedbench.pipelines.training.models import model_for
 
@@ -44,8 +45,10 @@ def batch(name, count):
 
 framework, scratch = sys.argv[1:]
 module = importlib.import_module(f"feedbench.pipelines.training.{framework}")
-trainer = module.create(TrainerConfig("cpu", 0, 0, 1, 1, framework, None, None, None))
-frameworks.join_torch_group(Assignment("", "", {}, {}, 0, 1, 1, None, "id", scratch))
+trainer = module.create(TrainerConfig("cpu", 0, 0, 1, 1))
+frameworks.join_torch_group(
+    Assignment(Scenario(target="", module="", function=""), 0, {}, {}, scratch)
+)
 losses = {}
 for name in ("classify", "segment", "detect", "speech", "voxels", "anything", "resnet50"):
     full, short = (nests.mapped(batch(name, n), lambda _, a: trainer.copy(a, 0)) for n in (4, 2))

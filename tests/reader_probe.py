@@ -61,8 +61,8 @@ def probe(case, scratch):
     module = importlib.import_module(scenario.module)
     ids, errors = [[], []], {}
     for rank in range(scenario.gpus):
-        job = Assignment("", "build", arguments, {}, rank, scenario.gpus, 1, None, "id", "")
-        loader, task = Loader(module.build, job), Task.staged(rank, scenario.gpus, arguments)
+        assignment = Assignment(scenario, rank, arguments, {}, "")
+        loader, task = Loader(module.build, assignment), Task.staged(rank, scenario.gpus, arguments)
         for epoch in (0, 1):
             ids[epoch].append([])
             for delivered in loader.epoch(epoch):

@@ -2,18 +2,21 @@
 
 import json
 import random
+from collections import defaultdict
 
 import pytest
 from conftest import LOADERS
 from repositories import HOLDER, LOADER, QUICK, Repo
 
 from feedbench.analysis import intervals
-from feedbench.check import gates
+from feedbench.check import gates, pairs
 from feedbench.check.outcome import Check
-from feedbench.check.pairs import longer_look, measure_pair
-from feedbench.measure.launcher import Bench
+from feedbench.history import at_commit
+from feedbench.measure.launch import Launch
+from feedbench.measure.launcher import Launcher
 from feedbench.measure.resolve import resolve
 from feedbench.system.git import Repository
+from feedbench.system.host_speed import HostSpeed
 
 LIMITS = dict.fromkeys(gates.METRICS, 0.1)
 EDITABLE_FINDER = """
@@ -157,45 +160,40 @@ def test_bad_usage(repo, words, told):
 
 
 def test_a_pair_takes_turns_with_equal_work(repo, monkeypatch):
-    monkeypatch.setattr("feedbench.check.pairs._DRAIN_S", 0.05)
+    monkeypatch.setattr(pairs, "_DRAIN_S", 0.05)
     scenario = resolve(f"{repo.root}/loader.py:build", {"step_time": 0.001, "steps": 8})
-    turns = [[], []]
+    turns, take_turn = defaultdict(list), Launch.take_turn
 
-    def side(taken):
-        def launch(on_standby):
-            def spy(standby):
-                def take(turn):
-                    taken.append(standby.take(turn))
-                    return taken[-1]
+    def spy(launch, turn):
+        turns[launch].append(take_turn(launch, turn))
+        return turns[launch][-1]
 
-                on_standby(standby._replace(take=take))
-
-            return bench.measure(scenario, lambda _: None, on_standby=spy)
-
-        return launch
-
-    with Bench() as bench:
-        results, pair = measure_pair(*map(side, turns))
-    timed = [taken[1:] for taken in turns]
+    monkeypatch.setattr(Launch, "take_turn", spy)
+    with Launcher() as launcher, launcher.start(scenario) as first:
+        first.pause()
+        with launcher.start(scenario) as second:
+            second.pause()
+            pair = pairs.figures_from_turns([first, second])
+            assert [each.finish().result.status for each in (first, second)] == ["ok", "ok"]
+    timed = turns[first][1:], turns[second][1:]
     assert [each.steps for each in timed[0]] == [each.steps for each in timed[1]]
     assert sum(each.steps for each in timed[0]) % 16 == 0  # Whole epochs.
     cpu_s, samples = (
         sum(getattr(each, name) for each in timed[0]) for name in ("cpu_s", "samples")
     )
     assert pair[0]["cpu_s_per_sample"] == pytest.approx(cpu_s / samples)
-    assert [result.status for result in results] == ["ok", "ok"]
 
 
 def decide(rng, slowdown, noise, limit=0.1, most_pairs=10):
     """Four metrics with noise of their own, and a look after every pair."""
-    pairs, limits = [], dict.fromkeys(gates.METRICS, limit)
-    while len(pairs) < most_pairs and not (
-        pairs and gates.is_decided(gates.gates(pairs, limits, final=False))
+    made, limits = [], dict.fromkeys(gates.METRICS, limit)
+    while len(made) < most_pairs and not (
+        made and gates.is_decided(gates.gates(made, limits, final=False))
     ):
         own = {metric: rng.lognormvariate(0, noise) for metric in gates.METRICS}
         own[gates.CAPACITY] /= 1 + slowdown
-        pairs.append((dict.fromkeys(gates.METRICS, 1.0), own))
-    return gates.overall(gates.gates(pairs, limits, final=True))
+        made.append((dict.fromkeys(gates.METRICS, 1.0), own))
+    return gates.overall(gates.gates(made, limits, final=True))
 
 
 @pytest.mark.parametrize(("noise", "limit"), [(0.04, 0.1), (0.3, 0.1), (0.04, 0.0)])
@@ -222,14 +220,8 @@ def test_a_paired_interval_holds_its_level_and_outlasts_one_stall():
     assert intervals.paired_ratio([1.2, 1.21, 1.19, 1.2, 1.22, 1.18, 0.3], [1] * 7).low > 1.15
 
 
-def test_a_longer_look_takes_no_capacity_from_a_loader_that_sleeps(monkeypatch):
-    monkeypatch.setattr("feedbench.check.pairs._LOOK_S", 0.1)
-    scenario, looks = (
-        resolve(f"{LOADERS}/plain.py:slow_last_rank", {"step_time": 0, "steps": 8}),
-        [],
-    )
-    with Bench() as bench:
-        bench.measure(
-            scenario, lambda _: None, on_standby=lambda each: looks.append(longer_look(each))
-        )
-    assert [[*each] for each in looks] == [["cpu_s_per_sample"]]
+def test_more_steps_take_no_capacity_from_a_loader_that_sleeps(monkeypatch):
+    monkeypatch.setattr(at_commit, "_MORE_S", 0.1)
+    scenario = resolve(f"{LOADERS}/plain.py:slow_last_rank", {"step_time": 0, "steps": 8})
+    with Launcher() as launcher, launcher.start(scenario) as launch:
+        assert [*at_commit._time_more_steps(launch, HostSpeed())] == ["cpu_s_per_sample"]

@@ -10,6 +10,7 @@ from conftest import LOADERS
 import feedbench
 from feedbench.measure.protocol import Assignment
 from feedbench.measure.rank.loader import Loader
+from feedbench.model.scenario import Scenario
 
 PLAIN = LOADERS / "plain.py"
 FRAMEWORKS = LOADERS / "with_frameworks.py"
@@ -96,7 +97,8 @@ class Epochs(list):
 
 
 def loader_of(function):
-    return Loader(function, Assignment("m", "f", {}, {}, 0, 1, 1, None, "id", ""))
+    scenario = Scenario(target="m:f", module="m", function="f")
+    return Loader(function, Assignment(scenario, 0, {}, {}, ""))
 
 
 def test_a_reusable_loader_is_built_once_and_told_the_epoch():

@@ -12,8 +12,9 @@ from asv_runner.statistics import compute_stats
 from conftest import FEEDBENCH, ROOT
 from dashboard_histories import MARKUP, ConstructedHistory, eventful
 
-from feedbench.cli.dashboard import dashboard
+from feedbench.history.dashboard.command import main
 from feedbench.history.dashboard.commits import link_prefix
+from feedbench.history.dashboard.options import Options
 from feedbench.history.dashboard.project import Project
 from feedbench.history.dashboard.records import Dashboard
 from feedbench.history.dashboard.results import read_runs
@@ -41,7 +42,7 @@ def small(tmp_path):
 
 
 def build(root, **options):
-    dashboard(root / "asv.conf.json", json=root / "changes.json", **options)
+    main(Options(config=root / "asv.conf.json", json=root / "changes.json", **options))
     return Dashboard.load(root / "changes.json")
 
 

@@ -6,7 +6,8 @@ import shutil
 import pytest
 from dashboard_histories import MARKUP, READERS, ConstructedHistory, eventful
 
-from feedbench.cli.dashboard import dashboard
+from feedbench.history.dashboard.command import main
+from feedbench.history.dashboard.options import Options
 
 CHROMIUM = shutil.which("chromium")
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs Chromium: apt-get install chromium")
@@ -30,7 +31,7 @@ def visit(browser):
     tabs, unwanted = [], []
 
     def open_page(history, view="", **screen):
-        dashboard(history.root / "asv.conf.json")
+        main(Options(config=history.root / "asv.conf.json"))
         address = (history.root / "html/dashboard.html").as_uri()
         tabs.append(tab := browser.new_page(**screen))
         tab.on("request", lambda sent: sent.url.startswith(address) or unwanted.append(sent.url))

@@ -7,8 +7,7 @@ import pytest
 from conftest import FEEDBENCH, LOADERS
 
 import feedbench
-from feedbench.diagnose import entry as verdict
-from feedbench.diagnose import experiments as lab
+from feedbench.diagnose import entry, experiments
 from feedbench.measure.supervisor.diagnostics import find_profiler
 
 FED = {"step_time": 0.003, "epochs": 3}
@@ -16,9 +15,9 @@ FED = {"step_time": 0.003, "epochs": 3}
 
 @pytest.fixture(autouse=True)
 def brief(monkeypatch):
-    monkeypatch.setattr(lab, "_FIRST_S", 2.0)
-    monkeypatch.setattr(lab, "_TRACED_S", (1.5, 3.0))
-    monkeypatch.setattr(verdict, "find_profiler", lambda: None)
+    monkeypatch.setattr(experiments, "_FIRST_S", 2.0)
+    monkeypatch.setattr(experiments, "_TRACED_S", (1.5, 3.0))
+    monkeypatch.setattr(entry, "find_profiler", lambda: None)
 
 
 def faults(function, **options):

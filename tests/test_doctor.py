@@ -19,8 +19,7 @@ from fake_frameworks import framework, package
 from fake_pynvml import Card
 
 from feedbench import cli
-from feedbench.doctor import entry as checkup
-from feedbench.doctor import probing
+from feedbench.doctor import entry, probing
 from feedbench.system import nvml
 
 FIXTURES = Path(__file__).parent / "released/stored/json/earlier"
@@ -444,10 +443,10 @@ def test_a_bad_timeout_is_bad_usage(doctor, seconds):
 def test_a_runs_fallback_is_explained_without_importing_the_framework(site, monkeypatch):
     monkeypatch.delitem(sys.modules, "paddle", raising=False)
     framework(site, "paddlepaddle", "3.3.1")
-    said = checkup.explain_fallback("paddle")
+    said = entry.explain_fallback("paddle")
     assert "paddlepaddle 3.3.1 (CPU-only build)" in said and "no NVIDIA driver" in said
     assert "paddle" not in sys.modules
     framework(site, "torch", cuda="13.0", gpus=1)
     importlib.invalidate_caches()
-    assert "In a fresh process torch 2.16.0 (CUDA 13.0" in checkup.explain_fallback("torch")
-    assert "not installed" in checkup.explain_fallback("tensorflow")
+    assert "In a fresh process torch 2.16.0 (CUDA 13.0" in entry.explain_fallback("torch")
+    assert "not installed" in entry.explain_fallback("tensorflow")

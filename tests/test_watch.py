@@ -17,9 +17,7 @@ import psutil
 import pytest
 from conftest import FEEDBENCH, Outcome
 
-from feedbench.model.errors import UsageError
 from feedbench.model.result import Result
-from feedbench.watch import options
 from feedbench.watch.job import relay
 
 TAPPED = ["--step-pattern", r"took (\S+)"]
@@ -230,21 +228,20 @@ def test_units_are_read_from_the_line(line, seconds):
 @pytest.mark.parametrize(
     ("given", "words"),
     [
-        ({"command": []}, "either a command"),
-        ({"pid": 1}, "either a command"),
-        ({"command": [], "pid": 2**23}, "--pid 8388608: no such process"),
-        ({"command": [], "pid": 1, "step_pattern": "a"}, "--step-pattern: a running job"),
-        ({"step_pattern": "("}, "--step-pattern '(' is not a regular expression"),
-        ({"step_pattern": "(a)(b)"}, "has 2 groups"),
-        ({"step_pattern": "a*"}, "matches empty text"),
-        ({"memory_limit": "lots"}, "--memory-limit"),
-        ({"json": Path("/dev/stdout")}, "--json"),
+        ("", "either a command"),
+        ("--pid 1 true", "either a command"),
+        ("--pid 8388608", "--pid 8388608: no such process"),
+        ("--pid 1 --step-pattern a", "--step-pattern: a running job"),
+        ("--step-pattern ( true", "--step-pattern '(' is not a regular expression"),
+        ("--step-pattern (a)(b) true", "has 2 groups"),
+        ("--step-pattern a* true", "matches empty text"),
+        ("--memory-limit lots true", "--memory-limit"),
+        ("--json /dev/stdout true", "--json"),
     ],
 )
 def test_bad_options_are_named(given, words):
-    unset = dict.fromkeys(("pid", "step_pattern", "memory_limit", "json", "html"))
-    with pytest.raises(UsageError, match=re.escape(words)):
-        options.resolve(**{"command": ["true"]} | unset | given)
+    done = subprocess.run([*FEEDBENCH, "watch", *given.split()], capture_output=True, text=True)
+    assert done.returncode == 2 and words in done.stderr
 
 
 def test_a_command_that_cannot_start_is_named(watch):

@@ -10,9 +10,15 @@ from typing import Any
 
 from asv_runner.benchmarks.mark import SkipNotImplemented
 
-from feedbench.history.switches import FINDING_VARIABLE, chosen_device, options_for
+from feedbench.history.switches import (
+    FINDING_VARIABLE,
+    VERBOSE_VARIABLE,
+    chosen_device,
+    options_for,
+)
 from feedbench.model.errors import UsageError
 from feedbench.pipelines.catalog import READERS, missing_for
+from feedbench.system import logs
 
 
 @dataclass(frozen=True)
@@ -54,6 +60,8 @@ class Launches:
         from feedbench.measure.other_commit import CommitLacksLoader
         from feedbench.system.host_speed import HostSpeed
 
+        if os.environ.get(VERBOSE_VARIABLE):
+            logs.enable()
         options, speed = options_for(chosen_device(), self.options), HostSpeed()
         try:
             result = measure(self.target, options, speed)

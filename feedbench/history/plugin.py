@@ -33,6 +33,8 @@ def setup() -> None:
     Results.save = _save_with_sidecars
     if "find" in sys.argv[1:]:
         os.environ[switches.FINDING_VARIABLE] = "1"
+    if {"-v", "--verbose"} & set(sys.argv[1:]):
+        os.environ[switches.VERBOSE_VARIABLE] = "1"
     Machine.hardcoded_machine_name = switches.machine_name()
     name = Machine.get_unique_machine_name()
     try:

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 FINDING_VARIABLE = "FEEDBENCH_ASV_FIND"  # The plugin's own word to the suite.
+VERBOSE_VARIABLE = "FEEDBENCH_ASV_VERBOSE"  # Likewise, for asv's own --verbose.
 
 
 def chosen_device() -> str:

@@ -11,7 +11,8 @@ from feedbench.system import logs
 
 _BOOT = (
     "import json, os, sys; sys.path[{part}] = json.loads(os.environ.pop('FEEDBENCH_SYS_PATH')); "
-    "from feedbench.system import logs; logs.inherit(); from {module} import main; main()"
+    "from feedbench.system import logs; logs.inherit({name!r}); "
+    "from {module} import main; main()"
 )
 
 
@@ -27,7 +28,8 @@ def popen_options(
     `other_python` is an executable, which keeps its own packages, and a folder from `lend`.
     """
     python, *path = other_python or (sys.executable, *sys.path)
-    boot = _BOOT.format(part=":0" if other_python else ":", module=module)
+    name = module.removesuffix(".main").rpartition(".")[2]
+    boot = _BOOT.format(part=":0" if other_python else ":", name=name, module=module)
     env = {**env, "FEEDBENCH_SYS_PATH": json.dumps([os.path.abspath(each) for each in path])}
     if logs.descriptor is not None:
         env, pass_fds = env | {logs.VARIABLE: str(logs.descriptor)}, (*pass_fds, logs.descriptor)

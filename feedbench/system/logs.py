@@ -10,25 +10,25 @@ log = logging.getLogger("feedbench")
 
 VARIABLE = "FEEDBENCH_LOG_FD"
 descriptor: int | None = None  # Where the log goes, for a child process to inherit.
-_FORMAT = "feedbench: %(asctime)s pid %(process)d %(module)s:%(lineno)d: %(message)s"
+_FORMAT = "%(asctime)s {} (pid %(process)d) %(filename)s:%(lineno)d: %(message)s"
 _times_seen: Counter[tuple[object, ...]] = Counter()
 
 
-def enable(target: int = 2) -> None:
+def enable(process: str = "feedbench", target: int = 2) -> None:
     """Log to a copy of that descriptor: the stderr of a rank is kept as its loader's output."""
     global descriptor
     descriptor = fcntl.fcntl(target, fcntl.F_DUPFD_CLOEXEC, 3)
     handler = logging.StreamHandler(os.fdopen(descriptor, "w", errors="backslashreplace"))
-    handler.setFormatter(logging.Formatter(_FORMAT))
+    handler.setFormatter(logging.Formatter(_FORMAT.format(process)))
     log.addHandler(handler)
     log.setLevel(logging.DEBUG)
 
 
-def inherit() -> None:
+def inherit(process: str) -> None:
     """In a child process: log if the parent does, and never into a loader's own handlers."""
     log.propagate = False
     if passed := os.environ.pop(VARIABLE, None):
-        enable(int(passed))
+        enable(process, int(passed))
         os.close(int(passed))
 
 

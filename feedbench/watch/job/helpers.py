@@ -6,6 +6,8 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from feedbench.system import logs
+
 
 def start(script: str, *arguments: object, **how: Any) -> subprocess.Popen[bytes]:
     """It inherits the signals that watch has blocked, so only SIGKILL ends it early.
@@ -17,7 +19,7 @@ def start(script: str, *arguments: object, **how: Any) -> subprocess.Popen[bytes
         return subprocess.Popen(
             [python, "-I", "-S", "-", *map(str, arguments)],
             stdin=source,
-            stderr=subprocess.DEVNULL,
+            stderr=logs.descriptor or subprocess.DEVNULL,
             cwd="/",
             **how,
         )

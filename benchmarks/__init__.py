@@ -1,1 +1,1 @@
-"""The asv suites. A class names its cells and options, and inherits its metrics."""
+"""The asv suites. A class names its `params` and options, and inherits its metrics."""

@@ -3,8 +3,9 @@
 They run only with FEEDBENCH_GRID=failures or full, since a bare `asv run` has no time to spare.
 """
 
-from feedbench.history import suite
-from feedbench.history.switches import wants_known_failures
+from feedbench.history import env_vars, suite
+
+_PARSER = "examples/native_parser.py:build"
 
 
 class CacheGrowth(suite.Suite):
@@ -33,13 +34,7 @@ class SortedBatches(suite.Suite):
 
 class NativeLeak(suite.Suite):
     version = "1"
-    params = (
-        [
-            f"examples/native_parser.py:build:features={settings}"
-            for settings in ("1", "3", "12", "12,free=true")
-        ],
-        [1],
-    )
+    params = ([f"{_PARSER}:features={each}" for each in ("1", "3", "12", "12,free=true")], [1])
 
     def options(self, gpus: int) -> dict[str, object]:
         return {"step_time": 0.005, **suite.fixed_epochs(gpus, batch_size=16, samples=2048)}
@@ -54,6 +49,6 @@ class SingleReader(suite.Suite):
         return {"workload": "segment", "feed": "shared", "step_time": 0.036, **epochs}
 
 
-if not wants_known_failures():
-    # Not skipped in `setup`: asv would still start a process for each cell, metric and round.
+if not env_vars.chosen_grid():
+    # Deleted, not skipped: asv would still start a process for each case, metric and round.
     del CacheGrowth, SortedBatches, NativeLeak, SingleReader

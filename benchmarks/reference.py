@@ -1,6 +1,6 @@
 """The reference pipelines. Raise a class's `version` when its options or its workload change.
 
-Batches are small, so that five rounds of the default cells take under 25 minutes on two cores.
+Batches are small, so that five rounds of the default grid take under 25 minutes on two cores.
 """
 
 from feedbench.history import suite
@@ -11,11 +11,8 @@ class Classify(suite.Suite):
     params = suite.grid("tfdata", "torch", "paddle", gpus=(1, 4, 8))
 
     def options(self, gpus: int) -> dict[str, object]:
-        return {
-            "workload": "classify",
-            "model": "resnet50",
-            **suite.fixed_epochs(gpus, batch_size=16, samples=1024),
-        }
+        epochs = suite.fixed_epochs(gpus, batch_size=16, samples=1024)
+        return {"workload": "classify", "model": "resnet50", **epochs}
 
 
 class Segment(suite.Suite):

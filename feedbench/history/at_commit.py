@@ -1,4 +1,4 @@
-"""One launch of the commit that asv has checked out."""
+"""Measure one launch of the commit that asv has checked out. Runs in asv's benchmark process."""
 
 import contextlib
 import os
@@ -29,7 +29,7 @@ _MOSTLY_BUSY = 0.7
 
 
 def measure(target: str, options: Mapping[str, Any], speed: HostSpeed) -> Result:
-    """A user's loader is measured by today's feedbench, and a reference reader by its commit's."""
+    """Measure a user's loader with today's feedbench, or a reference reader with its commit's."""
     home = Path(os.environ.get("ASV_CONF_DIR", ".")).resolve()
     if "ASV_ENV_DIR" not in os.environ:  # With `--python=same` there is only the working tree.
         with contextlib.chdir(home):
@@ -43,7 +43,7 @@ def measure(target: str, options: Mapping[str, Any], speed: HostSpeed) -> Result
     repository.link_untracked(checkout)
     folder = checkout / repository.inside
     try:
-        # From the checkout, since today's tree may have lost a file that the commit has.
+        # Resolve it in the checkout, since today's tree may have lost a file that the commit has.
         with contextlib.chdir(folder if folder.is_dir() else home):
             scenario = resolve(target, options)
         scenario, env = other_commit.relocate(repository, scenario, checkout)
@@ -63,7 +63,7 @@ def _measure(scenario: Scenario, env: LaunchEnv, speed: HostSpeed) -> Result:
 
 
 def _time_more_steps(launch: Launch, speed: HostSpeed) -> dict[str, float]:
-    """Return CPU time and capacity over more steps, which can no longer raise the peak."""
+    """Return CPU time and capacity over more steps, taken once peak memory has been recorded."""
     result, figures = launch.result, {}
     if not turns.can_take_turns(result):
         return {}
@@ -71,7 +71,7 @@ def _time_more_steps(launch: Launch, speed: HostSpeed) -> dict[str, float]:
     # The host is timed between turns, while the loader is stopped, so neither disturbs the other.
     for total in turns.alternate([launch], "drain", _TURN_S, _MORE_S, before_turn=speed.probe):
         figures["cpu_s_per_sample"] = total.cpu_s / total.samples
-        # A loader that mostly waits is steady anyway, and would gain from every stop.
+        # A loader that mostly waits is steady anyway, and each pause would flatter it.
         if turns.busy_cores(result) > _MOSTLY_BUSY and turns.is_unaffected_by_pauses(total, result):
             figures["capacity_samples_per_s"] = total.samples / total.seconds
     return figures

@@ -1,6 +1,6 @@
-"""Each launch's figure with the host's speed at the time, which asv's results have no place for.
+"""Record each launch's value with the host's speed, which asv's results have no place for.
 
-The suite appends to a log in asv's environment, and the plugin files it beside the result.
+asv's benchmark process appends to a log, and the plugin moves the lines beside the result file.
 """
 
 import json
@@ -13,20 +13,21 @@ import msgspec
 from feedbench.model.atomic import write_atomically
 
 SUFFIX = ".launches"
+_LOG = "launches.log"  # In the folder of asv's environment.
 
 Key = tuple[str, str, int]  # The benchmark, the reader and the GPU count.
-Launch = tuple[float, float]  # The figure, and the seconds that the host took for fixed work.
+Launch = tuple[float, float]  # The value, and the seconds that the host took for fixed work.
 _Line = tuple[str, str, str, int, float, float]
 
 
-def note(key: Key, launch: Launch) -> None:
+def append(key: Key, launch: Launch) -> None:
     if "ASV_ENV_DIR" in os.environ:
-        with _log(os.environ["ASV_ENV_DIR"]).open("a") as log:
+        with Path(os.environ["ASV_ENV_DIR"], _LOG).open("a") as log:
             print(json.dumps([os.environ.get("ASV_COMMIT", ""), *key, *launch]), file=log)
 
 
-def file_beside(result: Path, environment: str, commit: str) -> None:
-    log, sidecar = _log(environment), result.with_suffix(SUFFIX)
+def move_beside(result: Path, environment: str, commit: str) -> None:
+    log, sidecar = Path(environment, _LOG), result.with_suffix(SUFFIX)
     if log.exists():
         lines = [line for line in log.read_bytes().splitlines(True) if commit.encode() in line]
         earlier = sidecar.read_bytes() if sidecar.exists() else b""
@@ -35,14 +36,10 @@ def file_beside(result: Path, environment: str, commit: str) -> None:
 
 
 def parse(text: str) -> dict[Key, list[Launch]]:
-    """Oldest first, with those of earlier runs of the same commit."""
+    """Return the launches, oldest first, including those of earlier runs of the same commit."""
     launches = defaultdict(list)
     for line in filter(str.strip, text.splitlines()):
         _, benchmark, reader, gpus, value, host_s = msgspec.convert(json.loads(line), _Line)
         if 0 < value < 1e100 and 0 < host_s < 1e100:
             launches[benchmark, reader, gpus].append((value, host_s))
     return launches
-
-
-def _log(environment: str) -> Path:
-    return Path(environment, "launches.log")

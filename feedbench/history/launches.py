@@ -1,4 +1,4 @@
-"""The launches of one asv cell, which its metrics share."""
+"""Let the metrics of one `(reader, gpus)` share launches. Runs in asv's benchmark process."""
 
 import json
 import os
@@ -10,12 +10,7 @@ from typing import Any
 
 from asv_runner.benchmarks.mark import SkipNotImplemented
 
-from feedbench.history.switches import (
-    FINDING_VARIABLE,
-    VERBOSE_VARIABLE,
-    chosen_device,
-    options_for,
-)
+from feedbench.history import env_vars
 from feedbench.model.errors import UsageError
 from feedbench.pipelines.catalog import READERS, missing_for
 from feedbench.system import logs
@@ -33,7 +28,7 @@ class Launches:
             raise NotImplementedError(reason)
 
     def next(self, metric: str) -> tuple[float, float | None]:
-        """The figure, and the seconds that the host then took for fixed work.
+        """Return the metric's value, and the seconds that the host then took for fixed work.
 
         A metric's n-th call reads launch n, and starts it if no other metric has.
         """
@@ -45,7 +40,7 @@ class Launches:
             saved.write_text(json.dumps(self._launch()))
         outcome = json.loads(saved.read_text())
         # `asv find` steps over a commit that fails, but takes a skipped one for the fastest.
-        if "skipped" in outcome and not os.environ.get(FINDING_VARIABLE):
+        if "skipped" in outcome and not os.environ.get(env_vars.FIND):
             print(f"asv: skipped: {outcome['skipped']}")
             raise SkipNotImplemented(outcome["skipped"])
         if "metrics" not in outcome:
@@ -55,14 +50,14 @@ class Launches:
         return outcome["metrics"][metric], outcome["host_s"]
 
     def _launch(self) -> dict[str, Any]:
-        # Not at the top: most calls only read a launch that is done.
+        # Imported here, since most calls only read a launch that is done.
         from feedbench.history.at_commit import measure
         from feedbench.measure.other_commit import CommitLacksLoader
         from feedbench.system.host_speed import HostSpeed
 
-        if os.environ.get(VERBOSE_VARIABLE):
+        if os.environ.get(env_vars.VERBOSE):
             logs.enable()
-        options, speed = options_for(chosen_device(), self.options), HostSpeed()
+        options, speed = env_vars.options_for(env_vars.chosen_device(), self.options), HostSpeed()
         try:
             result = measure(self.target, options, speed)
         except CommitLacksLoader as lack:
@@ -75,10 +70,11 @@ class Launches:
 
 
 def unavailable(target: str, workload: str = "classify", gpus: int = 1) -> str | None:
+    """Return why this host cannot run the target, or None if it can."""
     reader = target.partition(":")[0]
     if missing := missing_for(reader, workload) if reader in READERS else []:
         return f"not installed: {', '.join(missing)}"
-    if chosen_device() == "cuda":
+    if env_vars.chosen_device() == "cuda":
         from feedbench.system import nvml
 
         if 0 < (present := len(nvml.visible())) < gpus:  # With none at all, the launch fails.

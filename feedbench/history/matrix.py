@@ -1,4 +1,4 @@
-"""The environment of one entry of asv's `req` matrix.
+"""Create the environment for one entry of asv's `req` matrix. Runs in asv's own process.
 
 It is a bare venv that sees the running Python's packages, so only what differs is installed.
 """
@@ -17,7 +17,7 @@ from packaging.utils import canonicalize_name
 
 
 def pins(requirements: Mapping[str, str]) -> dict[str, str]:
-    """A result is filed under its versions, so `latest` would mix unlike ones."""
+    """Return each package's version. It must be exact, since results are filed under it."""
     found: dict[str, str] = {
         canonicalize_name(name.removeprefix("pip+")): pin for name, pin in requirements.items()
     }
@@ -31,9 +31,8 @@ def create(folder: str, pinned: Mapping[str, str]) -> None:
     try:
         venv.create(folder, symlinks=True, with_pip=True)
     except (SystemExit, subprocess.CalledProcessError):
-        raise util.UserError(
-            f"A matrix needs venv and ensurepip, which {sys.executable} lacks."
-        ) from None
+        message = f"A matrix needs venv and ensurepip, which {sys.executable} lacks."
+        raise util.UserError(message) from None
     own = sysconfig.get_path("purelib", "venv", {"base": folder})
     lines = (f"import site; site.addsitedir({path!r})\n" for path in paths if os.path.isdir(path))
     Path(own, "zz-feedbench.pth").write_text("".join(lines))

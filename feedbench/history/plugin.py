@@ -1,7 +1,8 @@
 """An asv plugin: measure each commit with the packages of the Python that runs asv.
 
 Nothing is built or installed. That spares a second copy of the frameworks, and measures the very
-builds that the user trains with. Users' asv.conf.json files name this module, so it must not move.
+builds that the user trains with. Runs in asv's own process. Users' asv.conf.json files name this
+module, so it must not move.
 """
 
 import os
@@ -15,7 +16,7 @@ from asv.machine import Machine, MachineCollection
 from asv.results import Results
 
 import feedbench
-from feedbench.history import launch_log, matrix, publisher, switches  # noqa: F401  (For asv.)
+from feedbench.history import env_vars, launch_log, matrix, publisher  # noqa: F401  (For asv.)
 from feedbench.history.launches import unavailable
 from feedbench.measure.interpreter import inspect_python
 from feedbench.model.atomic import write_atomically
@@ -32,14 +33,14 @@ _measured_in: dict[str, tuple[str, dict[str, str]]] = {}  # Each environment's f
 def setup() -> None:
     Results.save = _save_with_sidecars
     if "find" in sys.argv[1:]:
-        os.environ[switches.FINDING_VARIABLE] = "1"
+        os.environ[env_vars.FIND] = "1"
     if {"-v", "--verbose"} & set(sys.argv[1:]):
-        os.environ[switches.VERBOSE_VARIABLE] = "1"
-    Machine.hardcoded_machine_name = switches.machine_name()
+        os.environ[env_vars.VERBOSE] = "1"
+    Machine.hardcoded_machine_name = chosen_name = os.environ.get("FEEDBENCH_MACHINE") or None
     name = Machine.get_unique_machine_name()
     try:
-        MachineCollection.load(name)
-        known = not switches.machine_name() or MachineCollection.load(name)["machine"] == name
+        stored = MachineCollection.load(name)
+        known = not chosen_name or stored["machine"] == name
     except util.UserError:
         known = False
     if not known:  # asv would prompt for it.
@@ -47,14 +48,14 @@ def setup() -> None:
 
 
 def _save_with_sidecars(results: Any, folder: str) -> None:
-    """With these the dashboard can name any package that changed, and allow for a busy host."""
+    """Save the results, with the package list and launch log that the dashboard reads."""
     _save_results(results, folder)
     if results.env_name in _measured_in:
         environment, installed = _measured_in[results.env_name]
         file = Path(folder, results._filename)
         listing = "".join(f"{name}=={version}\n" for name, version in installed.items())
         write_atomically(file.with_suffix(".packages"), listing.encode())
-        launch_log.file_beside(file, environment, results.commit_hash)
+        launch_log.move_beside(file, environment, results.commit_hash)
 
 
 def _frameworks(installed: dict[str, str]) -> dict[str, str]:
@@ -62,17 +63,15 @@ def _frameworks(installed: dict[str, str]) -> dict[str, str]:
 
 
 def _device() -> dict[str, str]:
-    device = switches.chosen_device()
+    device = env_vars.chosen_device()
     if device != "cuda":
         return {"device": device}
-    return {
-        "device": device,
-        "gpu": " + ".join(sorted({gpu.name for gpu in nvml.visible()})) or "none",
-    }
+    models = sorted({gpu.name for gpu in nvml.visible()})
+    return {"device": device, "gpu": " + ".join(models) or "none"}
 
 
 class RunningPython(environment.Environment):
-    """The frameworks' versions and the device are in its name, so unlike results never mix."""
+    """An asv environment, named by framework versions and device so unlike results never mix."""
 
     tool_name = "feedbench"
 
@@ -125,15 +124,12 @@ class RunningPython(environment.Environment):
             _measured_in[self.name] = self._path, self._installed()
         variables = dict(kwargs.pop("env", os.environ))
         # asv drops PYTHONPATH, which a training repository often needs for its own imports.
-        paths = [
-            os.path.abspath(each)
-            for each in variables.get("PYTHONPATH", "").split(os.pathsep)
-            if each
-        ]
+        entries = variables.get("PYTHONPATH", "").split(os.pathsep)
+        paths = [os.path.abspath(entry) for entry in entries if entry]
         today = Path(feedbench.__file__).absolute().parent.parent  # The suite is always today's.
         if not any(Path(entry) == today for entry in sys.path[1:]):
             paths.insert(0, str(today))
-        # Not through run_executable: it drops ASV_PYTHONPATH, and the runner then drops the other.
+        # Avoid run_executable: it drops ASV_PYTHONPATH, and asv's runner then drops PYTHONPATH.
         variables |= dict.fromkeys(("PYTHONPATH", "ASV_PYTHONPATH"), os.pathsep.join(paths))
         kwargs["timeout"] = kwargs.get("timeout") or self._install_timeout
         command = [self.find_executable("python"), *args]

@@ -1,9 +1,8 @@
 """Make `asv publish` write the dashboard too, and pass over files that would stop it.
 
-Importing this module is enough: asv finds a publisher by its base class.
+Runs in asv's own process. Importing it is enough: asv finds a publisher by its base class.
 """
 
-import contextlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -19,7 +18,6 @@ from feedbench.model.atomic import write_atomically
 from feedbench.model.errors import UsageError
 
 _MENU_ITEM = '<li id="nav-li-graphdisplay">'
-_LINK = '<li><a href="{}">Dashboard</a></li>\n'
 _publish = asv_publish.Publish.run
 
 
@@ -30,9 +28,10 @@ class DashboardPublisher(OutputPublisher):
 
     @classmethod
     def publish(cls, conf: Any, *_: Any) -> None:
-        # Here, since every asv command imports this module.
+        # Imported here, since every asv command imports this module.
+        from feedbench.history.dashboard.changes import summarize
         from feedbench.history.dashboard.page import page
-        from feedbench.history.dashboard.project import PAGE, Project, summarize
+        from feedbench.history.dashboard.project import PAGE, Project
 
         try:
             history = Project.of(conf, Path()).history()
@@ -43,7 +42,7 @@ class DashboardPublisher(OutputPublisher):
         write_atomically(site / PAGE, page(history, summarize(history)))
         # asv's error page is what shows from file://, or when its CDN is out of reach.
         for name, anchor, link in (
-            ("index.html", _MENU_ITEM, _LINK.format(PAGE)),
+            ("index.html", _MENU_ITEM, f'<li><a href="{PAGE}">Dashboard</a></li>\n'),
             ("error.html", "</body>", f'<p><a href="{PAGE}">The dashboard</a> works offline.</p>'),
         ):
             text = (site / name).read_text(encoding="utf-8")
@@ -52,7 +51,9 @@ class DashboardPublisher(OutputPublisher):
 
 
 def _publish_readable(conf: Any, *args: Any, **kwargs: Any) -> Any:
-    """asv skips a file that is not JSON, but not other damage, nor a damaged machine.json."""
+    """Run `asv publish` without the damaged files. asv skips only a result that is not JSON."""
+    from unittest.mock import patch
+
     from feedbench.history.dashboard import result_files
 
     damaged = set()
@@ -73,26 +74,14 @@ def _publish_readable(conf: Any, *args: Any, **kwargs: Any) -> Any:
     every_path = asv_results.iter_results_paths
 
     def readable(_: str) -> Iterator[tuple[str, str, str]]:
-        for machine in machines:
-            yield from (
-                each for each in every_path(machine.parent) if Path(*each[:2]) not in damaged
-            )
+        found = (each for machine in machines for each in every_path(machine.parent))
+        return (each for each in found if Path(*each[:2]) not in damaged)
 
     with (
-        _replaced(asv_results, "iter_results_paths", readable),
-        _replaced(asv_publish, "iter_machine_files", lambda _: map(str, machines)),
+        patch.object(asv_results, "iter_results_paths", readable),
+        patch.object(asv_publish, "iter_machine_files", lambda _: map(str, machines)),
     ):
         return _publish(conf, *args, **kwargs)
-
-
-@contextlib.contextmanager
-def _replaced(module: object, name: str, value: object) -> Iterator[None]:
-    original = getattr(module, name)
-    setattr(module, name, value)
-    try:
-        yield
-    finally:
-        setattr(module, name, original)
 
 
 asv_publish.Publish.run = staticmethod(_publish_readable)

@@ -1,4 +1,4 @@
-"""The base class of an asv suite: five metrics of `(reader, gpus)`, which share launches."""
+"""An asv suite's base class: five metrics of `(reader, gpus)`. Runs in the benchmark process."""
 
 import abc
 import hashlib
@@ -6,9 +6,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
-from feedbench.history import launch_log
+from feedbench.history import env_vars, launch_log
 from feedbench.history.launches import Launches
-from feedbench.history.switches import wants_full_grid
 from feedbench.pipelines.catalog import REFERENCE_READERS
 
 Sample = dict[str, Any]
@@ -19,14 +18,14 @@ _LEAST_EPOCH_STEPS = 16
 
 
 def grid(*readers: str, gpus: tuple[int, ...]) -> tuple[list[str], list[int]]:
-    """These cells, or with FEEDBENCH_GRID=full, every reference reader and `fast` at each count."""
-    if wants_full_grid():
+    """Return asv's `params`: those given, or the full grid if FEEDBENCH_GRID=full."""
+    if env_vars.chosen_grid() == "full":
         return [*REFERENCE_READERS, "fast"], [1, 4, 8]
     return list(readers), list(gpus)
 
 
 def fixed_epochs(gpus: int, batch_size: int, samples: int = 0) -> dict[str, object]:
-    """One cold, one drained and one steady epoch, so that every launch does the same work."""
+    """Return options for one cold, one drained and one steady epoch, alike in every launch."""
     steps = max(_LEAST_EPOCH_STEPS, samples // (batch_size * gpus))
     return {"batch_size": batch_size, "samples": steps * batch_size * gpus, "steps": steps}
 
@@ -40,7 +39,7 @@ def _tracked(unit: str) -> Callable[[Method], Method]:
 
 
 class Suite(abc.ABC):
-    """Higher is worse in every metric, as asv assumes.
+    """A set of asv benchmarks that share launches. Higher is worse in each, as asv assumes.
 
     A subclass sets `params` to its targets and GPU counts, and `version`: asv's default is a hash
     of the source, and it drops the history of any other version.
@@ -48,11 +47,11 @@ class Suite(abc.ABC):
 
     version: str
     param_names = ("reader", "gpus")
-    timeout = 1800  # Of silence. feedbench's own limits end a stuck run well before it.
+    timeout = 1800  # Seconds with no output. feedbench's own limits end a stuck run well before.
 
     @abc.abstractmethod
     def options(self, gpus: int) -> dict[str, object]:
-        """The options of `feedbench.run`."""
+        """Return the options of `feedbench.run`."""
 
     def setup_cache(self) -> None:  # noqa: B027
         """Empty, but it makes asv run all the metrics in one scratch folder."""
@@ -103,6 +102,6 @@ class Suite(abc.ABC):
         if host_s and metric != "peak_memory_bytes":
             module = type(self).__module__.partition(".")[2]  # asv leaves out the folder.
             benchmark = ".".join(filter(None, [module, type(self).__name__, track]))
-            launch_log.note((benchmark, reader, gpus), (convert(figure), host_s))
+            launch_log.append((benchmark, reader, gpus), (convert(figure), host_s))
         # One sample a launch: steps of one launch are too alike to count as independent.
         return {"samples": [convert(figure)], "number": 1}

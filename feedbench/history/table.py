@@ -1,4 +1,4 @@
-"""Print asv's results for HEAD on this machine as one table. `make bench` ends with it."""
+"""Print asv's results for HEAD on this machine as tables. `make bench` runs it as a script."""
 
 import ast
 import itertools

@@ -1,7 +1,7 @@
-"""Find the steps in one series of results.
+"""Find the change points in one series of results.
 
-asv's solver proposes many cuts. The weakest are removed until each one left has an interval that
-excludes 1 and passes its metric's floors. All of it works on logarithms.
+asv's solver proposes many cuts. The weakest are removed until each one left has a ratio whose
+interval excludes 1, and is large enough for its metric. All of it works on logarithms.
 """
 
 import math
@@ -18,12 +18,12 @@ from scipy.special import stdtrit
 from feedbench.history.dashboard.records import Metric, Reading
 
 Floats = NDArray[np.float64]
-Cuts = NDArray[np.intp]  # Each is the index of the first result after a step.
+Cuts = NDArray[np.intp]  # Each is the index of the first result after a change.
 
 _WINDOW = 30  # Results on each side. A slow creep further away is not this commit's doing.
 _DRIFT_SHARE = 0.5  # Of a launch's noise, assumed to be common to a commit's launches.
 _LAUNCH_FREEDOM = 8  # Launches say little of drift, so they never outweigh this many results.
-_LEAST_FREEDOM, _ENOUGH_FREEDOM = 2, 7
+_LEAST_FREEDOM, _ENOUGH_FREEDOM = 2, 7  # Degrees of freedom.
 _LEAST_NOISE = 1e-3
 _BRIEF_RESULTS, _BRIEF_FACTOR = 3, 2.0  # How long, and how much, a busy host slows a loader.
 _PLAUSIBLE = math.log(20)  # A place is ruled out when the best one is 20 times as likely.
@@ -43,15 +43,17 @@ class _Tests(NamedTuple):
     after: Floats
     half_width: Floats
     variance: Floats
-    strength: Floats  # Above 1 for a step that stands.
+    strength: Floats  # Above 1 for a significant change.
 
 
 class Search:
-    """`chance` is the false-alarm rate allowed at each place."""
+    """The change points of one series. `chance` is the false-alarm rate allowed at each place."""
 
     def __init__(self, readings: Sequence[Reading], metric: Metric, chance: float) -> None:
         self._metric, self._chance = metric, chance
-        self._logs: Floats = np.log(np.array([_judged(each, metric) for each in readings], float))
+        self._logs: Floats = np.log(
+            np.array([_tested_value(each, metric) for each in readings], float)
+        )
         launches = np.array([each.launches for each in readings], float)
         spreads = np.array([each.spread for each in readings], float)
         # A median or quartile of three or more is a little noisier than their mean.
@@ -71,16 +73,15 @@ class Search:
         self.cuts = self._prune(self._propose())
 
     def places(self, number: int) -> dict[int, float]:
-        """Where that step may lie, with log-likelihoods that are 0 at the best place."""
+        """Return where that cut may lie, with log-likelihoods that are 0 at the best place."""
         cuts, gains = self._gains(self.cuts, number)
         odds = (gains - gains.max()) / (2 * self._test(self.cuts).variance[number])
         kept = odds >= -_PLAUSIBLE
         return dict(zip(cuts[kept].tolist(), odds[kept].tolist(), strict=True))
 
-    def step_at(self, cut: int, instead_of: int | None = None) -> ChangePoint | None:
-        """The step there, if one stands. `instead_of` numbers a cut to leave out."""
-        others = self.cuts if instead_of is None else np.delete(self.cuts, instead_of)
-        cuts = np.union1d(others, [cut])
+    def change_at(self, cut: int, instead_of: int) -> ChangePoint | None:
+        """Return the change at `cut`, if it is significant once cut number `instead_of` is gone."""
+        cuts = np.union1d(np.delete(self.cuts, instead_of), [cut])
         at, tests = int(np.searchsorted(cuts, cut)), self._test(cuts)
         if tests.strength[at] <= 1:
             return None
@@ -89,8 +90,8 @@ class Search:
         return ChangePoint(before, after, margin, lengths[at], lengths[at + 1])
 
     def _propose(self) -> Cuts:
-        # asv's own choice of penalty misses most 25% steps in a dozen noisy results. This one
-        # admits any step that could pass the floor.
+        # asv's own choice of penalty misses most 25% changes in a dozen noisy results. This one
+        # admits any change that could reach the metric's `least_share`.
         penalty = 0.9 * math.log1p(self._metric.least_share)
         ends = solve_potts_approx(self._logs.tolist(), [1.0] * len(self._logs), gamma=penalty)[0]
         return np.array(ends[:-1], np.intp)
@@ -118,7 +119,7 @@ class Search:
         return cuts
 
     def _flatten_disturbance(self, cuts: Cuts, tests: _Tests) -> int | None:
-        """Level a brief rise or dip in a timing, and say which of its two cuts to remove."""
+        """Level a brief rise or dip in a timing, and return which of its two cuts to remove."""
         if self._metric.family == "memory":
             return None
         sizes = tests.after - tests.before
@@ -136,7 +137,7 @@ class Search:
         return np.concatenate(([0], cuts, [len(self._logs)]))
 
     def _gains(self, cuts: Cuts, number: int) -> tuple[Cuts, Floats]:
-        """How much a cut explains, at each place between that one's neighbours."""
+        """Return each place between that cut's neighbours, and the variance that it explains."""
         left, cut, right = self._edges(cuts)[number : number + 3]
         start, stop = max(left, cut - _WINDOW), min(right, cut + _WINDOW)
         weights, logs = self._weights[start:stop], self._logs[start:stop]
@@ -147,17 +148,15 @@ class Search:
 
     def _test(self, cuts: Cuts) -> _Tests:
         edges, count = self._edges(cuts), len(self._logs)
-        starts, stops = (
-            np.maximum(edges[:-2], cuts - _WINDOW),
-            np.minimum(edges[2:], cuts + _WINDOW),
-        )
+        starts = np.maximum(edges[:-2], cuts - _WINDOW)
+        stops = np.minimum(edges[2:], cuts + _WINDOW)
         total = _sums(self._weights * self._logs)
         levels = np.diff(total[edges]) / np.diff(self._weight[edges])
         residuals = (self._logs - np.repeat(levels, np.diff(edges))) * np.sqrt(self._weights)
         squares = _sums(residuals**2)
 
         def noise(start: Cuts, stop: Cuts, fitted: float) -> tuple[Floats, Floats]:
-            """The scatter of results about their levels, pooled with what launches suggest."""
+            """Return the results' variance, pooled with the launches', and degrees of freedom."""
             launches = self._freedom[stop] - self._freedom[start]
             prior = np.minimum(launches, _LAUNCH_FREEDOM)
             expected = (self._expected[stop] - self._expected[start]) / np.maximum(launches, 1)
@@ -167,20 +166,20 @@ class Search:
             scatter = scatter + prior * np.minimum(expected, most)
             return scatter / np.maximum(seen + prior, 1), seen + prior
 
-        # A cut was put where it fits best, which costs freedom too.
+        # A cut was put where it fits best, which costs degrees of freedom too.
         overall, freedom = noise(edges[:1], edges[-1:], 1 + 1.5 * len(cuts))
         # A fed step time is steady and a starved one is not, so noise is also taken nearby.
         variance = np.maximum(np.maximum(overall, noise(starts, stops, 2)[0]), _LEAST_NOISE**2)
-        # Drift outlasts a commit, so neighbours are not independent.
-        carried = float(residuals[1:] @ residuals[:-1] / max(squares[-1], 1e-30))
-        carried = min(max(carried + (len(cuts) + 1) / count, 0), 0.9) * count / (count + 10)
+        # Drift outlasts a commit, so neighbours are correlated, by `rho`.
+        rho = float(residuals[1:] @ residuals[:-1] / max(squares[-1], 1e-30))
+        rho = min(max(rho + (len(cuts) + 1) / count, 0), 0.9) * count / (count + 10)
         means, error = [], np.zeros(len(cuts))
         for start, stop in ((starts, cuts), (cuts, stops)):
             weight = self._weight[stop] - self._weight[start]
             means.append((total[stop] - total[start]) / weight)
-            error += variance / weight * _inflation(carried, stop - start)
+            error += variance / weight * _variance_inflation(rho, stop - start)
         before, after = means
-        # The host can upset all the launches of one result, so a step that rests on one needs more.
+        # The host can upset all the launches of one result, so a change seen in one needs more.
         lone = np.minimum(cuts - starts, stops - cuts) == 1
         quantiles = -stdtrit(max(freedom[0], _LEAST_FREEDOM), [self._chance / 2, self._chance / 8])
         critical = quantiles[lone.astype(int)]
@@ -193,18 +192,18 @@ class Search:
         return _Tests(before, after, half_width, variance, strength)
 
 
-def _judged(reading: Reading, metric: Metric) -> float | None:
-    """A busy host only ever adds time, so a timing is judged by its lower quartile."""
+def _tested_value(reading: Reading, metric: Metric) -> float | None:
+    """Return the value to test: a timing's lower quartile, as a busy host only adds time."""
     if metric.family == "speed" and reading.low is not None and reading.low > 0:
         return reading.low
     return reading.value
 
 
 def _without_spikes(logs: Floats) -> Floats:
-    """Pull in results that stand apart from their neighbours, lest they hide a step as noise."""
+    """Clip results that stand apart from their neighbours, or they hide a change as noise."""
     if len(logs) < 6:
         return logs
-    # A running median keeps a step's edge, and the padding leaves both ends as they are.
+    # A running median keeps a change's edge, and the padding leaves both ends as they are.
     level = np.median(sliding_window_view(np.pad(logs, 2, mode="edge"), 5), axis=1)
     reach = 2.5 * float(np.median(np.abs(np.diff(logs))))  # About 2.4 standard deviations.
     mild = np.abs(logs - level) < math.log(_BRIEF_FACTOR)
@@ -215,7 +214,7 @@ def _sums(values: Floats) -> Floats:
     return np.concatenate(([0.0], np.cumsum(values)))
 
 
-def _inflation(carried: float, count: Cuts) -> Floats:
-    """Of the variance of a mean, when each result carries on this share of the last one's error."""
-    edge = 2 * carried * (1 - carried**count) / (count * (1 - carried) ** 2)
-    return (1 + carried) / (1 - carried) - edge
+def _variance_inflation(rho: float, count: Cuts) -> Floats:
+    """Return the factor by which this autocorrelation raises the variance of a mean."""
+    edge = 2 * rho * (1 - rho**count) / (count * (1 - rho) ** 2)
+    return (1 + rho) / (1 - rho) - edge

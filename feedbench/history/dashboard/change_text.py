@@ -1,19 +1,11 @@
-"""The words for a history's changes, which the terminal and the page share."""
+"""Put a history's changes into words, for both the terminal and the page."""
 
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from feedbench.history.dashboard.records import (
-    Cause,
-    Cell,
-    Change,
-    Dashboard,
-    Effect,
-    History,
-    PackageChange,
-    Timeline,
-)
+from feedbench.history.dashboard.changes import Cause, Change, Dashboard, Effect, PackageChange
+from feedbench.history.dashboard.records import Cell, History, Timeline
 from feedbench.model.units import counted, duration, size
 
 _LISTED = 8
@@ -29,20 +21,19 @@ def headline(history: History, found: Dashboard) -> str:
         return f"{' and '.join(filter(None, [', '.join(parts[:-1]), parts[-1]]))} in {commits}"
     if all(len(timeline.runs) < 2 for timeline in history.timelines):
         return f"{commits}, and nothing to compare yet"
-    if not any(map(_shows_noise, history.timelines)):
+    if not any(map(_can_estimate_noise, history.timelines)):
         return f"{commits}, with too few launches to compare"
     return f"No change stands out from the noise in {commits}"
 
 
-def _shows_noise(timeline: Timeline) -> bool:
-    repeated = (each.launches > 1 for run in timeline.runs for each in run.readings.values())
-    return len(timeline.runs) >= _SINGLE_LAUNCHES_NEEDED or (
-        len(timeline.runs) > 1 and any(repeated)
-    )
+def _can_estimate_noise(timeline: Timeline) -> bool:
+    runs = timeline.runs
+    repeated = (each.launches > 1 for run in runs for each in run.readings.values())
+    return len(runs) >= _SINGLE_LAUNCHES_NEEDED or (len(runs) > 1 and any(repeated))
 
 
 def failures(history: History) -> list[str]:
-    """A series that now fails has no step to show, and must not pass for unchanged."""
+    """Describe the series that now fail. They show no change, but must not pass for unchanged."""
     said = []
     for timeline in history.timelines:
         since: dict[Cell, str] = {}

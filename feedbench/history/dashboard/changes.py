@@ -1,70 +1,119 @@
-"""What changed in a history, and which commit or upgrade did it."""
+"""Find what changed in a history, and which commit or upgrade did it."""
 
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from typing import Literal
+
+from msgspec import Struct
 
 from feedbench.history.dashboard.change_points import ChangePoint, Search
 from feedbench.history.dashboard.host_drift import at_usual_speed
-from feedbench.history.dashboard.records import (
-    Cause,
-    Cell,
-    Change,
-    Effect,
-    History,
-    PackageChange,
-    Run,
-    Timeline,
-)
+from feedbench.history.dashboard.records import Cell, Commit, History, Run, Timeline
+from feedbench.model.stored import Stored
 
-FALSE_ALARMS = 0.05  # The chance of any in a whole history, shared among all its places.
-_SHARES = {"speed": 6, "memory": 1, "other": 1}  # Timings are where a step is hard to see.
+FALSE_ALARMS = 0.05  # The chance of any in a whole history, shared among all pairs of results.
+_SHARES = {"speed": 6, "memory": 1, "other": 1}  # Of that chance. Timings are the noisiest.
 
 
-@dataclass(frozen=True)
-class _Series:
+class PackageChange(Struct, frozen=True):
+    name: str
+    before: str | None
+    after: str | None
+
+
+class Effect(Struct, frozen=True):
+    """A change in one series. `ratio` is after over before, in the unit of `metric`."""
+
+    benchmark: str
+    workload: str
+    reader: str
+    gpus: int | None
+    machine: str
+    variant: str
+    metric: str
+    title: str
+    unit: str
+    before: float
+    after: float
+    ratio: float
+    low: float
+    high: float
+    verdict: Literal["better", "worse"]
+    results_before: int
+    results_after: int
+
+
+class Cause(Struct, frozen=True):
+    """What differs between two neighbouring results: `commits` commits, and these packages."""
+
+    commit: Commit
+    previous: Commit
+    commits: int
+    packages: tuple[PackageChange, ...]
+
+
+class Change(Cause, frozen=True):
+    verdict: Literal["regression", "improvement", "mixed"]
+    effects: list[Effect]
+    alternatives: list[Cause]  # Neighbours that the noise does not rule out as the cause.
+
+
+class Dashboard(Stored, frozen=True, kw_only=True):
+    kind: str = "dashboard"
+    project: str
+    branch: str
+    measured_commits: int
+    changes: list[Change]
+    notes: list[str]
+
+
+class _Series(Struct, frozen=True):
     timeline: Timeline
     cell: Cell
-    runs: list[Run]  # Those with a figure.
+    runs: list[Run]  # Those with a value.
 
 
-@dataclass(frozen=True)
-class _Sighting:
-    """A step in one series, whose place may be in doubt."""
+class _Candidate(Struct, frozen=True):
+    """A change in one series, with each cause that it may have."""
 
     series: _Series
-    steps: dict[Cause, ChangePoint]
-    odds: dict[Cause, float]
+    points: dict[Cause, ChangePoint]  # The causes at which it is significant.
+    odds: dict[Cause, float]  # Log-likelihoods.
 
-    @property
-    def kind(self) -> tuple[object, ...]:
-        step = next(iter(self.steps.values()))
-        return self.series.timeline.setup, self.series.cell.metric.family, step.after > step.before
+
+_Group = tuple[list[_Candidate], dict[Cause, float]]  # With the sum of their odds.
+
+
+def summarize(history: History) -> Dashboard:
+    return Dashboard(
+        project=history.project,
+        branch=history.branch,
+        measured_commits=len(history.commits),
+        changes=find_changes(history),
+        notes=history.notes,
+    )
 
 
 def find_changes(history: History) -> list[Change]:
-    """One for each cause, largest first."""
+    """Return one change for each cause, largest first."""
     all_series = [series for timeline in history.timelines for series in _series(timeline)]
-    places = sum(
-        _SHARES[each.cell.metric.family] * (len(each.runs) - 1) for each in _trials(all_series)
+    total_shares = sum(
+        _SHARES[each.cell.metric.family] * (len(each.runs) - 1) for each in _independent(all_series)
     )
-    sightings = [
-        sighting
-        for series in all_series
-        for sighting in _sightings(
-            history, series, FALSE_ALARMS * _SHARES[series.cell.metric.family] / places
-        )
-    ]
+    candidates: list[_Candidate] = []
+    for series in all_series:
+        chance = FALSE_ALARMS * _SHARES[series.cell.metric.family] / total_shares
+        candidates += _candidates(history, series, chance)
     effects: dict[Cause, list[Effect]] = defaultdict(list)
     plausible: dict[Cause, list[Cause]] = {}
-    for group, odds in _groups(sightings):
+    for group, odds in _merge_by_commit(candidates):
         ranked = sorted(odds, key=lambda cause: -odds[cause])
         # A slow first batch is more likely one more effect of a known cause than a new cause.
         follows = group[0].series.cell.metric.family == "other"
-        standing = [each for each in ranked if all(each in one.steps for one in group)]
-        cause = next((each for each in standing if follows and each in effects), standing[0])
-        effects[cause] += [_effect(each.series, each.steps[cause]) for each in group]
+        significant = [each for each in ranked if all(each in one.points for one in group)]
+        cause = next((each for each in significant if follows and each in effects), significant[0])
+        effects[cause] += [_effect(each.series, each.points[cause]) for each in group]
         if not (follows and cause in plausible):
             plausible[cause] = list(dict.fromkeys(plausible.get(cause, []) + ranked))
     changes = [_change(cause, found, plausible[cause]) for cause, found in effects.items()]
@@ -72,7 +121,7 @@ def find_changes(history: History) -> list[Change]:
 
 
 def package_changes(before: Run, after: Run) -> tuple[PackageChange, ...]:
-    """Python and the frameworks first; then the rest, if both runs recorded it."""
+    """Return what differs: Python and the frameworks first, the rest if both runs recorded it."""
     old, new = before.versions, after.versions
     if before.packages and after.packages and before.packages != after.packages:
         old, new = old | before.packages, new | after.packages
@@ -93,8 +142,8 @@ def _series(timeline: Timeline) -> Iterator[_Series]:
     return (_Series(timeline, cell, each) for cell, each in runs.items() if len(each) > 1)
 
 
-def _trials(all_series: list[_Series]) -> Iterable[_Series]:
-    """Timings of the same launches rise and fall together, so they are one chance to be wrong."""
+def _independent(all_series: list[_Series]) -> Iterable[_Series]:
+    """Return the series that vary apart: all timings of the same launches count as one."""
     trials = {}
     for series in sorted(all_series, key=lambda each: len(each.runs)):
         cell = series.cell
@@ -103,19 +152,19 @@ def _trials(all_series: list[_Series]) -> Iterable[_Series]:
     return trials.values()
 
 
-def _sightings(history: History, series: _Series, chance: float) -> Iterator[_Sighting]:
+def _candidates(history: History, series: _Series, chance: float) -> Iterator[_Candidate]:
     readings = at_usual_speed([run.readings[series.cell] for run in series.runs])
     search = Search(readings, series.cell.metric, chance)
     for number in range(len(search.cuts)):
-        steps, odds = {}, {}
+        points, odds = {}, {}
         for cut, likelihood in search.places(number).items():
-            # A rival place is kept even if the step would not stand there on its own.
+            # Another commit stays possible even if the change is not significant there alone.
             cause = _cause(history, *series.runs[cut - 1 : cut + 1])
             odds[cause] = likelihood
-            if step := search.step_at(cut, number):
-                steps[cause] = step
-        if steps:
-            yield _Sighting(series, steps, odds)
+            if point := search.change_at(cut, number):
+                points[cause] = point
+        if points:
+            yield _Candidate(series, points, odds)
 
 
 def _cause(history: History, before: Run, after: Run) -> Cause:
@@ -124,31 +173,34 @@ def _cause(history: History, before: Run, after: Run) -> Cause:
     return Cause(commit, previous, between, package_changes(before, after))
 
 
-def _groups(sightings: list[_Sighting]) -> list[tuple[list[_Sighting], dict[Cause, float]]]:
-    """Like steps that may lie at one place are one event, and are placed by all their evidence."""
-    groups: list[tuple[list[_Sighting], dict[Cause, float]]] = []
+def _merge_by_commit(candidates: list[_Candidate]) -> list[_Group]:
+    """Merge changes of one kind, in several series, that may come from the same commit."""
+    groups: list[_Group] = []
     by_kind: dict[tuple[object, ...], list[int]] = defaultdict(list)
     for new in sorted(
-        sightings, key=lambda each: (each.series.cell.metric.family == "other", len(each.odds))
+        candidates, key=lambda each: (each.series.cell.metric.family == "other", len(each.odds))
     ):
-        for at in by_kind[new.kind]:
+        point = next(iter(new.points.values()))
+        is_worse = point.after > point.before
+        kind = new.series.timeline.setup, new.series.cell.metric.family, is_worse
+        for at in by_kind[kind]:
             group, odds = groups[at]
             shared = {each: odds[each] + new.odds[each] for each in odds if each in new.odds}
             members = [*group, new]
             best = max(shared, key=shared.__getitem__, default=None)
             fresh = all(each.series is not new.series for each in group)
-            if fresh and all(best in each.steps for each in members):
+            if fresh and all(best in each.points for each in members):
                 groups[at] = members, shared
                 break
         else:
-            by_kind[new.kind].append(len(groups))
+            by_kind[kind].append(len(groups))
             groups.append(([new], new.odds))
     return groups
 
 
-def _effect(series: _Series, step: ChangePoint) -> Effect:
+def _effect(series: _Series, point: ChangePoint) -> Effect:
     cell, metric = series.cell, series.cell.metric
-    before, after = (1 / each if metric.inverted else each for each in (step.before, step.after))
+    before, after = (1 / each if metric.inverted else each for each in (point.before, point.after))
     return Effect(
         benchmark=cell.benchmark,
         workload=cell.workload,
@@ -162,11 +214,11 @@ def _effect(series: _Series, step: ChangePoint) -> Effect:
         before=before,
         after=after,
         ratio=after / before,
-        low=after / before / step.margin,
-        high=after / before * step.margin,
-        verdict="worse" if step.after > step.before else "better",
-        results_before=step.results_before,
-        results_after=step.results_after,
+        low=after / before / point.margin,
+        high=after / before * point.margin,
+        verdict="worse" if point.after > point.before else "better",
+        results_before=point.results_before,
+        results_after=point.results_after,
     )
 
 
@@ -176,6 +228,7 @@ def _size(effect: Effect) -> float:
 
 def _change(cause: Cause, effects: list[Effect], plausible: list[Cause]) -> Change:
     verdicts = {effect.verdict for effect in effects}
+    worse, better = "worse" in verdicts, "better" in verdicts
     # The first batch is paid for once, so however much it moved, it does not lead.
     effects = sorted(effects, key=lambda each: (each.metric == "first_batch_s", -_size(each)))
     return Change(
@@ -183,11 +236,7 @@ def _change(cause: Cause, effects: list[Effect], plausible: list[Cause]) -> Chan
         cause.previous,
         cause.commits,
         cause.packages,
-        verdict="mixed"
-        if len(verdicts) > 1
-        else "regression"
-        if "worse" in verdicts
-        else "improvement",
+        verdict="mixed" if worse and better else "regression" if worse else "improvement",
         effects=effects,
         alternatives=[each for each in plausible if each != cause],
     )

@@ -1,9 +1,10 @@
-"""Read the history, write its page, and print the changes."""
+"""Read the history, write its page, and print the changes. Runs in the command."""
 
 from feedbench.history.dashboard import change_text
+from feedbench.history.dashboard.changes import summarize
 from feedbench.history.dashboard.options import Options
 from feedbench.history.dashboard.page import page
-from feedbench.history.dashboard.project import PAGE, Project, summarize
+from feedbench.history.dashboard.project import PAGE, Project
 from feedbench.report import terminal
 from feedbench.report.outputs import Outputs
 from feedbench.system.logs import tolerate

@@ -1,4 +1,4 @@
-"""What git knows of the measured commits: their order, subjects and links."""
+"""Ask git for the order, subjects and links of the measured commits."""
 
 import os
 import re
@@ -24,7 +24,7 @@ _NOT_JUDGED = "drawn apart from the lines, and not searched for changes"
 def read_commits(
     repo: Path, branch: str, measured: dict[str, int], show_commit_url: str
 ) -> tuple[dict[str, Commit], list[str]]:
-    """The commits in `measured`, which gives the time of each, oldest first; and notes."""
+    """Return the commits, oldest first, and notes. `measured` has asv's time for each hash."""
     try:
         shallow = _git(repo, "rev-parse", "--is-shallow-repository") == "true"
     except GitError as error:
@@ -42,19 +42,17 @@ def read_commits(
     prefix = link_prefix(show_commit_url, _origin(repo))
     commits = []
     for name, time in measured.items():
+        subject, author, committed = known.get(name, (None, None, None))
+        if committed and committed.isdecimal() and len(committed) < 12:
+            time = int(committed)
         url = prefix and prefix + name
-        if name in known:
-            subject, author, committed = known[name]
-            time = int(committed) if committed.isdecimal() and len(committed) < 12 else time
-            commits.append(Commit(name, subject, author, time, url, positions.get(name)))
-        else:
-            commits.append(Commit(name, None, None, time, url))
+        commits.append(Commit(name, subject, author, time, url, positions.get(name)))
     notes = _notes(commits, branch_label(repo, branch), shallow)
     return {commit.hash: commit for commit in _in_order(commits)}, notes
 
 
 def branch_label(repo: Path, branch: str) -> str:
-    """HEAD's own name, unless it is detached."""
+    """Return the branch's name. For HEAD it is that of the current branch, unless detached."""
     try:
         return _git(repo, "symbolic-ref", "--short", "HEAD") if branch == "HEAD" else branch
     except GitError:
@@ -62,7 +60,7 @@ def branch_label(repo: Path, branch: str) -> str:
 
 
 def link_prefix(show_commit_url: str, origin: str) -> str | None:
-    """What precedes a hash in a commit's link. It is http(s), and holds no credentials."""
+    """Return what precedes a hash in a commit's link: http(s), and with no credentials."""
     try:
         given = urlsplit(show_commit_url)
         if given.scheme in ("http", "https") and given.hostname:
@@ -85,7 +83,7 @@ def _origin(repo: Path) -> str:
 
 
 def _in_order(commits: list[Commit]) -> list[Commit]:
-    """The branch in git's order. Only the others, which have no place in it, go by date."""
+    """Sort the branch's commits in git's order, and put the others among them by date."""
     others = sorted((each for each in commits if each.position is None), key=lambda c: -c.time)
     on_branch = (each for each in commits if each.position is not None)
     ordered = []

@@ -12,8 +12,8 @@ import numpy as np
 
 from feedbench.history.dashboard.records import Reading
 
-_LEAST_CONTRAST = math.log(1.1)
-_LEAST_CONTRASTS = 10
+_LEAST_HOST_DIFFERENCE = math.log(1.1)
+_LEAST_PAIRS = 10
 _LAUNCHES_COMPARED = 7
 _STEEPEST = 4.0
 
@@ -22,16 +22,15 @@ def at_usual_speed(readings: Sequence[Reading]) -> list[Reading]:
     logs = [
         [(math.log(value), math.log(host)) for value, host in each.by_launch] for each in readings
     ]
-    # Within one result or two neighbours, where the code is almost always the same.
+    # Compare launches of one result or two neighbours, whose code is almost always the same.
+    newest = [launches[-_LAUNCHES_COMPARED:] for launches in logs]
     slopes = [
         (one[0] - other[0]) / (one[1] - other[1])
-        for earlier, later in pairwise(logs)
-        for one, other in combinations(
-            earlier[-_LAUNCHES_COMPARED:] + later[-_LAUNCHES_COMPARED:], 2
-        )
-        if abs(one[1] - other[1]) > _LEAST_CONTRAST
+        for earlier, later in pairwise(newest)
+        for one, other in combinations(earlier + later, 2)
+        if abs(one[1] - other[1]) > _LEAST_HOST_DIFFERENCE
     ]
-    if len(slopes) < _LEAST_CONTRASTS:
+    if len(slopes) < _LEAST_PAIRS:
         return list(readings)
     slope = min(max(statistics.median(slopes), 0.0), _STEEPEST)
     usual = statistics.median(host for launches in logs for _, host in launches)
@@ -42,6 +41,6 @@ def at_usual_speed(readings: Sequence[Reading]) -> list[Reading]:
 
 
 def _summary(logs: list[float]) -> Reading:
-    """Without quartiles: the errors that are left go both ways, so the median is judged."""
+    """Return a Reading with no quartiles: errors now go both ways, so the median is tested."""
     spread = float(np.std(logs, ddof=1)) if len(logs) > 1 else None
     return Reading(math.exp(statistics.median(logs)), len(logs), spread=spread)

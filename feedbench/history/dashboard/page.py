@@ -1,4 +1,4 @@
-"""A history and its changes as one HTML page that needs no network."""
+"""Render a history and its changes as one HTML page that needs no network."""
 
 import json
 import math
@@ -13,17 +13,8 @@ import jinja2
 from plotly.offline import get_plotlyjs
 
 from feedbench.history.dashboard import change_text
-from feedbench.history.dashboard.changes import package_changes
-from feedbench.history.dashboard.records import (
-    METRICS,
-    Cell,
-    Dashboard,
-    Effect,
-    History,
-    Reading,
-    Run,
-    Timeline,
-)
+from feedbench.history.dashboard.changes import Dashboard, Effect, package_changes
+from feedbench.history.dashboard.records import METRICS, Cell, History, Reading, Timeline
 
 
 def page(history: History, found: Dashboard) -> bytes:
@@ -32,22 +23,19 @@ def page(history: History, found: Dashboard) -> bytes:
 
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
     data = json.dumps(_data(history, found), allow_nan=False, separators=(",", ":"))
-    return (
-        environment.from_string(asset("html"))
-        .render(
-            history=history,
-            found=found,
-            text=change_text,
-            view=_view,
-            day=_day,
-            style=asset("css"),
-            plotly=get_plotlyjs(),
-            charts=asset("charts.js"),
-            script=asset("js"),
-            data=data.replace("<", "\\u003c"),  # No text may end the script element.
-        )
-        .encode(errors="replace")
+    html = environment.from_string(asset("html")).render(
+        history=history,
+        found=found,
+        text=change_text,
+        view=_view,
+        day=_day,
+        style=asset("css"),
+        plotly=get_plotlyjs(),
+        charts=asset("charts.js"),
+        script=asset("js"),
+        data=data.replace("<", "\\u003c"),  # No text may end the script element.
     )
+    return html.encode(errors="replace")
 
 
 def _day(time: int) -> str:
@@ -55,7 +43,7 @@ def _day(time: int) -> str:
 
 
 def _view(effect: Effect, commit: str) -> str:
-    """The address of the charts that show an effect."""
+    """Return the URL fragment that selects the charts of this effect."""
     chosen = {
         "machine": effect.machine,
         "workload": effect.workload,
@@ -69,11 +57,11 @@ def _view(effect: Effect, commit: str) -> str:
 
 def _data(history: History, found: Dashboard) -> dict[str, Any]:
     columns = {name: number for number, name in enumerate(history.commits)}
-    steps = defaultdict(list)
+    marks = defaultdict(list)
     for change in found.changes:
         for each in change.effects:
             key = each.machine, each.variant, each.benchmark, each.reader, each.gpus
-            steps[key].append(
+            marks[key].append(
                 {
                     "commit": columns[change.commit.hash],
                     "sameCommit": not change.commits,
@@ -81,29 +69,21 @@ def _data(history: History, found: Dashboard) -> dict[str, Any]:
                     "size": change_text.percent(each.ratio),
                 }
             )
-    cells = {
-        cell: None
-        for timeline in history.timelines
-        for run in _runs(timeline)
-        for cell in run.readings
-    }
-    ours = list(METRICS.values())
-    metrics = list(dict.fromkeys([*ours, *(cell.metric for cell in cells)]))
+    metrics = {metric: number for number, metric in enumerate(METRICS.values())}
     series = []
     for number, timeline in enumerate(history.timelines):
-        runs = _runs(timeline)
-        for cell in {cell: None for run in runs for cell in run.readings}:
+        runs = timeline.runs + timeline.off_branch
+        for cell in dict.fromkeys(cell for run in runs for cell in run.readings):
+            key = timeline.machine, timeline.variant, cell.benchmark, cell.reader, cell.gpus
             series.append(
                 {
                     "timeline": number,
                     "workload": cell.workload,
                     "reader": cell.reader,
                     "gpus": cell.gpus,
-                    "metric": metrics.index(cell.metric),
+                    "metric": metrics.setdefault(cell.metric, len(metrics)),
                     "points": [_point(cell, run.readings.get(cell)) for run in runs],
-                    "steps": steps[
-                        timeline.machine, timeline.variant, cell.benchmark, cell.reader, cell.gpus
-                    ],
+                    "steps": marks[key],
                 }
             )
     return {
@@ -123,39 +103,34 @@ def _data(history: History, found: Dashboard) -> dict[str, Any]:
             {"title": each.title, "unit": each.unit, "higherIsBetter": each.inverted}
             for each in metrics
         ],
-        "timelines": [_track(timeline, columns) for timeline in history.timelines],
+        "timelines": [_timeline_data(timeline, columns) for timeline in history.timelines],
         "series": series,
     }
 
 
-def _runs(timeline: Timeline) -> list[Run]:
-    return timeline.runs + timeline.strays
-
-
-def _track(timeline: Timeline, columns: dict[str, int]) -> dict[str, Any]:
-    events = []
-    for number, (before, after) in enumerate(pairwise(timeline.runs), 1):
-        if changes := package_changes(before, after):
-            events.append(
-                {
-                    "run": number,
-                    "packages": [change_text.package(each) for each in changes],
-                    "major": before.versions != after.versions,
-                }
-            )
-    newest = (timeline.runs or timeline.strays)[-1]
+def _timeline_data(timeline: Timeline, columns: dict[str, int]) -> dict[str, Any]:
+    events = [
+        {
+            "run": number,
+            "packages": [change_text.package(each) for each in changes],
+            "major": before.versions != after.versions,
+        }
+        for number, (before, after) in enumerate(pairwise(timeline.runs), 1)
+        if (changes := package_changes(before, after))
+    ]
+    newest = (timeline.runs or timeline.off_branch)[-1]
     return {
         "machine": timeline.machine,
         "hardware": timeline.setup.machine.description,
         "variant": timeline.variant,
         "versions": ", ".join(map(" ".join, newest.versions.items())),
-        "commits": [columns[run.commit] for run in _runs(timeline)],
+        "commits": [columns[run.commit] for run in timeline.runs + timeline.off_branch],
         "events": events,
     }
 
 
 def _point(cell: Cell, reading: Reading | None) -> list[float] | str | None:
-    """The median, the launches and, from two launches on, the quartiles."""
+    """Return the median, the number of launches and, from two launches on, the quartiles."""
     if reading is None:
         return None
     if reading.value is None:

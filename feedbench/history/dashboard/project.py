@@ -1,4 +1,4 @@
-"""From asv's configuration to the history that it has stored."""
+"""Load asv's configuration, and the history that asv has stored under it."""
 
 from pathlib import Path
 
@@ -6,12 +6,11 @@ import msgspec
 from asv import util
 from asv.config import Config
 
-from feedbench.history.dashboard.changes import find_changes
 from feedbench.history.dashboard.commits import branch_label, read_commits
-from feedbench.history.dashboard.records import Dashboard, History
+from feedbench.history.dashboard.records import History
 from feedbench.history.dashboard.result_files import cause_of
 from feedbench.history.dashboard.results import read_runs
-from feedbench.history.dashboard.timelines import thread
+from feedbench.history.dashboard.timelines import build_timelines
 from feedbench.model.errors import UsageError
 
 PAGE = "dashboard.html"
@@ -64,15 +63,5 @@ class Project(msgspec.Struct, frozen=True):
         branch = branch or self.branches[0] or "HEAD"
         measured = {run.commit: run.commit_time for run in runs}
         commits, more = read_commits(repo, branch, measured, self.show_commit_url or "")
-        label = branch_label(repo, branch)
-        return History(self.project, label, commits, thread(runs, commits), notes + more)
-
-
-def summarize(history: History) -> Dashboard:
-    return Dashboard(
-        project=history.project,
-        branch=history.branch,
-        measured_commits=len(history.commits),
-        changes=find_changes(history),
-        notes=history.notes,
-    )
+        label, timelines = branch_label(repo, branch), build_timelines(runs, commits)
+        return History(self.project, label, commits, timelines, notes + more)

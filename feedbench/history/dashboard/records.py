@@ -1,15 +1,14 @@
-"""What a stored history is made of, and the changes that are found in it."""
+"""The plain data of a stored history: metrics, commits, machines, results and timelines."""
 
 from typing import Literal
 
 from msgspec import Struct
 
-from feedbench.model.stored import Stored
 from feedbench.model.units import size
 
 
 class Metric(Struct, frozen=True):
-    """A tracked figure. Smaller steps than `least_share` or `least_amount` are never reported.
+    """A tracked metric. A change smaller than `least_share` or `least_amount` is never reported.
 
     `drift` is how far a shared host is assumed to move all of a commit's launches together, until
     the history shows otherwise. Metrics of one `family` tend to move for the same reason.
@@ -58,7 +57,7 @@ class Machine(Struct, frozen=True):
 
     @property
     def ram_bytes(self) -> int:
-        """Zero if the user described it in words."""
+        """The RAM in bytes, or 0 if the user described it in words."""
         return int(self.ram) if self.ram.isdecimal() and len(self.ram) < 20 else 0
 
     @property
@@ -69,7 +68,7 @@ class Machine(Struct, frozen=True):
 
 
 class Setup(Struct, frozen=True):
-    """What must be equal for two results to lie on one line."""
+    """The machine, device and variables, which all results on one timeline share."""
 
     machine: Machine
     device: str = ""
@@ -78,7 +77,7 @@ class Setup(Struct, frozen=True):
 
 
 class Cell(Struct, frozen=True, cache_hash=True):
-    """A benchmark at one value of each axis. Axes other than these two are part of `reader`."""
+    """A benchmark at one value of each parameter. All but `gpus` are joined in `reader`."""
 
     benchmark: str
     workload: str
@@ -88,14 +87,14 @@ class Cell(Struct, frozen=True, cache_hash=True):
 
 
 class Reading(Struct, frozen=True, gc=False):
-    """The median of some launches: None if they failed, NaN if they were skipped."""
+    """One cell's median over its launches: None if they failed, NaN if they were skipped."""
 
     value: float | None
     launches: int = 1
     low: float | None = None  # The quartiles.
     high: float | None = None
     spread: float | None = None  # One launch's standard deviation, as a share of the value.
-    by_launch: tuple[tuple[float, float], ...] = ()  # Each figure, and the host's slowness then.
+    by_launch: tuple[tuple[float, float], ...] = ()  # Each value, and the host's slowness then.
 
 
 class Run(Struct, frozen=True, eq=False):
@@ -111,13 +110,13 @@ class Run(Struct, frozen=True, eq=False):
 
 
 class Timeline(Struct, frozen=True, eq=False):
-    """The runs that make continuous lines, in order, and those of commits off the branch."""
+    """The runs that are drawn as continuous lines, in commit order."""
 
     setup: Setup
     machine: str
     variant: str  # What tells it from other timelines on that machine.
     runs: list[Run]
-    strays: list[Run]
+    off_branch: list[Run]  # Of commits that are not on the branch. Drawn, but not searched.
 
 
 class History(Struct, frozen=True):
@@ -125,56 +124,4 @@ class History(Struct, frozen=True):
     branch: str
     commits: dict[str, Commit]  # The measured ones, oldest first.
     timelines: list[Timeline]
-    notes: list[str]
-
-
-class PackageChange(Struct, frozen=True):
-    name: str
-    before: str | None
-    after: str | None
-
-
-class Effect(Struct, frozen=True):
-    """A step in one series. `ratio` is after over before, in the unit of `metric`."""
-
-    benchmark: str
-    workload: str
-    reader: str
-    gpus: int | None
-    machine: str
-    variant: str
-    metric: str
-    title: str
-    unit: str
-    before: float
-    after: float
-    ratio: float
-    low: float
-    high: float
-    verdict: Literal["better", "worse"]
-    results_before: int
-    results_after: int
-
-
-class Cause(Struct, frozen=True):
-    """What differs between two neighbouring results: `commits` commits, and these packages."""
-
-    commit: Commit
-    previous: Commit
-    commits: int
-    packages: tuple[PackageChange, ...]
-
-
-class Change(Cause, frozen=True):
-    verdict: Literal["regression", "improvement", "mixed"]
-    effects: list[Effect]
-    alternatives: list[Cause]  # Neighbours that the noise does not rule out as the cause.
-
-
-class Dashboard(Stored, frozen=True, kw_only=True):
-    kind: str = "dashboard"
-    project: str
-    branch: str
-    measured_commits: int
-    changes: list[Change]
     notes: list[str]

@@ -1,4 +1,4 @@
-"""The format of asv's result files, and what can be wrong with one."""
+"""Parse and validate asv's result files. Each parser raises one of UNREADABLE for a bad file."""
 
 import json
 import math
@@ -29,7 +29,7 @@ class Row(Struct):
 
     @property
     def columns(self) -> tuple[list[Any] | None, ...]:
-        """Those with an entry for each cell, in the order that `reading_of` takes them."""
+        """The columns with an entry for each cell, in the order that `results._reading` takes."""
         quartiles = self.stats_q_25, self.stats_q_75
         interval = self.stats_ci_99_a, self.stats_ci_99_b
         return self.result, self.samples, self.stats_repeat, *quartiles, *interval
@@ -65,7 +65,6 @@ def cause_of(error: Exception) -> str:
 
 
 def parse(path: Path) -> tuple[ResultFile, dict[str, Row]]:
-    """Raises one of UNREADABLE."""
     file = msgspec.convert(json.loads(read_text(path)), ResultFile)
     rows = {
         name: msgspec.convert(dict(zip(file.result_columns, row, strict=False)), Row)
@@ -79,7 +78,6 @@ def parse(path: Path) -> tuple[ResultFile, dict[str, Row]]:
 
 
 def parse_benchmarks(path: Path) -> dict[str, Benchmark]:
-    """Raises one of UNREADABLE."""
     listed = json.loads(read_text(path))
     if isinstance(listed, dict):
         listed.pop("version", None)

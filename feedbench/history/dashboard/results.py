@@ -14,35 +14,27 @@ from msgspec.structs import replace
 from packaging.utils import canonicalize_name
 
 from feedbench.history import launch_log
-from feedbench.history.dashboard.readings import reading_of
+from feedbench.history.dashboard import result_files
 from feedbench.history.dashboard.records import METRICS, Cell, Machine, Metric, Reading, Run, Setup
-from feedbench.history.dashboard.result_files import (
-    UNREADABLE,
-    Benchmark,
-    ResultFile,
-    Row,
-    cause_of,
-    parse,
-    parse_benchmarks,
-    read_text,
-    result_paths,
-)
+from feedbench.history.dashboard.result_files import UNREADABLE, Benchmark, Row, cause_of
 from feedbench.model.units import counted
 
 _Parsed = TypeVar("_Parsed")
+# For 2 to 7 normal launches, the root mean square width of asv's 99% interval, in sigmas.
+_INTERVAL_WIDTHS = {2: 69.0, 3: 9.0, 4: 4.7, 5: 3.45, 6: 3.05, 7: 2.95}
 
 
 def read_runs(folder: Path) -> tuple[list[Run], list[str]]:
-    """Every run, and a note of each thing that was left out."""
+    """Return every run, and a note of each thing that was left out."""
     notes: list[str] = []
     parsed = []
-    for path in result_paths(folder):
+    for path in result_files.result_paths(folder):
         try:
-            parsed.append((path, *parse(path)))
+            parsed.append((path, *result_files.parse(path)))
         except UNREADABLE as error:
-            notes.append(f"{_short(path)} was skipped: {cause_of(error)}.")
+            notes.append(f"{_short_path(path)} was skipped: {cause_of(error)}.")
     try:
-        benchmarks = parse_benchmarks(folder / "benchmarks.json")
+        benchmarks = result_files.parse_benchmarks(folder / "benchmarks.json")
     except UNREADABLE as error:
         benchmarks = _newest_benchmarks([rows for _, _, rows in parsed])
         if parsed:
@@ -51,21 +43,16 @@ def read_runs(folder: Path) -> tuple[list[Run], list[str]]:
                 "The version of each benchmark that was measured last is shown."
             )
     cells = _Cells(benchmarks)
-    runs = [
-        _run(
-            file,
-            rows,
-            cells,
-            _sidecar(path.with_suffix(".packages"), _parse_packages, notes),
-            _sidecar(path.with_suffix(launch_log.SUFFIX), launch_log.parse, notes) or {},
-        )
-        for path, file, rows in parsed
-    ]
+    runs = []
+    for path, file, rows in parsed:
+        packages = _sidecar(path.with_suffix(".packages"), _parse_packages, notes)
+        launches = _sidecar(path.with_suffix(launch_log.SUFFIX), launch_log.parse, notes)
+        runs.append(_run(file, rows, cells, packages, launches or {}))
     return [run for run in runs if run.readings], notes + cells.notes()
 
 
-def _short(path: Path) -> str:
-    """The page may be published, so it holds no path of this machine."""
+def _short_path(path: Path) -> str:
+    """Return only the folder and name: the page may be published, so it has no local path."""
     return f"{path.parent.name}/{path.name}"
 
 
@@ -73,10 +60,10 @@ def _sidecar(path: Path, parse: Callable[[str], _Parsed], notes: list[str]) -> _
     if not path.exists():
         return None
     try:
-        return parse(read_text(path))
+        return parse(result_files.read_text(path))
     except UNREADABLE as error:
         cause = "it is not UTF-8" if isinstance(error, UnicodeDecodeError) else cause_of(error)
-        notes.append(f"{_short(path)} was skipped: {cause}.")
+        notes.append(f"{_short_path(path)} was skipped: {cause}.")
         return None
 
 
@@ -101,7 +88,7 @@ def _newest_benchmarks(files: list[dict[str, Row]]) -> dict[str, Benchmark]:
 
 
 class _Cells:
-    """Names the cells of a row, or counts it as left out."""
+    """Gives each row of a result file its cells, and counts the rows that are left out."""
 
     def __init__(self, benchmarks: dict[str, Benchmark]) -> None:
         self._benchmarks = benchmarks
@@ -146,7 +133,7 @@ class _Cells:
 
 
 def _unquoted(text: str) -> str:
-    """asv stores the repr of a parameter."""
+    """Return a string parameter without its quotes, since asv stores its repr."""
     try:
         return str(ast.literal_eval(text)) if text.startswith(("'", '"')) else text
     except (ValueError, SyntaxError):
@@ -154,7 +141,7 @@ def _unquoted(text: str) -> str:
 
 
 def _run(
-    file: ResultFile,
+    file: result_files.ResultFile,
     rows: dict[str, Row],
     cells: _Cells,
     packages: dict[str, str] | None,
@@ -165,10 +152,10 @@ def _run(
         if named := cells.of(name, row):
             nothing = [None] * len(named)
             columns = (each or nothing for each in row.columns)
-            readings.update(zip(named, map(reading_of, *columns), strict=True))
+            readings.update(zip(named, map(_reading, *columns), strict=True))
     for cell, reading in readings.items() if launches else ():
         own = launches.get((cell.benchmark, cell.reader, cell.gpus or 0), [])[-reading.launches :]
-        # They are this result's launches only if they give its figure.
+        # The logged launches are this result's only if their median is its value.
         if own and math.isclose(statistics.median(value for value, _ in own), reading.value or 0):
             readings[cell] = replace(reading, by_launch=tuple(own))
     required = {name: version or "" for name, version in file.requirements.items()}
@@ -184,6 +171,42 @@ def _run(
         for name, version in required.items()
     }
     measured = max((row.started_at or 0 for row in rows.values()), default=0) / 1000
-    return Run(
-        file.commit_hash, int(file.date // 1000), measured, setup, versions, packages, readings
-    )
+    commit_time = int(file.date // 1000)
+    return Run(file.commit_hash, commit_time, measured, setup, versions, packages, readings)
+
+
+def _reading(
+    value: float | None,
+    samples: list[float] | None,
+    launches: int | None,
+    low: float | None,
+    high: float | None,
+    least: float | None,
+    most: float | None,
+) -> Reading:
+    """Return a Reading, with a launch's noise recovered from the statistics that asv stores."""
+    if value is None or math.isinf(value):
+        return Reading(None)
+    if not launches or launches < 2 or math.isnan(value):
+        return Reading(value)
+    if low is None or high is None or not math.isfinite(high - low):
+        return Reading(value, launches)
+    if value <= 0:
+        return Reading(value, launches, low, high)
+    if samples and len(samples) == launches and min(samples) > 0:
+        logs = [math.log(sample) for sample in samples]
+        mean = sum(logs) / launches
+        spread = math.sqrt(sum((each - mean) ** 2 for each in logs) / (launches - 1))
+    elif launches in _INTERVAL_WIDTHS and least is not None and most is not None:
+        # asv's interval uses every launch; the quartiles of so few use only two.
+        spread = (most - least) / _INTERVAL_WIDTHS[launches] / value
+    else:
+        spread = (high - low) / _quartile_width(launches) / value
+    return Reading(value, launches, low, high, spread if 0 <= spread < 1e6 else None)
+
+
+@functools.cache
+def _quartile_width(launches: int) -> float:
+    """Return the interquartile range of a normal sample, in sigmas, by Blom's estimate."""
+    rank = 0.75 * (launches - 1) + 1
+    return 2 * statistics.NormalDist().inv_cdf((rank - 0.375) / (launches + 0.25))

@@ -3,10 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from feedbench.model.options import (
-    option,
-    target_argument,
-)
+from feedbench.model.options import option, target_argument
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,4 +1,4 @@
-"""Examine the installs, save the snapshot and show the findings."""
+"""Examine the installs, save the snapshot and show the findings. Runs in the command."""
 
 from feedbench.doctor import view
 from feedbench.doctor.entry import examine

@@ -1,4 +1,4 @@
-"""Which packages provide a framework and whether they have what they need, without importing it."""
+"""Find a framework's packages and unmet requirements from their metadata, in the command."""
 
 import base64
 import csv
@@ -16,6 +16,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from feedbench.doctor.snapshot import Install, Unmet
+from feedbench.system.logs import tolerate
 from feedbench.system.packages import name_and_version, required_cuda_major
 
 _PROVIDERS = {
@@ -37,27 +38,25 @@ class _Package(NamedTuple):
     source: importlib.metadata.Distribution
 
     def record(self) -> dict[str, tuple[str, str]]:
-        """Each file's digest and size. `Distribution.files` would hide the files that are gone."""
+        """Return each file's digest and size. `Distribution.files` hides files that are gone."""
         rows = csv.reader((self.source.read_text("RECORD") or "").splitlines())
         return {row[0]: (row[1], row[2]) for row in rows if len(row) == 3 and row[1]}
 
     def requirements(self) -> Iterator[Requirement]:
         for text in self.source.requires or ():
-            try:
+            with tolerate(InvalidRequirement):
                 yield Requirement(text)
-            except InvalidRequirement:
-                continue
 
 
 class Packages:
-    """Everything on the path, in its order, with each of several installs under one name."""
+    """Every package on the path, in order, including several installs under one name."""
 
     def __init__(self) -> None:
         self._all: list[_Package] = []
         for source in importlib.metadata.distributions():
             if named := name_and_version(source):
                 found = _Package(*named, os.path.realpath(str(source.locate_file(""))), source)
-                if all(found[:3] != each[:3] for each in self._all):  # As through a link, lib64.
+                if all(found[:3] != each[:3] for each in self._all):  # lib64 may link to lib.
                     self._all.append(found)
 
     def has(self, framework: str) -> bool:
@@ -70,7 +69,9 @@ class Packages:
             return []
         spec = importlib.machinery.PathFinder.find_spec(framework)
         first = providers[0].folder
-        if spec and spec.origin and any(_holds(each, framework) for each in providers):
+        # An editable install has its files elsewhere, so its import says nothing of its folder.
+        in_place = any(Path(each.folder, framework).is_dir() for each in providers)
+        if spec and spec.origin and in_place:
             first = os.path.realpath(Path(spec.origin).parent.parent)
         together = [each for each in providers if each.folder == first]
         return [
@@ -85,7 +86,7 @@ class Packages:
         ]
 
     def unmet(self, framework: str, installs: list[Install]) -> list[Unmet]:
-        """Of the framework and, in turn, of all that it needs."""
+        """Return the unmet requirements of the framework and, in turn, of all that it needs."""
         roots = [each for each in installs if not each.shadowed and not each.overwritten]
         current: dict[str, _Package] = {each.name: each for each in reversed(self._all)}
         current |= {root.name: self._package(root) for root in roots}
@@ -118,21 +119,16 @@ class Packages:
     def _providers(self, framework: str) -> list[_Package]:
         named = [each for each in self._all if _PROVIDERS[framework].fullmatch(each.name)]
         # On some platforms `tensorflow` has no files, and only requires the package that has.
-        real = [each for each in named if not each.record() or _records(each, framework)]
+        real = [each for each in named if not each.record() or _has_files_of(each, framework)]
         return real or named
 
 
-def _records(package: _Package, framework: str) -> bool:
+def _has_files_of(package: _Package, framework: str) -> bool:
     return any(path.startswith(f"{framework}/") for path in package.record())
 
 
-def _holds(package: _Package, framework: str) -> bool:
-    """Not so for an editable install, whose files are elsewhere."""
-    return Path(package.folder, framework).is_dir()
-
-
 def _overwritten(package: _Package, together: list[_Package], framework: str) -> bool | None:
-    """Judged by the files that the packages disagree about."""
+    """Whether another package replaced its files, judged by those that their records dispute."""
     if len(together) == 1:
         return False
     ours = package.record()
@@ -164,4 +160,4 @@ def _satisfies(version: str, needed: Requirement) -> bool:
     try:
         return needed.specifier.contains(Version(version), prereleases=True)
     except InvalidVersion:
-        return True  # Nothing can be said of it.
+        return True  # It cannot be compared, so it is not reported.

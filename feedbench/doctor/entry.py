@@ -1,10 +1,10 @@
-"""Check that each installed framework really reaches a GPU, and say why not."""
+"""Check that each installed framework reaches a GPU, and say why not. Runs in the command."""
 
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from feedbench.doctor import drift, health, installs, probing
+from feedbench.doctor import findings, probe_runner, reasons, since
 from feedbench.doctor.distributions import Packages
 from feedbench.doctor.options import Options
 from feedbench.doctor.snapshot import Driver, Framework, Snapshot
@@ -25,26 +25,26 @@ def examine(options: Options, on_progress: OnProgress) -> Snapshot:
         on_progress(Progress(f"checking {name}"))
         examined.append(_framework(name, packages, options.timeout))
     now = Snapshot(environment=_environment(examined), driver=_driver(), frameworks=examined)
-    findings = health.findings(now, options.require_gpu)
-    if before and (changed := drift.changes(before, now, str(options.since))):
-        findings.insert(0, changed)
-    return replace(now, findings=gravest_first(findings))
+    found = findings.of_snapshot(now, options.require_gpu)
+    if before and (changed := since.changes(before, now, str(options.since))):
+        found.insert(0, changed)
+    return replace(now, findings=gravest_first(found))
 
 
 def explain_fallback(framework: str) -> str:
-    """Why it does not reach a GPU here, and what to try. It takes as long as importing it does."""
+    """Return why the framework reaches no GPU, and what to try. As slow as importing it."""
     packages = Packages()
     if not packages.has(framework):
         return f"{framework} is not installed for this Python. Install a GPU build of it."
     found, driver = _framework(framework, packages, Options.timeout), _driver()
     if found.probe.outcome == "gpu":
         return (
-            f"In a fresh process {installs.label(found)} reaches "
+            f"In a fresh process {reasons.label(found)} reaches "
             f"{counted(found.probe.gpus_reached, 'GPU')}, so the install is sound. Look for code "
             "in the loader or the step that hides the GPUs or chooses the CPU."
         )
-    reasons = installs.reasons(found, installs.host_reason(_environment([]), driver), driver)
-    return health.explanation(found, reasons, "does not reach a GPU")
+    why = reasons.of_framework(found, reasons.of_host(_environment([]), driver), driver)
+    return reasons.explanation(found, why, "does not reach a GPU")
 
 
 def _read(path: Path) -> Snapshot:
@@ -59,7 +59,7 @@ def _read(path: Path) -> Snapshot:
 
 def _framework(name: str, packages: Packages, timeout_s: float) -> Framework:
     listed = packages.installs(name)
-    probe = probing.probe(name, timeout_s)
+    probe = probe_runner.probe(name, timeout_s)
     found = Framework(name=name, installs=listed, unmet=packages.unmet(name, listed), probe=probe)
     if probe.build == "cuda" and not probe.cuda and found.in_use:
         return replace(found, probe=replace(probe, cuda=packages.cuda_major(found.in_use)))
@@ -68,7 +68,7 @@ def _framework(name: str, packages: Packages, timeout_s: float) -> Framework:
 
 def _environment(examined: list[Framework]) -> Environment:
     environment = host.describe()
-    # Of two records under one name, the listing finds either; only one owns the files.
+    # Of two installs under one name, `describe` may list either. Take the one that is in use.
     in_use = {each.in_use.name: each.in_use.version for each in examined if each.in_use}
     builds = {
         each.name: {"version": each.probe.version, "cuda": each.probe.cuda}

@@ -3,11 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from feedbench.model.options import (
-    option,
-    output_file,
-    seconds,
-)
+from feedbench.model.options import option, output_file, seconds
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,4 +1,4 @@
-"""Import one framework and compute on each GPU that it offers. Runs in a process of its own.
+"""Import one framework and compute on each GPU that it offers. Runs in the probe's process.
 
 Each fact is written as soon as it is known, so that a crash or a hang shows how far it got.
 """
@@ -9,24 +9,13 @@ import os
 import resource
 import sys
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any
 
 from feedbench.system import procfs
 
 _SIDE = 16
 _MATRIX = (_SIDE, _SIDE)
-_CONVOLVED = 3 * 3 * _SIDE  # Of ones, by a 3x3 kernel of ones.
-Tell = Callable[..., None]
-
-
-class _Framework(Protocol):
-    """A `gpu` of `None` is the CPU."""
-
-    def build(self) -> dict[str, Any]: ...
-    def count_gpus(self) -> int: ...
-    def multiply(self, gpu: int | None) -> Any: ...
-    def convolve(self, gpu: int | None) -> Any: ...
-    def is_on_gpu(self, tensor: Any) -> bool: ...
+_CONVOLVED = 3 * 3 * _SIDE  # What convolving ones with a 3x3 kernel of ones gives.
 
 
 class _Torch:
@@ -120,7 +109,8 @@ class _Paddle:
         return self._paddle.ones(list(shape))
 
 
-_FRAMEWORKS: dict[str, Callable[[Any], _Framework]] = {
+# All three have the same methods, in which a `gpu` of None is the CPU.
+_FRAMEWORKS: dict[str, type[_Torch | _TensorFlow | _Paddle]] = {
     "torch": _Torch,
     "tensorflow": _TensorFlow,
     "paddle": _Paddle,
@@ -140,11 +130,11 @@ def main() -> None:
         try:
             _examine(name, tell)
         except Exception as error:
-            tell(outcome="raised", error=_worded(error))
+            tell(outcome="raised", error=_error_text(error))
     os._exit(0)  # A framework's own shutdown can hang or crash.
 
 
-def _examine(name: str, tell: Tell) -> None:
+def _examine(name: str, tell: Callable[..., None]) -> None:
     module = importlib.import_module(name)
     if not module.__file__:  # What is left when one of two overlapping builds is uninstalled.
         raise ImportError(f"its files are gone from {next(iter(module.__path__))}")
@@ -158,7 +148,7 @@ def _examine(name: str, tell: Tell) -> None:
     try:
         count = framework.count_gpus() if build["build"] in ("cuda", "rocm") else 0
     except Exception as error:
-        tell(error=_worded(error))
+        tell(error=_error_text(error))
     tell(gpus_seen=count)
     for gpu in range(count) or [None]:
         for stage, operation, expected in (
@@ -179,5 +169,5 @@ def _examine(name: str, tell: Tell) -> None:
     tell(outcome="gpu" if count else "cpu")
 
 
-def _worded(error: Exception) -> str:
+def _error_text(error: Exception) -> str:
     return f"{type(error).__name__}: {error}"

@@ -10,13 +10,13 @@ from feedbench.model.stored import Stored
 
 
 class Probe(Struct, frozen=True, kw_only=True):
-    """`stage` and `gpu` say what it did last. `build` is `None` if the import did not finish."""
+    """What one framework's probe found. `stage` and `gpu` say what it did last."""
 
     outcome: Literal["gpu", "cpu", "raised", "crashed", "hung"]
     stage: str = "import"
     gpu: int | None = None
     version: str | None = None
-    build: str | None = None
+    build: str | None = None  # None if the import did not finish.
     cuda: str | None = None
     architectures: list[str] = []
     gpus_seen: int = 0
@@ -31,16 +31,13 @@ class Probe(Struct, frozen=True, kw_only=True):
 
 
 class Install(Struct, frozen=True, kw_only=True):
-    """One package that provides a framework.
-
-    `shadowed`: another folder comes first on the path. `overwritten`: another package in the same
-    folder has replaced its files; `None` if their records cannot tell.
-    """
+    """One package that provides a framework."""
 
     name: str
     version: str
     folder: str
-    shadowed: bool = False
+    shadowed: bool = False  # Another folder comes first on the path.
+    # Another package in the same folder has replaced its files. None if their records cannot tell.
     overwritten: bool | None = False
 
 
@@ -69,16 +66,16 @@ class Framework(Struct, frozen=True, kw_only=True):
 
 
 class Driver(Struct, frozen=True, kw_only=True):
-    """`fault` is why NVML did not start. `capabilities` are those of the `visible` GPUs."""
+    """What the NVIDIA driver reports."""
 
-    fault: str | None = None
+    fault: str | None = None  # Why NVML did not start.
     gpus_on_pci_bus: int = 0
     visible: list[Gpu] = []
-    capabilities: list[tuple[int, int] | None] = []
+    capabilities: list[tuple[int, int] | None] = []  # Of the `visible` GPUs.
 
 
 class Snapshot(Stored, frozen=True, kw_only=True):
-    """A Result's file opens as one too, with only its `environment` and `findings`."""
+    """The state of an environment. A Result's file loads as one, with no driver or frameworks."""
 
     kind: str = "doctor"
     environment: Environment

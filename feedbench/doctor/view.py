@@ -5,7 +5,7 @@ from pathlib import Path
 
 from rich.console import Console
 
-from feedbench.doctor.installs import doing, label
+from feedbench.doctor.reasons import label, last_stage
 from feedbench.doctor.snapshot import Probe, Snapshot
 from feedbench.model.codes import Code
 from feedbench.model.units import counted, size
@@ -33,9 +33,8 @@ def _headline(found: Snapshot) -> str:
     parts += ["No NVIDIA GPU was found on this host."] if Code.NO_GPU in codes else []
     parts += [] if found.frameworks else ["No framework is installed."]
     if faulty:
-        parts.append(
-            f"{'Broken' if 'no-gpu' in codes else 'Failed the GPU check'}: {', '.join(faulty)}."
-        )
+        verdict = "Broken" if Code.NO_GPU in codes else "Failed the GPU check"
+        parts.append(f"{verdict}: {', '.join(faulty)}.")
     parts += [f"Passed the GPU check: {', '.join(reaching)}."] if reaching else []
     return " ".join(parts)
 
@@ -45,7 +44,7 @@ def _outcome(probe: Probe) -> str:
         return f"a matmul and a convolution ran on {counted(probe.gpus_reached, 'GPU')}"
     if probe.outcome == "cpu":
         return "runs on the CPU"
-    return f"{'failed' if probe.outcome == 'raised' else probe.outcome} in {doing(probe)}"
+    return f"{'failed' if probe.outcome == 'raised' else probe.outcome} in {last_stage(probe)}"
 
 
 def _gpu_rows(found: Snapshot) -> Iterator[tuple[str, str]]:
@@ -56,7 +55,5 @@ def _gpu_rows(found: Snapshot) -> Iterator[tuple[str, str]]:
         parts += [] if gpu.index in shown else ["hidden by CUDA_VISIBLE_DEVICES"]
         yield f"GPU {gpu.index}", ", ".join(parts)
     if gpus:
-        yield (
-            "driver",
-            gpus[0].driver + (f", for CUDA up to {gpus[0].cuda}" if gpus[0].cuda else ""),
-        )
+        cuda = f", for CUDA up to {gpus[0].cuda}" if gpus[0].cuda else ""
+        yield "driver", gpus[0].driver + cuda

@@ -1,4 +1,4 @@
-"""Inspect a dataset, write the JSON and show what it holds."""
+"""Inspect a dataset, write the JSON and show what it holds. Runs in the command."""
 
 from feedbench.inspect import view
 from feedbench.inspect.entry import inspect

@@ -1,19 +1,41 @@
-"""Say what a dataset holds, which of it is bad, and how large it is once decoded."""
+"""Find what a dataset holds, which of it is bad, and its decoded size. Runs in the command."""
 
 import os
 from pathlib import Path
 
 from feedbench.datasets.errors import BadFileError, DatasetError
 from feedbench.datasets.findings import source_findings
-from feedbench.inspect.inspection import Inspection
 from feedbench.model.errors import UsageError
+from feedbench.model.findings import Finding
 from feedbench.model.progress import OnProgress, Progress
+from feedbench.model.stored import Stored
 from feedbench.pipelines.catalog import DATA_NEEDS, WORKLOADS, missing_packages, package_of
 from feedbench.system import host
 from feedbench.system.logs import tolerate
 from feedbench.system.scratch import Scratch
 
 _SAMPLES_FOR_KEYS = 64
+
+
+class Inspection(Stored, frozen=True, kw_only=True):
+    """What a dataset holds. `samples` and the sizes after it count only what can be read."""
+
+    kind: str = "inspect"
+    path: str
+    format: str
+    samples: int
+    classes: int | None
+    class_names: list[str] | None
+    boxes: int | None
+    audio_s: float | None
+    keys: list[str]
+    workloads: list[str]
+    stored_bytes: int
+    decoded_bytes: int | None
+    memory_limit_bytes: int | None
+    bad_files: list[str]
+    missing_shards: list[str]
+    findings: list[Finding]
 
 
 def inspect(path: str, on_progress: OnProgress) -> Inspection:
@@ -25,9 +47,8 @@ def inspect(path: str, on_progress: OnProgress) -> Inspection:
     except DatasetError as error:
         raise UsageError(str(error)) from None
     except ModuleNotFoundError as error:
-        raise UsageError(
-            f"{path} needs a package. Run: pip install {package_of(str(error.name))}"
-        ) from None
+        package = package_of(str(error.name))
+        raise UsageError(f"{path} needs a package. Run: pip install {package}") from None
 
 
 def _inspect(path: str, scratch: Path, on_progress: OnProgress) -> Inspection:

@@ -3,10 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from feedbench.model.options import (
-    argument,
-    output_file,
-)
+from feedbench.model.options import argument, output_file
 
 
 @dataclass(frozen=True, kw_only=True)

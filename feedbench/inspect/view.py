@@ -3,11 +3,12 @@
 from rich.console import Console
 
 from feedbench.datasets.findings import listed
-from feedbench.inspect.inspection import Inspection
+from feedbench.inspect.entry import Inspection
 from feedbench.model.units import counted, duration, size
 from feedbench.report import terminal
 
 _SHOWN = 20
+_NO_WORKLOAD = "none: no image, audio or points among its keys"
 
 
 def show(found: Inspection, out: Console) -> None:
@@ -16,25 +17,20 @@ def show(found: Inspection, out: Console) -> None:
     parts += [f"{found.boxes:,} box{'es' * (found.boxes != 1)}"] if found.boxes is not None else []
     parts += [f"{duration(found.audio_s)} of audio"] if found.audio_s else []
     parts += [f"{len(found.bad_files):,} bad"] if found.bad_files else []
-    parts += (
-        [f"{counted(len(found.missing_shards), 'shard')} missing"] if found.missing_shards else []
-    )
+    if found.missing_shards:
+        parts.append(f"{counted(len(found.missing_shards), 'shard')} missing")
     out.print(terminal.plain(f"{found.format}: {', '.join(parts)}.", "bold"), soft_wrap=True)
     rows = [
         ("holds", _some(found.keys)),
         ("classes", _some(found.class_names or [])),
-        (
-            "workloads",
-            ", ".join(found.workloads) or "none: no image, audio or points among its keys",
-        ),
+        ("workloads", ", ".join(found.workloads) or _NO_WORKLOAD),
         ("on disk", size(found.stored_bytes)),
         ("decoded", _decoded(found)),
     ]
     terminal.show_rows([row for row in rows if row[1]], out)
     if found.bad_files:
-        out.print(
-            terminal.plain(f"\nCannot be read:{listed(found.bad_files, _SHOWN)}"), soft_wrap=True
-        )
+        names = listed(found.bad_files, _SHOWN)
+        out.print(terminal.plain(f"\nCannot be read:{names}"), soft_wrap=True)
     terminal.show_findings(found.findings, out)
 
 

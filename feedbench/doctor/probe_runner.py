@@ -1,4 +1,4 @@
-"""Start a framework's probe, and end it whatever it does."""
+"""Start a framework's probe, read its report, and always end it. Runs in the command."""
 
 import json
 import os
@@ -55,15 +55,11 @@ def probe(framework: str, timeout_s: float) -> Probe:
 
 
 def _run(arguments: list[str], log: Path, timeout_s: float) -> int | None:
+    """Return the probe's exit status, or None if it ran out of time."""
+    options = child.popen_options("feedbench.doctor.probe", *arguments, env=os.environ | _VARIABLES)
     with log.open("wb") as output:
         process = subprocess.Popen(
-            **child.popen_options(
-                "feedbench.doctor.probe", *arguments, env=os.environ | _VARIABLES
-            ),
-            stdin=subprocess.DEVNULL,
-            stdout=output,
-            stderr=output,
-            process_group=0,
+            **options, stdin=subprocess.DEVNULL, stdout=output, stderr=output, process_group=0
         )
     tree = ProcessTree(process.pid)
     try:
@@ -71,7 +67,7 @@ def _run(arguments: list[str], log: Path, timeout_s: float) -> int | None:
     except subprocess.TimeoutExpired:
         return None
     finally:
-        tree.pids()  # Before its death leaves orphans, which may have left its group too.
+        tree.pids()  # Note its descendants now: once orphaned, they may be outside its group too.
         tree.kill([process.pid], _DYING_S)
         with tolerate(subprocess.TimeoutExpired):
             process.wait(1)

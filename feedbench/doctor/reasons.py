@@ -1,4 +1,4 @@
-"""Why a framework does not reach a GPU: every reason that holds, and what to try for each."""
+"""Work out every reason why a framework does not reach a GPU, and what to try for each."""
 
 import re
 from collections.abc import Iterator
@@ -35,7 +35,7 @@ class Reason(NamedTuple):
 
 
 def label(framework: Framework) -> str:
-    """The package whose files are imported, and its kind of build."""
+    """Return the package whose files are imported, and its kind of build."""
     probe, install = framework.probe, framework.in_use
     name = _named(install) if install else f"{framework.name} {probe.version or ''}".strip()
     return f"{name} ({build_name(probe.build, probe.cuda)})" if probe.build else name
@@ -46,13 +46,18 @@ def build_name(build: str, cuda: str | None) -> str:
 
 
 def sentences(reasons: list[Reason]) -> tuple[str, str]:
-    """The causes as a clause, and the advice as a sentence."""
+    """Return the causes as a clause, and the advice as a sentence."""
     advice = "; ".join(dict.fromkeys(each.advice for each in reasons if each.advice))
     return "; ".join(each.cause for each in reasons), f"{advice[:1].upper()}{advice[1:]}."
 
 
-def host_reason(environment: Environment, driver: Driver) -> Reason | None:
-    """What keeps every framework from a GPU."""
+def explanation(framework: Framework, reasons: list[Reason], verdict: str) -> str:
+    causes, advice = sentences(reasons)
+    return f"{label(framework)} {verdict}: {causes}. {advice}"
+
+
+def of_host(environment: Environment, driver: Driver) -> Reason | None:
+    """Return what keeps every framework on this host from a GPU, if anything does."""
     if driver.visible:
         return None
     if environment.gpus:
@@ -76,11 +81,11 @@ def host_reason(environment: Environment, driver: Driver) -> Reason | None:
     return Reason("hidden-devices", cause, advice)
 
 
-def reasons(framework: Framework, host: Reason | None, driver: Driver) -> list[Reason]:
+def of_framework(framework: Framework, host: Reason | None, driver: Driver) -> list[Reason]:
     probe = framework.probe
     found = list(_of_install(framework))
     if probe.gpus_seen:
-        host = None  # Whatever NVML says.
+        host = None  # The framework sees a GPU, whatever NVML says.
     if host:
         found.append(host)
     elif driver.visible:
@@ -91,16 +96,15 @@ def reasons(framework: Framework, host: Reason | None, driver: Driver) -> list[R
         advice = (
             "see that nvidia-smi works here, and compare LD_LIBRARY_PATH with a working shell's"
         )
-        cause = (
-            f"it reports: {probe.error}" if probe.error else "it lists none and does not say why"
-        )
+        silent = "it lists none and does not say why"
+        cause = f"it reports: {probe.error}" if probe.error else silent
         found.append(Reason("unknown", cause, advice))
     if framework.unmet and (probe.failed or (probe.build == "cuda" and not host)):
-        found.append(unmet_reason(framework.unmet))
+        found.append(of_unmet(framework.unmet))
     return found
 
 
-def overlap_reason(framework: Framework, then: str = "install only one") -> Reason:
+def of_overlap(framework: Framework, then: str = "install only one") -> Reason:
     installs, winner = framework.overlapping, framework.in_use
     cause = f"{' and '.join(map(_named, installs))} are installed over each other"
     if winner:
@@ -112,7 +116,7 @@ def overlap_reason(framework: Framework, then: str = "install only one") -> Reas
     return Reason("overlap", cause, f"run `pip uninstall {names}`{again}, then {then}")
 
 
-def unmet_reason(unmet: list[Unmet]) -> Reason:
+def of_unmet(unmet: list[Unmet]) -> Reason:
     cause = "; ".join(
         f"{each.package} requires {each.requirement}, "
         + (f"but {each.installed} is installed" if each.installed else "which is not installed")
@@ -122,14 +126,14 @@ def unmet_reason(unmet: list[Unmet]) -> Reason:
     return Reason("broken-requirement", cause, f"try `pip install {wanted}`, then `pip check`")
 
 
-def doing(probe: Probe) -> str:
+def last_stage(probe: Probe) -> str:
     if probe.stage in ("import", "start"):
         return "its import" if probe.stage == "import" else "its search for GPUs"
     return f"a {probe.stage} on {'the CPU' if probe.gpu is None else f'GPU {probe.gpu}'}"
 
 
 def is_device_error(probe: Probe) -> bool:
-    """It did get to a GPU, which then failed it."""
+    """Whether the probe got as far as a GPU, and failed on it."""
     if not probe.failed or not probe.gpus_seen:
         return False
     taken = _GPU_TAKEN.search(probe.error or "")
@@ -154,7 +158,7 @@ def _failure(framework: Framework, explained: bool) -> Reason:
         advice = "look at that GPU in `nvidia-smi -q`, or leave it out of CUDA_VISIBLE_DEVICES"
     elif probe.gpus_seen and probe.stage == "convolution":
         advice = "see that LD_LIBRARY_PATH or another package does not supply a different cuDNN"
-    return Reason(probe.outcome, f"{doing(probe)} {verb} ({probe.error})", advice)
+    return Reason(probe.outcome, f"{last_stage(probe)} {verb} ({probe.error})", advice)
 
 
 def _of_install(framework: Framework) -> Iterator[Reason]:
@@ -166,7 +170,7 @@ def _of_install(framework: Framework) -> Iterator[Reason]:
         key = "cpu-build" if build == "cpu" else "other-build"
         yield Reason(key, "the build has no CUDA support", "" if framework.overlapping else advice)
     if framework.overlapping:
-        yield overlap_reason(framework, then=_GPU_BUILDS[framework.name])
+        yield of_overlap(framework, then=_GPU_BUILDS[framework.name])
     for each in framework.installs:
         if each.shadowed and build != "cuda":
             cause = f"it comes before {_named(each)} in {each.folder} on Python's path"
@@ -174,7 +178,7 @@ def _of_install(framework: Framework) -> Iterator[Reason]:
 
 
 def _of_build(framework: Framework, driver: Driver) -> Iterator[Reason]:
-    """Where a CUDA build does not suit the GPUs that it is shown."""
+    """Yield the ways in which a CUDA build does not suit the visible GPUs."""
     probe, gpu = framework.probe, driver.visible[0]
     if probe.build != "cuda":
         return
@@ -207,14 +211,11 @@ def _of_architecture(
         if (found := re.match(r"(sm|compute)_(\d+)", each))
     ]
     # Machine code runs on later GPUs of its major version, and PTX on all later ones.
-    if (
-        capability
-        and targets
-        and not any(
-            target <= capability and (kind == "compute" or target[0] == capability[0])
-            for kind, target in targets
-        )
-    ):
+    is_served = capability and any(
+        target <= capability and (kind == "compute" or target[0] == capability[0])
+        for kind, target in targets
+    )
+    if capability and targets and not is_served:
         too_old = capability < min(target for _, target in targets)
         too_new = capability > max(target for _, target in targets)
         fit = "too old for" if too_old else "too new for" if too_new else "not served by"

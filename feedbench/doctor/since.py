@@ -1,10 +1,10 @@
-"""What has changed between two snapshots, and whether it cost a GPU build or a GPU."""
+"""Say what changed between two snapshots, for --since, and whether a GPU or a build was lost."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal, NamedTuple
 
-from feedbench.doctor.installs import build_name, doing, label
+from feedbench.doctor.reasons import build_name, label, last_stage
 from feedbench.doctor.snapshot import Framework, Snapshot
 from feedbench.model.codes import Code
 from feedbench.model.findings import Finding
@@ -19,7 +19,7 @@ class Change(NamedTuple):
 
 
 def changes(before: Snapshot, now: Snapshot, source: str) -> Finding | None:
-    """One finding for all of them, since one install usually made them all."""
+    """Return one finding for all the changes, since one install usually made them all."""
     old, new = before.environment, now.environment
     lost = [*_lost_builds(before, now), *_lost_gpus(old, new)]
     packages = _differences(old.packages, new.packages)
@@ -61,7 +61,7 @@ def changes(before: Snapshot, now: Snapshot, source: str) -> Finding | None:
 
 
 def _unknown_builds(before: Snapshot, now: Snapshot) -> list[str]:
-    """A run's file knows only the builds that the run imported."""
+    """Return the frameworks of unknown earlier build: a run records only those it imported."""
     if before.kind == "doctor":
         return []
     known = _gpu_builds(before)
@@ -92,28 +92,24 @@ def _lost_builds(before: Snapshot, now: Snapshot) -> Iterator[Change]:
         if not (framework := current.get(name)):
             yield Change(name, was, f"no {name} is installed")
         elif not (probe := framework.probe).build:
-            yield Change(
-                name, was, f"{label(framework)}, which does not get through {doing(probe)}"
-            )
+            broken = f"{label(framework)}, which does not get through {last_stage(probe)}"
+            yield Change(name, was, broken)
         elif probe.build == "cpu":
             yield Change(name, was, label(framework))
         elif probe.gpus_reached < reached.get(name, 0):
-            yield Change(
-                name,
-                f"{was} on {counted(reached[name], 'GPU')}",
-                f"{label(framework)} on {counted(probe.gpus_reached, 'GPU')}",
-            )
+            had, has = counted(reached[name], "GPU"), counted(probe.gpus_reached, "GPU")
+            yield Change(name, f"{was} on {had}", f"{label(framework)} on {has}")
 
 
 def _lost_gpus(old: Environment, new: Environment) -> Iterator[Change]:
-    """By number: on a cluster, each job may be given other GPUs of the same kind."""
+    """Yield a loss only if there are fewer GPUs: each cluster job may be given different ones."""
     if len(new.gpus) < len(old.gpus):
         gone = f"{len(old.gpus) - len(new.gpus)} of the host's GPUs ({_models(old)})"
         yield Change("GPUs", gone, f"the driver lists {_models(new) or 'none'}")
 
 
 def _rebuilt(before: Snapshot, now: Snapshot) -> Iterator[Change]:
-    """A build can change while every name and version stays the same."""
+    """Yield the frameworks whose build changed, as it can under the same name and version."""
     earlier = {each.name: each for each in before.frameworks if each.probe.build}
     for each in now.frameworks:
         old = earlier.get(each.name) if each.probe.build else None

@@ -1,4 +1,4 @@
-"""Watch one job from its start, or from now, to its report."""
+"""Start a job or attach to one, record it, and report on it. Runs in the command."""
 
 import signal
 
@@ -23,14 +23,14 @@ def main(options: Options) -> int:
 
 def _run(options: Options) -> int:
     """Start the job, follow it to its end, and return its status as `subprocess` would."""
-    # Before NVML can start a thread, which would take the signals meant for the job.
+    # NVML may start a thread here. It must inherit a full mask, or it takes the job's signals.
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
     output = Output(options)
     signal.pthread_sigmask(signal.SIG_SETMASK, mask)
     shared = shared_memory(under_way=False)
     job = Job(options.command or [], options.step_pattern)
     tree = ProcessTree(without=job.helpers)
-    recorder = Recorder(job.pid, tree, shared, options.memory_limit, job.tap, output.save)
+    recorder = Recorder(job.pid, tree, shared, options.memory_limit, job.relays, output.save)
     recorder.start()
     status = job.wait()
     try:

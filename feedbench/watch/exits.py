@@ -1,4 +1,4 @@
-"""Learn how processes end without being their parent."""
+"""Learn how processes end without being their parent. Runs in the command."""
 
 import fcntl
 import os
@@ -22,7 +22,10 @@ class Exit(NamedTuple):
 
 
 class Exits:
-    """A parent may reap its child before the status can be read, except from Linux 6.15 on."""
+    """The exits of a set of processes.
+
+    Before Linux 6.15, a status is lost if the parent reaps its child before it is read here.
+    """
 
     def __init__(self) -> None:
         self._poll = select.poll()
@@ -43,7 +46,7 @@ class Exits:
                     self.wake_on(self._handles[pid])
 
     def wait(self, seconds: float) -> list[Exit]:
-        """Returns as soon as a process ends."""
+        """Return the processes that have ended, waiting up to `seconds` for the first."""
         ready = {descriptor for descriptor, _ in self._poll.poll(max(0, seconds) * 1000)}
         return [self._close(pid) for pid in list(self._names) if self._has_ended(pid, ready)]
 

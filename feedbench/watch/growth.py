@@ -1,10 +1,10 @@
-"""What grows in a watched job, judged from time alone."""
+"""Find leaks of memory and descriptors, and copy-on-write, in a watched job's readings."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from statistics import median
 from typing import Any, NamedTuple
 
-from feedbench.analysis.trend import Trend, after_start_up
+from feedbench.analysis.trend import Point, Trend, after_start_up
 from feedbench.model.codes import Code
 from feedbench.model.findings import Finding
 from feedbench.model.units import MIB, counted, long_time, size
@@ -19,22 +19,23 @@ _OR_CACHE = (
     "levels off after a whole epoch, or run `feedbench diagnose` on the loader."
 )
 
+_Series = Callable[[ProcessHistory], Sequence[Point]]
 
-class _Grower(NamedTuple):
+
+class _ProcessTrend(NamedTuple):
     process: ProcessHistory
     rise: Trend
 
 
 def findings(record: Record) -> list[Finding]:
-    fits = _fits(record, lambda process: after_start_up(process.held.points, _LEAST_BYTES))
+    fits = _fits(record, lambda process: process.resident.points, _LEAST_BYTES)
     found = [_leak(record, group) for group in _growing(record, fits)]
     found += _copy_on_write(record)
     memory = record.memory
     shared = total = None
     if record.seconds >= _LONG_S and memory.time_s:
-        shared = after_start_up(
-            list(zip(memory.time_s, memory.shared_bytes, strict=True)), _LEAST_BYTES
-        )
+        points = list(zip(memory.time_s, memory.shared_bytes, strict=True))
+        shared = after_start_up(points, _LEAST_BYTES)
         total = after_start_up(record.totals.points, _LEAST_BYTES)
     if shared and shared.shape == "steady":
         advice = "Look for batches or tensors that are kept, and for segments left in /dev/shm."
@@ -44,27 +45,28 @@ def findings(record: Record) -> list[Finding]:
         advice = f"No one process explains it; their number went from {counts}."
         found.append(_leak_of_job(record, total, "memory", advice))
     if not found:
-        found += _doubt(record, fits, total)
-    descriptors = _fits(
-        record,
-        lambda process: after_start_up(
-            [(s.at, s.descriptors) for s in process.shares.points], _LEAST_DESCRIPTORS
-        ),
-    )
+        found += _no_verdict(record, fits, total)
+    descriptors = _fits(record, _descriptor_counts, _LEAST_DESCRIPTORS)
     return found + [_descriptor_leak(group) for group in _growing(record, descriptors)]
 
 
-def _fits(record: Record, fitter: Callable[[ProcessHistory], Trend | None]) -> list[_Grower]:
-    return [_Grower(process, rise) for process in record.processes if (rise := fitter(process))]
+def _descriptor_counts(process: ProcessHistory) -> list[Point]:
+    return [(each.at, each.descriptors) for each in process.exact.points]
+
+
+def _fits(record: Record, series: _Series, least: float) -> list[_ProcessTrend]:
+    """Return the trend of that series in each process that has enough readings."""
+    trends = ((each, after_start_up(series(each), least)) for each in record.processes)
+    return [_ProcessTrend(process, rise) for process, rise in trends if rise]
 
 
 def _is_current(record: Record, process: ProcessHistory) -> bool:
     return process.stop >= record.seconds - 3.0
 
 
-def _growing(record: Record, fits: list[_Grower]) -> Iterator[list[_Grower]]:
-    """Like processes that grow: for long and up to now, or in life after life."""
-    kinds: dict[tuple[bool, str], list[_Grower]] = {}
+def _growing(record: Record, fits: list[_ProcessTrend]) -> Iterator[list[_ProcessTrend]]:
+    """Yield groups of same-named processes that leak: long-lived ones, or successive ones."""
+    kinds: dict[tuple[bool, str], list[_ProcessTrend]] = {}
     for each in fits:
         kinds.setdefault((each.process.is_worker, each.process.name), []).append(each)
     for kind in kinds.values():
@@ -76,8 +78,8 @@ def _growing(record: Record, fits: list[_Grower]) -> Iterator[list[_Grower]]:
             yield current
 
 
-def _generations(group: list[_Grower]) -> int:
-    """How many of them lived one after another."""
+def _generations(group: list[_ProcessTrend]) -> int:
+    """Return how many of these processes lived one after another."""
     count, free_at = 0, -1.0
     for process in sorted((each.process for each in group), key=lambda process: process.stop):
         if process.start >= free_at:
@@ -85,7 +87,7 @@ def _generations(group: list[_Grower]) -> int:
     return count
 
 
-def _leak(record: Record, group: list[_Grower]) -> Finding:
+def _leak(record: Record, group: list[_ProcessTrend]) -> Finding:
     process, rise = max(group, key=lambda each: each.rise.rate)
     middles = [(each.rise.start + each.rise.stop) / 2 for each in group]
     at_once = [[g for g in group if g.process.start <= at <= g.process.stop] for at in middles]
@@ -119,7 +121,7 @@ def _leak_of_job(record: Record, rise: Trend, what: str, advice: str) -> Finding
 def _pace(record: Record, per_s: float, rise: Trend) -> tuple[str, dict[str, Any]]:
     words, per_step = f"{size(per_s)} a second", None
     if record.steps and record.steps.arrive_on_time:
-        within = [each for each in record.steps.stretches if rise.start <= each.at <= rise.stop]
+        within = [each for each in record.steps.groups if rise.start <= each.at <= rise.stop]
         if len(within) > 2 and within[-1].at > within[0].at:
             steps = sum(each.count for each in within[1:])
             per_step = per_s * (within[-1].at - within[0].at) / steps
@@ -147,12 +149,12 @@ def _outlook(record: Record, per_s: float, resets: bool) -> tuple[str, dict[str,
 def _copy_on_write(record: Record) -> list[Finding]:
     copiers = []
     for process in record.processes:
-        shares = process.shares.points
-        if not process.is_worker or len(shares) < 3:
+        readings = process.exact.points
+        if not process.is_worker or len(readings) < 3:
             continue
-        # A share also rises when a sharer ends, but then the job as a whole gains nothing.
-        first = shares[0]
-        alike = [each for each in shares if each.job_processes >= first.job_processes]
+        # Proportional memory also rises when a sharing process ends, but the job's total does not.
+        first = readings[0]
+        alike = [each for each in readings if each.job_processes >= first.job_processes]
         last = max(alike, key=lambda each: each.proportional)
         copied = last.proportional - first.proportional
         flat = abs(last.resident - first.resident) < 0.25 * copied
@@ -168,24 +170,20 @@ def _copy_on_write(record: Record) -> list[Finding]:
         f"{size(last.resident)}, which is the most it can copy. Reading Python objects writes "
         "their reference counts; keep a large index in NumPy or Arrow arrays, not lists or dicts."
     )
-    evidence = {
-        "pid": process.pid,
-        "process": process.name,
-        "pids": [each[3].pid for each in copiers],
-    }
+    pids = [copier.pid for *_, copier in copiers]
+    evidence = {"pid": process.pid, "process": process.name, "pids": pids}
     evidence |= {"copied_bytes": copied, "bytes_per_s": copied / seconds, "bytes_left": left}
     return [Finding(Code.COPY_ON_WRITE, "warning", message, evidence)]
 
 
-def _descriptor_leak(group: list[_Grower]) -> Finding:
+def _descriptor_leak(group: list[_ProcessTrend]) -> Finding:
     process, rise = max(group, key=lambda each: each.rise.rate)
-    count, limit = max(each.descriptors for each in process.shares.points), process.descriptor_limit
+    count, limit = max(each.descriptors for each in process.exact.points), process.descriptor_limit
     left_s = max(0, limit - count) / rise.rate if limit else None
     message = f"The open descriptors of {process.label} rise by {rise.rate:.3g} a second."
     if left_s is not None:
-        message += (
-            f" It has {count:,}, and would reach its limit of {limit:,} in {long_time(left_s)}."
-        )
+        when = long_time(left_s)
+        message += f" It has {count:,}, and would reach its limit of {limit:,} in {when}."
     message += (
         f" `ls -l /proc/{process.pid}/fd` shows what they are: look for files that are never "
         "closed, or tensors from workers that are kept rather than copied."
@@ -195,7 +193,7 @@ def _descriptor_leak(group: list[_Grower]) -> Finding:
     return Finding(Code.DESCRIPTOR_LEAK, "warning", message, evidence)
 
 
-def _doubt(record: Record, fits: list[_Grower], total: Trend | None) -> list[Finding]:
+def _no_verdict(record: Record, fits: list[_ProcessTrend], total: Trend | None) -> list[Finding]:
     # A worker that is young is no cause for doubt when others like it have come and gone.
     ended = [each for each in record.processes if not _is_current(record, each)]
     rising = [
@@ -203,9 +201,7 @@ def _doubt(record: Record, fits: list[_Grower], total: Trend | None) -> list[Fin
         for process, rise in fits
         if rise.shape != "flat"
         and _is_current(record, process)
-        and not any(
-            each.name == process.name and each.life_s > process.life_s / 2 for each in ended
-        )
+        and not any(old.name == process.name and old.life_s > process.life_s / 2 for old in ended)
     ]
     if not total:
         why = f"{long_time(record.seconds)} gave too few readings to tell growth from start-up"

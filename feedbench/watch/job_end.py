@@ -1,4 +1,4 @@
-"""Why a watched job, or a worker of it, died."""
+"""Explain why a watched job, or one of its workers, died."""
 
 import signal
 
@@ -12,7 +12,7 @@ from feedbench.model.findings import Finding
 from feedbench.watch.record import Record
 
 _SMALL_SHM = 2**30
-_ECHO_S = 120.0  # A job can take this long to fail after it loses a worker.
+_FAILS_WITHIN_S = 120.0  # A job can take this long to fail after it loses a worker.
 
 
 def findings(record: Record, limit: int | None) -> list[Finding]:
@@ -21,7 +21,7 @@ def findings(record: Record, limit: int | None) -> list[Finding]:
     end, lost = record.end, list(record.worker_deaths)
     if not end or not (end.status or end.oom_kill):
         return _survived(lost, record.peak) + _unknown_end(end)
-    recent = [each for each in lost if each.at > end.at - _ECHO_S]
+    recent = [each for each in lost if each.at > end.at - _FAILS_WITHIN_S]
     status = end.status or 0
     if recent and (status > 0 or end.status is None or -status == signal.SIGABRT):
         # Launchers kill the other workers after the first, so the earliest is the cause.
@@ -30,10 +30,8 @@ def findings(record: Record, limit: int | None) -> list[Finding]:
         message = f"{found.message} The job then {deaths.how(status)}."
         evidence = found.evidence | {"job_status": end.status}
         earlier = [each for each in lost if each not in recent]
-        return [
-            replace(found, message=message, evidence=evidence),
-            *_survived(earlier, record.peak),
-        ]
+        cause_found = replace(found, message=message, evidence=evidence)
+        return [cause_found, *_survived(earlier, record.peak)]
     if not deaths.is_fatal(status) and {-status, status - 128} & record.signals:
         message = f"The job {deaths.how(status)} after watch was sent that signal too."
         cause_found = Finding(Code.INTERRUPTED, "error", message, {"job_status": status})
@@ -77,7 +75,7 @@ def _advice(status: int, shm_bytes: int) -> str:
 
 
 def _survived(lost: list[Death], peak: int | None) -> list[Finding]:
-    """One warning for each kind of death that did not end the job."""
+    """Return one warning for each kind of death that did not end the job."""
     kinds: dict[str, list[Finding]] = {}
     for death in lost:
         found = _explained("A worker", death, peak)

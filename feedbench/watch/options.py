@@ -5,12 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from feedbench.model.errors import UsageError
-from feedbench.model.options import (
-    argument,
-    memory_size,
-    option,
-    output_file,
-)
+from feedbench.model.options import argument, memory_size, option, output_file
 
 
 def _pattern(label: str, text: str) -> str:

@@ -1,4 +1,4 @@
-"""Write a watched job's record and report. No failure to write them may touch the job."""
+"""Write a watched job's files and report, never failing the job over them. Runs in the command."""
 
 import os
 import shlex
@@ -28,7 +28,7 @@ from feedbench.watch.result import result_of
 
 class Output:
     def __init__(self, options: Options) -> None:
-        Outputs(json=options.json, html=options.html)
+        Outputs(json=options.json, html=options.html)  # Refuses paths that cannot be written.
         _refuse_stream(options.json, "--json")
         _refuse_stream(options.html, "--html")
         name = f"{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}.json"
@@ -45,15 +45,13 @@ class Output:
             settings={name: value for name, value in given.items() if value is not None},
             memory_limit=options.memory_limit,
         )
-        # The job may be another Python, or none.
-        self._environment = replace(host.describe(), python="", packages={}, allocator=None)
+        # Leave out watch's own Python: the job may use another, or none.
+        environment = replace(host.describe(), python="", packages={}, allocator=None)
         if options.pid is not None:
             limit = Cgroup(Path(f"/proc/{options.pid}/cgroup")).memory_limit()
-            self._environment = replace(
-                self._environment,
-                memory_limit_bytes=limit or self._environment.memory_bytes,
-                variables={},
-            )
+            limit = limit or environment.memory_bytes
+            environment = replace(environment, memory_limit_bytes=limit, variables={})
+        self._environment = environment
         self._complained = False
         with tolerate(OSError):
             self._json.parent.mkdir(parents=True, exist_ok=True)
@@ -71,13 +69,14 @@ class Output:
         faults = [_write(self._json, lambda: encode(result))]
         if self._html:
             faults.append(_write(self._html, lambda: view.page(result, record)))
-        _tell(view.text(result, record, None if faults[0] else self._json))
+        _write_stderr(view.text(result, record, None if faults[0] else self._json))
         for fault in filter(None, faults):
             say(fault)
         return result
 
 
 def _write(path: Path, content: Callable[[], bytes]) -> str | None:
+    """Write the file, and return what went wrong, if anything."""
     try:
         write_atomically(path, content())
     except OSError as error:
@@ -86,11 +85,11 @@ def _write(path: Path, content: Callable[[], bytes]) -> str | None:
 
 
 def say(words: str) -> None:
-    _tell(terminal.plain(f"feedbench: {words}\n").plain)
+    _write_stderr(terminal.plain(f"feedbench: {words}\n").plain)
 
 
-def _tell(text: str) -> None:
-    """Unbuffered: Python would change the exit status if stderr could not be flushed."""
+def _write_stderr(text: str) -> None:
+    """Write unbuffered: Python would change the exit status if stderr could not be flushed."""
     if sys.stderr is None:
         return
     data = text.encode(sys.stderr.encoding, errors="replace")

@@ -1,4 +1,4 @@
-"""Keep a process for each of a job's processes, and only the telling ones once they end."""
+"""Keep a history of each process of a job. Runs in the command."""
 
 import os
 import re
@@ -7,7 +7,7 @@ from collections import deque
 from feedbench.system import procfs
 from feedbench.system.logs import tolerate
 from feedbench.system.memory import Reading
-from feedbench.watch.record import ProcessHistory, Share
+from feedbench.watch.record import ExactReading, ProcessHistory
 
 _MAX_LIVE = 1024
 _RECENT, _LONGEST = 48, 16
@@ -16,6 +16,8 @@ _OPEN_FILES = re.compile(rb"Max open files +(\d+)")
 
 
 class ProcessHistories:
+    """The histories of the live processes, and of the latest and longest-lived that have ended."""
+
     def __init__(self, job: int) -> None:
         self._job = job
         self._live: dict[int, ProcessHistory] = {}
@@ -32,7 +34,7 @@ class ProcessHistories:
             if pid not in self._live and len(self._live) < _MAX_LIVE:
                 self._live[pid] = ProcessHistory(pid, name_of(pid), pid != self._job)
             if process := self._live.get(pid):
-                process.held.add((at, max(sizes)))  # Only the proportional size counts swap.
+                process.resident.add((at, max(sizes)))  # Only the proportional size counts swap.
 
     def add_exact(self, at: float, reading: Reading) -> None:
         job = reading.total, len(reading.by_process)
@@ -40,7 +42,7 @@ class ProcessHistories:
             if process := self._live.get(pid):
                 with tolerate(OSError):
                     descriptors = len(os.listdir(f"/proc/{pid}/fd"))
-                    process.shares.add(Share(at, *sizes, descriptors, *job))
+                    process.exact.add(ExactReading(at, *sizes, descriptors, *job))
                 # Both change when a process execs or sets itself up.
                 process.name = name_of(pid) or process.name
                 if limit := _OPEN_FILES.search(procfs.read(f"/proc/{pid}/limits") or b""):

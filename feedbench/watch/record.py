@@ -1,4 +1,4 @@
-"""What is known of a watched job. Every part stays small, however long the job runs."""
+"""The data that watch keeps about a job. Every part stays small, however long the job runs."""
 
 from collections import deque
 from dataclasses import dataclass, field
@@ -13,8 +13,8 @@ _MAX_POINTS = 256
 _STEPS_KEPT_SINGLY = 200
 
 
-class Thinned(Generic[Point]):
-    """Evenly spread points, and always the newest."""
+class Downsampled(Generic[Point]):
+    """A series that keeps a bounded number of evenly spaced points, and always the newest."""
 
     def __init__(self) -> None:
         self.points: list[Point] = []
@@ -31,7 +31,7 @@ class Thinned(Generic[Point]):
             self._stride *= 2
 
 
-class Share(NamedTuple):
+class ExactReading(NamedTuple):
     """An exact reading of one process, with the whole job's size at that moment."""
 
     at: float
@@ -44,22 +44,25 @@ class Share(NamedTuple):
 
 @dataclass
 class ProcessHistory:
-    """One process's life. `held` is resident memory, which other processes' ends do not move."""
+    """The memory of one process over its life.
+
+    Growth is judged on `resident`, since proportional memory moves when another process ends.
+    """
 
     pid: int
     name: str
     is_worker: bool
     descriptor_limit: int | None = None
-    held: Thinned[tuple[float, int]] = field(default_factory=Thinned)
-    shares: Thinned[Share] = field(default_factory=Thinned)
+    resident: Downsampled[tuple[float, int]] = field(default_factory=Downsampled)
+    exact: Downsampled[ExactReading] = field(default_factory=Downsampled)
 
     @property
     def start(self) -> float:
-        return self.held.points[0][0]
+        return self.resident.points[0][0]
 
     @property
     def stop(self) -> float:
-        return self.held.points[-1][0]
+        return self.resident.points[-1][0]
 
     @property
     def life_s(self) -> float:
@@ -71,8 +74,8 @@ class ProcessHistory:
 
 
 @dataclass
-class Stretch:
-    """`count` steps from number `first` on. The last of them ended `at`, and took `last_s`."""
+class StepGroup:
+    """`count` consecutive steps from number `first` on. The last ended `at`, and took `last_s`."""
 
     first: int
     count: int = 0
@@ -83,9 +86,9 @@ class Stretch:
 
 @dataclass
 class Steps:
-    """Stretches lengthen with the run: early steps stay sharp, and a billion take 3,300."""
+    """A job's step times, in groups that widen as it runs: a billion steps take 3,300 groups."""
 
-    stretches: list[Stretch] = field(default_factory=list)
+    groups: list[StepGroup] = field(default_factory=list)
     count: int = 0
     bunched: int = 0
     unread: int = 0
@@ -95,26 +98,27 @@ class Steps:
 
     def add(self, at: float, seconds: float) -> None:
         self.count += 1
-        last = self.stretches[-1] if self.stretches else None
+        last = self.groups[-1] if self.groups else None
         if last and at == last.at:
             self.bunched += 1
         if not last or last.count > last.first // _STEPS_KEPT_SINGLY:
-            self.stretches.append(last := Stretch(self.count))
+            self.groups.append(last := StepGroup(self.count))
         last.count += 1
         last.total_s += seconds
         last.at, last.last_s = at, seconds
 
     @property
     def arrive_on_time(self) -> bool:
-        """Not so when the job buffers its output, and many lines come at once."""
+        """Whether most lines came one by one. They come in bunches if the job buffers output."""
         return self.bunched + self.lost <= 0.25 * self.count
 
 
 @dataclass
 class Record:
-    """Times count from the start of the watch. `capacity` is what the job could grow to.
+    """All that watch recorded of a job. Times count from the start of the watch.
 
-    `totals` are cheap estimates, which come far more often than the exact readings in `memory`.
+    `capacity` is the memory that the job could grow to. `totals` are cheap estimates, which come
+    far more often than the exact readings in `memory`.
     """
 
     seconds: float = 0.0
@@ -122,7 +126,7 @@ class Record:
     peak: int | None = None
     capacity: int | None = None
     processes: list[ProcessHistory] = field(default_factory=list)
-    totals: Thinned[tuple[float, int]] = field(default_factory=Thinned)
+    totals: Downsampled[tuple[float, int]] = field(default_factory=Downsampled)
     steps: Steps | None = None
     end: Death | None = None
     worker_deaths: deque[Death] = field(default_factory=lambda: deque(maxlen=64))

@@ -1,4 +1,4 @@
-"""The Result of a watched job."""
+"""Build the Result of a watched job from its Record."""
 
 from collections.abc import Iterator
 
@@ -21,11 +21,9 @@ def result_of(record: Record, scenario: Scenario, environment: Environment, fina
         step_s, about_steps = step_shift.verdict(record.steps)
         findings += about_steps
         if step_s is not None:
-            kept = record.steps.stretches
-            steps = StepSeries(
-                time_s=[round(each.at, 3) for each in kept], step_s=[each.last_s for each in kept]
-            )
-    findings += _gaps(record, "pid" in scenario.settings, final)
+            times = [round(each.at, 3) for each in record.steps.groups]
+            steps = StepSeries(time_s=times, step_s=[each.last_s for each in record.steps.groups])
+    findings += _not_recorded(record, "pid" in scenario.settings, final)
     findings = gravest_first(findings)
     return Result(
         kind="watch",
@@ -39,21 +37,17 @@ def result_of(record: Record, scenario: Scenario, environment: Environment, fina
 
 
 def _processes(processes: list[ProcessHistory]) -> list[ProcessSeries]:
-    series = [
-        ProcessSeries(
-            process.pid,
-            process.name,
-            [round(each.at, 3) for each in process.shares.points],
-            [each.proportional for each in process.shares.points],
-        )
-        for process in processes
-        if process.shares.points
-    ]
+    series = []
+    for process in processes:
+        if readings := process.exact.points:
+            times = [round(each.at, 3) for each in readings]
+            sizes = [each.proportional for each in readings]
+            series.append(ProcessSeries(process.pid, process.name, times, sizes))
     largest = sorted(series, key=lambda each: -max(each.bytes))[:_MAX_PROCESSES]
     return sorted(largest, key=lambda each: each.time_s[0])
 
 
-def _gaps(record: Record, attached: bool, final: bool) -> Iterator[Finding]:
+def _not_recorded(record: Record, attached: bool, final: bool) -> Iterator[Finding]:
     if not record.end and not record.fault:
         why = "watch was stopped" if final else "this was saved; if no later save came, watch died"
         message = f"The job was still running after {long_time(record.seconds)}, when "

@@ -1,4 +1,4 @@
-"""A watched job in words, for a terminal and for a page."""
+"""Format a watched job's report, as terminal text and as an HTML page."""
 
 import io
 from pathlib import Path

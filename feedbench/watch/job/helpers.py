@@ -1,4 +1,4 @@
-"""Start the small processes that stand beside a job."""
+"""Start the helper scripts that run beside a job. Runs in the command."""
 
 import os
 import subprocess
@@ -10,7 +10,7 @@ from feedbench.system import logs
 
 
 def start(script: str, *arguments: object, **how: Any) -> subprocess.Popen[bytes]:
-    """It inherits the signals that watch has blocked, so only SIGKILL ends it early.
+    """Start a script of this folder. It inherits watch's blocked signals, so only SIGKILL ends it.
 
     The script comes on stdin, so that killing feedbench by name does not take the helper too.
     """

@@ -1,4 +1,4 @@
-"""Start a job, and stand between it and its caller without either one noticing."""
+"""Start a job, and pass its signals and exit status through unchanged. Runs in the command."""
 
 import os
 import resource
@@ -10,7 +10,7 @@ from feedbench.model.errors import UsageError
 from feedbench.system import procfs
 from feedbench.system.logs import tolerate
 from feedbench.watch.job import helpers
-from feedbench.watch.job.tap import Tap
+from feedbench.watch.job.output_relays import OutputRelays
 
 _SIGNALS = signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}
 _STOPS = {signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU}
@@ -18,9 +18,9 @@ _PYTHON_IGNORES = (signal.SIGPIPE, signal.SIGXFSZ)
 
 
 class Job:
-    """It stays in this process group, so it keeps the terminal and the shell's job control.
+    """The user's command, run in watch's process group so that it keeps the shell's job control.
 
-    Make it before any thread: from here on, signals are only taken by `wait`.
+    Create it before any thread: it blocks all signals, and only `wait` receives them.
     """
 
     def __init__(self, command: list[str], step_pattern: str | None) -> None:
@@ -28,13 +28,14 @@ class Job:
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # If it is ignored, statuses are lost.
         _fill_closed_streams()
         procfs.adopt_orphans()
-        self.tap = Tap(step_pattern) if step_pattern else None
+        self.relays = OutputRelays(step_pattern) if step_pattern else None
         self._channel, theirs = socket.socketpair()
         with theirs:
-            self._witness = helpers.start(
-                "witness.py", theirs.fileno(), stdout=subprocess.DEVNULL, pass_fds=[theirs.fileno()]
+            end = theirs.fileno()
+            self._listener = helpers.start(
+                "signal_listener.py", end, stdout=subprocess.DEVNULL, pass_fds=[end]
             )
-        self.helpers = [self._witness.pid, *(self.tap.pids if self.tap else ())]
+        self.helpers = [self._listener.pid, *(self.relays.pids if self.relays else ())]
         self.signals: set[int] = set()
         self._early = signal.sigpending()
         try:
@@ -42,20 +43,20 @@ class Job:
                 command[0],
                 command,
                 _environment(),
-                file_actions=self.tap.redirections() if self.tap else (),
+                file_actions=self.relays.redirections() if self.relays else (),
                 setsigmask=mask,
                 setsigdef=_PYTHON_IGNORES,
             )
         except (OSError, ValueError) as error:
             cause = error.strerror if isinstance(error, OSError) else "its name is empty"
             raise UsageError(f"cannot start the command {command[0]!r}: {cause}") from None
-        # When the job closes a pipe, its other end must see that.
+        # Drop our copies of its streams, so that a pipe's other end sees when the job closes it.
         with open(os.devnull, "r+b") as nothing:
-            for descriptor in (0,) if self.tap else (0, 1):
+            for descriptor in (0,) if self.relays else (0, 1):
                 os.dup2(nothing.fileno(), descriptor)
 
     def wait(self) -> int:
-        """Pass signals on until the job ends. The status is as in `subprocess`."""
+        """Pass signals on until the job ends, and return its status as `subprocess` would."""
         asked_to_stop, stopped = None, False
         while True:
             info = signal.sigwaitinfo(_SIGNALS)
@@ -65,7 +66,7 @@ class Job:
             if number in _STOPS or number == signal.SIGCONT:
                 asked_to_stop = number if number in _STOPS else None
             try:
-                for status in self._changes():
+                for status in self._status_changes():
                     if os.WIFEXITED(status) or os.WIFSIGNALED(status):
                         # One sent to the group may have ended the job before its turn here.
                         self.signals |= signal.sigpending()
@@ -73,20 +74,20 @@ class Job:
                     stopped = os.WIFSTOPPED(status)
             except ChildProcessError:  # The memory limit ended the job, and reaped it.
                 return -signal.SIGKILL
-            # Only along with the job: one that is paused by its own pid is resumed that way too.
+            # Stop only if both were signalled: a job paused by its pid gets SIGCONT by its pid too.
             if stopped and asked_to_stop:
-                _take(asked_to_stop)
+                _raise_with_default_action(asked_to_stop)
                 asked_to_stop = None
 
     def close(self) -> None:
         self._channel.close()
-        self._witness.kill()
-        self._witness.wait()
-        if self.tap:
-            self.tap.drain()
+        self._listener.kill()
+        self._listener.wait()
+        if self.relays:
+            self.relays.drain()
 
-    def _changes(self) -> list[int]:
-        """The job's, while reaping the orphans that it leaves to us."""
+    def _status_changes(self) -> list[int]:
+        """Return the job's new wait statuses, and reap the orphans that it left to us."""
         how = os.WNOHANG | os.WUNTRACED | os.WCONTINUED
         pid, status = os.waitpid(self.pid, how)
         statuses = [status] if pid else []
@@ -98,7 +99,7 @@ class Job:
     def _pass_on(self, number: int, sender: int) -> None:
         self.signals.add(number)
         # The job may have read its terminal's size before the relay's had followed.
-        resized = number == signal.SIGWINCH and self.tap is not None and self.tap.resize()
+        resized = number == signal.SIGWINCH and self.relays is not None and self.relays.resize()
         with tolerate(OSError):
             has_it = self._went_to_group(number) and os.getpgid(self.pid) == os.getpgrp()
             if resized or number in self._early or not (has_it or sender == self.pid):
@@ -106,34 +107,32 @@ class Job:
         self._early.discard(number)
 
     def _went_to_group(self, number: int) -> bool:
+        """Whether the listener got this signal too, and so the whole process group did."""
         try:
-            if self._is_witness_stopped():  # SIGSTOP went to the group, and SIGCONT only to us.
-                self._witness.send_signal(signal.SIGCONT)
+            stat = procfs.read(f"/proc/{self._listener.pid}/stat") or b""
+            if b") T " in stat:  # It is stopped: SIGSTOP went to the group, SIGCONT only to us.
+                self._listener.send_signal(signal.SIGCONT)
                 self._channel.sendall(bytes([signal.SIGCONT]))
                 self._channel.recv(1)
             self._channel.sendall(bytes([number]))
             seen = self._channel.recv(1) == b"\1"
         except OSError:
             return False
-        if seen:  # A second one that came meanwhile has merged with the first in the witness.
+        if seen:  # A second one that came meanwhile has merged with the first in the listener.
             signal.sigtimedwait([number], 0)
         return seen
 
-    def _is_witness_stopped(self) -> bool:
-        return b") T " in (procfs.read(f"/proc/{self._witness.pid}/stat") or b"")
-
 
 def end_like(status: int) -> int:
-    """Die of the job's signal, or return its status. Only so does Ctrl-C stop a shell's loop."""
+    """Die of the job's signal, or return its status. Ctrl-C then still stops a shell's loop."""
     if status < 0:
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # Ours would overwrite the job's.
-        _take(-status)
+        _raise_with_default_action(-status)
     return 128 - status if status < 0 else status
 
 
-def _take(number: int) -> None:
-    """Let a signal have its default effect on this process."""
-    with tolerate(OSError, ValueError):  # SIGKILL has no other.
+def _raise_with_default_action(number: int) -> None:
+    with tolerate(OSError, ValueError):  # SIGKILL's action cannot be set.
         signal.signal(number, signal.SIG_DFL)
     signal.raise_signal(number)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [number])
@@ -141,7 +140,7 @@ def _take(number: int) -> None:
 
 
 def _environment() -> dict[bytes, bytes]:
-    """As it was given to watch: Python adds a locale to its own."""
+    """Return the environment that watch started with, without the locale that Python adds."""
     if (block := procfs.read("/proc/self/environ")) is None:
         return dict(os.environb)
     entries = (entry.partition(b"=") for entry in block.split(b"\0"))
@@ -149,7 +148,7 @@ def _environment() -> dict[bytes, bytes]:
 
 
 def _fill_closed_streams() -> None:
-    """Or one of our pipes would take the number of a closed stdout."""
+    """Open /dev/null on closed standard streams, so that none of our pipes takes their numbers."""
     while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
         pass
     os.close(descriptor)

@@ -1,7 +1,7 @@
-"""A script that copies one of a job's output streams to its place, and reports the steps in it.
+"""A script that passes on one of a job's output streams, and reports the steps printed in it.
 
-It is a process of its own so that the job can still write after watch has been killed. It imports
-only the standard library, and never waits for watch.
+It runs in its own process, the relay, so that the job can still write after watch has been killed.
+It imports only the standard library, and never waits for watch.
 """
 
 import contextlib
@@ -30,7 +30,7 @@ _SECONDS |= dict.fromkeys(("ms", "msec", "milliseconds"), 1e-3)
 
 
 def step_seconds(match: re.Match[str]) -> float:
-    """The group's number, in the unit that follows it in the line. NaN if it is no time."""
+    """Return the group's number as seconds, by the unit after it, or NaN if it is not a time."""
     number = _NUMBER.match(match[1] or "") if match.re.groups else None
     if not number:
         return math.nan
@@ -85,7 +85,7 @@ def _out_of_time(*_: object) -> None:
 
 
 def _pass_on(chunk: bytes) -> bool:
-    """False once nobody is reading. After any other fault, such as a full disk, the job goes on."""
+    """Write to stdout. Return False if nobody reads it; after any other fault the job goes on."""
     while chunk:
         try:
             chunk = chunk[os.write(1, chunk) :]

@@ -1,4 +1,4 @@
-"""Put a relay on a job's stdout and stderr, and collect the steps that the relays find."""
+"""Start relays on a job's output, and collect the steps that they find. Runs in the command."""
 
 import fcntl
 import math
@@ -19,6 +19,8 @@ _PIPE_BYTES = 2**20
 
 
 class _Stream:
+    """One relay process, and the pipe or pseudo-terminal through which the job writes to it."""
+
     def __init__(self, descriptors: list[int], pattern: str) -> None:
         self.descriptors = descriptors
         self.steps = Steps(timed_by_arrival=not re.compile(pattern).groups)
@@ -73,7 +75,9 @@ class _Stream:
             steps.add(at, seconds)
 
 
-class Tap:
+class OutputRelays:
+    """The relays on a job's stdout and stderr."""
+
     def __init__(self, pattern: str) -> None:
         # Streams that go to one place share a relay, which keeps their order.
         places: dict[tuple[int, int], list[int]] = {}
@@ -91,21 +95,21 @@ class Tap:
         ]
 
     def resize(self) -> bool:
-        """Whether there was a terminal to resize."""
+        """Copy the real terminal's size to the relays', and return whether there was a terminal."""
         terminals = [stream for stream in self._streams if stream.is_terminal]
         for stream in terminals:
             stream.resize()
         return bool(terminals)
 
     def collect(self, started: float) -> Steps:
-        """Those of the stream with more, since a logger may write each line to both."""
+        """Return the steps of the stream that has more, since a logger may write lines to both."""
         for stream in self._streams:
             stream.collect(started)
         found = (stream.steps for stream in self._streams)
         return max(found, key=lambda each: (each.pattern_too_slow, each.count, each.unread))
 
     def drain(self) -> None:
-        """Let the job's last words come before the report."""
+        """Wait for the relays to write the job's last output, so that it precedes the report."""
         for stream in self._streams:
             os.close(stream.inlet)
         deadline = time.monotonic() + _DRAIN_S

@@ -1,4 +1,4 @@
-"""A script that stands in the job's process group, and says which signals reached it.
+"""A script that runs as its own process in the job's process group, and reports its signals.
 
 A signal does not tell whether it was sent to one process or to its whole group. One that came
 here as well has reached the job already, and watch must not pass it on.

@@ -1,4 +1,4 @@
-"""The job's own cgroup and /dev/shm, which need not be those of watch."""
+"""Follow the job's cgroup and /dev/shm, which need not be those of watch. Runs in the command."""
 
 import os
 from collections import deque
@@ -12,7 +12,9 @@ _SHM_RECALL_S = 15.0  # A failing job frees its segments well before it exits.
 _OOM_RECALL_S = 30.0  # The count rises at the kill, and a large process takes long to go.
 
 
-class Surroundings:
+class JobResources:
+    """The recent out-of-memory kills in a job's cgroup, and the free space in its /dev/shm."""
+
     def __init__(self, job: int) -> None:
         self._job = job
         self._cgroup = Cgroup(Path(f"/proc/{job}/cgroup"))
@@ -23,7 +25,7 @@ class Surroundings:
         self._shm: deque[tuple[float, int, int]] = deque()
         self._shares_our_shm = True
 
-    def look(self, at: float) -> None:
+    def poll(self, at: float) -> None:
         self._count_kills(at)
         membership = procfs.read(str(self._cgroup.membership))
         if membership != self._membership:
@@ -41,7 +43,10 @@ class Surroundings:
             self._shm.popleft()
 
     def claim_oom_kill(self, at: float, surely_killed: bool) -> bool | None:
-        """Each kill explains one death. A death of unknown cause must follow it closely."""
+        """Whether a recent out-of-memory kill explains this death; `None` if none are counted.
+
+        Each kill explains only one death. A death of unknown cause must follow it closely.
+        """
         if not self._counter:
             return None
         earliest = at - (_OOM_RECALL_S if surely_killed else 2.0)
@@ -51,12 +56,12 @@ class Surroundings:
         return False
 
     def fullest_shm(self) -> tuple[int, int] | None:
-        """Its size, and the least that was free in the last moments."""
+        """Return the size of /dev/shm, and the least that was free in it recently."""
         spaces = [(size, free) for _, size, free in self._shm if size == self._shm[-1][1]]
         return min(spaces, default=None)
 
-    def room(self) -> int | None:
-        """How much more the job could take."""
+    def memory_available(self) -> int | None:
+        """Return how much more memory the job could take, or `None` once it has ended."""
         available = host.memory_available(self._cgroup)
         return None if procfs.resident_anonymous(self._job) is None else available
 

@@ -1,4 +1,4 @@
-"""Whether an epoch delivered some samples more than once."""
+"""Find samples that an epoch delivered more than once."""
 
 from typing import Literal
 
@@ -11,21 +11,17 @@ _NATURAL_TWINS = 0.05  # Real datasets hold a few samples of equal content.
 
 
 def repeats(samples: Samples, severity: Literal["warning", "error"]) -> Finding | None:
-    """`duplicates`, or `padding` if they only fill the ranks' last batches."""
+    """Return a `duplicates` finding, or `padding` if the repeats only fill the last batches."""
     if not samples.are_known:
         return None
-    epoch = max(
-        range(len(samples.counts)),
-        key=lambda at: samples.counts[at].total() - len(samples.counts[at]),
-    )
+    extras = [counts.total() - len(counts) for counts in samples.counts]
+    epoch = extras.index(max(extras))
     counts, ranks, scenario = samples.counts[epoch], samples.epochs[epoch], samples.scenario
-    delivered, extra = counts.total(), counts.total() - len(counts)
+    delivered, extra = counts.total(), extras[epoch]
     if not extra:
         return None
-    facts = {"epoch": epoch, "delivered": delivered, "distinct": len(counts)}
-    evidence = facts | {
-        "examples": samples.examples(one for one, count in counts.items() if count > 1)
-    }
+    twice = samples.examples(one for one, count in counts.items() if count > 1)
+    evidence = {"epoch": epoch, "delivered": delivered, "distinct": len(counts), "examples": twice}
     last = scenario.gpus // scenario.ranks
     before = [one for rank in ranks for each in rank[:-last] for one in samples.of(each)]
     if len(set(before)) == len(before) and extra < len(counts) / 2 and epoch < samples.whole:

@@ -1,12 +1,13 @@
-"""Intervals over launches. They are taken on logarithms, since noise scales with the figure."""
+"""Confidence intervals over launches, taken on logarithms since noise scales with the figure."""
 
 import math
 import statistics
 from collections.abc import Sequence
 
-from feedbench.model.comparison import Estimate, Verdict
+from feedbench.model.comparison import Estimate, Ratio, Verdict
 
-CAPACITY = "capacity_samples_per_s"  # Unlike most metrics, it is better when higher.
+CAPACITY = "capacity_samples_per_s"
+RATES = (CAPACITY, "samples_per_s")  # Unlike the other metrics, they are better when higher.
 SAME_WITHIN = 0.05
 
 
@@ -15,7 +16,7 @@ def estimate(values: Sequence[float]) -> Estimate:
 
 
 def ratio(target: Sequence[float], baseline: Sequence[float]) -> Estimate:
-    """Welch's interval: one target may be much noisier than the other."""
+    """Return the ratio with Welch's interval, since one side may be much noisier than the other."""
     means = [statistics.fmean(map(math.log, values)) for values in (target, baseline)]
     return _interval([target, baseline], means[0] - means[1])
 
@@ -23,7 +24,10 @@ def ratio(target: Sequence[float], baseline: Sequence[float]) -> Estimate:
 def paired_ratio(
     target: Sequence[float], baseline: Sequence[float], level: float = 0.95
 ) -> Estimate:
-    """From seven pairs on the mean is trimmed (Tukey and McLaughlin), so no one stall decides."""
+    """Return the ratio of paired launches, with its interval at that confidence level.
+
+    From seven pairs on, the mean is trimmed (Tukey and McLaughlin), so that no one stall decides.
+    """
     from scipy.special import stdtrit
 
     logs = sorted(math.log(own / base) for own, base in zip(target, baseline, strict=True))
@@ -46,6 +50,14 @@ def verdict(found: Estimate, higher_is_better: bool) -> Verdict:
     if found.low <= 1 <= found.high:
         return "unclear"
     return "better" if (found.low > 1) == higher_is_better else "worse"
+
+
+def with_verdict(baseline: str, target: str, gpus: int, metric: str, of: Estimate | None) -> Ratio:
+    """Return an estimated ratio as a Ratio, which is unclear if there is no estimate."""
+    if not of:
+        return Ratio(baseline, target, gpus, metric, None, None, None, "unclear")
+    judged = verdict(of, metric in RATES)
+    return Ratio(baseline, target, gpus, metric, of.value, of.low, of.high, judged)
 
 
 def _interval(groups: list[Sequence[float]], centre: float) -> Estimate:

@@ -1,4 +1,4 @@
-"""What one launch shows of memory: that it is near a container's limits, or still growing."""
+"""Findings about memory, from one launch: it is near a container's limits, or still growing."""
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
@@ -13,11 +13,11 @@ _NEAR_SHM, _NEAR_LIMIT = 0.5, 0.8
 _LEAST_GROWTH = 64 * 2**20
 
 
-def room_findings(result: Result) -> list[Finding]:
-    return [*_shm(result), *_limit(result)] if result.status == "ok" else []
+def near_limits(result: Result) -> list[Finding]:
+    return [*_near_shm_size(result), *_near_memory_limit(result)] if result.status == "ok" else []
 
 
-def _shm(result: Result) -> Iterator[Finding]:
+def _near_shm_size(result: Result) -> Iterator[Finding]:
     used, room = max(result.series.memory.shared_bytes, default=0), result.environment.shm_bytes
     if room and used > _NEAR_SHM * room:
         message = (
@@ -28,7 +28,7 @@ def _shm(result: Result) -> Iterator[Finding]:
         yield Finding(Code.SHM_LOW, "warning", message, {"shared_bytes": used, "shm_bytes": room})
 
 
-def _limit(result: Result) -> Iterator[Finding]:
+def _near_memory_limit(result: Result) -> Iterator[Finding]:
     host, peak = result.environment, result.metrics.peak_memory_bytes or 0
     limit = min(filter(None, [host.memory_limit_bytes, result.scenario.memory_limit]), default=0)
     if limit and peak > _NEAR_LIMIT * limit:
@@ -37,13 +37,12 @@ def _limit(result: Result) -> Iterator[Finding]:
             f"use, and a model needs room too. Give it --memory {container_size(1.5 * peak)}, or "
             "lower the workers and buffers."
         )
-        yield Finding(
-            Code.MEMORY_LOW, "warning", message, {"memory_bytes": peak, "limit_bytes": limit}
-        )
+        facts = {"memory_bytes": peak, "limit_bytes": limit}
+        yield Finding(Code.MEMORY_LOW, "warning", message, facts)
 
 
 def still_growing(result: Result) -> list[Finding]:
-    """One launch cannot tell a leak from a cache, so it only points to `diagnose`."""
+    """Warn if memory was still rising at the end. One launch cannot tell a leak from a cache."""
     memory, steps = result.series.memory, result.series.steps
     if not steps.time_s or not memory.time_s:
         return []
@@ -63,7 +62,7 @@ def still_growing(result: Result) -> list[Finding]:
 
 
 def peaks_late(result: Result) -> bool:
-    """Whether its peak rose in the second half, so that more steps could have raised it further."""
+    """Whether the peak rose in the launch's second half, so that more steps could raise it."""
     memory, steps = result.series.memory, result.series.steps
     halfway = steps.time_s[len(steps.time_s) // 2]
     earlier = max(memory.total_bytes[: bisect_right(memory.time_s, halfway) + 1], default=0)

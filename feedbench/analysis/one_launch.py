@@ -1,7 +1,7 @@
-"""What `run` can tell from its one launch. `diagnose` makes the other checks."""
+"""Gather the findings that `run` can make from its one launch. `diagnose` makes the others."""
 
 from feedbench.analysis import duplicates, shuffling
-from feedbench.analysis.memory_use import room_findings, still_growing
+from feedbench.analysis.memory_use import near_limits, still_growing
 from feedbench.analysis.samples import Samples
 from feedbench.analysis.speed import speed_findings
 from feedbench.model.evidence import Evidence
@@ -10,7 +10,7 @@ from feedbench.model.findings import Finding
 
 def launch_findings(found: Evidence) -> list[Finding]:
     result = found.result
-    memory = [*still_growing(result), *room_findings(result)]
+    memory = [*still_growing(result), *near_limits(result)]
     return [*_id_findings(Samples(found)), *memory, *speed_findings(result)]
 
 
@@ -18,8 +18,5 @@ def _id_findings(samples: Samples) -> list[Finding]:
     if not samples.has_ids:
         return []
     frozen = shuffling.order_repeats(samples) and shuffling.looks_shuffled(samples, None)
-    found = [
-        duplicates.repeats(samples, "warning"),
-        shuffling.frozen_order(samples) if frozen else None,
-    ]
-    return [each for each in found if each]
+    order = shuffling.frozen_order(samples) if frozen else None
+    return [each for each in (duplicates.repeats(samples, "warning"), order) if each]

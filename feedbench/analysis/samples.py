@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from functools import cached_property
+from itertools import islice
 from typing import Any
 
 from feedbench.model.deliveries import MAX_SAMPLES, Delivery
@@ -15,7 +16,10 @@ Ranks = list[list[Delivery]]
 
 
 class Samples:
-    """A sample's identity is its id, or else its content."""
+    """A launch's samples, each known by its id, or else by its content.
+
+    `whole` is the number of epochs that were recorded to their end.
+    """
 
     def __init__(self, evidence: Evidence) -> None:
         self.scenario = evidence.result.scenario
@@ -35,18 +39,17 @@ class Samples:
             self.epochs = [self._before_it_could_repeat(self.epochs[0])]
 
     def _before_it_could_repeat(self, ranks: Ranks) -> Ranks:
-        """An epoch that did not end may be an endless one, whose samples rightly come again."""
+        """Return the start of an unfinished epoch: an endless one rightly repeats its samples."""
         distinct = len({one for rank in ranks for each in rank for one in self.of(each)})
-        return [
-            rank[: max(2, distinct // (2 * len(ranks) * (rank[0].samples or 1)))] for rank in ranks
-        ]
+        share = distinct // (2 * len(ranks))
+        return [rank[: max(2, share // (rank[0].samples or 1))] for rank in ranks]
 
     def of(self, delivery: Delivery) -> Sequence[Hashable]:
         return (delivery.ids or []) if self.has_ids else _contents(delivery)
 
     @cached_property
     def orders(self) -> list[list[list[Hashable]]]:
-        """For each epoch and rank."""
+        """The samples in the order of delivery, for each epoch and rank."""
         return [
             [[one for each in rank for one in self.of(each)] for rank in ranks]
             for ranks in self.epochs
@@ -58,7 +61,7 @@ class Samples:
 
     @property
     def are_known(self) -> bool:
-        """Content tells samples apart only if there is enough of it that differs."""
+        """Whether samples can be told apart: by ids, or by enough content that differs."""
         return bool(self.counts) and (self.has_ids or len(self.counts[0]) >= LEAST_DISTINCT)
 
     @cached_property
@@ -75,7 +78,7 @@ class Samples:
         }
 
     def field(self, epoch: int, name: str) -> dict[Hashable, int]:
-        """One field's digest for each id."""
+        """Return one field's digest for each id."""
         return {
             one: digest
             for rank in self.epochs[epoch]
@@ -84,7 +87,7 @@ class Samples:
         }
 
     def examples(self, found: Iterator[Hashable]) -> list[Any]:
-        shown = [one for one, _ in zip(found, range(_EXAMPLES * self.has_ids), strict=False)]
+        shown = islice(found, _EXAMPLES if self.has_ids else 0)
         return [one if isinstance(one, int | str) else repr(one) for one in shown]
 
 

@@ -1,4 +1,4 @@
-"""What one launch shows about speed."""
+"""Findings about speed, from one launch."""
 
 import statistics
 from collections.abc import Iterator
@@ -16,28 +16,21 @@ _FEW_CORES_SPARE = 0.75
 def speed_findings(result: Result) -> list[Finding]:
     if result.status != "ok":
         return []
-    checks = (
-        _input_bound,
-        _straggler,
-        _oversubscribed,
-        _epoch_stall,
-        _epoch_too_short,
-        _unsteady,
-        _unproven,
-        _at_odds,
-    )
-    return [finding for check in checks for finding in check(result)]
+    causes = [_input_bound, _straggler, _oversubscribed, _epoch_stall]
+    doubts = [_epoch_too_short, _unsteady, _buffer_may_hide_stalls, _contradicts_capacity]
+    return [finding for check in causes + doubts for finding in check(result)]
 
 
 def is_input_bound(result: Result) -> bool:
-    return _waiting(result) > FED_STALL
+    return _waiting_share(result) > FED_STALL
 
 
-def _waiting(result: Result) -> float:
-    """A window inside an epoch leaves out the epoch's start, which a drain of whole ones has."""
+def _waiting_share(result: Result) -> float:
+    """Return the share of the time that the devices wait for data."""
     metrics, step_time, windows = result.metrics, result.scenario.step_time, result.series.windows
     if not step_time or metrics.stall_fraction is None:
         return 0.0
+    # Steps timed inside an epoch miss the wait at its start. A capacity over whole epochs has it.
     whole = {name for name, window in windows.items() if window.whole_epochs}
     if whole == {"capacity"} and metrics.break_even_step_s:
         return max(metrics.stall_fraction, 1 - step_time / metrics.break_even_step_s)
@@ -65,52 +58,38 @@ def _input_bound(result: Result) -> Iterator[Finding]:
     else:
         storage = "" if result.environment.storage.page_cache_served else " or faster storage"
         advice = f"This host has the cores for it, so try more workers{storage}."
-    yield Finding(
-        Code.INPUT_BOUND,
-        "warning",
-        f"The devices wait for data {_waiting(result):.0%} of the time. {advice}",
-        {"stall_fraction": metrics.stall_fraction, "break_even_step_s": metrics.break_even_step_s},
-    )
+    message = f"The devices wait for data {_waiting_share(result):.0%} of the time. {advice}"
+    facts = {name: getattr(metrics, name) for name in ("stall_fraction", "break_even_step_s")}
+    yield Finding(Code.INPUT_BOUND, "warning", message, facts)
 
 
 def _straggler(result: Result) -> Iterator[Finding]:
-    fetches = result.series.rank_fetch_s
-    if len(fetches) < 2 or not is_input_bound(result):
+    fetches, scenario = result.series.rank_fetch_s, result.scenario
+    # Ranks that compete for too few cores take turns at being last.
+    if len(fetches) < 2 or not is_input_bound(result) or _short_of_cores(result):
         return
     slowest = max(fetches)
     rank = fetches.index(slowest)
     others = statistics.median(fetches[:rank] + fetches[rank + 1 :])
-    # Ranks that compete for too few cores take turns at being last.
-    if (
-        slowest > 1.5 * others
-        and slowest > 0.8 * (result.metrics.step_s or 0)
-        and not _short_of_cores(result)
-    ):
-        yield Finding(
-            Code.STRAGGLER,
-            "warning",
-            f"Rank {rank}{_on_host(result, rank)} takes {duration(slowest)} to fetch a batch and "
-            f"the others {duration(others)}, and every step waits for it. Check its share of the "
-            "data.",
-            {"rank": rank, "fetch_s": slowest, "others_fetch_s": others},
+    if slowest > 1.5 * others and slowest > 0.8 * (result.metrics.step_s or 0):
+        on_host = f", on host {rank // scenario.ranks}," if scenario.hosts > 1 else ""
+        message = (
+            f"Rank {rank}{on_host} takes {duration(slowest)} to fetch a batch and the others "
+            f"{duration(others)}, and every step waits for it. Check its share of the data."
         )
-
-
-def _on_host(result: Result, rank: int) -> str:
-    return f", on host {rank // result.scenario.ranks}," if result.scenario.hosts > 1 else ""
+        facts = {"rank": rank, "fetch_s": slowest, "others_fetch_s": others}
+        yield Finding(Code.STRAGGLER, "warning", message, facts)
 
 
 def _oversubscribed(result: Result) -> Iterator[Finding]:
     scenario, cores = result.scenario, _cores(result)
     busy = scenario.world_size * max(1, scenario.workers or 0)
     if busy > cores and _short_of_cores(result):
-        yield Finding(
-            Code.OVERSUBSCRIBED,
-            "info",
+        message = (
             f"{counted(busy, 'worker')} share {counted(cores, 'core')}. These figures describe "
-            f"this host; a machine with {counted(scenario.gpus, 'GPU')} usually has more cores.",
-            {"workers": busy, "usable_cpus": cores},
+            f"this host; a machine with {counted(scenario.gpus, 'GPU')} usually has more cores."
         )
+        yield Finding(Code.OVERSUBSCRIBED, "info", message, {"workers": busy, "usable_cpus": cores})
 
 
 def _epoch_stall(result: Result) -> Iterator[Finding]:
@@ -122,76 +101,61 @@ def _epoch_stall(result: Result) -> Iterator[Finding]:
             if result.scenario.settings.get("persistent") is True
             else "If workers are started again, keep them; if a shuffle buffer refills, shrink it."
         )
-        yield Finding(
-            Code.EPOCH_STALL,
-            "warning",
+        message = (
             f"Each epoch of {counted(steps, 'step')} starts with an extra wait of {duration(gap)}. "
-            f"{advice} It matters less in a longer epoch.",
-            {"epoch_gap_s": gap, "epoch_steps": steps},
+            f"{advice} It matters less in a longer epoch."
         )
+        facts = {"epoch_gap_s": gap, "epoch_steps": steps}
+        yield Finding(Code.EPOCH_STALL, "warning", message, facts)
 
 
 def _epoch_too_short(result: Result) -> Iterator[Finding]:
     steps = epoch_steps(result)
     if steps is None or steps >= _SHORT_EPOCH_STEPS:
         return
-    effect = (
-        "too few to time"
-        if result.metrics.step_s is None
-        else "so its start weighs on every figure"
-    )
+    timed = result.metrics.step_s is not None
+    effect = "so its start weighs on every figure" if timed else "too few to time"
     advice = "Repeat the data with --samples" if result.scenario.reader else "Give it more data"
-    yield Finding(
-        Code.EPOCH_TOO_SHORT,
-        "warning",
-        f"An epoch has only {counted(steps, 'step')}, {effect}. {advice} to stand for a long job.",
-        {"epoch_steps": steps},
-    )
+    length = counted(steps, "step")
+    message = f"An epoch has only {length}, {effect}. {advice} to stand for a long job."
+    yield Finding(Code.EPOCH_TOO_SHORT, "warning", message, {"epoch_steps": steps})
 
 
 def _unsteady(result: Result) -> Iterator[Finding]:
     names = {"steady": "step time", "capacity": "capacity"}
-    windows = result.series.windows
-    if unsettled := [
-        label for name, label in names.items() if name in windows and not windows[name].settled
-    ]:
-        yield Finding(
-            Code.UNSTEADY,
-            "warning",
+    moving = {name for name, window in result.series.windows.items() if not window.settled}
+    if unsettled := [label for name, label in names.items() if name in moving]:
+        message = (
             f"The {' and the '.join(unsettled)} had not settled when the run ended. "
-            "Stop other work on this host, or time more steps with --steps.",
-            {"unsettled": unsettled},
+            "Stop other work on this host, or time more steps with --steps."
         )
+        yield Finding(Code.UNSTEADY, "warning", message, {"unsettled": unsettled})
 
 
-def _unproven(result: Result) -> Iterator[Finding]:
+def _buffer_may_hide_stalls(result: Result) -> Iterator[Finding]:
     metrics, steady = result.metrics, result.series.windows.get("steady")
     if not steady or "capacity" in result.series.windows or is_input_bound(result):
         return
-    timed_s, head_start = (
-        (steady.stop - steady.start) * (metrics.step_s or 0),
-        metrics.first_batch_s or 0,
-    )
+    timed_s = (steady.stop - steady.start) * (metrics.step_s or 0)
+    head_start = metrics.first_batch_s or 0
     if not steady.whole_epochs and head_start > timed_s / 2:
-        yield Finding(
-            Code.UNSTEADY,
-            "warning",
+        message = (
             f"The loader had {duration(head_start)} to fill a buffer, and only {duration(timed_s)} "
-            "were timed, so it may be slower than it looks. Run it without --epochs.",
-            {"first_batch_s": head_start, "timed_s": timed_s},
+            "were timed, so it may be slower than it looks. Run it without --epochs."
         )
+        facts = {"first_batch_s": head_start, "timed_s": timed_s}
+        yield Finding(Code.UNSTEADY, "warning", message, facts)
 
 
-def _at_odds(result: Result) -> Iterator[Finding]:
-    """A loader cannot feed steps that are shorter than its own pace with no compute."""
+def _contradicts_capacity(result: Result) -> Iterator[Finding]:
+    """Warn if fed steps were faster than the loader alone, which a steady loader cannot do."""
     step_s, drained_s = result.metrics.step_s, result.metrics.break_even_step_s
     is_fed = result.scenario.step_time and not is_input_bound(result)
     if is_fed and step_s and drained_s and drained_s > step_s / (1 - FED_STALL):
-        yield Finding(
-            Code.UNSTEADY,
-            "warning",
+        message = (
             f"Steps took {duration(step_s)}, yet {duration(drained_s)} when they had no compute. "
             "The loader's pace or the host's changed during the run, so the verdict is in doubt. "
-            "Stop other work on this host, or time more steps with --steps.",
-            {"step_s": step_s, "break_even_step_s": drained_s},
+            "Stop other work on this host, or time more steps with --steps."
         )
+        facts = {"step_s": step_s, "break_even_step_s": drained_s}
+        yield Finding(Code.UNSTEADY, "warning", message, facts)

@@ -1,4 +1,4 @@
-"""What a real step shows about itself."""
+"""Findings about a real training step, as opposed to an emulated one."""
 
 from feedbench.analysis.speed import is_input_bound
 from feedbench.model.codes import Code

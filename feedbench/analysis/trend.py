@@ -19,7 +19,7 @@ Item = TypeVar("Item")
 
 
 class Trend(NamedTuple):
-    """From `start` to `stop`, the series rises by `rate` for each unit along it."""
+    """A line fitted from `start` to `stop`, where the series rises by `rate` a unit."""
 
     shape: Literal["steady", "unsettled", "flat"]
     rate: float

@@ -1,4 +1,4 @@
-"""Check the working tree against the base, write the files and show the outcome."""
+"""Check the working tree against the base, write the files and report. Runs in the command."""
 
 from feedbench.check import view
 from feedbench.check.entry import Checker
@@ -19,9 +19,6 @@ def main(options: Options) -> int:
         outputs.write(check, markdown=lambda: view.as_markdown(check))
     finally:
         view.show(check, outputs.console)
-    statuses = {
-        "failed": RUN_FAILED,
-        "regression": FAULT_FOUND,
-        "unclear": FAULT_FOUND * options.strict,
-    }
-    return statuses.get(check.outcome, 0)
+    if check.outcome == "regression" or (check.outcome == "unclear" and options.strict):
+        return FAULT_FOUND
+    return RUN_FAILED if check.outcome == "failed" else 0

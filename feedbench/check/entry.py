@@ -1,4 +1,4 @@
-"""Launch a commit and the working tree in pairs, until it is clear whether the tree is worse."""
+"""Launch a commit and the working tree in pairs until the verdict is clear. Runs in the command."""
 
 import random
 import time
@@ -28,11 +28,11 @@ from feedbench.system.git import Repository
 WORKING_TREE = "working tree"
 _DEFAULT_S = 80.0
 _DEFAULT_PAIRS = 4  # However long they take: fewer can seldom decide.
-_NO_BYTECODE = {"PYTHONDONTWRITEBYTECODE": "1"}  # It would be written into the working tree.
+_NO_BYTECODE = {"PYTHONDONTWRITEBYTECODE": "1"}  # Keep .pyc files out of the working tree.
 
 
 class Checker:
-    """Making one checks the options and finds the base commit. `run` makes the launches."""
+    """One check. Creating it validates the options and finds the base; `run` makes the launches."""
 
     def __init__(self, options: Options) -> None:
         self._options = options
@@ -54,9 +54,8 @@ class Checker:
             try:
                 findings += self._launch_pairs(on_progress)
             except CommitLacksLoader as lack:
-                message = (
-                    f"{base} ({self._commit[:8]}) {lack}, so there is nothing to compare with."
-                )
+                commit = self._commit[:8]
+                message = f"{base} ({commit}) {lack}, so there is nothing to compare with."
                 findings.append(Finding(Code.NO_BASELINE, "warning", message))
             except KeyboardInterrupt:
                 findings.append(INTERRUPTED)
@@ -75,14 +74,14 @@ class Checker:
         )
 
     def _launch_pairs(self, on_progress: OnProgress) -> list[Finding]:
-        """Go on until the gates are decided or the time is up. Return the cause if one fails."""
+        """Launch pairs until the gates are decided or time is up. Return why one failed, if so."""
         seconds, started = self._options.max_time, time.monotonic()
         self._repository.export(self._commit, self._checkout)
         base_first, longest_s = True, 0.0
         for number in count(1):
             began = time.monotonic()
             # Each goes first equally often, in an order that no periodic load can follow.
-            # The working tree opens, so that a misspelt target is not taken for the base's lack.
+            # The working tree starts, so that a misspelt target is not blamed on the base.
             base_first = number > 1 and random.random() < 0.5 if number % 2 else not base_first
             order = base_first, not base_first
             names = [self._options.base if is_base else WORKING_TREE for is_base in order]
@@ -137,7 +136,7 @@ class Checker:
             raise CommitLacksLoader(f"cannot run it ({error})") from None
 
     def _run_its_own_command(self, is_base: bool, on_progress: OnProgress) -> Result:
-        """In feedbench's own repository, the readers are the code under test."""
+        """Measure with that side's own feedbench, whose readers are the code under test."""
         on_progress(Progress("import"))
         code = self._checkout if is_base else self._repository.root
         options = self._options.scenario | {"steps": self._scenario.steps}

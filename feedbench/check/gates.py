@@ -23,11 +23,12 @@ _EARLY_LEVEL = 0.999  # Each look at the figures is another chance of a false al
 
 
 def figures_of(first: Result, second: Result) -> Pair:
+    """Return two launches' figures. If both still grew, peaks are taken after equal steps."""
     pair = _figures(first), _figures(second)
     unequal = first.metrics.samples != second.metrics.samples
     if unequal and MEMORY in pair[0] and all(map(peaks_late, (first, second))):
         steps = min(len(result.series.steps.time_s) for result in (first, second))
-        pair[0][MEMORY], pair[1][MEMORY] = _peak_by(first, steps), _peak_by(second, steps)
+        pair[0][MEMORY], pair[1][MEMORY] = _peak_until(first, steps), _peak_until(second, steps)
     return pair
 
 
@@ -35,14 +36,14 @@ def _figures(result: Result) -> Figures:
     return {name: value for name in METRICS if (value := getattr(result.metrics, name))}
 
 
-def _peak_by(result: Result, steps: int) -> int:
-    """A loader that grows would otherwise be charged for a longer drain."""
+def _peak_until(result: Result, steps: int) -> int:
+    """Return the peak up to that step, so that a growing loader is not charged for more steps."""
     memory, until = result.series.memory, result.series.steps.time_s[steps - 1]
     return max(memory.total_bytes[: bisect_right(memory.time_s, until) + 1])
 
 
 def gates(pairs: Sequence[Pair], limits: Mapping[str, float], final: bool) -> list[Gate]:
-    """Each pair is the base's figures and the working tree's."""
+    """Return a Gate for each metric. A pair is the base's figures, then the working tree's."""
     return [_gate(metric, pairs, limits[metric], final) for metric in METRICS]
 
 
@@ -65,33 +66,23 @@ def _gate(metric: str, pairs: Sequence[Pair], limit: float, final: bool) -> Gate
 
 def overall(found: Sequence[Gate]) -> Outcome:
     outcomes = {gate.outcome for gate in found}
-    return (
-        "regression"
-        if "regression" in outcomes
-        else "unclear"
-        if "unclear" in outcomes
-        else "passed"
-    )
+    if "regression" in outcomes:
+        return "regression"
+    return "unclear" if "unclear" in outcomes else "passed"
 
 
 def is_decided(found: Sequence[Gate]) -> bool:
-    """More launches would not help a metric that a launch does not measure."""
+    """Whether more launches are needless. They would not help a metric that is not measured."""
     return overall([gate for gate in found if gate.cost]) != "unclear"
 
 
 def ratios(pairs: Sequence[Pair], baseline: str, target: str, gpus: int) -> list[Ratio]:
-    """Each by itself at 95%, as `compare` gives them."""
+    """Return each metric's ratio with its own 95% interval, as `compare` gives them."""
     found = []
     for metric in METRICS:
         base, own = _values(pairs, metric)
-        if base:
-            ratio = intervals.paired_ratio(own, base)
-            verdict = intervals.verdict(ratio, metric == CAPACITY)
-            found.append(
-                Ratio(baseline, target, gpus, metric, ratio.value, ratio.low, ratio.high, verdict)
-            )
-        else:
-            found.append(Ratio(baseline, target, gpus, metric, None, None, None, "unclear"))
+        ratio = intervals.paired_ratio(own, base) if base else None
+        found.append(intervals.with_verdict(baseline, target, gpus, metric, ratio))
     return found
 
 

@@ -6,15 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from feedbench.model.errors import UsageError
-from feedbench.model.options import (
-    option,
-    output_file,
-    seconds,
-    target_argument,
-)
+from feedbench.model.options import option, output_file, seconds, target_argument
 
 
-def _share(label: str, text: str) -> float:
+def _percentage(label: str, text: str) -> float:
     """Return 0.1 for `10%`. The sign is required: a bare 0.1 could mean a tenth or a thousandth."""
     try:
         number = float(text.strip().removesuffix("%"))
@@ -33,9 +28,9 @@ class Options:
     scenario: dict[str, Any]
     base: str = option("HEAD", "The commit to compare with (default: HEAD).", "REF")
     max_slowdown: float = option(
-        0.1, "In step time, capacity or CPU time (default: 10%).", "PERCENT", _share
+        0.1, "In step time, capacity or CPU time (default: 10%).", "PERCENT", _percentage
     )
-    max_memory: float = option(0.1, "In peak memory (default: 10%).", "PERCENT", _share)
+    max_memory: float = option(0.1, "In peak memory (default: 10%).", "PERCENT", _percentage)
     max_time: float | None = option(
         None, "Start no launch that would end later (default: 80).", "SECONDS", seconds
     )

@@ -13,7 +13,10 @@ Outcome = Literal["passed", "regression", "unclear", "failed"]
 
 
 class Gate(Struct, frozen=True):
-    """`cost` is above 1 if the working tree is worse. All gates' intervals hold together at 95%."""
+    """One metric against its limit. `cost` is a ratio, above 1 if the working tree is worse.
+
+    The intervals of all the gates hold together at 95%.
+    """
 
     metric: str
     limit: float
@@ -24,7 +27,7 @@ class Gate(Struct, frozen=True):
 
 
 class Check(Stored, frozen=True, kw_only=True):
-    """`sides` says whose launch each of `results` is."""
+    """The outcome of a check. `sides` says whose launch each of `results` is."""
 
     kind: str = "check"
     outcome: Outcome

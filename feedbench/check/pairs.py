@@ -1,4 +1,4 @@
-"""Measure a pair of launches, in turns where that is possible."""
+"""Time two paused launches in short alternating turns. Runs in the command."""
 
 from collections.abc import Sequence
 
@@ -22,7 +22,7 @@ def can_wait_for_another(result: Result) -> bool:
 
 
 def figures_from_turns(sides: Sequence[Launch]) -> Pair:
-    """Return the figures of two paused launches that turns can measure better than they did."""
+    """Alternate two paused launches, and return the figures that turns measure better."""
     first: Figures = {}
     second: Figures = {}
     drained = turns.alternate(sides, "drain", _TURN_S, _DRAIN_S)

@@ -1,4 +1,4 @@
-"""What `check` found, in the terminal and as Markdown for a pull request."""
+"""Show what `check` found, in the terminal and as Markdown for a pull request."""
 
 from collections.abc import Callable
 
@@ -28,11 +28,9 @@ def headline(check: Check) -> str:
     if check.outcome == "regression":
         changes = (f"{_SHOWN[gate.metric][0]} {_change(gate)}" for gate in named)
         return f"Regression in {check.target} against {check.base}: {', '.join(changes)}."
-    advice = (
-        "Raise --max-time, or use a quieter host."
-        if any(gate.cost for gate in named)
-        else "It was not measured: run without --epochs, or with more data."
-    )
+    advice = "It was not measured: run without --epochs, or with more data."
+    if any(gate.cost for gate in named):
+        advice = "Raise --max-time, or use a quieter host."
     return (
         f"Unclear: {counted(check.pairs, 'pair')} of launches can neither show nor rule out a "
         f"regression in {' or '.join(_SHOWN[gate.metric][0] for gate in named)}. {advice}"

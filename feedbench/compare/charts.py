@@ -11,9 +11,8 @@ from feedbench.report.charts import Chart, colours_of
 
 def of_comparison(comparison: Comparison, by_gpus: dict[int, list[Standing]]) -> list[Chart]:
     colours = colours_of(row.target for row in comparison.ranking)
-    charts = [
-        _scaling_chart(comparison, colours, metric) for metric in (comparison.ranked_on, "step_s")
-    ]
+    metrics = comparison.ranked_on, "step_s"
+    charts = [_scaling_chart(comparison, colours, metric) for metric in metrics]
     for gpus, rows in by_gpus.items():
         measured = [row for row in rows if {comparison.ranked_on, MEMORY} <= row.metrics.keys()]
         charts.append(_trade_off_chart(gpus, measured, comparison.ranked_on, colours))
@@ -22,7 +21,7 @@ def of_comparison(comparison: Comparison, by_gpus: dict[int, list[Standing]]) ->
 
 
 def _trace(row: Standing, colours: dict[str, str], mode: str, **points: Any) -> dict[str, Any]:
-    # Plotly reads tags in a name.
+    # Escaped, since plotly renders HTML tags in a name.
     name = escape(row.target + "".join(f" ({note})" for note in row.notes), quote=False)
     colour = {"color": colours[row.target]}
     return {"name": name, "mode": mode, "line": colour, "marker": colour | {"size": 9}, **points}
@@ -36,33 +35,26 @@ def _with_bars(axis: str, estimates: list[Estimate], scale: float = 1) -> dict[s
 
 
 def _scaling_chart(comparison: Comparison, colours: dict[str, str], metric: str) -> Chart:
-    title, unit, scale = (
-        ("Step time", "ms", 1000) if metric == "step_s" else ("Speed", "samples/s", 1)
-    )
+    title, unit, scale = "Speed", "samples/s", 1
+    if metric == "step_s":
+        title, unit, scale = "Step time", "ms", 1000
+    measured = [row for row in comparison.ranking if metric in row.metrics]
     traces = []
     for target in colours:
-        if rows := [
-            row for row in comparison.ranking if row.target == target and metric in row.metrics
-        ]:
+        if rows := [row for row in measured if row.target == target]:
+            gpus = [row.gpus for row in rows]
             heights = _with_bars("y", [row.metrics[metric] for row in rows], scale)
-            traces.append(
-                _trace(rows[0], colours, "lines+markers", x=[row.gpus for row in rows], **heights)
-            )
+            traces.append(_trace(rows[0], colours, "lines+markers", x=gpus, **heights))
     ticks = {"tickvals": sorted({row.gpus for row in comparison.ranking})}
     return {"title": f"{title} by GPUs", "x": "GPUs", "y": unit, "x_axis": ticks, "traces": traces}
 
 
 def _trade_off_chart(gpus: int, rows: list[Standing], speed: str, colours: dict[str, str]) -> Chart:
-    traces = [
-        _trace(
-            row,
-            colours,
-            "markers",
-            **_with_bars("x", [row.metrics[MEMORY]], 1 / MIB),
-            **_with_bars("y", [row.metrics[speed]]),
-        )
-        for row in rows
-    ]
+    traces = []
+    for row in rows:
+        x = _with_bars("x", [row.metrics[MEMORY]], 1 / MIB)
+        y = _with_bars("y", [row.metrics[speed]])
+        traces.append(_trace(row, colours, "markers", **x, **y))
     title = f"Speed against memory, {counted(gpus, 'GPU')}"
     return {"title": title, "x": "MiB above imports", "y": "samples/s", "traces": traces}
 
@@ -70,13 +62,11 @@ def _trade_off_chart(gpus: int, rows: list[Standing], speed: str, colours: dict[
 def _memories_chart(
     gpus: int, rows: list[Standing], comparison: Comparison, colours: dict[str, str]
 ) -> Chart:
-    memories = [comparison.results[row.results[-1]].series.memory for row in rows]
-    traces = [
-        _trace(
-            row, colours, "lines", x=memory.time_s, y=[total / MIB for total in memory.total_bytes]
-        )
-        for row, memory in zip(rows, memories, strict=True)
-        if memory.time_s
-    ]
+    traces = []
+    for row in rows:
+        memory = comparison.results[row.results[-1]].series.memory
+        if memory.time_s:
+            mib = [total / MIB for total in memory.total_bytes]
+            traces.append(_trace(row, colours, "lines", x=memory.time_s, y=mib))
     title = f"Memory over time in the last launch, {counted(gpus, 'GPU')}"
     return {"title": title, "x": "seconds", "y": "MiB", "traces": traces}

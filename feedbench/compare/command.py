@@ -1,4 +1,4 @@
-"""Compare the targets, write the files and show the ranking."""
+"""Compare the targets, write the files and show the ranking. Runs in the command."""
 
 from feedbench.compare import entry, view
 from feedbench.compare.options import Options

@@ -1,4 +1,4 @@
-"""Launch several targets in rounds: each round has every one of them once, in a random order."""
+"""Launch several targets in rounds, each once a round in a random order. Runs in the command."""
 
 import random
 import time
@@ -10,7 +10,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from feedbench.compare.ranking import Launches, assemble
+from feedbench.compare.ranking import Launches, assemble, has_failed
 from feedbench.measure.interpreter import inspect_python
 from feedbench.measure.launcher import Launcher
 from feedbench.measure.resolve import FIXED_STEPS, gpu_counts, resolve, with_fixed_work
@@ -34,12 +34,14 @@ _LAUNCH_OVERHEAD_S = 0.7
 
 @dataclass(frozen=True)
 class Plan:
+    """What to launch for each cell, which is a target's label and a GPU count."""
+
     cells: dict[tuple[str, int], tuple[Scenario, LaunchEnv]]
     rounds: int | None
 
 
 class StoppedEarly(KeyboardInterrupt):
-    """Carries the comparison of the launches so far."""
+    """An interrupt that carries the comparison of the launches so far."""
 
     def __init__(self, comparison: Comparison) -> None:
         self.comparison = comparison
@@ -56,15 +58,13 @@ def compare(*targets: str | Iterable[str], **options: Any) -> Comparison:
 
 
 def plan(targets: Sequence[Any], options: Mapping[str, Any]) -> Plan:
-    """All is checked here but a user's function, which only its first launch imports."""
+    """Validate the options and return the Plan. Only a launch imports a user's function."""
     common = {name: value for name, value in options.items() if value is not None}
     rounds = common.pop("rounds", None)
     counts = gpu_counts(common.pop("gpus", 1))
-    texts = [
-        each
-        for text in targets
-        for each in (expand_sweeps(text) if isinstance(text, str) else [text])
-    ]
+    texts: list[Any] = []
+    for text in targets:
+        texts += expand_sweeps(text) if isinstance(text, str) else [text]
     pythons = common.pop("python", None) or [None]
     pythons = pythons if isinstance(pythons, list | tuple) else [pythons]
     if not 0 < len(texts) * len(counts) * len(pythons) <= MAX_CELLS:
@@ -91,9 +91,7 @@ def launch_rounds(plan: Plan, on_progress: OnProgress) -> Comparison:
     with Launcher(least_epoch_steps=FIXED_STEPS[0]) as launcher:
         for number in count(1):
             round_s = 0.0
-            working = [
-                cell for cell, done in launches.items() if not done or done[-1].status == "ok"
-            ]
+            working = [cell for cell, done in launches.items() if not has_failed(done)]
             for cell in order.sample(working, len(working)):
                 name = f"round {number}, {cell[0]} on {counted(cell[1], 'GPU')}"
                 scenario, env = plan.cells[cell]
@@ -111,7 +109,7 @@ def launch_rounds(plan: Plan, on_progress: OnProgress) -> Comparison:
 
 
 def _is_enough(plan: Plan, rounds: int, seconds_with_one_more: float) -> bool:
-    """Never by the figures: stopping once they look different would make them look so by chance."""
+    """Whether to stop. It ignores the figures: stopping once they differ would favour chance."""
     if plan.rounds:
         return rounds >= plan.rounds
     least = 2 if len(plan.cells) <= _QUICK_CELLS else _ROUNDS[0]

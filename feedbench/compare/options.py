@@ -4,11 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from feedbench.model.options import (
-    argument,
-    option,
-    output_file,
-)
+from feedbench.model.options import argument, option, output_file
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from feedbench.analysis import intervals
-from feedbench.analysis.intervals import CAPACITY
+from feedbench.analysis.intervals import CAPACITY, RATES
 from feedbench.analysis.memory_use import peaks_late
 from feedbench.model.codes import Code
 from feedbench.model.comparison import Comparison, Ratio, Standing, Verdict
@@ -16,9 +16,9 @@ Cell = tuple[str, int]
 Launches = dict[Cell, list[Result]]
 
 MEMORY = "added_memory_bytes"
-_RATES = (CAPACITY, "samples_per_s")
-METRICS = (*_RATES, "step_s", "cpu_s_per_sample", "first_batch_s", "peak_memory_bytes", MEMORY)
+METRICS = (*RATES, "step_s", "cpu_s_per_sample", "first_batch_s", "peak_memory_bytes", MEMORY)
 _FLOORS = {MEMORY: 4 * 2**20}  # Below this, a ratio would be one of noise.
+_ABOUT_DATA = (Code.BAD_FILE, Code.MISSING_SHARD, Code.DATA_LAYOUT, Code.EPOCH_TOO_SHORT)
 _NOTES = {
     Code.PIXELS_DIFFER: "other pixels",
     Code.PREPARED_DATA: "data prepared first",
@@ -33,12 +33,11 @@ def assemble(launches: Launches) -> Comparison:
     speed = CAPACITY if all(_values(results, CAPACITY) for results in working) else "samples_per_s"
     ranking, position = [], 0
     for cell, results in launches.items():
-        ranking.append(
-            _standing(cell, launches, speed, [*range(position, position + len(results))])
-        )
+        places = [*range(position, position + len(results))]
+        ranking.append(_standing(cell, launches, speed, places))
         position += len(results)
-    ranking = _never_rising(ranking, "memory_rank", MEMORY, 1)
-    ranking = _never_rising(ranking, "speed_rank", speed, -1)
+    ranking = _ranks_in_order(ranking, "memory_rank", MEMORY, 1)
+    ranking = _ranks_in_order(ranking, "speed_rank", speed, -1)
     ranking.sort(
         key=lambda row: (row.gpus, -row.metrics[speed].value if speed in row.metrics else 0)
     )
@@ -51,8 +50,12 @@ def assemble(launches: Launches) -> Comparison:
     )
 
 
-def _never_rising(rows: list[Standing], rank: str, metric: str, sign: int) -> list[Standing]:
-    """A noisy target is clearly worse than few, and must not outrank a better one for that."""
+def has_failed(results: list[Result]) -> bool:
+    return any(result.status == "failed" for result in results)
+
+
+def _ranks_in_order(rows: list[Standing], rank: str, metric: str, sign: int) -> list[Standing]:
+    """Return the rows with no rank ahead of a better value's, which noise alone could cause."""
     worst: dict[int, int] = {}
     ranked = {}
     measured = [row for row in rows if metric in row.metrics]
@@ -63,9 +66,9 @@ def _never_rising(rows: list[Standing], rank: str, metric: str, sign: int) -> li
 
 
 def _values(results: list[Result], metric: str, floored: bool = True) -> list[float]:
-    """None for a target that failed even once: its good launches are the lucky ones."""
+    """Return each launch's value, or nothing if one failed: the rest were the lucky ones."""
     values = [getattr(result.metrics, metric) for result in results]
-    if None in values or any(result.status == "failed" for result in results):
+    if None in values or has_failed(results):
         return []
     return [max(value, _FLOORS.get(metric, 0) * floored or 1e-12) for value in values]
 
@@ -74,27 +77,19 @@ def _ratios(launches: Launches) -> Iterator[Ratio]:
     baseline = next(iter(launches), ("", 0))[0]
     for (target, gpus), results in launches.items():
         for metric in METRICS if target != baseline else ():
-            own, base = (
-                _values(results, metric),
-                _values(launches.get((baseline, gpus), []), metric),
-            )
-            if own and base:
-                found = intervals.ratio(own, base)
-                verdict = intervals.verdict(found, metric in _RATES)
-                yield Ratio(
-                    baseline, target, gpus, metric, found.value, found.low, found.high, verdict
-                )
-            else:
-                yield Ratio(baseline, target, gpus, metric, None, None, None, "unclear")
+            own = _values(results, metric)
+            base = _values(launches.get((baseline, gpus), []), metric)
+            found = intervals.ratio(own, base) if own and base else None
+            yield intervals.with_verdict(baseline, target, gpus, metric, found)
 
 
-def _place(cell: Cell, launches: Launches, metric: str) -> tuple[int | None, list[str]]:
-    """A target's rank, and those that it cannot be told from."""
+def _rank_and_ties(cell: Cell, launches: Launches, metric: str) -> tuple[int | None, list[str]]:
+    """Return a target's rank, and the targets that it cannot be told from."""
     own = _values(launches[cell], metric)
     if not own:
         return None, []
     verdicts: dict[str, Verdict] = {
-        target: intervals.verdict(intervals.ratio(own, other), metric in _RATES)
+        target: intervals.verdict(intervals.ratio(own, other), metric in RATES)
         for (target, gpus), results in launches.items()
         if gpus == cell[1] and target != cell[0] and (other := _values(results, metric))
     }
@@ -105,11 +100,12 @@ def _place(cell: Cell, launches: Launches, metric: str) -> tuple[int | None, lis
 def _standing(cell: Cell, launches: Launches, speed: str, places: list[int]) -> Standing:
     results = launches[cell]
     last = results[-1]
-    speed_rank, speed_ties = _place(cell, launches, speed)
-    memory_rank, memory_ties = _place(cell, launches, MEMORY)
+    speed_rank, speed_ties = _rank_and_ties(cell, launches, speed)
+    memory_rank, memory_ties = _rank_and_ties(cell, launches, MEMORY)
     notes = [_NOTES[finding.code] for finding in last.findings if finding.code in _NOTES]
     if last.status == "failed":
         notes.insert(0, f"failed: {last.findings[0].code}")
+    values = {metric: _values(results, metric, floored=False) for metric in METRICS}
     return Standing(
         target=cell[0],
         gpus=cell[1],
@@ -119,11 +115,7 @@ def _standing(cell: Cell, launches: Launches, speed: str, places: list[int]) -> 
         memory_rank=memory_rank,
         speed_ties=speed_ties,
         memory_ties=memory_ties,
-        metrics={
-            m: intervals.estimate(values)
-            for m in METRICS
-            if (values := _values(results, m, floored=False))
-        },
+        metrics={metric: intervals.estimate(each) for metric, each in values.items() if each},
         notes=list(dict.fromkeys(notes)),
     )
 
@@ -133,35 +125,21 @@ def _findings(launches: Launches) -> Iterator[Finding]:
     told: set[str] = set()
     for (target, gpus), results in launches.items():
         for finding in results[-1].findings:
-            about_data = finding.code in (
-                Code.BAD_FILE,
-                Code.MISSING_SHARD,
-                Code.DATA_LAYOUT,
-                Code.EPOCH_TOO_SHORT,
-            )
+            about_data = finding.code in _ABOUT_DATA
             if about_data and finding.message not in told:
                 told.add(finding.message)
                 yield finding
             elif finding.severity == "error" and not about_data:
                 message = f"{target}, --gpus {gpus}: {finding.message}"
-                yield Finding(
-                    finding.code,
-                    "error",
-                    message,
-                    finding.evidence | {"target": target, "gpus": gpus},
-                )
+                evidence = finding.evidence | {"target": target, "gpus": gpus}
+                yield Finding(finding.code, "error", message, evidence)
     for gpus in sorted({gpus for _, gpus in launches}):
-        results = [
-            r
-            for cell, done in launches.items()
-            for r in done
-            if cell[1] == gpus and r.status == "ok"
-        ]
-        yield from _unequal_work(gpus, results)
+        results = [each for cell, done in launches.items() if cell[1] == gpus for each in done]
+        yield from _unequal_work(gpus, [each for each in results if each.status == "ok"])
 
 
 def _other_packages(launches: Launches) -> Iterator[Finding]:
-    """What each `--python` has that the first does not."""
+    """Yield how the packages of each `--python` differ from those of the first."""
     installed = {
         result.scenario.python: {"python": result.environment.python} | result.environment.packages
         for result, *_ in launches.values()
@@ -169,22 +147,15 @@ def _other_packages(launches: Launches) -> Iterator[Finding]:
     first, *others = installed or [None]
     for python in others:
         old, new = installed[first], installed[python]
-        changes = {
-            name: [old.get(name), new.get(name)]
-            for name in sorted(
-                old | new, key=lambda name: (name not in old or name not in new, name)
-            )
-            if old.get(name) != new.get(name)
-        }
-        listed = (
+        names = sorted(old | new, key=lambda name: (name not in old or name not in new, name))
+        versions = {name: [old.get(name), new.get(name)] for name in names}
+        changes = {name: pair for name, pair in versions.items() if pair[0] != pair[1]}
+        listed = ", ".join(
             f"{name} {was or 'absent'} -> {now or 'absent'}" for name, (was, now) in changes.items()
         )
-        yield Finding(
-            Code.ENVIRONMENT_CHANGED,
-            "info",
-            f"From {first} to {python}: {', '.join(listed) or 'no package differs'}.",
-            {"old": first, "new": python, "packages": changes},
-        )
+        message = f"From {first} to {python}: {listed or 'no package differs'}."
+        evidence = {"old": first, "new": python, "packages": changes}
+        yield Finding(Code.ENVIRONMENT_CHANGED, "info", message, evidence)
 
 
 def _unequal_work(gpus: int, results: list[Result]) -> Iterator[Finding]:

@@ -1,4 +1,4 @@
-"""A Comparison as words and rows, in the terminal, in Markdown and in CSV."""
+"""Show a Comparison in the terminal, and as Markdown, CSV or an HTML page."""
 
 import csv
 import io
@@ -24,7 +24,7 @@ def by_gpus(comparison: Comparison) -> dict[int, list[Standing]]:
 
 
 def headline(comparison: Comparison) -> str:
-    """About the most GPUs, where a loader matters most."""
+    """Return the fastest and the leanest target at the most GPUs, where a loader matters most."""
     groups = by_gpus(comparison)
     rows = [row for row in groups[max(groups)] if row.speed_rank] if groups else []
     if not rows:
@@ -51,7 +51,7 @@ def _spread(found: Estimate | None, show: Callable[[float], str]) -> str:
 
 
 def table(comparison: Comparison, rows: list[Standing]) -> list[list[str]]:
-    """The first row is the header."""
+    """Return the cells of one ranking, with the header as the first row."""
     speed = comparison.ranked_on
     ratios = {
         (each.target, each.gpus): each for each in comparison.comparisons if each.metric == speed
@@ -64,18 +64,11 @@ def table(comparison: Comparison, rows: list[Standing]) -> list[list[str]]:
             found = Estimate(ratio.ratio, ratio.low, ratio.high) if ratio.ratio else None
             against = _spread(found, "{:.2f}".format) + (f" {ratio.verdict}" if found else "")
         step = row.metrics.get("step_s")
-        lines.append(
-            [
-                _rank(row.speed_rank, row.speed_ties),
-                row.target,
-                _spread(row.metrics.get(speed), "{:,.0f}".format),
-                against,
-                duration(step.value) if step else "-",
-                _memory(row.metrics.get(MEMORY)),
-                _rank(row.memory_rank, row.memory_ties),
-                ", ".join(row.notes),
-            ]
-        )
+        speeds = [_spread(row.metrics.get(speed), "{:,.0f}".format), against]
+        speeds.append(duration(step.value) if step else "-")
+        memories = [_memory(row.metrics.get(MEMORY)), _rank(row.memory_rank, row.memory_ties)]
+        rank = _rank(row.speed_rank, row.speed_ties)
+        lines.append([rank, row.target, *speeds, *memories, ", ".join(row.notes)])
     return lines if any(row.notes for row in rows) else [line[:-1] for line in lines]
 
 
@@ -93,9 +86,8 @@ def tie_lines(rows: list[Standing]) -> list[str]:
         below = [other.target for other in rows[position + 1 :]]
         for what, ties in (("speed", row.speed_ties), ("memory", row.memory_ties)):
             if tied := [target for target in below if target in ties]:
-                lines.append(
-                    f"In {what}, {row.target} cannot be told apart from {' or '.join(tied)}."
-                )
+                others = " or ".join(tied)
+                lines.append(f"In {what}, {row.target} cannot be told apart from {others}.")
     return lines
 
 
@@ -139,63 +131,34 @@ def markdown(comparison: Comparison) -> bytes:
 
 
 def csv_file(comparison: Comparison) -> bytes:
-    """A row for each target and GPU count, in seconds and bytes."""
+    """Return a CSV with a row for each target and GPU count, in seconds and bytes."""
     file = io.StringIO()
     writer = csv.writer(file)
-    columns = [f"{metric}{end}" for metric in METRICS for end in ("", "_low", "_high")]
-    facts = ["device", "step_time", "step_time_source"]
-    writer.writerow(
-        [
-            "target",
-            "gpus",
-            "status",
-            "launches",
-            "speed_rank",
-            "memory_rank",
-            *columns,
-            *facts,
-            "notes",
-        ]
-    )
+    header = ["target", "gpus", "status", "launches", "speed_rank", "memory_rank"]
+    header += [f"{metric}{end}" for metric in METRICS for end in ("", "_low", "_high")]
+    writer.writerow([*header, "device", "step_time", "step_time_source", "notes"])
     for row in comparison.ranking:
-        scenario = comparison.results[row.results[-1]].scenario
-        estimates = (row.metrics.get(metric) for metric in METRICS)
-        numbers = [
-            each for found in estimates for each in (astuple(found) if found else [None] * 3)
-        ]
         # A spreadsheet would run a cell that starts like a formula.
         target = f"'{row.target}" if row.target.startswith(tuple("=+-@\t\r")) else row.target
+        cells = [target, row.gpus, row.status, len(row.results), row.speed_rank, row.memory_rank]
+        for metric in METRICS:
+            cells += astuple(row.metrics[metric]) if metric in row.metrics else [None] * 3
+        scenario = comparison.results[row.results[-1]].scenario
         source = scenario.step_time_source.lstrip("-")
-        ranks = len(row.results), row.speed_rank, row.memory_rank
-        writer.writerow(
-            [
-                target,
-                row.gpus,
-                row.status,
-                *ranks,
-                *numbers,
-                scenario.device,
-                scenario.step_time,
-                source,
-                "; ".join(row.notes),
-            ]
-        )
+        writer.writerow([*cells, scenario.device, scenario.step_time, source, "; ".join(row.notes)])
     return file.getvalue().encode(errors="replace")
 
 
 def page(comparison: Comparison) -> bytes:
     groups = by_gpus(comparison)
+    rankings = [
+        {"title": counted(gpus, "GPU"), "rows": table(comparison, rows), "ties": tie_lines(rows)}
+        for gpus, rows in groups.items()
+    ]
     return html.render(
         title="feedbench: comparison",
         headline=headline(comparison),
-        rankings=[
-            {
-                "title": counted(gpus, "GPU"),
-                "rows": table(comparison, rows),
-                "ties": tie_lines(rows),
-            }
-            for gpus, rows in groups.items()
-        ],
+        rankings=rankings,
         tables=[conditions(comparison)],
         findings=comparison.findings,
         drawn=charts.of_comparison(comparison, groups),

@@ -41,7 +41,7 @@ def over_time(
 
 
 def process_chart(series: Series) -> Chart:
-    """Processes of one name share a colour and an entry in the legend."""
+    """Return a chart of each process's memory. Those of one name share a colour and a legend."""
     colours = colours_of(each.name for each in series.processes)
     traces: list[dict[str, Any]] = []
     for each in series.processes:
@@ -58,15 +58,9 @@ def process_chart(series: Series) -> Chart:
                 "y": [value / MIB for value in each.bytes],
             }
         )
-    marks = [(at, f"epoch {epoch}") for epoch, at in enumerate(series.epoch_starts_s)]
+    marks = [(at, f"epoch {n}") for n, at in enumerate(series.epoch_starts_s[:_MOST_MARKS])]
     title = "Memory of each process"
-    return {
-        "title": title,
-        "x": "seconds",
-        "y": "MiB",
-        "traces": traces,
-        "marks": marks[:_MOST_MARKS],
-    }
+    return {"title": title, "x": "seconds", "y": "MiB", "traces": traces, "marks": marks}
 
 
 def _step_chart(result: Result) -> Chart:

@@ -1,4 +1,4 @@
-"""The shell of an HTML page that needs no network, and the page of one launch."""
+"""Render an HTML page that needs no network: the shared shell, and the page of one launch."""
 
 from collections.abc import Sequence
 from importlib.resources import files

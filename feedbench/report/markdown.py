@@ -1,4 +1,4 @@
-"""Markdown in which users' text stays text."""
+"""Write Markdown, escaping users' text so that it is never read as markup."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -11,7 +11,7 @@ def escaped(text: str) -> str:
 
 
 def grid(rows: Sequence[Sequence[str]]) -> str:
-    """The first row is the header."""
+    """Return a table whose header is the first row."""
     header, *lines = ([escaped(cell) for cell in row] for row in rows)
     return "\n".join(f"| {' | '.join(line)} |" for line in (header, ["---"] * len(header), *lines))
 

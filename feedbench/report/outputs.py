@@ -1,4 +1,4 @@
-"""Write the files that a command was asked for, and show its report."""
+"""Write the files that a command was asked for, and show its report. Runs in the command."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -13,7 +13,7 @@ from feedbench.report import html, terminal
 
 
 class Outputs:
-    """Make it before measuring, so that a path that cannot be written is refused at once."""
+    """A command's output files. Create it before measuring: it refuses unwritable paths."""
 
     def __init__(self, **paths: Path | None) -> None:
         self._paths = {kind: path for kind, path in paths.items() if path}

@@ -1,4 +1,4 @@
-"""A Result in words: the verdict, the figures and how they were taken. Every format shows these."""
+"""Put a Result into words, for every format: the verdict, the figures and how they were taken."""
 
 import math
 
@@ -27,43 +27,36 @@ def headline(result: Result) -> str:
     if metrics.break_even_step_s is not None:
         parts.append(f"break-even step {duration(metrics.break_even_step_s)}")
     if metrics.cores_needed is not None:
-        cores = max(1, math.ceil(metrics.cores_needed))
+        cores = counted(max(1, math.ceil(metrics.cores_needed)), "core")
         need = "needs" if scenario.all_gpus == 1 else "need"
-        parts.append(
-            f"{counted(scenario.all_gpus, 'GPU')} {need} at least {counted(cores, 'core')}"
-        )
+        parts.append(f"{counted(scenario.all_gpus, 'GPU')} {need} at least {cores}")
     return "; ".join(parts) + "."
 
 
 def _where(scenario: Scenario) -> str:
     hosts = "this host" if scenario.hosts == 1 else f"{scenario.hosts} hosts"
-    return {"cpu": f"the CPU of {hosts}", "cuda": f"the GPUs of {hosts}"}.get(
-        scenario.device, hosts
-    )
+    devices = {"cpu": f"the CPU of {hosts}", "cuda": f"the GPUs of {hosts}"}
+    return devices.get(scenario.device, hosts)
 
 
 def gpus(scenario: Scenario) -> str:
     kind = {"emulated": "emulated GPU", "cpu": "CPU stand-in", "cuda": "real GPU"}[scenario.device]
-    return counted(scenario.gpus, kind) + f" on each of {scenario.hosts} hosts" * (
-        scenario.hosts > 1
-    )
+    hosts = f" on each of {scenario.hosts} hosts" if scenario.hosts > 1 else ""
+    return counted(scenario.gpus, kind) + hosts
 
 
 def figures(result: Result) -> Rows:
     m = result.metrics
     rows = []
     if m.step_s is not None and m.step_p95_s is not None:
-        spread = (
-            f"95th percentile {duration(m.step_p95_s)}, {m.stall_fraction:.0%} waiting for data"
-        )
+        p95, waiting = duration(m.step_p95_s), m.stall_fraction
+        spread = f"95th percentile {p95}, {waiting:.0%} waiting for data"
         rows.append(("step", f"{duration(m.step_s)} ({spread})"))
     if m.cached_step_s is not None:
-        cost = (
-            ""
-            if m.loader_cost_s is None
-            else f", so the loader costs {m.loader_cost_s * 1000:+,.1f} ms a step"
-        )
-        rows.append(("cached step", duration(m.cached_step_s) + cost))
+        cached = duration(m.cached_step_s)
+        if m.loader_cost_s is not None:
+            cached += f", so the loader costs {m.loader_cost_s * 1000:+,.1f} ms a step"
+        rows.append(("cached step", cached))
     for label, rate in (("training", m.samples_per_s), ("capacity", m.capacity_samples_per_s)):
         if rate is not None:
             rows.append((label, f"{rate:,.{0 if rate >= 100 else 1}f} samples/s"))
@@ -126,12 +119,10 @@ def conditions(result: Result) -> Rows:
     given = [f"{name}={value}" for name, value in values.items() if value is not None]
     builds = [f"{name} {build['version']}" for name, build in host.frameworks.items()]
     machine = [counted(host.usable_cpus, "usable core"), host.cpu_model or "", *builds]
+    workload = f"{scenario.workload}, version {scenario.workload_version}"
     rows = [
         ("loader", scenario.target + (f" ({', '.join(given)})" if given else "")),
-        (
-            "workload",
-            f"{scenario.workload}, version {scenario.workload_version}" if scenario.reader else "",
-        ),
+        ("workload", workload if scenario.reader else ""),
         ("data", _data(result)),
         ("device", f"{gpus(scenario)}, {device(scenario)}"),
         *_training(result),

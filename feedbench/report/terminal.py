@@ -1,7 +1,7 @@
-"""Show a Result, and a run's progress, in a terminal."""
+"""Show a Result, and a run's progress, in a terminal. Runs in the command."""
 
-import bisect
 import re
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import pairwise
@@ -38,12 +38,12 @@ _ACTIVITIES = {
 
 
 def plain(text: str, style: str = "") -> Text:
-    """Users' text, with no markup or escape code taking effect."""
+    """Return the text with markup and escape codes disarmed, since it may come from a user."""
     return Text(_CONTROL.sub("?", text), style)
 
 
 def console(stderr: bool = False) -> Console:
-    """In a file or a pipe, a line is never broken, so a path can be copied or searched for."""
+    """Return a Console. In a file or a pipe it breaks no line, so that paths stay whole."""
     made = Console(stderr=stderr, highlight=False)
     if hasattr(made.file, "reconfigure"):
         made.file.reconfigure(errors="replace")
@@ -96,7 +96,7 @@ def show_rows(rows: summary.Rows, out: Console) -> None:
 
 
 def show_grid(rows: list[list[str]], out: Console) -> None:
-    """The first row is the header."""
+    """Print a table whose header is the first row."""
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for heading in rows[0]:
         table.add_column(plain(heading), overflow="fold")
@@ -106,7 +106,7 @@ def show_grid(rows: list[list[str]], out: Console) -> None:
 
 
 def show_table(table: Table, out: Console) -> None:
-    """Without the spaces that pad each line."""
+    """Print a rich Table without the spaces that pad each line."""
     for line in out.render_lines(table, pad=False):
         text = Text.assemble(*((part.text, part.style or "") for part in line))
         text.rstrip()
@@ -114,11 +114,9 @@ def show_table(table: Table, out: Console) -> None:
 
 
 def memory_chart(memory: MemorySeries, width: int, bars: str) -> list[str]:
-    """Each column is the highest reading in its time, so that no spike is lost."""
+    """Return the lines of a bar chart. A column is its highest reading, so no spike is lost."""
     end, peak = memory.time_s[-1], max(memory.total_bytes) or 1
-    edges = [
-        bisect.bisect_right(memory.time_s, end * column / width) for column in range(width + 1)
-    ]
+    edges = [bisect_right(memory.time_s, end * column / width) for column in range(width + 1)]
     heights = [
         max(memory.total_bytes[min(start, max(0, stop - 1)) : stop], default=0) / peak
         for start, stop in pairwise(edges)
@@ -126,16 +124,15 @@ def memory_chart(memory: MemorySeries, width: int, bars: str) -> list[str]:
     lines = []
     for row in reversed(range(_CHART_ROWS)):
         label = size(peak) if row == _CHART_ROWS - 1 else "0" if row == 0 else ""
-        cells = (
-            bars[min(8, max(0, round((height * _CHART_ROWS - row) * 8)))] for height in heights
-        )
+        eighths = (round((height * _CHART_ROWS - row) * 8) for height in heights)
+        cells = (bars[min(8, max(0, each))] for each in eighths)
         lines.append(f"  {label:>10} |{''.join(cells)}".rstrip())
     return [*lines, f"{'':14}memory over {duration(end)}"]
 
 
 @contextmanager
 def progress_display() -> Iterator[OnProgress]:
-    """One live line in a terminal; elsewhere, a line for each phase, or each launch of many."""
+    """Yield a callback that shows a live line, or with no terminal a line a phase or launch."""
     err = console(stderr=True)
     if not err.is_terminal:
         seen: set[str] = set()
@@ -151,10 +148,8 @@ def progress_display() -> Iterator[OnProgress]:
     with err.status("starting", refresh_per_second=4) as status:
 
         def update(progress: Progress) -> None:
-            parts = [
-                *filter(None, [progress.launch]),
-                _ACTIVITIES.get(progress.phase, progress.phase),
-            ]
+            parts = [progress.launch] if progress.launch else []
+            parts += [_ACTIVITIES.get(progress.phase, progress.phase)]
             unit = "sample" if progress.phase == "inspect" else "step"
             parts += [counted(progress.done, unit)] if progress.done else []
             parts += [size(progress.memory_bytes)] if progress.memory_bytes else []

@@ -1,4 +1,4 @@
-"""Diagnose one loader, write the files and show the findings."""
+"""Diagnose one loader, write the files and show the findings. Runs in the command."""
 
 from feedbench.diagnose import view
 from feedbench.diagnose.entry import run_checks

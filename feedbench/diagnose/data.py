@@ -1,4 +1,4 @@
-"""The findings about the samples that `diagnose` saw: repeats, gaps, order and augmentation."""
+"""Check the samples for repeats, gaps, a frozen order and repeated draws. Runs in the command."""
 
 from collections import Counter
 from collections.abc import Hashable, Iterator
@@ -16,46 +16,39 @@ def findings(
     yield duplicates.repeats(delivered, "error")
     if not delivered.are_known or not delivered.whole:
         return
-    worth_it = experiments.can_be_simpler or delivered.content_repeats
-    alone = (
-        Samples(experiments.alone(1))
-        if worth_it and experiments.first.result.status == "ok"
-        else None
-    )
-    yield missing(delivered, alone)
+    worth_it = experiments.has_many_processes or delivered.content_repeats
+    single = None
+    if worth_it and experiments.first.result.status == "ok":
+        single = Samples(experiments.single_process(1))
+    yield missing(delivered, single)
     by_length = any(each.code == Code.BATCH_GROWTH for each in so_far)
     if shuffling.order_repeats(delivered):
-        shuffled = not by_length and shuffling.looks_shuffled(delivered, alone)
+        shuffled = not by_length and shuffling.looks_shuffled(delivered, single)
         yield (shuffling.frozen_order(delivered) if shuffled else never_shuffled(delivered))
-    yield repeated_draws(delivered) or replayed_draws(delivered, alone)
+    yield repeated_draws(delivered) or replayed_draws(delivered, single)
 
 
-def missing(samples: Samples, alone: Samples | None) -> Finding | None:
-    """Against one rank with no workers, or the other epochs if repeats took their place."""
-    if (
-        not samples.are_known
-        or not samples.whole
-        or not (samples.has_ids or samples.content_repeats)
-    ):
+def missing(samples: Samples, single: Samples | None) -> Finding | None:
+    """Return a finding if the first epoch lacks samples that `single`, or another epoch, has."""
+    is_comparable = samples.has_ids or samples.content_repeats
+    if not samples.are_known or not samples.whole or not is_comparable:
         return None
-    first, scenario = samples.counts[0], samples.scenario
+    first, gpus = samples.counts[0], samples.scenario.gpus
+    batch_size, workers = samples.scenario.batch_size, samples.scenario.workers
+    step_samples = gpus * (batch_size or 1)
+    seen = {one for counts in samples.counts for one in counts}
     known: set[Hashable] = set()
-    expected = len(alone.counts[0]) if alone and alone.whole and alone.are_known else 0
-    if alone and expected and samples.has_ids:
-        known |= alone.counts[0].keys()
-    if first.total() > len(first) and len(first) < first.total() - scenario.gpus * (
-        scenario.batch_size or 1
-    ):
-        seen = {one for counts in samples.counts for one in counts}
+    expected = len(single.counts[0]) if single and single.whole and single.are_known else 0
+    if single and expected and samples.has_ids:
+        known |= single.counts[0].keys()
+    if first.total() - len(first) > step_samples:
         known, expected = known | seen, max(expected, min(len(seen), first.total()))
-    # drop_last costs each rank up to a batch, and a stream up to one in each worker.
-    tolerated = scenario.gpus * max(1, scenario.workers or 1) * (scenario.batch_size or 1)
-    always = known - {one for counts in samples.counts for one in counts}
     lost = expected - len(first)
-    full = all(each.samples == scenario.batch_size for rank in samples.epochs[0] for each in rank)
-    if lost <= 0 or (
-        lost < tolerated and (full or (lost < scenario.gpus and len(always) < scenario.gpus))
-    ):
+    # drop_last costs each rank up to a batch, and a stream up to one in each worker.
+    tolerated = step_samples * max(1, workers or 1)
+    full = all(each.samples == batch_size for rank in samples.epochs[0] for each in rank)
+    evens_out_ranks = lost < gpus and len(known - seen) < gpus
+    if lost <= 0 or (lost < tolerated and (full or evens_out_ranks)):
         return None
     message = (
         f"An epoch delivers {len(first):,} of the {expected:,} samples, so {lost:,} are missing. "
@@ -63,12 +56,8 @@ def missing(samples: Samples, alone: Samples | None) -> Finding | None:
         "sharded before it is shuffled."
     )
     examples = samples.examples(one for one in known if one not in first)
-    return Finding(
-        Code.MISSING,
-        "error",
-        message,
-        {"expected": expected, "distinct": len(first), "examples": examples},
-    )
+    evidence = {"expected": expected, "distinct": len(first), "examples": examples}
+    return Finding(Code.MISSING, "error", message, evidence)
 
 
 def never_shuffled(samples: Samples) -> Finding:
@@ -80,7 +69,7 @@ def never_shuffled(samples: Samples) -> Finding:
 
 
 def repeated_draws(samples: Samples) -> Finding | None:
-    """A field that is drawn anew for a sample in each epoch, yet from too few different values."""
+    """Return a finding if workers, ranks or epochs draw the same random numbers for a field."""
     if not samples.has_ids or samples.whole < 2:
         return None
     for name in samples.epochs[0][0][0].noisy:
@@ -102,32 +91,26 @@ def repeated_draws(samples: Samples) -> Finding | None:
             f"The field {name!r} has {fault} random numbers. Seed the generator by worker, rank "
             "and epoch."
         )
-        return Finding(
-            Code.REPEATED_AUGMENTATION, "warning", message, {"field": name, "distinct": len(values)}
-        )
+        evidence = {"field": name, "distinct": len(values)}
+        return Finding(Code.REPEATED_AUGMENTATION, "warning", message, evidence)
     return None
 
 
 def replayed_draws(samples: Samples, other: Samples | None) -> Finding | None:
-    """Content that never changes within a launch, but does between launches."""
+    """Return a finding if content changes between launches, but never between epochs."""
     if not samples.are_known or not samples.content_repeats or not other or not other.are_known:
         return None
     if not samples.has_ids and other.scenario.seed == samples.scenario.seed:
         return None
     first, again = samples.contents(0), other.contents(0)
     shared = len(first.keys() & again.keys())
-    if (samples.has_ids and shared < LEAST_DISTINCT) or len(first.items() & again.items()) > 0.6 * (
-        shared or 1
-    ):
+    unchanged = len(first.items() & again.items())
+    if (samples.has_ids and shared < LEAST_DISTINCT) or unchanged > 0.6 * (shared or 1):
         return None
     message = (
         "Each sample has the same content in every epoch, but other content in another launch. So "
         "its random augmentation is cached, or seeded without the epoch: augment after the cache, "
         "with a new seed each epoch. If the data itself is made up at random, this is no fault."
     )
-    return Finding(
-        Code.REPEATED_AUGMENTATION,
-        "warning",
-        message,
-        {"epochs": samples.whole, "samples": len(first)},
-    )
+    evidence = {"epochs": samples.whole, "samples": len(first)}
+    return Finding(Code.REPEATED_AUGMENTATION, "warning", message, evidence)

@@ -1,4 +1,4 @@
-"""The launches that a diagnosis can call on."""
+"""Make the launches that a diagnosis needs, each only when it is asked for. Runs in the command."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -18,6 +18,7 @@ from feedbench.run.entry import evidence_of, measure
 LEAST_EPOCHS = 3
 _FIRST_S = 25.0
 _TRACED_S = (1.5, 12.0)
+_EMULATED: dict[str, Any] = {"device": "emulated", "step": None, "model": None}
 
 
 class Experiments:
@@ -28,7 +29,7 @@ class Experiments:
         self.epochs = max(LEAST_EPOCHS, scenario.epochs or 0)
         # Epochs that were asked for are all run, however long they take.
         self._seconds = float("inf") if scenario.epochs else _FIRST_S
-        self._alone: Evidence | None = None
+        self._single: Evidence | None = None
 
     @cached_property
     def first(self) -> Evidence:
@@ -36,44 +37,44 @@ class Experiments:
 
     @cached_property
     def timed(self) -> Result:
-        return measure(
-            self.launcher, with_fixed_work(self.scenario), labelled(self._on_progress, "speed")
-        )
+        shown = labelled(self._on_progress, "speed")
+        return measure(self.launcher, with_fixed_work(self.scenario), shown)
 
     @property
-    def can_be_simpler(self) -> bool:
+    def has_many_processes(self) -> bool:
         in_effect = self.first.result.scenario
         return in_effect.ranks > 1 or bool(in_effect.workers)
 
-    def alone(self, epochs: int) -> Evidence:
-        """One rank with no workers, and another seed, as far as the loader takes those."""
-        if not self._alone or self._alone.whole_epochs < epochs <= self.first.whole_epochs:
+    def single_process(self, epochs: int) -> Evidence:
+        """Launch one rank with no workers and another seed, as far as the loader takes those."""
+        if not self._single or self._single.whole_epochs < epochs <= self.first.whole_epochs:
             in_effect = self.first.result.scenario
             changes: dict[str, Any] = {"gpus": 1, "samples": in_effect.samples, **_EMULATED}
             changes |= {} if in_effect.workers is None else {"workers": 0}
             changes |= {} if in_effect.seed is None else {"seed": (in_effect.seed + 1) % 2**31}
             diagnostics = Diagnostics(4 * self._seconds)
-            self._alone = self._launch("one process", diagnostics, epochs=epochs, **changes)
-            if self._alone.result.status == "failed" and in_effect.workers:
+            self._single = self._launch("one process", diagnostics, epochs=epochs, **changes)
+            if self._single.result.status == "failed" and in_effect.workers:
                 changes["workers"] = 1  # persistent_workers and prefetch_factor refuse none.
-                self._alone = self._launch("one worker", diagnostics, epochs=epochs, **changes)
-        return self._alone
+                self._single = self._launch("one worker", diagnostics, epochs=epochs, **changes)
+        return self._single
 
     @property
-    def alone_failed(self) -> bool:
-        return self._alone is not None and not self._alone.whole_epochs
+    def single_process_failed(self) -> bool:
+        return self._single is not None and not self._single.whole_epochs
 
     def longer(self) -> Evidence:
         return self._launch("more epochs", Diagnostics(self._seconds), epochs=2 * self.epochs + 1)
 
     def with_variables(self, variables: Mapping[str, str]) -> Evidence:
-        epochs = self.first.whole_epochs
-        return self._launch(
-            ", ".join(variables), Diagnostics(2 * self._seconds), variables, epochs=epochs
-        )
+        name, diagnostics = ", ".join(variables), Diagnostics(2 * self._seconds)
+        return self._launch(name, diagnostics, variables, epochs=self.first.whole_epochs)
 
     def replayed(self, steps: int, in_workers: bool) -> Evidence:
-        """Workers would lose a leak and a cache alike at each pass, so it tries to do without."""
+        """Launch with the same first `steps` batches in every epoch, without workers if possible.
+
+        Workers that restart with each epoch would lose a leak and a cache alike.
+        """
         diagnostics = Diagnostics(2 * _FIRST_S, replayed_steps=steps)
         if in_workers and self.first.result.scenario.workers:
             found = self._launch("the same batches, with no workers", diagnostics, workers=0)
@@ -85,7 +86,7 @@ class Experiments:
         return self._launch("no model", Diagnostics(self._seconds), **_EMULATED)
 
     def traced(self, epochs: int) -> Evidence:
-        """Slowed until the epoch lasts for several snapshots."""
+        """Launch with allocations traced, slowed so that an epoch lasts for several snapshots."""
         steps = self.first.result.series.steps.epoch.count(0)
         diagnostics = Diagnostics(_TRACED_S[1], traces_lines=True, pause_s=_TRACED_S[0] / steps)
         return self._launch("allocating lines", diagnostics, epochs=epochs)
@@ -101,6 +102,3 @@ class Experiments:
         env = LaunchEnv(variables=dict(variables))
         with self.launcher.start(scenario, shown, env, diagnostics) as launch:
             return evidence_of(launch)
-
-
-_EMULATED: dict[str, Any] = {"device": "emulated", "step": None, "model": None}

@@ -1,34 +1,41 @@
-"""How memory and descriptors move over one launch's snapshots. Rates are for each sample."""
+"""Fit the growth of memory and descriptors to one launch's snapshots. Rates are per sample."""
 
 import statistics
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import cached_property
 from itertools import groupby, pairwise
+from operator import attrgetter
 from typing import NamedTuple
 
 from feedbench.analysis.trend import LEAST_POINTS, Point, Trend, level, steady_rise, windows
 from feedbench.model.evidence import Evidence, MemorySnapshot, Process
 from feedbench.model.units import MIB
 
-ROLES = ("main", "workers", "shared")
+_PROCESS_ROLES = ("main", "workers")
+ROLES = (*_PROCESS_ROLES, "shared")
 _OBJECT_BYTES = 48  # About the mean of Python's small objects.
-_IN_USE_FLOOR = 300, MIB / 3  # Bytes a sample, and bytes in all.
+_LIVE_FLOOR = 300, MIB / 3  # Bytes a sample, and bytes in all.
 _RESIDENT_FLOOR = 300, 6 * MIB
 _TRIMMED = 0.12  # Workers start up, and finish before the epoch does.
 
 Figure = Callable[[Process], float]
+_descriptors: Figure = attrgetter("descriptors")
 
 
 class Growth(NamedTuple):
-    """`in_use` is whether malloc and Python bear the kernel's figure out."""
+    """A steady rise of memory, in bytes a sample, in the main processes, workers or shared memory.
+
+    `is_live` says that it is still allocated. Otherwise only the resident size rose, which freed
+    memory that malloc keeps can also cause.
+    """
 
     role: str
     rate: float
-    in_use: bool
+    is_live: bool
 
 
-def _in_use(process: Process) -> float:
+def _live_bytes(process: Process) -> float:
     return (process.heap or 0) + (process.objects or 0) * _OBJECT_BYTES
 
 
@@ -37,7 +44,10 @@ def _clears(rise: Trend, floor: tuple[float, float]) -> bool:
 
 
 class Epoch:
-    """Its snapshots while one set of processes lived: a fit across two would read far too low."""
+    """One epoch's snapshots. `steady` has those of one set of processes, `inner` their middle.
+
+    A fit across two sets of processes would read far too low.
+    """
 
     def __init__(self, snapshots: Sequence[MemorySnapshot], is_whole: bool) -> None:
         self.all = snapshots
@@ -52,9 +62,11 @@ class Epoch:
     def points(self, role: str, figure: Figure) -> list[Point]:
         if role == "shared":
             return [(each.samples, each.shared) for each in self.inner]
-        own = self.members(role)
+        return self.sums(self.members(role), figure)
+
+    def sums(self, pids: Collection[int], figure: Figure) -> list[Point]:
         return [
-            (each.samples, sum(figure(each.processes[pid]) for pid in own)) for each in self.inner
+            (each.samples, sum(figure(each.processes[pid]) for pid in pids)) for each in self.inner
         ]
 
     def members(self, role: str) -> list[int]:
@@ -63,22 +75,18 @@ class Epoch:
 
     def growth(self, role: str) -> Growth | None:
         resident = steady_rise(self.points(role, lambda each: each.resident))
-        if role == "shared":
-            return Growth(role, resident.rate, True) if _clears(resident, _RESIDENT_FLOOR) else None
-        in_use = steady_rise(self.points(role, _in_use))
-        if not _clears(in_use, _IN_USE_FLOOR):
-            return (
-                Growth(role, resident.rate, False) if _clears(resident, _RESIDENT_FLOOR) else None
-            )
+        live = steady_rise(self.points(role, _live_bytes))
+        if role == "shared" or not _clears(live, _LIVE_FLOOR):
+            rises = _clears(resident, _RESIDENT_FLOOR)
+            return Growth(role, resident.rate, is_live=role == "shared") if rises else None
         # malloc's count is exact, but small objects' size is a guess, and untouched pages are free.
-        guessed = (
-            steady_rise(self.points(role, lambda each: each.heap or 0)).rate < 0.8 * in_use.rate
-        )
-        untouched = resident.rate < 0.7 * in_use.rate and resident.amount > 32 * MIB
-        by_kernel = untouched or (guessed and resident.rate > 0.6 * in_use.rate)
-        return Growth(role, resident.rate if by_kernel else in_use.rate, True)
+        heap = steady_rise(self.points(role, lambda each: each.heap or 0))
+        guessed = heap.rate < 0.8 * live.rate
+        untouched = resident.rate < 0.7 * live.rate and resident.amount > 32 * MIB
+        by_kernel = untouched or (guessed and resident.rate > 0.6 * live.rate)
+        return Growth(role, resident.rate if by_kernel else live.rate, is_live=True)
 
-    def busiest(self, role: str) -> tuple[int, Process]:
+    def fastest_growing(self, role: str) -> tuple[int, Process]:
         first, last = self.inner[0].processes, self.inner[-1].processes
         pid = max(self.members(role), key=lambda pid: last[pid].resident - first[pid].resident)
         return pid, last[pid]
@@ -93,6 +101,8 @@ class Epoch:
 
 
 class MemoryTrends:
+    """The trends of memory within and across the epochs of one launch."""
+
     def __init__(self, evidence: Evidence) -> None:
         self.evidence = evidence
         grouped = groupby(evidence.snapshots, lambda each: each.epoch)
@@ -103,19 +113,16 @@ class MemoryTrends:
 
     @property
     def can_fit(self) -> bool:
-        return bool(self.epochs) and all(
-            len(each.inner) >= LEAST_POINTS for each in self.epochs[-1:]
-        )
+        return bool(self.epochs) and len(self.epochs[-1].inner) >= LEAST_POINTS
 
     @cached_property
     def batch_bytes(self) -> int:
-        return max(
-            (each.size_bytes for rank in self.evidence.deliveries for each in rank), default=0
-        )
+        sizes = (each.size_bytes for rank in self.evidence.deliveries for each in rank)
+        return max(sizes, default=0)
 
     @property
     def in_flight_bytes(self) -> int:
-        """How far memory may move just by which batches are under way."""
+        """How far memory may move just because of which batches are being prefetched."""
         processes = max((len(each.pids) for each in self.epochs), default=0)
         return 2 * self.batch_bytes * (processes + self.ranks)
 
@@ -123,9 +130,7 @@ class MemoryTrends:
     def epoch_samples(self) -> int | None:
         steps = self.evidence.result.series.steps
         if self.whole:
-            return sum(
-                count for count, epoch in zip(steps.samples, steps.epoch, strict=True) if not epoch
-            )
+            return sum(n for n, epoch in zip(steps.samples, steps.epoch, strict=True) if not epoch)
         batches, scenario = self.evidence.declared.get("batches"), self.evidence.result.scenario
         declared = batches and batches * self.ranks * (scenario.batch_size or 0)
         return (scenario.samples if scenario.reader else declared) or None
@@ -136,19 +141,18 @@ class MemoryTrends:
         return bool(last - first)
 
     def in_first_epoch(self) -> Growth | None:
-        return _sum([self.epochs[0].growth(role) for role in ROLES]) if self.epochs else None
+        return _combined([self.epochs[0].growth(role) for role in ROLES]) if self.epochs else None
 
     def in_warm_epochs(self) -> Growth | None:
-        """What rises inside each of them, or in all but one of many."""
+        """Return the growth seen in each epoch after the first, or in about three of every four."""
         found = []
         for role in ROLES:
             rises = [rise for each in self.epochs[1:] if (rise := each.growth(role))]
             if rises and len(rises) >= 0.74 * (len(self.epochs) - 1):
                 rate = statistics.median(each.rate for each in rises)
-                found.append(
-                    Growth(role, rate, 2 * sum(each.in_use for each in rises) >= len(rises))
-                )
-        return _sum(found)
+                mostly_live = 2 * sum(each.is_live for each in rises) >= len(rises)
+                found.append(Growth(role, rate, mostly_live))
+        return _combined(found)
 
     def keeps(self, rate: float) -> bool:
         """Whether much of what an epoch gained at that rate is still there in the next."""
@@ -156,42 +160,33 @@ class MemoryTrends:
         return later - earlier > 0.3 * rate * (self.epoch_samples or 0)
 
     def is_levelling_off(self, role: str) -> bool:
-        """As a cache does when each process sees other samples in each epoch."""
+        """Whether growth slows with each epoch, as when each process fills its own cache."""
         rates = [rise.rate if (rise := each.growth(role)) else 0.0 for each in self.epochs]
         falling = all(later < 0.95 * earlier for earlier, later in pairwise(rates))
         return len(rates) > 2 and falling and rates[-1] < 0.7 * rates[0]
 
     def across_epochs(self) -> Growth | None:
-        """For what a draining buffer or uneven batches hide, and what each epoch leaves."""
+        """Return the growth from epoch to epoch. Buffers or uneven batches can hide it in one."""
         if len(self.whole) < 3 or not self.epoch_samples:
             return None
         lasting = frozenset.intersection(*(each.pids for each in self.whole))
-        in_use = {
-            role: [
-                level(
-                    [(c.samples, sum(_in_use(c.processes[pid]) for pid in own)) for c in each.inner]
-                )
-                for each in self.whole
-            ]
-            for role in ROLES[:2]
-            for own in [lasting.intersection(self.whole[0].members(role))]
-        }
-        for role, levels in in_use.items():
+        for role in _PROCESS_ROLES:
+            pids = lasting.intersection(self.whole[0].members(role))
+            levels = [level(each.sums(pids, _live_bytes)) for each in self.whole]
             if gain := _gain_an_epoch(levels, 1.5 * MIB + self.in_flight_bytes / 4):
-                return Growth(role, gain / self.epoch_samples, True)
-        gain = _gain_an_epoch(
-            [each.level for each in self.whole], 12 * MIB + self.in_flight_bytes / 2
-        )
+                return Growth(role, gain / self.epoch_samples, is_live=True)
+        totals = [each.level for each in self.whole]
+        gain = _gain_an_epoch(totals, 12 * MIB + self.in_flight_bytes / 2)
         role = "workers" if len(self.whole[-1].pids) > len(self.whole[1].pids) else "main"
-        return Growth(role, gain / self.epoch_samples, False) if gain else None
+        return Growth(role, gain / self.epoch_samples, is_live=False) if gain else None
 
     def climb_of_peaks(self) -> int:
-        """From the first epoch's to the highest, if that is more than batches account for."""
+        """Return how far peaks rose after the first epoch's, or 0 if batches explain it."""
         climb = max(each.peak for each in self.whole) - self.whole[0].peak if self.whole else 0
         return climb if climb > max(48 * MIB, self.in_flight_bytes) else 0
 
     def copied_bytes(self) -> float:
-        """Proportional memory that rose bit by bit with no rise in resident memory."""
+        """Return what copy-on-write cost: a gradual rise of proportional over resident memory."""
         if not self.epochs or not (workers := len(self.epochs[0].members("workers"))):
             return 0.0
         copied = [
@@ -204,22 +199,20 @@ class MemoryTrends:
         return sum(gains) if gradual > floor else 0.0
 
     def descriptors(self) -> tuple[str, float] | None:
-        """Whose they are, and how many more there are for each sample."""
-        for role in ROLES[:2]:
-            rises = [
-                steady_rise(each.points(role, lambda p: p.descriptors)) for each in self.epochs
-            ]
+        """Return the role that leaks descriptors, if any, and how many it gains for each sample."""
+        for role in _PROCESS_ROLES:
+            rises = [steady_rise(each.points(role, _descriptors)) for each in self.epochs]
             later = rises[1:] or rises
             leaking = [each for each in later if each.amount >= 12 * self.ranks]
             # The newest epoch may have met the loader's own limit.
             if leaking and len(leaking) >= max(1, len(later) - (len(later) > 2)):
                 return role, statistics.median(each.rate for each in leaking)
-        counts = [level(each.points("main", lambda p: p.descriptors)) for each in self.whole]
+        counts = [level(each.points("main", _descriptors)) for each in self.whole]
         gain = _gain_an_epoch(counts, 12 * self.ranks) if len(counts) > 2 else 0
         return ("main", gain / self.epoch_samples) if gain and self.epoch_samples else None
 
     def batch_growth(self) -> tuple[float, float] | None:
-        """The size of the first batches and of the last, if they grow through an epoch."""
+        """Return the sizes of the first batch and the largest, if they grow through an epoch."""
         for _, own in groupby(self.evidence.deliveries[0], lambda each: each.epoch):
             sizes = [each.size_bytes for each in own]
             if len(sizes) < LEAST_POINTS:
@@ -233,15 +226,15 @@ class MemoryTrends:
 
 
 def _gain_an_epoch(levels: Sequence[float], floor: float) -> float:
-    """Nothing unless each epoch adds some, and the last about as much as those before."""
+    """Return the median gain an epoch, or 0 unless each gains and the last has not slowed."""
     gains = [later - earlier for earlier, later in pairwise(levels)]
     lasting = min(gains) > floor and gains[-1] > 0.6 * statistics.median(gains[:-1][-3:])
     return statistics.median(gains[1:]) if lasting else 0.0
 
 
-def _sum(found: Sequence[Growth | None]) -> Growth | None:
-    """Named after the largest part. Parts that malloc bears out displace the others."""
+def _combined(found: Sequence[Growth | None]) -> Growth | None:
+    """Return the sum under the role of its largest part. If any part is live, only those count."""
     parts = [each for each in found if each]
-    parts = [each for each in parts if each.in_use] or parts
+    parts = [each for each in parts if each.is_live] or parts
     largest = max(parts, key=lambda each: each.rate, default=None)
     return largest and largest._replace(rate=sum(each.rate for each in parts))

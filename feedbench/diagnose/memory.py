@@ -1,4 +1,4 @@
-"""Tell a leak from a cache, from malloc, from copy-on-write and from growing batches."""
+"""Tell a leak from a cache, malloc, copy-on-write and growing batches. Runs in the command."""
 
 from collections.abc import Iterator
 
@@ -40,42 +40,37 @@ class MemoryDiagnosis:
     def _over_epochs(self, batches_grow: bool) -> Finding | None:
         trends = self.trends
         warm = None if batches_grow else trends.in_warm_epochs()
-        if warm and warm.in_use:
-            return self._kept_on_every_pass(warm)
+        if warm and warm.is_live:
+            return self._leak_or_cache(warm)
         across = trends.across_epochs()
-        cold = None if batches_grow else self._large(trends.in_first_epoch())
-        if across and across.in_use and (confirmed := self._lasts()):
+        cold = None if batches_grow else self._if_large(trends.in_first_epoch())
+        if across and across.is_live and (confirmed := self._confirmed_growth()):
             return self._leak(confirmed, epochs=LEAST_EPOCHS)
-        if cold and cold.in_use and not warm:
+        if cold and cold.is_live and not warm:
             return words.cache(trends, cold, discarded=trends.evidence.cache_discarded)
         if retained := self._retention():
             return retained
-        if (warm or across) and not (across and across.in_use) and (confirmed := self._lasts()):
+        only_resident = (warm or across) and not (across and across.is_live)
+        if only_resident and (confirmed := self._confirmed_growth()):
             return self._leak(confirmed, epochs=LEAST_EPOCHS)
-        if cold and (
-            cold.in_use
-            or cold.rate * (trends.epoch_samples or 0) > 4 * trends.in_flight_bytes + 64 * MIB
-        ):
+        large = 4 * trends.in_flight_bytes + 64 * MIB
+        if cold and (cold.is_live or cold.rate * (trends.epoch_samples or 0) > large):
             return words.cache(trends, cold)
         return None
 
-    def _kept_on_every_pass(self, growth: Growth) -> Finding:
-        """A cache does that too, if it is lost at each epoch or each process sees new samples."""
+    def _leak_or_cache(self, growth: Growth) -> Finding:
+        """Judge growth in every epoch: a cache that is discarded or per process shows it too."""
         experiments, trends = self._experiments, self.trends
         if trends.evidence.cache_discarded:
             return words.cache(trends, growth, discarded=True)
         workers = len(trends.epochs[-1].members("workers"))
         restarts = growth.role == "workers" and trends.workers_restart
         copies = 1 if restarts else workers if growth.role == "workers" else trends.ranks
-        if experiments.can_be_simpler and (growth.role == "workers" or trends.ranks > 1):
-            alone = MemoryTrends(experiments.alone(LEAST_EPOCHS))
-            cold = alone.in_first_epoch()
-            if (
-                len(alone.epochs) > 1
-                and cold
-                and cold.rate > 0.5 * growth.rate
-                and not alone.in_warm_epochs()
-            ):
+        if experiments.has_many_processes and (growth.role == "workers" or trends.ranks > 1):
+            single = MemoryTrends(experiments.single_process(LEAST_EPOCHS))
+            cold = single.in_first_epoch()
+            only_cold = len(single.epochs) > 1 and not single.in_warm_epochs()
+            if only_cold and cold and cold.rate > 0.5 * growth.rate:
                 return words.cache(trends, cold._replace(role=growth.role), copies, restarts)
         if trends.is_levelling_off(growth.role):
             return words.cache(trends, trends.in_first_epoch() or growth, copies)
@@ -88,19 +83,17 @@ class MemoryDiagnosis:
         return self._leak(growth, epochs=1, doubt=doubt)
 
     def _within_one_epoch(self) -> Finding | None:
-        """The epoch outlasted the launch, so the second pass is over its first batches alone."""
+        """Judge an epoch that outlasted the launch, by replaying its first batches."""
         trends = self.trends
         growth = trends.in_first_epoch()
-        if not growth or not (growth.in_use or self._large(growth)):
+        if not growth or not (growth.is_live or self._if_large(growth)):
             return None
         if trends.evidence.declared.get("memory_cache"):
-            return words.cache(trends, growth) if self._large(growth) else None
+            return words.cache(trends, growth) if self._if_large(growth) else None
         steps = len(trends.evidence.result.series.steps.step_s) // 4
         if steps >= _LEAST_REPLAYED_STEPS:
-            again = MemoryTrends(
-                self._experiments.replayed(steps, in_workers=growth.role == "workers")
-            )
-            counts = Samples(again.evidence).counts
+            replayed = self._experiments.replayed(steps, in_workers=growth.role == "workers")
+            again, counts = MemoryTrends(replayed), Samples(replayed).counts
             same = len(counts) > 1 and len(counts[0] & counts[1]) > 0.8 * len(counts[0]) > 0
             if same and again.in_first_epoch() and not again.in_warm_epochs():
                 return words.cache(trends, growth)
@@ -109,14 +102,14 @@ class MemoryDiagnosis:
                 return self._leak(growth, epochs=1)
         return words.undecided(trends, growth, self._samples_per_s)
 
-    def _large(self, growth: Growth | None) -> Growth | None:
+    def _if_large(self, growth: Growth | None) -> Growth | None:
         first = self.trends.epochs[0].all
         samples = max(first[-1].samples, self.trends.epoch_samples or 0)
         floor = _LEAST_CACHE_BYTES + self.trends.in_flight_bytes / 2
         return growth if growth and growth.rate * samples > floor else None
 
-    def _lasts(self) -> Growth | None:
-        """Healthy loaders drift for a few epochs too, so weak evidence gets a longer launch."""
+    def _confirmed_growth(self) -> Growth | None:
+        """Return the growth in a longer launch, since healthy loaders drift for a few epochs."""
         longer = MemoryTrends(self._experiments.longer())
         warm = None if longer.batch_growth() else longer.in_warm_epochs()
         if warm and longer.epochs[-1].growth(warm.role) and not longer.is_levelling_off(warm.role):
@@ -126,9 +119,8 @@ class MemoryDiagnosis:
     def _retention(self) -> Finding | None:
         if not (climb := self.trends.climb_of_peaks()):
             return None
-        peaks, levels = (
-            [getattr(e, name) for e in self.trends.whole] for name in ("peak", "level")
-        )
+        peaks = [each.peak for each in self.trends.whole]
+        levels = [each.level for each in self.trends.whole]
         if max(levels) - levels[0] < climb / 4:  # Only spikes, which a snapshot catches by luck.
             return None
         for setting in _ALLOCATOR_SETTINGS:
@@ -142,11 +134,9 @@ class MemoryDiagnosis:
         experiments = self._experiments
         if experiments.scenario.device != "emulated":
             bare = MemoryTrends(experiments.without_model())
-            own = (
-                bare.in_warm_epochs()
-                or bare.across_epochs()
-                or (None if bare.whole else bare.in_first_epoch())
-            )
+            own = bare.in_warm_epochs() or bare.across_epochs()
+            if not own and not bare.whole:
+                own = bare.in_first_epoch()
             more["culprit"] = "loader" if own and own.rate > 0.5 * growth.rate else "model"
         source = words.origin(experiments.traced(epochs), growth)
         return words.leak(self.trends, growth, source, self._samples_per_s, **more)

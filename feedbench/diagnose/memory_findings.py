@@ -1,9 +1,9 @@
-"""Each fault of memory in words: its cause, the evidence, and the next thing to try."""
+"""Build each finding about memory, with its cause, its evidence and the next thing to try."""
 
 import resource
 from collections import Counter
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from feedbench.diagnose.growth import Growth, MemoryTrends
 from feedbench.model.codes import Code
@@ -13,17 +13,25 @@ from feedbench.model.frames import LIBRARY
 from feedbench.model.units import counted, long_time, size
 
 _USUAL_SLACK_BATCHES = 32
+_CULPRITS = {
+    "model": "The model grows, not the loader. ",
+    "loader": "The loader grows, not the model. ",
+}
+_Severity = Literal["info", "warning"]
 
 
 class Origin(NamedTuple):
-    """`kind` is `None` if it is unknown. A native leak's `line` makes objects that are kept."""
+    """Where a leak is allocated. `kind` is "python", "native", or `None` if it is unknown.
+
+    For a native leak, `line` makes Python objects that are kept and may hold it.
+    """
 
     kind: str | None = None
     line: str | None = None
 
 
 def origin(traced: Evidence, growth: Growth) -> Origin:
-    """From the lines whose live objects kept rising while Python's allocations were traced."""
+    """Return a leak's origin, from the lines whose live objects kept rising in a traced launch."""
     sizes: Counter[str] = Counter()
     counts: Counter[str] = Counter()
     followed = [each for each in traced.lines if len(each) >= 5]
@@ -49,7 +57,7 @@ def _where(trends: MemoryTrends, role: str) -> tuple[str, dict[str, Any]]:
     epoch = trends.epochs[-1]
     if role == "shared" or not epoch.members(role):
         return "shared memory" if role == "shared" else "the workers", {"process": role}
-    pid, process = epoch.busiest(role)
+    pid, process = epoch.fastest_growing(role)
     facts = {"process": role, "pid": pid, "rank": process.rank}
     if role == "workers":
         return f"the workers (such as pid {pid}, of rank {process.rank})", facts
@@ -71,18 +79,14 @@ def _outlook(
     text = f"It would reach {limit} after another {when}."
     if resets:
         text = f"It falls back at each epoch, so it would reach {limit} in an epoch of {when}."
-    facts = {
-        "samples_to_limit": samples,
-        "seconds_to_limit": seconds,
-        "limit_bytes": _limit(trends),
-    }
-    return text, facts | {"bytes_per_sample": rate, "resets_each_epoch": resets}
+    left = {"samples_to_limit": samples, "seconds_to_limit": seconds, "limit_bytes": _limit(trends)}
+    return text, left | {"bytes_per_sample": rate, "resets_each_epoch": resets}
 
 
 def leak(
     trends: MemoryTrends, growth: Growth, source: Origin, samples_per_s: float | None, **more: Any
 ) -> Finding:
-    """`more` may give the `culprit`, loader or model, and a `doubt`."""
+    """Return the finding for a leak. `more` may give a `culprit` (loader, model) and a `doubt`."""
     where, facts = _where(trends, growth.role)
     resets = len(trends.epochs) > 1 and not trends.keeps(growth.rate)
     outlook, numbers = _outlook(trends, growth.rate, resets, samples_per_s)
@@ -96,13 +100,10 @@ def leak(
         advice = (
             "The process could not be traced, so it may be Python's or native. Try --workers 0."
         )
-    culprit = {
-        "model": "The model grows, not the loader. ",
-        "loader": "The loader grows, not the model. ",
-    }
+    culprit = _CULPRITS.get(more.get("culprit", ""), "")
     message = (
-        f"{culprit.get(more.get('culprit', ''), '')}Memory in {where} grows by {size(growth.rate)} "
-        f"a sample, on a second pass too. {outlook} {advice} {more.get('doubt') or ''}"
+        f"{culprit}Memory in {where} grows by {size(growth.rate)} a sample, on a second pass too. "
+        f"{outlook} {advice} {more.get('doubt') or ''}"
     )
     return Finding(Code.LEAK, "error", message.strip(), facts | numbers | source._asdict() | more)
 
@@ -121,7 +122,7 @@ def undecided(trends: MemoryTrends, growth: Growth, samples_per_s: float | None)
 def cache(
     trends: MemoryTrends, growth: Growth, copies: int = 1, discarded: bool = False
 ) -> Finding:
-    """`copies` is how many processes would each come to hold all of it."""
+    """Return the finding for a cache, of which `copies` processes would each hold the whole."""
     where, facts = _where(trends, growth.role)
     result = trends.evidence.result
     samples = max(trends.epoch_samples or 0, result.environment.storage.stored_samples or 0)
@@ -150,15 +151,12 @@ def cache(
     numbers = {"bytes_per_sample": growth.rate, "projected_bytes": full, "available_bytes": room}
     fits = full is not None and full <= room
     evidence = facts | numbers | {"discarded": discarded, "fits": fits if full else None}
-    if full and not fits:
-        return Finding(Code.CACHE_GROWTH, "error", message, evidence)
-    return Finding(
-        Code.CACHE_GROWTH, "info" if fits and not discarded else "warning", message, evidence
-    )
+    severity: _Severity = "info" if fits and not discarded else "warning"
+    return Finding(Code.CACHE_GROWTH, "error" if full and not fits else severity, message, evidence)
 
 
 def retention(trends: MemoryTrends, setting: Mapping[str, str], peak_with: int) -> Finding:
-    """Any loader with large samples has some batches' worth of it, which is only information."""
+    """Return the finding for freed memory that malloc keeps. Some batches' worth is only info."""
     peaks = [each.peak for each in trends.whole]
     usual = min(_USUAL_SLACK_BATCHES * trends.batch_bytes * trends.ranks, 0.1 * _limit(trends))
     words = " ".join(f"{name}={value}" for name, value in setting.items())
@@ -172,12 +170,8 @@ def retention(trends: MemoryTrends, setting: Mapping[str, str], peak_with: int) 
         "setting": dict(setting),
         "peak_with_setting_bytes": peak_with,
     }
-    return Finding(
-        Code.ALLOCATOR_RETENTION,
-        "warning" if trends.climb_of_peaks() > usual else "info",
-        message,
-        evidence,
-    )
+    severity: _Severity = "warning" if trends.climb_of_peaks() > usual else "info"
+    return Finding(Code.ALLOCATOR_RETENTION, severity, message, evidence)
 
 
 def copy_on_write(trends: MemoryTrends, copied: float) -> Finding:
@@ -187,9 +181,8 @@ def copy_on_write(trends: MemoryTrends, copied: float) -> Finding:
         " none of it: reading a Python object writes its reference count. Keep the dataset's lists "
         "and dicts in NumPy or Arrow arrays."
     )
-    return Finding(
-        Code.COPY_ON_WRITE, "warning", message, {"copied_bytes": copied, "workers": workers}
-    )
+    evidence = {"copied_bytes": copied, "workers": workers}
+    return Finding(Code.COPY_ON_WRITE, "warning", message, evidence)
 
 
 def batch_growth(trends: MemoryTrends, first: float, last: float) -> Finding:
@@ -208,16 +201,13 @@ def descriptor_leak(trends: MemoryTrends, role: str, rate: float) -> Finding:
     a_batch = rate * (trends.evidence.result.scenario.batch_size or 1)
     limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
     most = max(each.descriptors for each in trends.epochs[-1].steady[-1].processes.values())
-    cause = (
-        "a tensor that is kept from a worker holds one, so clone it"
-        if role == "main"
-        else "close what each sample opens"
-    )
+    cause = "close what each sample opens"
+    if role == "main":
+        cause = "a tensor that is kept from a worker holds one, so clone it"
     message = (
         f"Open descriptors in {where} rise by {a_batch:.2g} a batch, to {most:,} of the {limit:,} "
-        "that a "
-        'process may have. At the limit it fails with "Too many open files". Look for files left '
-        f"open: {cause}."
+        'that a process may have. At the limit it fails with "Too many open files". Look for '
+        f"files left open: {cause}."
     )
     evidence = facts | {"descriptors_per_batch": a_batch, "descriptors": most, "limit": limit}
     return Finding(Code.DESCRIPTOR_LEAK, "error", message, evidence)

@@ -1,26 +1,27 @@
-"""Build the command line from each command's `Options`, and call that command's `main`.
+"""Build the command line from each command's `Options`. Runs in the command's process.
 
-Only `options.py` is imported for `--help`. A command's `command.py` is imported when it runs.
+Typer reads flags from a function's signature, so each command gets a function whose signature is
+made from the fields of its `Options`. Its `command.py` is imported only when it runs.
 """
 
 import dataclasses
 import importlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Mapping
 from inspect import Parameter, Signature
 from typing import Annotated, Any
 
 import typer
 
 import feedbench
-from feedbench.model import scenario
 from feedbench.model.errors import flag
 from feedbench.model.options import options_of
+from feedbench.model.scenario import OPTIONS, Scenario
 from feedbench.pipelines.catalog import READERS, WORKLOADS
 from feedbench.system import logs
 
 _COMMANDS = "run compare diagnose watch doctor inspect check history.init history.dashboard".split()
 _SET = typer.Option("--set", help="A setting of the target; repeatable.", metavar="KEY=VALUE")
-_Verbose = Annotated[bool, typer.Option("--verbose", help="Log what each process does, to stderr.")]
+_VERBOSE = typer.Option("--verbose", help="Log what each process does, to stderr.")
 
 app = typer.Typer(
     add_completion=False,
@@ -36,73 +37,73 @@ def _show_version(asked: bool) -> None:
         raise typer.Exit
 
 
+_VERSION = typer.Option("--version", callback=_show_version, help="Show the version.")
+
+
 @app.callback()
-def _main(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
-    ] = False,
-) -> None:
+def _main(version: Annotated[bool, _VERSION] = False) -> None:
     """Measure the input pipelines that feed ML training."""
 
 
-def _add(package: str) -> None:
-    """An `Options` that has a `scenario` field gets the options of `run` there, as a dict."""
-    kind = importlib.import_module(f"{package}.options").Options
-    own, measures = options_of(kind), "scenario" in kind.__annotations__
-    parameters = list(_parameters(kind))
-    shared = [each for each in _parameters(scenario.Scenario) if each.name not in own]
+def _add_command(package: str) -> None:
+    """Add the command whose `options.py` and `command.py` are in `package`."""
+    options_class = importlib.import_module(f"{package}.options").Options
+    own = options_of(options_class)
+    # A command that measures has a `scenario` field, which collects the options of Scenario.
+    measures = "scenario" in options_class.__annotations__
+    parameters = [_parameter_for(options_class, name) for name in own]
     if measures:
-        # Scenario's defaults are left to `resolve`, which must know what was given.
-        parameters += [
-            each.replace(default=False if each.default is False else None) for each in shared
-        ]
-        parameters.append(_parameter("set", Annotated[list[str] | None, _SET], None))
-    parameters.append(_parameter("verbose", _Verbose, False))
+        parameters += _scenario_parameters(own)
+    parameters.append(_parameter("verbose", Annotated[bool, _VERBOSE], False))
 
-    def call(verbose: bool, **given: Any) -> None:
+    def call(verbose: bool, **parsed: Any) -> None:
         if verbose:
             logs.enable()
-        values = {
-            name: each.validate(flag(name), given[name])
-            for name, each in own.items()
-            if given[name] is not None
-        }
+        given = [name for name in own if parsed[name] is not None]
+        values = {name: own[name].validate(flag(name), parsed[name]) for name in given}
         if measures:
-            from feedbench.measure.target import parse_set
-
-            names = [
-                *(each.name for each in shared),
-                *(name for name in own if name in scenario.OPTIONS),
-            ]
-            values["scenario"] = {name: given[name] for name in names}
-            values["scenario"]["set"] = parse_set(given["set"] or ())
-        raise typer.Exit(importlib.import_module(f"{package}.command").main(kind(**values)))
+            values["scenario"] = _scenario_values(parsed, own)
+        command = importlib.import_module(f"{package}.command")
+        raise typer.Exit(command.main(options_class(**values)))
 
     call.__dict__["__signature__"] = Signature(parameters)
     call.__annotations__ = {each.name: each.annotation for each in parameters}
     app.command(
         package.rpartition(".")[2],
-        help=kind.__doc__,
+        help=options_class.__doc__,
         epilog=_readers_and_workloads() if measures else None,
+        # What follows the first word of a user's command is that command's, flags included.
         context_settings={"allow_interspersed_args": "command" not in own},
     )(call)
 
 
-def _parameters(kind: Any) -> Iterator[Parameter]:
-    for field in dataclasses.fields(kind):
-        if option := field.metadata.get("option"):
-            shown = {"help": option.help, "metavar": option.metavar or None, "show_default": False}
-            info = (
-                typer.Argument(**shown)
-                if option.positional
-                else typer.Option(flag(field.name), **shown)
-            )
-            # A size or a share is typed as text, which its validator turns into the number.
-            typed = str if option.metavar in ("SIZE", "PERCENT") else field.type
-            default = Parameter.empty if field.default is dataclasses.MISSING else field.default
-            yield _parameter(
-                field.name, Annotated[typed, info], None if typed != field.type else default
-            )
+def _scenario_parameters(own: Collection[str]) -> list[Parameter]:
+    """Return `--set`, and each option of Scenario that the command does not declare itself."""
+    shared = [_parameter_for(Scenario, name) for name in OPTIONS if name not in own]
+    # Scenario's defaults are left to `resolve`, which must know what was given.
+    unset = [each.replace(default=False if each.default is False else None) for each in shared]
+    return [*unset, _parameter("set", Annotated[list[str] | None, _SET], None)]
+
+
+def _scenario_values(parsed: Mapping[str, Any], own: Collection[str]) -> dict[str, Any]:
+    """Return the options of Scenario as they were typed, for `resolve` to check."""
+    from feedbench.measure.target import parse_set
+
+    shared = {name: parsed[name] for name in OPTIONS if name not in own}
+    redeclared = {name: parsed[name] for name in own if name in OPTIONS}
+    return shared | redeclared | {"set": parse_set(parsed["set"] or ())}
+
+
+def _parameter_for(dataclass: Any, name: str) -> Parameter:
+    """Return the parameter that typer turns into this field's flag or positional argument."""
+    field = dataclass.__dataclass_fields__[name]
+    option = field.metadata["option"]
+    shown = {"help": option.help, "metavar": option.metavar or None, "show_default": False}
+    info = typer.Argument(**shown) if option.positional else typer.Option(flag(name), **shown)
+    if option.metavar in ("SIZE", "PERCENT"):  # Typed as text, which its validator converts.
+        return _parameter(name, Annotated[str, info], None)
+    default = Parameter.empty if field.default is dataclasses.MISSING else field.default
+    return _parameter(name, Annotated[field.type, info], default)
 
 
 def _parameter(name: str, annotation: Any, default: Any) -> Parameter:
@@ -111,12 +112,11 @@ def _parameter(name: str, annotation: Any, default: Any) -> Parameter:
 
 def _readers_and_workloads() -> str:
     def section(title: str, entries: Mapping[str, Any]) -> str:
-        lines = ["\b", title]
+        lines = ["\b", title]  # The \b keeps click from rewrapping the lines.
         for name, entry in entries.items():
             lines.append(f"  {name}: {entry.summary}")
-            lines += [
-                f"    {key}={each.values}: {each.help}" for key, each in entry.settings.items()
-            ]
+            for key, setting in entry.settings.items():
+                lines.append(f"    {key}={setting.values}: {setting.help}")
         return "\n".join(lines)
 
     readers = section("Readers and their settings (defaults), as in tfdata:shuffle=256", READERS)
@@ -124,4 +124,4 @@ def _readers_and_workloads() -> str:
 
 
 for _name in _COMMANDS:
-    _add(f"feedbench.{_name}")
+    _add_command(f"feedbench.{_name}")

@@ -4,13 +4,16 @@ The supervisor has a session of its own and ends the run when its input closes. 
 cleaned up however this process dies, and the caller's process never has to adopt orphans.
 """
 
+import json
 import os
+import pickle
 import shutil
 import subprocess
 from typing import Any, Self
 
-from feedbench.measure import evidence, leftovers, protocol
+from feedbench.measure import leftovers, protocol
 from feedbench.measure.protocol import PAUSE, Rejected, Turn, TurnTiming
+from feedbench.measure.rank import delivery_log, heap
 from feedbench.measure.spec import LaunchSpec
 from feedbench.model.codes import Code
 from feedbench.model.errors import UsageError
@@ -18,10 +21,11 @@ from feedbench.model.evidence import Evidence
 from feedbench.model.findings import Finding
 from feedbench.model.progress import OnProgress, Progress, no_progress
 from feedbench.model.result import Result
-from feedbench.system import child
+from feedbench.system import child, procfs
 from feedbench.system.logs import log
 
 _SUPERVISOR = "feedbench.measure.supervisor.main"
+_CACHE_DISCARDED = b"did not fully read the dataset being cached"  # As tf.data warns of it.
 
 
 class Interrupted(KeyboardInterrupt):
@@ -108,7 +112,7 @@ class Launch:
                 self._end_processes()
             except KeyboardInterrupt:
                 raise Interrupted(self.result) from None
-            self._evidence = evidence.collect(self.result, self.spec.scratch)
+            self._evidence = _collect_evidence(self.result, self.spec.scratch)
         return self._evidence
 
     def _ask(self, request: object, on_progress: OnProgress = no_progress) -> Any:
@@ -133,3 +137,21 @@ class Launch:
             if supervisor.returncode != 0:
                 leftovers.clear(self.spec.scratch)
                 supervisor.wait()
+
+
+def _collect_evidence(result: Result, scratch: str) -> Evidence:
+    """Return the Result with what the supervisor and the ranks left in the scratch folder."""
+    saved = procfs.read(f"{scratch}/snapshots")
+    snapshots, whole_epochs = pickle.loads(saved) if saved else ([], 0)
+    ranks = range(result.scenario.ranks if result.scenario.hosts == 1 else 0)
+    stacks = procfs.read(f"{scratch}/stacks")
+    return Evidence(
+        result,
+        [delivery_log.read(scratch, rank) for rank in ranks],
+        snapshots,
+        whole_epochs,
+        json.loads(procfs.read(f"{scratch}/declared") or b"{}"),
+        _CACHE_DISCARDED in ((snapshots and procfs.read(f"{scratch}/rank0.log")) or b""),
+        heap.read_lines(scratch),
+        stacks.decode(errors="replace") if stacks else None,
+    )

@@ -63,9 +63,8 @@ class Launcher:
         if scenario.cold and not hasattr(os, "posix_fadvise"):
             raise UsageError("--cold needs posix_fadvise, which this system lacks")
         if scenario.device == "cuda" and 0 < (present := len(nvml.visible())) < scenario.gpus:
-            raise UsageError(
-                f"--gpus {scenario.gpus} is more than the {present} that this host shows"
-            )
+            message = f"--gpus {scenario.gpus} is more than the {present} that this host shows"
+            raise UsageError(message)
         staged = self.stage(scenario, on_progress) if scenario.reader else None
         try:
             with _as_usage_errors(scenario.data), ExitStack() as on_error:
@@ -84,13 +83,12 @@ class Launcher:
             needs = *DATA_NEEDS, *WORKLOADS[scenario.workload].needs
             if not rejected.needs_data or missing_packages(*needs):
                 raise
+        # The user's function requires `data` and was given none: start again with default data.
         from feedbench.pipelines.staging import default_data
 
         with _as_usage_errors(None):
-            scenario = dataclasses.replace(
-                scenario, data=default_data(scenario.workload, on_progress)
-            )
-        return self.start(scenario, on_progress, env, diagnostics)
+            data = default_data(scenario.workload, on_progress)
+        return self.start(dataclasses.replace(scenario, data=data), on_progress, env, diagnostics)
 
     def stage(self, scenario: Scenario, on_progress: OnProgress = no_progress) -> "StagedData":
         """Return a reader's data, which is generated, indexed and checked on first use."""
@@ -109,10 +107,8 @@ class Launcher:
         self, scenario: Scenario, env: LaunchEnv, diagnostics: Diagnostics | None
     ) -> LaunchSpec:
         environment = host.describe()
-        if env.python:
-            environment = replace(
-                environment, python=env.python.version, packages=env.python.packages
-            )
+        if python := env.python:
+            environment = replace(environment, python=python.version, packages=python.packages)
         given = {name: getattr(scenario, name) for name in LOADER_OPTIONS}
         explicit = {name: value for name, value in given.items() if value is not None}
         workers = host.default_workers(scenario.ranks, scenario.gpus_per_rank)
@@ -134,24 +130,19 @@ class Launcher:
         step_samples = arguments["batch_size"] * scenario.all_gpus
         least = 0 if scenario.data else self._least_epoch_steps * step_samples
         samples = scenario.samples or max(len(staged.dataset), least)
-        staging = {
-            "data": f"{spec.scratch}/index",
-            "samples": samples,
-            "workload": scenario.workload,
-        }
+        arguments.update(data=f"{spec.scratch}/index", samples=samples, workload=scenario.workload)
         return dataclasses.replace(
             spec,
             scenario=dataclasses.replace(scenario, data=staged.data, samples=samples),
             environment=_with_storage(spec.environment, staged.storage, staged.data),
-            explicit=arguments | staging,
+            explicit=arguments,
             epoch_steps=-(-samples // step_samples),
         )
 
 
 def _with_storage(environment: Environment, stored: Storage, data: str | None) -> Environment:
-    return replace(
-        environment, storage=replace(stored, file_system=data and host.file_system(data))
-    )
+    stored = replace(stored, file_system=data and host.file_system(data))
+    return replace(environment, storage=stored)
 
 
 def _start_reader(launch: Launch, staged: "StagedData", on_progress: OnProgress) -> None:

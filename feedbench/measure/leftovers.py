@@ -11,7 +11,7 @@ from feedbench.system.tree import kill_all
 
 MARK = "FEEDBENCH_LAUNCH"
 _PID_FILE = "processes"
-_BEAT_S = 1.0
+_HEARTBEAT_S = 1.0
 _CLOCK_SLACK_S = 0.1  # A file's time comes from a coarser clock.
 _OUTLIVES_S = 30.0  # A worker may go on for a while without its rank.
 _PATIENCE_S = 10.0
@@ -23,15 +23,15 @@ class PidFile:
     def __init__(self, folder: str) -> None:
         self._file = os.open(Path(folder, _PID_FILE), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
         os.write(self._file, b"%f\n" % time.time())
-        self._beat_at = 0.0
+        self._heartbeat_at = 0.0
 
     def add(self, pid: int, started: int) -> None:
         with tolerate(OSError):  # On a full disk, the mark still finds the process.
             os.write(self._file, b"%d %d\n" % (pid, started))
 
-    def beat(self) -> None:
-        if time.monotonic() > self._beat_at:
-            self._beat_at = time.monotonic() + _BEAT_S
+    def heartbeat(self) -> None:
+        if time.monotonic() > self._heartbeat_at:
+            self._heartbeat_at = time.monotonic() + _HEARTBEAT_S
             with tolerate(OSError):
                 os.utime(self._file)
 
@@ -63,9 +63,8 @@ def _survivors(folder: str, listed: set[tuple[int, int]]) -> set[int]:
     mark = os.fsencode(f"{MARK}={folder}")
     return {
         pid
-        for pid in procfs.pids()
-        if (found := procfs.status(pid))
-        and not found.zombie
+        for pid, found in procfs.statuses(procfs.pids()).items()
+        if not found.zombie
         and (
             (pid, found.started) in listed
             or mark in (procfs.read(f"/proc/{pid}/environ") or b"").split(b"\0")

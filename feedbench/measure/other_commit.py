@@ -78,9 +78,8 @@ def relocate(
         scenario = replace(scenario, step=f"{_moved(repository, module, checkout)}:{function}")
     if scenario.data and scenario.data.startswith(".."):
         data = os.path.normpath(repository.root / repository.inside / scenario.data)
-        scenario = (
-            scenario if Path(data).is_relative_to(repository.root) else replace(scenario, data=data)
-        )
+        if not Path(data).is_relative_to(repository.root):
+            scenario = replace(scenario, data=data)
     return scenario, LaunchEnv(folder=str(folder), moved=(str(repository.root), str(checkout)))
 
 

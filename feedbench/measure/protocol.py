@@ -1,4 +1,11 @@
-"""The messages between the command, the supervisor and the ranks. Times are `time.monotonic()`."""
+"""The messages between the command, the supervisor and the ranks. Times are `time.monotonic()`.
+
+command -> supervisor   LaunchSpec; after the Result, PAUSE and then any number of Turns
+supervisor -> command   Progress, then a Result, Rejected or an OSError; a TurnTiming for each Turn
+supervisor -> rank      Assignment; a Schedule for each step; TimeCachedStep; STOP at the end
+rank -> supervisor      Imported; Ready for each step; CachedStep; Finished after the last epoch;
+                        on a failure, Rejected, Raised or WorkerEnded
+"""
 
 import os
 import pickle
@@ -9,6 +16,7 @@ from feedbench.model.scenario import Scenario
 from feedbench.system.logs import tolerate
 
 PAUSE = "pause"
+STOP = "stop"
 
 
 class Diagnostics(NamedTuple):
@@ -78,19 +86,14 @@ class Schedule(NamedTuple):
             return self.free_at_new_epoch, self.host_s_new_epoch, self.computes_new_epoch
         return self.free_at, self.host_s, self.computes
 
-    def later_by(self, seconds: float) -> "Schedule":
-        return self._replace(
-            free_at=self.free_at + seconds, free_at_new_epoch=self.free_at_new_epoch + seconds
-        )
 
-
-class Repeat(NamedTuple):
+class TimeCachedStep(NamedTuple):
     """Time so many real steps on one cached batch."""
 
     steps: int
 
 
-class Repeated(NamedTuple):
+class CachedStep(NamedTuple):
     """`host_s` is the part of a step that the host spends to copy a batch and start the work."""
 
     step_s: float
@@ -100,10 +103,6 @@ class Repeated(NamedTuple):
     framework: str | None
     strategy: str | None
     model: str
-
-
-class Stop(NamedTuple):
-    pass
 
 
 class Imported(NamedTuple):
@@ -157,7 +156,7 @@ class WorkerEnded(NamedTuple):
     status: int
 
 
-def encode(message: tuple[Any, ...]) -> bytes:
+def encode(message: Any) -> bytes:
     """The two messages of every step go as bare tuples, in a fraction of the time."""
     return pickle.dumps(tuple(message) if type(message) in (Ready, Schedule) else message)
 

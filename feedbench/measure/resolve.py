@@ -66,9 +66,8 @@ def as_flags(options: Mapping[str, Any]) -> list[str]:
     words = []
     for name, value in options.items():
         if name == "set":
-            words += [
-                f"--set={key}={json.dumps(each, ensure_ascii=False)}" for key, each in value.items()
-            ]
+            for key, setting in value.items():
+                words.append(f"--set={key}={json.dumps(setting, ensure_ascii=False)}")
         elif value is not None and value is not False:
             words.append(flag(name) if value is True else f"{flag(name)}={value}")
     return words

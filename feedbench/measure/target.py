@@ -53,15 +53,13 @@ def parse_target(text: str, whose: str = "the target's") -> Target:
         module = os.path.abspath(os.path.expanduser(name))
         if not os.path.isfile(module):
             raise MissingFile(f"{whose} file {name} does not exist.{suggest_path(module)}")
-    elif (
-        "=" in rest.partition(":")[0] or not rest or not all(map(str.isidentifier, name.split(".")))
-    ):
+    elif rest and "=" not in rest.partition(":")[0] and all(map(str.isidentifier, name.split("."))):
+        module = name
+    else:
         raise UsageError(
             f"{name!r} is not a reader. {nearest(name, READERS)} "
             "For your own loader, write file.py:function or package.module:function."
         )
-    else:
-        module = name
     function, _, rest = rest.partition(":")
     if not function.isidentifier():
         raise UsageError(f"the target {text!r} names no function. Write {name}:function.")

@@ -4,10 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from feedbench.model.options import (
-    output_file,
-    target_argument,
-)
+from feedbench.model.options import output_file, target_argument
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,6 +7,7 @@ from pathlib import Path
 from feedbench.system import procfs
 
 _UNLIMITED = 2**60
+_PAGE_CACHE = ("active_file", "inactive_file")
 
 
 @dataclass(frozen=True)
@@ -32,10 +33,7 @@ class Cgroup:
         for folder, limit in self._memory_limits():
             used = sum(_numbers(folder, "memory.current", "memory.usage_in_bytes"))
             stat = procfs.counters(str(folder / "memory.stat"))
-            cached = sum(
-                stat.get(f"total_{key}", stat.get(key, 0))
-                for key in ("active_file", "inactive_file")
-            )
+            cached = sum(stat.get(f"total_{key}", stat.get(key, 0)) for key in _PAGE_CACHE)
             room.append(limit - max(0, used - cached))
         return min(room, default=None)
 

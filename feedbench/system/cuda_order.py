@@ -16,10 +16,9 @@ def fastest_first() -> list[str]:
     """UUIDs, or none if CUDA does not start. Starting it here would break it in forked children."""
     variables = os.environ | {"CUDA_DEVICE_ORDER": "FASTEST_FIRST"}
     variables.pop("CUDA_VISIBLE_DEVICES", None)
+    popen = child.popen_options(__name__, env=variables)
     try:
-        done = subprocess.run(
-            **child.popen_options(__name__, env=variables), capture_output=True, timeout=_TIMEOUT_S
-        )
+        done = subprocess.run(**popen, capture_output=True, timeout=_TIMEOUT_S)
     except subprocess.TimeoutExpired:
         return []
     return done.stdout.decode(errors="replace").split()

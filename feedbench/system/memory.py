@@ -14,7 +14,7 @@ from feedbench.system.tree import ProcessTree
 _SETTLE_S = 0.01  # Until a vfork child execs, it shows all of its parent's memory as its own.
 _SMAPS_SIZE = re.compile(rb"^(\w+): +(\d+) kB", re.MULTILINE)
 _HOST_SHARED = re.compile(rb"\nShmem: +(\d+)")
-_MOST_PUT_OFF = 3
+_MOST_POSTPONED = 3
 _MOST_KEPT_OPEN = 200  # The usual limit on descriptors is 1,024.
 
 
@@ -49,7 +49,7 @@ class TreeMemory:
         self._meminfo = procfs.Polled("/proc/meminfo")
         self._held = 0
         self._host_shared = 0
-        self._put_off = 0
+        self._postponed = 0
         self.changed_at: float | None = None  # When a process came or went, if after `exact`.
 
     def rescan_shared(self) -> bool:
@@ -83,10 +83,10 @@ class TreeMemory:
         present = self._residents(self._tree.pids())
         pids = [pid for pid in present if settled or now - self._first_seen[pid] > _SETTLE_S]
         # A new child already has its share of its parent's pages, which would then be missing.
-        if len(pids) < len(present) and self._put_off < _MOST_PUT_OFF:
-            self._put_off += 1
+        if len(pids) < len(present) and self._postponed < _MOST_POSTPONED:
+            self._postponed += 1
             return None
-        self._put_off = 0
+        self._postponed = 0
         rollups = {}
         for pid in pids:
             rollups[pid] = _rollup(pid)
@@ -111,9 +111,8 @@ class TreeMemory:
         for pid in self._shares.keys() - residents.keys():
             gone = self._shares.pop(pid)
             if heir := self._shares.get(gone.parent):  # Those pages are still there.
-                self._shares[gone.parent] = heir._replace(
-                    proportional=heir.proportional + gone.inherited
-                )
+                proportional = heir.proportional + gone.inherited
+                self._shares[gone.parent] = heir._replace(proportional=proportional)
         for pid in residents.keys() - self._shares.keys():
             self._shares[pid] = _Share(0, residents[pid], 0, 0)
 

@@ -21,10 +21,8 @@ def installed() -> list[Gpu]:
     """In the order of nvidia-smi. A GPU that the driver cannot reach is left out."""
     if fault():
         return []
-    found = (
-        _describe(_ask(pynvml.nvmlDeviceGetHandleByIndex, index), index)
-        for index in range(_ask(pynvml.nvmlDeviceGetCount) or 0)
-    )
+    indexes = range(_ask(pynvml.nvmlDeviceGetCount) or 0)
+    found = (_describe(_ask(pynvml.nvmlDeviceGetHandleByIndex, index), index) for index in indexes)
     return [gpu for gpu in found if gpu]
 
 

@@ -7,6 +7,7 @@ import os
 import signal
 import sys
 import time
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from feedbench.system.logs import tolerate
@@ -80,6 +81,10 @@ def status(pid: int) -> Status | None:
     reaped = (int(fields[13]) + int(fields[14])) / _TICKS_PER_S
     parent, group, exit_status, started = (int(fields[at]) for at in (1, 2, 49, 19))
     return Status(parent, group, fields[0] == b"Z", exit_status, reaped, started)
+
+
+def statuses(pids: Iterable[int]) -> dict[int, Status]:
+    return {pid: found for pid in pids if (found := status(pid))}
 
 
 def cpu_seconds(pid: int) -> float | None:

@@ -89,16 +89,16 @@ class Segments:
         # A name is noted just before it is made, so only one that has come and gone is forgotten.
         self._claimed -= self._present - present
         self._present = present
-        return [
-            name
-            for name in present
-            if name in self._claimed or ((pid := _NAMED_BY_PID.match(name)) and int(pid[1]) in ever)
-        ]
+        return [name for name in present if name in self._claimed or _pid_in(name) in ever]
 
 
 def named_pids() -> set[int]:
     """The processes, ended or not, whose pid is in a segment's name."""
-    return {int(pid[1]) for name in _names() if (pid := _NAMED_BY_PID.match(name))}
+    return {pid for name in _names() if (pid := _pid_in(name)) is not None}
+
+
+def _pid_in(name: str) -> int | None:
+    return int(found[1]) if (found := _NAMED_BY_PID.match(name)) else None
 
 
 def space(folder: str = SHM) -> tuple[int, int] | None:

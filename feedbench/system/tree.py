@@ -44,8 +44,7 @@ class ProcessTree:
             alive = procfs.pids()
             self._members &= alive
             self._others &= alive
-            new = alive - self._members - self._others
-            statuses = {pid: found for pid in new if (found := procfs.status(pid))}
+            statuses = procfs.statuses(alive - self._members - self._others)
             parents = {pid: found.parent for pid, found in statuses.items()}
             ours = self._members | self._roots
             while children := {pid for pid, parent in parents.items() if parent in ours} - ours:
@@ -99,11 +98,8 @@ class ProcessTree:
         """The exit status of a rank's workers that ended badly and have not been asked about."""
         return {
             pid: os.waitstatus_to_exitcode(found.exit_status)
-            for pid in self.pids()
-            if (found := procfs.status(pid))
-            and found.zombie
-            and found.exit_status
-            and found.group == group != pid
+            for pid, found in procfs.statuses(self.pids()).items()
+            if found.zombie and found.exit_status and found.group == group != pid
         }
 
     def send_signal(self, number: int) -> None:
@@ -121,7 +117,7 @@ class ProcessTree:
 
     def _living(self) -> set[int]:
         """Another process's zombies are not ours to reap, and may stay for good."""
-        return {pid for pid in self.pids() if (found := procfs.status(pid)) and not found.zombie}
+        return {pid for pid, found in procfs.statuses(self.pids()).items() if not found.zombie}
 
     def _unreaped(self) -> set[int]:
         """Reap this process's dead children, and return the members that are left."""

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from feedbench.measure.cluster.peers import Peers
-from feedbench.measure.protocol import Finished, Ready, Repeat, Repeated, Schedule
+from feedbench.measure.protocol import CachedStep, Finished, Ready, Schedule, TimeCachedStep
 from feedbench.measure.supervisor.this_host import ThisHost
 
 _CLOCK_ROUNDS = 8
@@ -15,7 +15,7 @@ class AllHosts:
     """Every host must make the same calls, in the same order."""
 
     def __init__(self, host: ThisHost, peers: Peers, on_refill: Callable[[], None]) -> None:
-        self._host = host
+        self._local = host
         self._peers = peers
         self._on_refill = on_refill
         self.ahead_s = 0.0
@@ -23,7 +23,7 @@ class AllHosts:
         self.step_limit_s = 0.0
 
     def all_gather(self, value: Any) -> list[Any]:
-        return self._peers.all_gather(value, self._host.watchdog.listen)[0]
+        return self._peers.all_gather(value, self._local.watchdog.listen)[0]
 
     def agree_on_time(self) -> None:
         """`ahead_s` is how far host 0's clock leads this one. The quickest answer errs least."""
@@ -31,31 +31,31 @@ class AllHosts:
         self.ahead_s = ahead_s if self._peers.index else 0.0
 
     def now(self) -> float:
-        return self._peers.all_gather(None, self._host.watchdog.listen)[1]
+        return self._peers.all_gather(None, self._local.watchdog.listen)[1]
 
     def send(self, schedule: Schedule) -> None:
-        self._host.ranks.send(schedule.later_by(-self.ahead_s))
+        same, new = schedule.free_at - self.ahead_s, schedule.free_at_new_epoch - self.ahead_s
+        self._local.ranks.send(schedule._replace(free_at=same, free_at_new_epoch=new))
 
     def gather(self, due: float, first: bool) -> list[Ready | Finished]:
         limit_s = self.startup_limit_s if first else self.step_limit_s
         own = [
             each._replace(at=each.at + self.ahead_s) if isinstance(each, Ready) else each
-            for each in self._host.watchdog.gather(due - self.ahead_s, limit_s)
+            for each in self._local.watchdog.gather(due - self.ahead_s, limit_s)
         ]
         rows = [row for host in self.all_gather(own) for row in host]
-        return [
-            Finished(*row) if len(row) == len(Finished._fields) else Ready(*row) for row in rows
-        ]
+        finished_length = len(Finished._fields)  # In JSON, only its length tells a row's type.
+        return [Finished(*row) if len(row) == finished_length else Ready(*row) for row in rows]
 
-    def repeat(self, steps: int) -> list[Repeated]:
-        self._host.ranks.send(Repeat(steps))
-        own = self._host.watchdog.gather(0.0, self.startup_limit_s + steps * self.step_limit_s)
-        return [Repeated(*row) for host in self.all_gather(own) for row in host]
+    def time_cached_step(self, steps: int) -> list[CachedStep]:
+        self._local.ranks.send(TimeCachedStep(steps))
+        own = self._local.watchdog.gather(0.0, self.startup_limit_s + steps * self.step_limit_s)
+        return [CachedStep(*row) for host in self.all_gather(own) for row in host]
 
     def cpu_seconds(self) -> float | None:
-        each = self.all_gather(self._host.tree.cpu_seconds())
+        each = self.all_gather(self._local.tree.cpu_seconds())
         return None if None in each else sum(each)
 
     def let_buffers_fill(self, pace_s: float) -> None:
         self._on_refill()
-        self._host.let_buffers_fill(pace_s)
+        self._local.let_buffers_fill(pace_s)

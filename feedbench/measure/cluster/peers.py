@@ -23,7 +23,7 @@ from feedbench.model.codes import Code
 from feedbench.model.findings import Finding
 from feedbench.system.logs import tolerate
 
-_BEAT_S = 0.25
+_HEARTBEAT_S = 0.25
 _STAGING_LIMIT_S = 3600.0  # A host is silent while it indexes or generates its data.
 _MAX_MESSAGE_BYTES = 2**26
 
@@ -54,7 +54,7 @@ class Peers:
             _Link(0 if self.index else host, descriptor, self._silence_s)
             for host, descriptor in enumerate(cluster.links, 1)
         ]
-        self._beat_at = 0.0
+        self._heartbeat_at = 0.0
         self.states: list[Any] = [None] * len(cluster.addresses)
 
     def all_gather(self, value: Any, meanwhile: Callable[[], None]) -> tuple[list[Any], float]:
@@ -81,8 +81,8 @@ class Peers:
             return
         self._read(0)
         now = time.monotonic()
-        if now > self._beat_at:
-            self._beat_at = now + _BEAT_S
+        if now > self._heartbeat_at:
+            self._heartbeat_at = now + _HEARTBEAT_S
             self.states[self.index] = self._state()
             self._send("beat", self.states)
         for link in self._links:
@@ -90,14 +90,12 @@ class Peers:
                 how = "closed its connection" if link.closed else "stopped answering"
                 raise failure.host_lost(link.host, self._addresses[link.host], how)
 
-    def tell_end(self, cause: Finding | Rejected) -> None:
+    def broadcast_failure(self, cause: Finding | Rejected) -> None:
         if isinstance(cause, Finding) and cause.code == Code.INTERRUPTED:
-            cause = failure.host_lost(
-                self.index, self._addresses[self.index], "was stopped"
-            ).finding
-        self._send(
-            "rejected" if isinstance(cause, Rejected) else "failed", msgspec.to_builtins(cause)
-        )
+            address = self._addresses[self.index]
+            cause = failure.host_lost(self.index, address, "was stopped").finding
+        kind = "rejected" if isinstance(cause, Rejected) else "failed"
+        self._send(kind, msgspec.to_builtins(cause))
 
     def _send(self, kind: str, content: Any) -> None:
         data = json.dumps([self._launch, kind, content]).encode()
@@ -111,12 +109,12 @@ class Peers:
             link = links[connection]
             try:
                 # What follows a value may be for the next launch, so it stays unread for now.
-                while self._take(link) != "value" and connection.poll():
+                while self._receive(link) != "value" and connection.poll():
                     pass
             except (EOFError, OSError):
                 link.closed = True
 
-    def _take(self, link: _Link) -> str:
+    def _receive(self, link: _Link) -> str:
         launch, kind, content = json.loads(link.connection.recv_bytes(_MAX_MESSAGE_BYTES))
         if launch != self._launch:
             return "stale"

@@ -22,9 +22,6 @@ from feedbench.system.logs import tolerate
 _LIMIT_S = 300
 _TOKEN_CHARACTERS = 32
 _HELLO_BYTES = _TOKEN_CHARACTERS + 4
-_USE_TORCHRUN = (
-    "For several hosts, start one `torchrun --nproc-per-node 1 -m feedbench run` on each."
-)
 
 
 def host_count(variables: Mapping[str, str] = os.environ) -> int:
@@ -34,24 +31,26 @@ def host_count(variables: Mapping[str, str] = os.environ) -> int:
         return max(map(int, re.findall(r"(?<![x\d])\d+", variables.get(name, ""))), default=0)
 
     if "TORCHELASTIC_RUN_ID" in variables:
-        for name in ("LOCAL_WORLD_SIZE", "SLURM_STEP_TASKS_PER_NODE"):
-            if number(name) > 1:
-                raise UsageError(
-                    f"{name} is {variables[name]}, so this would start a benchmark for each task. "
-                    "feedbench starts the ranks itself: give torchrun --nproc-per-node 1, srun "
-                    "--ntasks-per-node 1, and feedbench --gpus."
-                )
-        return max(1, number("WORLD_SIZE"))
-    counts = ["SLURM_STEP_NUM_TASKS", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE"]
-    # A batch script has SLURM_NTASKS too, but is one process.
-    in_step = "SLURM_STEP_ID" in variables and "SLURM_STEP_NUM_TASKS" not in variables
-    for name in counts + ["SLURM_NTASKS"] * (in_step or number("SLURM_PROCID") > 0):
+        hosts = max(1, number("WORLD_SIZE"))
+        task_counts = ["LOCAL_WORLD_SIZE", "SLURM_STEP_TASKS_PER_NODE"]
+        advice = (
+            "feedbench starts the ranks itself: give torchrun --nproc-per-node 1, srun "
+            "--ntasks-per-node 1, and feedbench --gpus."
+        )
+    else:
+        hosts, task_counts = 1, ["SLURM_STEP_NUM_TASKS", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE"]
+        # A batch script has SLURM_NTASKS too, but is one process.
+        in_step = "SLURM_STEP_ID" in variables and "SLURM_STEP_NUM_TASKS" not in variables
+        task_counts += ["SLURM_NTASKS"] * (in_step or number("SLURM_PROCID") > 0)
+        advice = (
+            "Run one task and give it --gpus. "
+            "For several hosts, start one `torchrun --nproc-per-node 1 -m feedbench run` on each."
+        )
+    for name in task_counts:
         if number(name) > 1:
-            raise UsageError(
-                f"{name} is {variables[name]}, so this would start a benchmark for each task. "
-                f"Run one task and give it --gpus. {_USE_TORCHRUN}"
-            )
-    return 1
+            cause = f"{name} is {variables[name]}, so this would start a benchmark for each task."
+            raise UsageError(f"{cause} {advice}")
+    return hosts
 
 
 def require_one_host(command: str) -> None:
@@ -126,10 +125,7 @@ def _own_address_towards(name: str) -> str:
 def _store() -> Iterator[Any]:
     """Yields a function that takes this host's value and gives every host's."""
     with subprocess.Popen(
-        **child.popen_options(__name__),
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        text=True,
+        **child.popen_options(__name__), stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
     ) as client:
 
         def exchange(value: Any) -> Any:

@@ -13,34 +13,31 @@ _MOST_FIELDS = 3  # Beyond this, a list as long as the batch size is no coincide
 class Counter:
     """Counts by ids, else by the leading length that the fields share, else as a list of samples.
 
-    Three rows of 32 may be three fields or three samples. The reading that gives the expected size
+    Three rows of 32 may be three fields or three samples. The rule that gives the expected size
     is the right one, and it is kept for a last batch that is short.
     """
 
     def __init__(self, id_key: str) -> None:
         self._id_key = id_key
-        self._reading: Callable[[Any], int | None] | None = None
+        self._rule: Callable[[Any], int | None] | None = None
 
     def count(self, batch: Any, expected: int | None) -> int | None:
         if type(batch) is dict and (length := _length(batch.get(self._id_key))) is not None:
             return length  # The usual case, at a fifth of the cost.
-        if (
-            self._reading
-            and (length := self._reading(batch)) is not None
-            and length <= (expected or 0)
-        ):
+        length = self._rule(batch) if self._rule else None
+        if length is not None and length <= (expected or 0):
             return length
         is_list = isinstance(batch, list | tuple) and not hasattr(batch, "_fields")
         if is_list and isinstance(batch, list) and holds_samples(batch, expected):
-            readings = [_items, _shared_length]
+            rules = [_items, _shared_length]
         elif (length := self._ids(batch)) is not None:
             return length
         else:
-            readings = [_shared_length, _columns, _inner_length]
-            readings += [_items] if is_list and len(batch) > _MOST_FIELDS else []
-        lengths = [reading(batch) for reading in readings]
+            rules = [_shared_length, _columns, _inner_length]
+            rules += [_items] if is_list and len(batch) > _MOST_FIELDS else []
+        lengths = [rule(batch) for rule in rules]
         if expected in lengths and expected is not None:
-            self._reading = readings[lengths.index(expected)]
+            self._rule = rules[lengths.index(expected)]
             return expected
         return next((length for length in lengths[:2] if length is not None), expected)
 
@@ -48,7 +45,7 @@ class Counter:
         return next((_length(value) for name, value in fields(batch) if name == self._id_key), None)
 
 
-def _only(lengths: Iterator[int | None]) -> int | None:
+def _common(lengths: Iterator[int | None]) -> int | None:
     distinct = set(lengths) - {None}
     return distinct.pop() if len(distinct) == 1 else None
 
@@ -58,30 +55,26 @@ def _items(batch: Any) -> int | None:
 
 
 def _shared_length(batch: Any) -> int | None:
-    return _only(_length(value) for _, value in fields(batch))
+    return _common(_length(value) for _, value in fields(batch))
 
 
 def _columns(batch: Any) -> int | None:
     """`tuple(zip(*samples))`, as in detection."""
-    return _only(map(_length, batch)) if isinstance(batch, list | tuple) else None
+    return _common(map(_length, batch)) if isinstance(batch, list | tuple) else None
 
 
 def _inner_length(batch: Any) -> int | None:
     """torch collates a field that is a list into a list of tensors, each as long as the batch."""
     values = (value for _, value in fields(batch))
-    return _only(
-        _length(value[0] if isinstance(value, list) and value else value) for value in values
-    )
+    firsts = (value[0] if isinstance(value, list) and value else value for value in values)
+    return _common(map(_length, firsts))
 
 
 def is_a_loader(batch: Any) -> bool:
     """What comes first from `return train_loader, val_loader`."""
     kind = type(batch)
-    return (
-        isinstance(batch, Iterator)
-        or kind.__name__ == "DataLoader"
-        or hasattr(kind, "element_spec")
-    )
+    is_dataset_or_loader = kind.__name__ == "DataLoader" or hasattr(kind, "element_spec")
+    return isinstance(batch, Iterator) or is_dataset_or_loader
 
 
 def holds_samples(items: list[Any], batch_size: int | None) -> bool:

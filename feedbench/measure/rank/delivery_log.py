@@ -100,10 +100,8 @@ def _digested(found: Any, samples: int, id_key: str) -> tuple[int, dict[str, lis
 
 def _columns(found: Any, samples: int, id_key: str) -> Iterator[tuple[str, Any]]:
     if isinstance(found, list) and len(found) == samples and batch.holds_samples(found, samples):
-        each = [list(fields(sample)) for sample in found]
-        columns = [
-            (cells[0][0], [value for _, value in cells]) for cells in zip(*each, strict=False)
-        ]
+        by_field = zip(*[list(fields(sample)) for sample in found], strict=False)
+        columns = [(cells[0][0], [value for _, value in cells]) for cells in by_field]
     elif isinstance(found, tuple) and all(isinstance(part, list | tuple) for part in found):
         columns = [(None, part) for part in found]
     else:
@@ -127,9 +125,8 @@ def _content(value: Any) -> tuple[bytes, bool]:
         return b"", False
     if array.dtype.hasobject:
         return _content(array.tolist())
-    return array.tobytes(), array.dtype.kind == "f" or (
-        array.dtype == "uint8" and array.nbytes > _LARGE_BYTES
-    )
+    is_image = array.dtype == "uint8" and array.nbytes > _LARGE_BYTES
+    return array.tobytes(), array.dtype.kind == "f" or is_image
 
 
 def read(scratch: str, rank: int) -> list[Delivery]:

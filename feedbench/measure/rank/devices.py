@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-from feedbench.measure.protocol import Ready, Repeat, Repeated, Schedule
+from feedbench.measure.protocol import CachedStep, Ready, Schedule, TimeCachedStep
 from feedbench.model.codes import Code
 
 if TYPE_CHECKING:
@@ -89,7 +89,7 @@ class RealDevice:
             if computes:
                 self._launch(copied or self._training.copy(batches), now)
 
-    def repeat(self, order: Repeat) -> Repeated:
+    def time_cached_step(self, request: TimeCachedStep) -> CachedStep:
         """The same step on the first batch, which stays on the device."""
         with _blamed_on_step():
             self._finish()
@@ -99,22 +99,21 @@ class RealDevice:
                 cached = self._training.copy(self._first)
                 copies_s.append(time.monotonic() - began)
             timed = []
-            for _ in range(_UNTIMED_STEPS + order.steps):
+            for _ in range(_UNTIMED_STEPS + request.steps):
                 began = time.monotonic()
                 self._launch(cached)
                 loss = self._finish()[1]
                 timed.append((time.monotonic() - began, self._host_s, loss))
             steps_s, hosts_s, _ = zip(*timed[_UNTIMED_STEPS:], strict=True)
             self._usual_s = statistics.fmean(steps_s)
-            training = self._training
-            return Repeated(
-                self._usual_s,
-                statistics.fmean(hosts_s) + min(copies_s),
-                timed[0][2],
-                training.checksums(),
-                training.framework,
-                training.strategy,
-                training.model,
+            return CachedStep(
+                step_s=self._usual_s,
+                host_s=statistics.fmean(hosts_s) + min(copies_s),
+                first_loss=timed[0][2],
+                checksums=self._training.checksums(),
+                framework=self._training.framework,
+                strategy=self._training.strategy,
+                model=self._training.model,
             )
 
     def _launch(self, copied: list[Any], since: float | None = None) -> None:

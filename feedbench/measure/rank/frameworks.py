@@ -42,27 +42,23 @@ def _cuda_version(name: str, module: ModuleType) -> str | None:
 def join_torch_group(assignment: Assignment) -> None:
     """Give a bare `DistributedSampler(dataset)` the process group that it asks for."""
     group = getattr(sys.modules.get("torch"), "distributed", None)
-    if group and group.is_available() and not group.is_initialized():
-        if assignment.store:
-            store = group.TCPStore(
-                *assignment.store, assignment.scenario.world_size, assignment.rank == 0
-            )
-        else:
-            store = group.FileStore(
-                os.path.join(assignment.scratch, "torch-group"), assignment.scenario.world_size
-            )
-        on_gpu = assignment.scenario.device == "cuda" and sys.modules["torch"].cuda.is_initialized()
-        backend = "cpu:gloo,cuda:nccl" if on_gpu else "gloo"
-        group.init_process_group(
-            backend, store=store, rank=assignment.rank, world_size=assignment.scenario.world_size
-        )
-        join = group.init_process_group
+    if not group or not group.is_available() or group.is_initialized():
+        return
+    rank, world_size = assignment.rank, assignment.scenario.world_size
+    if assignment.store:
+        store = group.TCPStore(*assignment.store, world_size, rank == 0)
+    else:
+        store = group.FileStore(os.path.join(assignment.scratch, "torch-group"), world_size)
+    on_gpu = assignment.scenario.device == "cuda" and sys.modules["torch"].cuda.is_initialized()
+    backend = "cpu:gloo,cuda:nccl" if on_gpu else "gloo"
+    group.init_process_group(backend, store=store, rank=rank, world_size=world_size)
+    join = group.init_process_group
 
-        def join_unless_joined(*args: Any, **kwargs: Any) -> None:
-            if not group.is_initialized():
-                join(*args, **kwargs)
+    def join_unless_joined(*args: Any, **kwargs: Any) -> None:
+        if not group.is_initialized():
+            join(*args, **kwargs)
 
-        group.init_process_group = join_unless_joined  # Code written for torchrun calls it too.
+    group.init_process_group = join_unless_joined  # Code written for torchrun calls it too.
 
 
 class LateImports:

@@ -24,15 +24,11 @@ _REPORT = struct.Struct("2q")
 _FRAMES = 6
 _PLACES = 12
 _IMPORTS_S = 0.2  # A new worker often starts with some.
+_MALLINFO = "arena ordblks smblks hblks hblkhd usmblks fsmblks uordblks fordblks keepcost".split()
 
 
 class _MallInfo(ctypes.Structure):
-    _fields_ = [
-        (name, ctypes.c_size_t)
-        for name in (
-            "arena ordblks smblks hblks hblkhd usmblks fsmblks uordblks fordblks keepcost".split()
-        )
-    ]
+    _fields_ = [(name, ctypes.c_size_t) for name in _MALLINFO]
 
 
 def report_use(scratch: str) -> None:
@@ -48,7 +44,7 @@ def report_use(scratch: str) -> None:
     _keep_writing(Path(scratch, "heap"), report, 0.004)()
 
 
-def use(scratch: str, pid: int) -> tuple[int, int] | None:
+def read_use(scratch: str, pid: int) -> tuple[int, int] | None:
     """The bytes that malloc has handed out, and how many small objects Python has."""
     data = procfs.read(f"{scratch}/heap/{pid}") or b""
     return _REPORT.unpack(data) if len(data) == _REPORT.size else None
@@ -77,7 +73,7 @@ def report_lines(scratch: str) -> Callable[[], None]:
     return _keep_writing(Path(scratch, "lines"), report, 0.08, begin)
 
 
-def lines(scratch: str) -> list[list[LiveByLine]]:
+def read_lines(scratch: str) -> list[list[LiveByLine]]:
     """Each process's snapshots, in order."""
     files = (file.read_text().split("\n")[:-1] for file in Path(scratch).glob("lines/*"))
     return [[json.loads(line) for line in each] for each in files]

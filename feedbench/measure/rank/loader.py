@@ -94,9 +94,8 @@ class Loader:
                 f"{scenario.function} must take {by_position[0]!r} by name, not before a /"
             )
         self._function = function
-        self._declares_to = (
-            assignment.scratch if assignment.diagnostics and not assignment.rank else None
-        )
+        self._scratch = assignment.scratch
+        self._writes_declared = bool(assignment.diagnostics) and assignment.rank == 0
         self.batch_size: int | None = None
         self._takes_epoch = "epoch" in declared
         self._passed = dict(assignment.explicit)
@@ -109,7 +108,7 @@ class Loader:
             elif name in assignment.explicit:
                 continue
             elif default is not inspect.Parameter.empty:
-                self.arguments[name] = _plain(default)
+                self.arguments[name] = _for_json(default)
             elif name in assignment.defaults:
                 self.arguments[name] = self._passed[name] = assignment.defaults[name]
             else:
@@ -120,22 +119,20 @@ class Loader:
     def epoch(self, epoch: int) -> Iterator[Any]:
         source = self._reusable
         if source is None:
-            source = self._function(
-                **self._passed | ({"epoch": epoch} if self._takes_epoch else {})
-            )
+            this_epoch = {"epoch": epoch} if self._takes_epoch else {}
+            source = self._function(**self._passed | this_epoch)
             if not self._takes_epoch and not isinstance(source, Iterator):
                 self._reusable = source
         if not self._takes_epoch:
             _set_epoch(source, epoch)
-        if self._declares_to and not epoch:
-            replay.declare(source, self._declares_to)
+        if self._writes_declared and not epoch:
+            replay.write_declared(source, self._scratch)
         holders = source, getattr(source, "batch_sampler", None)
-        sizes = (
-            *(getattr(each, "batch_size", None) for each in holders),
-            self.arguments.get("batch_size"),
-        )
+        sizes = [getattr(each, "batch_size", None) for each in holders]
+        sizes.append(self.arguments.get("batch_size"))
         self.batch_size = next((size for size in sizes if type(size) is int), None)
-        if _is_iterable(source) and not isinstance(source, str | Mapping):
+        is_iterable = hasattr(type(source), "__iter__") or hasattr(type(source), "__getitem__")
+        if is_iterable and not isinstance(source, str | Mapping):
             return iter(source)
         if callable(source):
             return iter(source())
@@ -143,10 +140,6 @@ class Loader:
             f"the function returned {type(source).__name__}; expected batches: "
             "a DataLoader, a tf.data.Dataset, a generator or a Paddle reader"
         )
-
-
-def _is_iterable(source: Any) -> bool:
-    return hasattr(type(source), "__iter__") or hasattr(type(source), "__getitem__")
 
 
 def _set_epoch(source: Any, epoch: int) -> None:
@@ -158,12 +151,9 @@ def _set_epoch(source: Any, epoch: int) -> None:
             set_epoch(epoch)
 
 
-def _plain(value: Any) -> Any:
+def _for_json(value: Any) -> Any:
     """A default as JSON can hold it."""
-    if (
-        value is None
-        or type(value) in (bool, int, str)
-        or (type(value) is float and value - value == 0)
-    ):
+    is_finite_float = type(value) is float and value - value == 0
+    if value is None or type(value) in (bool, int, str) or is_finite_float:
         return value
     return os.fspath(value) if isinstance(value, os.PathLike) else repr(value)[:200]

@@ -15,18 +15,8 @@ from itertools import count, islice
 from multiprocessing.connection import Connection
 from typing import Any
 
-from feedbench.measure.protocol import (
-    Assignment,
-    Finished,
-    Imported,
-    Raised,
-    Ready,
-    Rejected,
-    Schedule,
-    Stop,
-    decode,
-    encode,
-)
+from feedbench.measure import protocol
+from feedbench.measure.protocol import Assignment, Imported, Ready, Schedule, decode, encode
 from feedbench.measure.rank import batch, frameworks, replay, workers
 from feedbench.measure.rank.delivery_log import DeliveryLog
 from feedbench.measure.rank.devices import EmulatedDevice, RealDevice
@@ -62,14 +52,14 @@ class Rank:
                 Relocation(*self._assignment.moved).install()
             try:
                 loader = Loader(self._import_loader(), self._assignment)
-                self._announce(loader)
+                self._report_imports(loader)
                 with tolerate(_Stopped):
                     self._feed(loader)
                 return
             except UsageError as error:
-                self._send(Rejected(str(error), isinstance(error, NeedsData)))
+                self._send(protocol.Rejected(str(error), isinstance(error, NeedsData)))
         except BaseException as error:  # A loader may also call sys.exit.
-            self._report(error)
+            self._report_error(error)
             # Still in here: once the error is freed, the loader would end and reap its workers.
             threading.Event().wait()
         threading.Event().wait()  # Nothing is torn down before the supervisor has looked.
@@ -90,13 +80,13 @@ class Rank:
 
     def _next_schedule(self) -> Schedule:
         while not isinstance(message := decode(self._supervisor.recv_bytes(), Schedule), Schedule):
-            if isinstance(message, Stop):
+            if message == protocol.STOP:
                 raise _Stopped
             assert isinstance(self._device, RealDevice)
-            self._send(self._device.repeat(message))
+            self._send(self._device.time_cached_step(message))
         return message
 
-    def _announce(self, loader: Loader) -> None:
+    def _report_imports(self, loader: Loader) -> None:
         def imported(_: str, more_bytes: int, cpu_s: float) -> None:
             frameworks.join_torch_group(self._assignment)
             if self._baseline is not None:
@@ -115,29 +105,20 @@ class Rank:
         epoch = 0
         with contextlib.closing(self._steps(loader)) as steps:
             for ready, batches in steps:
-                self._device.step(
-                    ready, ready.epoch != epoch, batches, self._send, self._next_schedule
-                )
+                opens_epoch = ready.epoch != epoch
+                self._device.step(ready, opens_epoch, batches, self._send, self._next_schedule)
                 epoch = ready.epoch
             multiprocessing.active_children()  # Reports a worker that ended badly, unnoticed.
-            self._send(Finished(epoch + 1))
+            self._send(protocol.Finished(epoch + 1))
             while True:
                 self._next_schedule()
 
     def _steps(self, loader: Loader) -> Generator[tuple[Ready, list[Any]], None, None]:
         assignment, scenario = self._assignment, self._assignment.scenario
-        counter = batch.Counter(scenario.id_key)
-        noted = DeliveryLog(
-            assignment.scratch,
-            assignment.rank,
-            scenario.id_key,
-            bool(assignment.diagnostics and assignment.diagnostics.takes_snapshots),
-        )
-        start_epoch = (
-            replay.with_diagnostics(loader.epoch, assignment)
-            if assignment.diagnostics
-            else loader.epoch
-        )
+        counter, assumed_size = batch.Counter(scenario.id_key), assignment.defaults["batch_size"]
+        thorough = bool(assignment.diagnostics and assignment.diagnostics.takes_snapshots)
+        deliveries = DeliveryLog(assignment.scratch, assignment.rank, scenario.id_key, thorough)
+        start_epoch = replay.with_diagnostics(loader.epoch, assignment)
         asked = time.monotonic()
         for epoch in islice(count(), scenario.epochs):
             log.debug("rank %d starts epoch %d", assignment.rank, epoch)
@@ -146,24 +127,22 @@ class Rank:
                 if empty and batch.is_a_loader(batches[0]):
                     raise TypeError("the function returned several loaders; return only one")
                 sizes = [counter.count(each, loader.batch_size) for each in batches]
-                samples = sum(
-                    assignment.defaults["batch_size"] if size is None else size for size in sizes
-                )
+                samples = sum(assumed_size if size is None else size for size in sizes)
                 batch.read_memory(batches)
                 for each, size in zip(batches, sizes, strict=True):
-                    noted.note(epoch, each, size or 0)
+                    deliveries.note(epoch, each, size or 0)
                 now, empty = time.monotonic(), False
                 yield Ready(epoch, samples, now, now - asked, None in sizes), batches
                 asked = time.monotonic()
                 if len(batches) < scenario.gpus_per_rank:
                     break  # Some iterators start again when asked past their end.
             if epoch + 1 == scenario.epochs:
-                noted.flush()
+                deliveries.flush()
             if empty:
                 raise RuntimeError(f"the loader gave no batch in epoch {epoch}")
             del stream  # Or its buffers would live on beside the next epoch's.
 
-    def _report(self, error: BaseException) -> None:
+    def _report_error(self, error: BaseException) -> None:
         # torch raises from its SIGCHLD handler, and would do so again in here.
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         multiprocessing.active_children()  # Polls each worker, which reports the dead ones.
@@ -171,7 +150,8 @@ class Rank:
         code = getattr(error, "finding_code", Code.LOADER_ERROR)
         fallback = (error.framework, str(error)) if isinstance(error, CpuFallback) else None
         log.debug("rank %d raised", self._assignment.rank, exc_info=error)
-        self._send(Raised(code, summary, "".join(traceback.format_exception(error)), fallback))
+        trace = "".join(traceback.format_exception(error))
+        self._send(protocol.Raised(code, summary, trace, fallback))
 
 
 def main() -> None:

@@ -8,6 +8,7 @@ import os
 import sys
 from collections.abc import Sequence
 from importlib.machinery import ModuleSpec, PathFinder
+from pathlib import Path
 from types import ModuleType
 
 
@@ -26,11 +27,10 @@ class Relocation:
     def moved(self, path: str) -> str | None:
         """`None` outside the repository, and for what the checkout only links to, like a venv."""
         real = os.path.realpath(path)
-        if _is_within(real, self._checkout) or not _is_within(real, self._repository):
+        in_checkout = Path(real).is_relative_to(self._checkout)
+        if in_checkout or not Path(real).is_relative_to(self._repository):
             return None
-        moved = os.path.normpath(
-            os.path.join(self._checkout, os.path.relpath(real, self._repository))
-        )
+        moved = str(Path(self._checkout, os.path.relpath(real, self._repository)))
         installed = {"site-packages", "dist-packages"} & set(real.split(os.sep))
         return None if installed or os.path.realpath(moved) == real else moved
 
@@ -54,7 +54,3 @@ class Relocation:
         if folder not in sys.path:
             sys.path.insert(0, folder)  # Spawned workers get the path, and not this finder.
         return own
-
-
-def _is_within(path: str, folder: str) -> bool:
-    return os.path.commonpath([path, folder]) == folder

@@ -17,7 +17,7 @@ StartEpoch = Callable[[int], Iterator[Any]]
 _MOST_DATASETS = 1000
 
 
-def declare(source: Any, scratch: str) -> None:
+def write_declared(source: Any, scratch: str) -> None:
     """Its batches an epoch, and whether it has a tf.data cache in memory."""
     batches = None
     with tolerate(Exception):  # Any loader's __len__ may refuse.
@@ -38,20 +38,19 @@ def _has_memory_cache(dataset: Any) -> bool:
 
 
 def with_diagnostics(start_epoch: StartEpoch, assignment: Assignment) -> StartEpoch:
-    assert assignment.diagnostics
-    steps, rewind = assignment.diagnostics.replayed_steps, _rewinder()
-    if assignment.diagnostics.takes_snapshots:
+    """Return `start_epoch` with the tracing or replay that the assignment asks for, if any."""
+    if not (diagnostics := assignment.diagnostics):
+        return start_epoch
+    steps, rewind = diagnostics.replayed_steps, _rewinder()
+    most_batches = steps and steps * assignment.scenario.gpus_per_rank
+    if diagnostics.takes_snapshots:
         heap.report_use(assignment.scratch)
-    start_tracing = (
-        heap.report_lines(assignment.scratch) if assignment.diagnostics.traces_lines else None
-    )
+    start_tracing = heap.report_lines(assignment.scratch) if diagnostics.traces_lines else None
 
     def batches(epoch: int) -> Iterator[Any]:
         if steps:
             rewind()
-        stream = islice(
-            start_epoch(0 if steps else epoch), steps and steps * assignment.scenario.gpus_per_rank
-        )
+        stream = islice(start_epoch(0 if steps else epoch), most_batches)
         yield from islice(stream, 1)
         if start_tracing and not epoch:
             start_tracing()

@@ -26,12 +26,9 @@ class Training:
     def __init__(self, assignment: Assignment) -> None:
         self._assignment, self._scenario = assignment, assignment.scenario
         scenario, rank = assignment.scenario, assignment.rank
+        local_rank = rank % scenario.ranks
         self._config = TrainerConfig(
-            scenario.device,
-            rank,
-            rank % scenario.ranks,
-            scenario.world_size,
-            scenario.gpus_per_rank,
+            scenario.device, rank, local_rank, scenario.world_size, scenario.gpus_per_rank
         )
         self._trainer: Trainer | None = None
         self._own_step: Callable[..., Any] | None = None
@@ -43,29 +40,29 @@ class Training:
     def import_loader(self, module: str, name: str) -> Callable[..., Any]:
         """Devices are claimed as the framework is imported, before any code can start it up."""
         scenario = self._scenario
-        hook = frameworks.LateImports(lambda framework, *_: self._choose(framework))
+        hook = frameworks.LateImports(lambda framework, *_: self._create_trainer(framework))
         sys.meta_path.insert(0, hook)
         try:
             if scenario.step:
                 self._own_step = find_function(*scenario.step.rsplit(":", 1))
             if scenario.reader and (readers_own := READERS[scenario.reader].framework):
-                self._take(readers_own)
+                self._import_framework(readers_own)
             function = find_function(module, name)
             loaded = [each for each in FRAMEWORKS if each in sys.modules]
             if not self.framework and (loaded or not scenario.step or scenario.device == "cuda"):
-                self._take(loaded[0] if loaded else _first_installed())
+                self._import_framework(loaded[0] if loaded else _first_installed())
         finally:
             sys.meta_path.remove(hook)
             if self._failure:  # Even if the user's import caught it.
                 raise self._failure
         return function
 
-    def _take(self, framework: str) -> None:
+    def _import_framework(self, framework: str) -> None:
         if not self.framework:
             importlib.import_module(framework)
-            self._choose(framework)
+            self._create_trainer(framework)
 
-    def _choose(self, framework: str) -> None:
+    def _create_trainer(self, framework: str) -> None:
         if self.framework:
             return
         self.framework = framework
@@ -108,7 +105,7 @@ class Training:
     def _launch_first(self, batches: list[Any]) -> Any:
         trainer = self._trainer
         if self._own_step:
-            self._step = self._adapted(self._own_step)
+            self._step = self._wrap_own_step(self._own_step)
         else:
             assert trainer
             workload = self._scenario.workload if self._scenario.reader else None
@@ -122,18 +119,17 @@ class Training:
                 raise CpuFallback("the step made no tensor on the GPU", str(self.framework))
         return loss
 
-    def _adapted(self, function: Callable[..., Any]) -> StepFunction:
+    def _wrap_own_step(self, function: Callable[..., Any]) -> StepFunction:
         """It takes a batch, or else takes none and returns the function that does."""
         config, trainer = self._config, self._trainer
-        offered = {"rank": config.rank, "world_size": config.world_size}
-        offered_objects = {
+        offered = {
+            "rank": config.rank,
+            "world_size": config.world_size,
             "device": trainer.device if trainer else "cpu",
             "strategy": getattr(trainer, "distribution", None),
         }
         parameters = inspect.signature(function).parameters
-        given = {
-            name: each for name, each in (offered | offered_objects).items() if name in parameters
-        }
+        given = {name: value for name, value in offered.items() if name in parameters}
         first = next(iter(parameters), None)
         if first is None or first in given:
             function, given = function(**given), {}

@@ -16,13 +16,13 @@ def free_ports(spec: LaunchSpec) -> list[int]:
     """For the stores, then one for each rank."""
     address = spec.cluster.addresses[spec.cluster.index]
     family = socket.AF_INET6 if ":" in address else socket.AF_INET
-    with contextlib.ExitStack() as stack:
-        probes = [
-            stack.enter_context(socket.socket(family)) for _ in range(_STORES + spec.scenario.ranks)
-        ]
-        for probe in probes:
+    with contextlib.ExitStack() as stack:  # All stay bound until the end, so that they differ.
+        ports = []
+        for _ in range(_STORES + spec.scenario.ranks):
+            probe = stack.enter_context(socket.socket(family))
             probe.bind((address, 0))
-        return [probe.getsockname()[1] for probe in probes]
+            ports.append(probe.getsockname()[1])
+        return ports
 
 
 def of_ranks(spec: LaunchSpec, ports: list[list[int]]) -> list[tuple[Assignment, dict[str, str]]]:

@@ -3,21 +3,14 @@
 A status is as in `subprocess`: a negative one is the signal that ended the process.
 """
 
-import signal
+from signal import SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGKILL, SIGSEGV, Signals
 from typing import Any, NamedTuple
 
 from feedbench.model import units
 from feedbench.model.codes import Code
 from feedbench.model.findings import Finding
 
-_FATAL = {
-    signal.SIGKILL,
-    signal.SIGSEGV,
-    signal.SIGABRT,
-    signal.SIGBUS,
-    signal.SIGILL,
-    signal.SIGFPE,
-}
+_FATAL = {SIGKILL, SIGSEGV, SIGABRT, SIGBUS, SIGILL, SIGFPE}
 
 
 class Death(NamedTuple):
@@ -44,7 +37,7 @@ def is_fatal(status: int) -> bool:
 def how(status: int) -> str:
     if status >= 0:
         return f"exited with status {status}" if status else "ended"
-    names = {each.value: each.name for each in signal.Signals}
+    names = {each.value: each.name for each in Signals}
     return f"was killed by {names.get(-status, 'a signal')} (signal {-status})"
 
 
@@ -59,18 +52,18 @@ def cause(who: str, death: Death, peak: int | None, advice: str) -> Finding:
         message = (
             f"{who} (pid {death.pid}) was killed as the kernel's count of out-of-memory kills "
             f"rose; the run's peak was {units.size(peak or 0)}."
-            if status == -signal.SIGKILL
+            if status == -SIGKILL
             else f"{told} as the kernel's count of out-of-memory kills in its cgroup rose. Which "
             "process was killed is not known; `dmesg` names it."
         )
         message += " Use less memory, or give the job more."
         return Finding(Code.OUT_OF_MEMORY, "error", message, evidence | {"memory_bytes": peak})
-    bus_error = signal.SIGBUS in (-status, status - 128)
+    bus_error = SIGBUS in (-status, status - 128)
     least_free = max(death.batch_bytes, (0.1 if bus_error else 0.01) * size)
     if (bus_error or status > 0) and free < least_free:
         seen = f"{told} with {units.size(free)} free in /dev/shm. "
         return shm_full(size, seen, **evidence, shm_free_bytes=free)
-    if status == -signal.SIGKILL and death.oom_kill is not None:
+    if status == -SIGKILL and death.oom_kill is not None:
         held = f" and the run's peak was {units.size(peak)}" if peak else ""
         advice = (
             f"The kernel reports no out-of-memory kill{held}, so look for another sender: "
@@ -85,9 +78,8 @@ def over_limit(used: int, limit: int, explicit: bool) -> Finding:
         f"The processes reached {units.size(used)}, past {source} ({units.size(limit)}), "
         "and were stopped. Lower its workers, prefetch, shuffle buffer or cache."
     )
-    return Finding(
-        Code.OUT_OF_MEMORY, "error", message, {"memory_bytes": used, "limit_bytes": limit}
-    )
+    evidence = {"memory_bytes": used, "limit_bytes": limit}
+    return Finding(Code.OUT_OF_MEMORY, "error", message, evidence)
 
 
 def shm_full(size: int, seen: str = "", **evidence: object) -> Finding:

@@ -17,6 +17,7 @@ from feedbench.system.logs import tolerate
 
 _SNAPSHOTS_AN_EPOCH = 24
 _PROFILE_S = 2
+_PY_SPY = "record --subprocesses --nonblocking --function --idle --full-filenames --format raw"
 
 
 def find_profiler() -> str | None:
@@ -36,9 +37,9 @@ class DiagnosticLoop:
             if diagnostics.profile:
                 self._profile()
             else:
-                self._follow(diagnostics, "steady" if computes else "drain")
+                self._run_with_snapshots(diagnostics, "steady" if computes else "drain")
 
-    def _follow(self, diagnostics: Diagnostics, phase: str) -> None:
+    def _run_with_snapshots(self, diagnostics: Diagnostics, phase: str) -> None:
         """The first epoch's length is unknown, so its snapshots thin out as it goes on."""
         lockstep, stride = self._lockstep, 1
         samples, deadline = lockstep.steps[0].samples, time.monotonic() + diagnostics.seconds
@@ -54,8 +55,7 @@ class DiagnosticLoop:
 
     def _snapshot(self, epoch: int, samples: int) -> MemorySnapshot:
         """Stopped, or the workers would run ahead for as long as the reading takes."""
-        host = self._host
-        ranks = {member.process.pid: rank for rank, member in host.ranks.members.items()}
+        host, ranks = self._host, self._host.ranks.by_pid()
         host.tree.send_signal(signal.SIGSTOP)
         try:
             reading, processes = host.sampler.read_now(settled=True), {}
@@ -63,23 +63,18 @@ class DiagnosticLoop:
                 with tolerate(OSError):
                     status, descriptors = procfs.status(pid), len(os.listdir(f"/proc/{pid}/fd"))
                     rank = ranks.get(status.group) if status else None
-                    in_use = heap.use(self._scratch, pid) or (None, None)
+                    in_use = heap.read_use(self._scratch, pid) or (None, None)
                     processes[pid] = Process(rank, pid in ranks, *sizes, descriptors, *in_use)
         finally:
             host.tree.send_signal(signal.SIGCONT)
         return MemorySnapshot(reading.at - self._started, epoch, samples, reading.shared, processes)
 
     def _profile(self) -> None:
-        pid = next(iter(self._host.ranks.members.values())).process.pid
-        words = (
-            "record --subprocesses --nonblocking --function --idle --full-filenames --format raw "
-            f"--pid {pid}"
-        )
-        command = [find_profiler() or "", *words.split(), f"--duration={_PROFILE_S}"]
+        pid = next(iter(self._host.ranks.by_pid()))
+        command = [find_profiler() or "", *_PY_SPY.split(), "--pid", str(pid)]
+        command += [f"--duration={_PROFILE_S}", f"--output={self._scratch}/stacks"]
         quiet = subprocess.DEVNULL
-        with subprocess.Popen(
-            [*command, f"--output={self._scratch}/stacks"], stdin=quiet, stdout=quiet, stderr=quiet
-        ) as profiler:
+        with subprocess.Popen(command, stdin=quiet, stdout=quiet, stderr=quiet) as profiler:
             deadline = time.monotonic() + 10 * _PROFILE_S
             try:
                 while profiler.poll() is None and time.monotonic() < deadline:

@@ -56,10 +56,8 @@ def raised(rank: int, report: Raised, batches: int, output: str) -> RunFailed:
             else "Run `feedbench doctor`; a GPU that is nearly full can cause this too."
         )
         what = "ran out of memory" if full else "failed"
-        code, message = (
-            Code.DEVICE_ERROR,
-            f"The GPU of rank {rank} {what}. {advice} It raised {error}",
-        )
+        code = Code.DEVICE_ERROR
+        message = f"The GPU of rank {rank} {what}. {advice} It raised {error}"
     elif code == Code.BAD_FILE:
         message = f"{error.partition(': ')[2]}. Mend or remove it, or pass --skip-bad."
     else:
@@ -68,9 +66,8 @@ def raised(rank: int, report: Raised, batches: int, output: str) -> RunFailed:
             f"The {culprit} raised {error}{_place(report.traceback, -1)}, on rank {rank} after "
             f"{units.counted(batches, 'step')}. --json FILE keeps the traceback."
         )
-    return RunFailed(
-        code, message, rank=rank, error=error, traceback=report.traceback, output=output
-    )
+    evidence = {"rank": rank, "error": error, "traceback": report.traceback, "output": output}
+    return RunFailed(code, message, **evidence)
 
 
 def _original_error(text: str) -> str:
@@ -89,11 +86,8 @@ def _place(traceback: str, innermost: int) -> str:
 
 def ended(who: str, death: Death, peak: int | None, output: str) -> RunFailed:
     traceback = "".join(output.rpartition("Traceback (most recent call last)")[1:])
-    if (
-        death.status == 1
-        and traceback.startswith("Traceback")
-        and (errors := _EXCEPTION.findall(traceback))
-    ):
+    has_traceback = death.status == 1 and traceback.startswith("Traceback")
+    if has_traceback and (errors := _EXCEPTION.findall(traceback)):
         message = f"{who} raised {errors[-1]}{_place(traceback, -1)}."
         return RunFailed(Code.LOADER_ERROR, message, pid=death.pid, traceback=traceback)
     advice = "Run the loader with no workers to find the sample that does it."

@@ -13,7 +13,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-from feedbench.measure.protocol import Assignment, Ready, Stop, decode, encode
+from feedbench.measure.protocol import STOP, Assignment, Ready, decode, encode
 from feedbench.measure.spec import LaunchEnv
 from feedbench.system import child, procfs
 from feedbench.system.logs import tolerate
@@ -38,9 +38,8 @@ class RankProcess:
     def stack(self, pid: int) -> str:
         """Where each thread is now, in the rank or in a worker that it forked."""
         caught = re.search(rb"SigCgt:\s*(\w+)", procfs.read(f"/proc/{pid}/status") or b"")
-        if pid != self.process.pid and not (
-            caught and int(caught[1], 16) >> signal.SIGUSR2 - 1 & 1
-        ):
+        has_handler = caught and int(caught[1], 16) >> signal.SIGUSR2 - 1 & 1
+        if pid != self.process.pid and not has_handler:  # The signal would kill it.
             return ""
         before = self.log.stat().st_size
         with tolerate(OSError):
@@ -83,7 +82,11 @@ class Ranks:
             with tolerate(OSError):  # A dead rank is found by its exit status.
                 ours.send(assignment)
 
-    def send(self, message: tuple[Any, ...]) -> None:
+    def by_pid(self) -> dict[int, int]:
+        """Return each rank's number by its pid, which is also that of its process group."""
+        return {member.process.pid: rank for rank, member in self.members.items()}
+
+    def send(self, message: object) -> None:
         data = encode(message)
         for member in self.members.values():
             with tolerate(OSError):  # A dead rank is found by its exit status.
@@ -98,7 +101,7 @@ class Ranks:
 
     def stop(self) -> None:
         """Let the loaders run their own clean-up."""
-        self.send(Stop())
+        self.send(STOP)
         deadline = time.monotonic() + _GRACE_S
         for member in self.members.values():
             with tolerate(subprocess.TimeoutExpired):

@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 
 from feedbench.model.result import MemorySeries
 from feedbench.system import procfs
@@ -21,6 +22,7 @@ _LOAN_S = 40.0  # And by this much more, to read new processes, whose size is ot
 _GATHER_S = 0.1  # Workers start together, so one reading waits for all of them.
 _TRIES = 4
 _MAX_READINGS = 2000
+_total = attrgetter("total")
 
 
 @dataclass
@@ -55,13 +57,12 @@ class Sampler:
         self.limit = limit
         self._exact_budget = CpuBudget(_EXACT_SHARE, _CREDIT_S)
         self._scan_budget = CpuBudget(_SCAN_SHARE, _CREDIT_S)
-        self._last_exact = self.last = Reading(0.0, 0, 0, 0, {})
+        self._last_exact = self.latest = Reading(0.0, 0, 0, 0, {})
         self._spacing_s = 0.0
         self._lock = threading.Lock()
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, daemon=True)
         self.readings: list[Reading] = []
-        self.latest = 0
         self.peak: int | None = None
         self.over_limit: int | None = None
         self.error: Exception | None = None
@@ -129,12 +130,12 @@ class Sampler:
 
     def _tick_if_late(self) -> None:
         """An exact reading of a large tree takes longer than a spike lasts."""
-        if self._thread.is_alive() and time.monotonic() > self.last.at + _LONGEST_TICK_S / 2:
+        if self._thread.is_alive() and time.monotonic() > self.latest.at + _LONGEST_TICK_S / 2:
             self._keep(self._memory.estimate())
 
     def _keep(self, reading: Reading) -> None:
         """A long run keeps fewer points, and of two neighbours always the higher."""
-        self.last, self.latest = reading, reading.total
+        self.latest = reading
         self.peak = max(self.peak or 0, reading.total)
         kept = self.readings
         if len(kept) > 1 and reading.at - kept[-2].at < self._spacing_s:
@@ -144,10 +145,6 @@ class Sampler:
         if len(kept) > _MAX_READINGS:
             kept[:] = [max(kept[at : at + 2], key=_total) for at in range(0, len(kept), 2)]
             self._spacing_s = (kept[-1].at - kept[0].at) / len(kept) * 2
-
-
-def _total(reading: Reading) -> int:
-    return reading.total
 
 
 def memory_series(readings: Sequence[Reading], started: float) -> MemorySeries:

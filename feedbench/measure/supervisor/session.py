@@ -1,17 +1,18 @@
 """One launch, from starting the ranks to the last of their processes ending."""
 
+import pickle
 import signal
 import time
 from collections.abc import Callable
+from pathlib import Path
 
 import msgspec
 
-from feedbench.measure import evidence
 from feedbench.measure.cluster.all_hosts import AllHosts
 from feedbench.measure.cluster.peers import Peers
-from feedbench.measure.protocol import Rejected, Repeated, Turn, TurnTiming
+from feedbench.measure.protocol import CachedStep, Rejected, Turn, TurnTiming
 from feedbench.measure.spec import LaunchSpec
-from feedbench.measure.supervisor import assignments, failure, record
+from feedbench.measure.supervisor import assignments, failure, results
 from feedbench.measure.supervisor.diagnostics import DiagnosticLoop
 from feedbench.measure.supervisor.this_host import ThisHost
 from feedbench.measure.supervisor.timing.lockstep import Lockstep
@@ -26,7 +27,7 @@ from feedbench.system.logs import log, tolerate
 
 _MAY_DIFFER_BY_HOST = ("data", "workers", "cold", "skip_bad", "id_key", "memory_limit", "timeout")
 _CACHED_S = 2.0
-_CACHED_STEPS = (4, 200)
+_LEAST_CACHED_STEPS, _MOST_CACHED_STEPS = 4, 200
 
 
 class Session:
@@ -36,144 +37,142 @@ class Session:
         self._spec = spec
         self._on_progress = on_progress
         self._started = time.monotonic()
-        self._activity = "import", 0
-        self._host = ThisHost(spec, self._check)
+        self._activity = "import", 0  # With the step count at which it began.
+        self._local = ThisHost(spec, self._check)
         self._peers = Peers(
-            spec.cluster,
-            spec.scenario.timeout,
-            lambda: msgspec.to_builtins(self._host.summary()),
+            spec.cluster, spec.scenario.timeout, lambda: msgspec.to_builtins(self._local.summary())
         )
-        self._hosts = AllHosts(self._host, self._peers, lambda: self._announce("refill"))
-        self._lockstep = Lockstep(self._hosts)
-        self._diagnostic_loop = DiagnosticLoop(
-            self._lockstep, self._host, spec.scratch, self._started
-        )
+        self._all_hosts = AllHosts(self._local, self._peers, lambda: self._announce("refill"))
+        self._lockstep = Lockstep(self._all_hosts)
+        self._diagnostics = DiagnosticLoop(self._lockstep, self._local, spec.scratch, self._started)
         self._windows: dict[str, Window] = {}
-        self._repeats: list[list[Repeated]] = []
+        self._cached_steps: list[list[CachedStep]] = []
         self._turns: Turns | None = None
 
     def measure(self) -> Result | Rejected:
         """Start the ranks and run every phase. Return the Result, or why the loader was refused."""
         try:
             self._measure()
-            self._peers.states = self._hosts.all_gather(msgspec.to_builtins(self._summary()))
+            self._peers.states = self._all_hosts.all_gather(msgspec.to_builtins(self._summary()))
         except failure.RunFailed as failed:
             log.debug("the run failed: %s", failed.finding.message)
-            self._peers.tell_end(failed.finding)
+            self._peers.broadcast_failure(failed.finding)
             return self._result([failed.finding])
         except failure.TargetRejected as rejected:
-            self._peers.tell_end(rejected.rejection)
+            self._peers.broadcast_failure(rejected.rejection)
             return rejected.rejection
         return self._result([])
 
     def pause(self) -> bool:
-        self._turns = Turns(self._lockstep, self._host.tree)
+        self._turns = Turns(self._lockstep, self._local.tree)
         return True
 
     def take_turn(self, turn: Turn) -> TurnTiming | None:
         """Return `None` if it fails. Being stopped may upset a loader, so that is no finding."""
         with tolerate(failure.RunFailed, failure.TargetRejected):
             return self._turns.take(turn) if self._turns else None
-        self._host.tree.send_signal(signal.SIGSTOP)  # It must not disturb another launch's turns.
+        self._local.tree.send_signal(signal.SIGSTOP)  # It must not disturb another launch's turns.
         self._turns = None
         return None
 
     def stop(self) -> None:
         """Ask the ranks to end, so that the loader's own clean-up runs."""
-        self._host.tree.send_signal(signal.SIGCONT)
-        self._host.sampler.stop()
-        self._host.ranks.stop()
+        self._local.tree.send_signal(signal.SIGCONT)
+        self._local.sampler.stop()
+        self._local.ranks.stop()
 
     def close(self) -> None:
-        self._host.end()
+        self._local.end()
 
     def _measure(self) -> None:
-        spec, scenario, hosts = self._spec, self._spec.scenario, self._hosts
-        lockstep, host = self._lockstep, self._host
-        self._check_agreement()
+        spec, scenario, lockstep = self._spec, self._spec.scenario, self._lockstep
+        local, hosts = self._local, self._all_hosts
+        self._check_same_options()
         hosts.agree_on_time()
-        crowding = max(1.0, *hosts.all_gather(scenario.ranks / spec.environment.usable_cpus))
-        hosts.startup_limit_s = max(30.0, 5 * scenario.timeout) * crowding
+        ranks_per_core = max(1.0, *hosts.all_gather(scenario.ranks / spec.environment.usable_cpus))
+        hosts.startup_limit_s = max(30.0, 5 * scenario.timeout) * ranks_per_core
         hosts.step_limit_s = scenario.timeout
         ports = hosts.all_gather(assignments.free_ports(spec))
-        host.ranks.start(assignments.of_ranks(spec, ports), spec.env)
-        host.await_imports(max(120.0, 2 * hosts.startup_limit_s))
+        local.ranks.start(assignments.of_ranks(spec, ports), spec.env)
+        local.await_imports(max(120.0, 2 * hosts.startup_limit_s))
         self._announce("first")
         first = lockstep.begin()
         if scenario.device == "emulated":
-            size = hosts.all_gather(record.batch_size(spec, host.watchdog.imported, first))[0]
-            lockstep.step_time = record.step_time(spec, size)[0]
+            size = hosts.all_gather(results.batch_size(spec, local.watchdog.imported, first))[0]
+            lockstep.step_time = results.step_time(spec, size)[0]
             lockstep.host_share = scenario.host_share
         else:
-            self._repeat("warm-up", _CACHED_STEPS[0])
+            self._time_cached_step("warm-up", _LEAST_CACHED_STEPS)
             hosts.step_limit_s += 4 * lockstep.step_time
         if spec.diagnostics:
-            self._diagnostic_loop.run(spec.diagnostics, computes=bool(self._repeats))
+            self._diagnostics.run(spec.diagnostics, computes=bool(self._cached_steps))
         else:
-            self._time_phases(crowding)
-        host.sampler.read_now()
-        host.watchdog.idle(0.01)
-        host.watchdog.check()
+            self._time_phases(ranks_per_core)
+        local.sampler.read_now()
+        local.watchdog.idle(0.01)
+        local.watchdog.check()
 
-    def _time_phases(self, crowding: float) -> None:
+    def _time_phases(self, ranks_per_core: float) -> None:
         spec, scenario, lockstep = self._spec, self._spec.scenario, self._lockstep
-        phases = Phases(lockstep, scenario.steps, lockstep.host_share * crowding)
+        phases = Phases(lockstep, scenario.steps, lockstep.host_share * ranks_per_core)
         self._windows = phases.windows
         if scenario.epochs:
             phases.run_epochs(scenario.epochs)
         else:
             phases.run(spec.epoch_steps)
-        if self._repeats:
+        if self._cached_steps:
             if not scenario.epochs:
                 lockstep.pause(0.0)  # A loader that is still at work would slow the cached step.
             wanted = round(_CACHED_S / lockstep.step_time)
-            self._repeat("cached", min(max(wanted, _CACHED_STEPS[0]), _CACHED_STEPS[1]))
+            steps = min(max(wanted, _LEAST_CACHED_STEPS), _MOST_CACHED_STEPS)
+            self._time_cached_step("cached", steps)
 
-    def _check_agreement(self) -> None:
+    def _check_same_options(self) -> None:
         names = [name for name in ("target", *OPTIONS) if name not in _MAY_DIFFER_BY_HOST]
         own = {name: getattr(self._spec.scenario, name) for name in names}
-        first, *others = self._hosts.all_gather(own | {"set": self._spec.scenario.settings})
+        first, *others = self._all_hosts.all_gather(own | {"set": self._spec.scenario.settings})
         for index, other in enumerate(others, 1):
             for name in (name for name in first if first[name] != other[name]):
                 what = "the target" if name == "target" else flag(name)
                 reason = f"{what} is {first[name]} on host 0 but {other[name]} on host {index}"
-                raise failure.TargetRejected(
-                    Rejected(f"{reason}; give each the same command and data")
-                )
+                advice = "give each the same command and data"
+                raise failure.TargetRejected(Rejected(f"{reason}; {advice}"))
 
-    def _repeat(self, activity: str, steps: int) -> None:
+    def _time_cached_step(self, activity: str, steps: int) -> None:
         self._announce(activity)
-        self._repeats.append(self._hosts.repeat(steps))
-        self._lockstep.step_time, self._lockstep.host_share = record.cached_step(self._repeats[-1])
+        self._cached_steps.append(ranks := self._all_hosts.time_cached_step(steps))
+        self._lockstep.step_time, self._lockstep.host_share = results.mean_cached_step(ranks)
 
     def _summary(self) -> Host:
         window, steps = self._windows.get("steady"), self._lockstep.steps
         times = [steps[at].started for at in (window.start, window.stop - 1)] if window else [0, 0]
-        return self._host.summary((times[0] - self._hosts.ahead_s, times[1] - self._hosts.ahead_s))
+        start, stop = (each - self._all_hosts.ahead_s for each in times)
+        return self._local.summary((start, stop))
 
     def _result(self, findings: list[Finding]) -> Result:
         hosts = [each and msgspec.convert(each, Host) for each in self._peers.states]
         if findings:
             hosts[self._peers.index] = self._summary()
         whole_epochs = max(0, len(self._lockstep.epoch_starts) - 1)
+        for_command = pickle.dumps((self._diagnostics.snapshots, whole_epochs))
         try:
-            evidence.save(self._spec.scratch, self._diagnostic_loop.snapshots, whole_epochs)
+            Path(self._spec.scratch, "snapshots").write_bytes(for_command)
         except OSError:
             if not (full := failure.disk_full(self._spec.scratch)):
                 raise
             findings = findings or [full.finding]
-        observed = record.Observed(
+        measured = results.Measurements(
             self._started,
-            self._hosts.ahead_s,
+            self._all_hosts.ahead_s,
             self._lockstep,
             self._windows,
-            self._host.sampler,
-            self._host.watchdog.imported,
+            self._local.sampler,
+            self._local.watchdog.imported,
             [host for host in hosts if host],
-            self._repeats,
-            {member.process.pid: rank for rank, member in self._host.ranks.members.items()},
+            self._cached_steps,
+            self._local.ranks.by_pid(),
         )
-        return record.result(self._spec, observed, findings)
+        return results.build(self._spec, measured, findings)
 
     def _announce(self, activity: str) -> None:
         """It is shown until the next step."""
@@ -183,6 +182,6 @@ class Session:
     def _check(self) -> None:
         steps, (activity, since) = self._lockstep.steps, self._activity
         phase = activity if len(steps) == since else steps[-1].phase
-        self._on_progress(Progress(phase, len(steps), self._host.sampler.latest))
+        self._on_progress(Progress(phase, len(steps), self._local.sampler.latest.total))
         self._peers.check()
-        self._host.pid_file.beat()
+        self._local.pid_file.heartbeat()

@@ -33,9 +33,8 @@ class ThisHost:
         limit = scenario.memory_limit or host.default_memory_limit()
         self.sampler = Sampler(TreeMemory(self.tree, self._segments), limit)
         self.watchdog = Watchdog(spec, self.ranks, self.tree, self.sampler, on_check)
-        self._gpus = GpuSampler(
-            spec.environment.gpus[: scenario.gpus * (scenario.device == "cuda")]
-        )
+        gpus_used = scenario.gpus if scenario.device == "cuda" else 0
+        self._gpus = GpuSampler(spec.environment.gpus[:gpus_used])
         self._read_before: tuple[int, int] | None = None
 
     def await_imports(self, limit_s: float) -> None:
@@ -49,11 +48,11 @@ class ThisHost:
         quiet_s = min(max(0.3, 2 * pace_s), _REFILL_CAP_S / 4)
         deadline = time.monotonic() + _REFILL_CAP_S
         while time.monotonic() < deadline:
-            memory, cpu = self.sampler.latest, self.tree.cpu_seconds() or 0.0
+            memory, cpu = self.sampler.latest.total, self.tree.cpu_seconds() or 0.0
             self.watchdog.idle(quiet_s)
             self.sampler.read_now()
             busy = (self.tree.cpu_seconds() or 0.0) - cpu > 0.25 * quiet_s
-            if not busy and self.sampler.latest < memory + MIB:
+            if not busy and self.sampler.latest.total < memory + MIB:
                 break
 
     def summary(self, steady: tuple[float, float] | None = None) -> Host:
@@ -78,5 +77,5 @@ class ThisHost:
         self.sampler.stop()
         self._gpus.stop()
         self.tree.pids()  # A segment is known for ours by the pid in its name.
-        self.tree.kill(groups=[member.process.pid for member in self.ranks.members.values()])
+        self.tree.kill(groups=self.ranks.by_pid())
         self._segments.remove(self.tree.ever)

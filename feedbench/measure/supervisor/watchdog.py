@@ -7,15 +7,8 @@ from collections import defaultdict, deque
 from collections.abc import Callable
 from typing import Any
 
-from feedbench.measure.protocol import (
-    Finished,
-    Imported,
-    Raised,
-    Ready,
-    Rejected,
-    Repeated,
-    WorkerEnded,
-)
+from feedbench.measure import protocol
+from feedbench.measure.protocol import CachedStep, Finished, Ready, WorkerEnded
 from feedbench.measure.spec import LaunchSpec
 from feedbench.measure.supervisor import deaths, failure
 from feedbench.measure.supervisor.ranks import Ranks
@@ -51,7 +44,7 @@ class Watchdog:
         self._oom_kills = Cgroup().oom_kills()
         self._next_check = 0.0
         self._steps = 0
-        self.imported: dict[int, Imported] = {}
+        self.imported: dict[int, protocol.Imported] = {}
 
     def await_imports(self, limit_s: float) -> None:
         ranks = self._ranks.members
@@ -100,21 +93,18 @@ class Watchdog:
         """The rank's, and then its workers'."""
         member = self._ranks.members[rank]
         group = member.process.pid
-        own = [
-            pid
-            for pid in self._tree.pids()
-            if (found := procfs.status(pid)) and found.group == group
-        ]
-        pids = [group, *sorted(set(own) - {group})[:_MOST_STACKS]]
+        statuses = procfs.statuses(self._tree.pids())
+        workers = sorted(pid for pid, found in statuses.items() if found.group == group != pid)
+        pids = [group, *workers[:_MOST_STACKS]]
         return {pid: member.stack(pid) for pid in pids}
 
     def listen(self, timeout: float = 0.0) -> None:
         for rank, message in self._ranks.receive(timeout):
-            if isinstance(message, Ready | Finished | Repeated):
+            if isinstance(message, Ready | Finished | CachedStep):
                 self._inboxes[rank].append(message)
-            elif isinstance(message, Imported):
+            elif isinstance(message, protocol.Imported):
                 self.imported[rank] = message
-            elif isinstance(message, Rejected):
+            elif isinstance(message, protocol.Rejected):
                 raise failure.TargetRejected(message)
             elif isinstance(message, WorkerEnded):
                 raise self._death(f"A worker of rank {rank}", rank, message)
@@ -123,7 +113,7 @@ class Watchdog:
         if time.monotonic() >= self._next_check:
             self.check()
 
-    def _explain(self, rank: int, report: Raised) -> failure.RunFailed:
+    def _explain(self, rank: int, report: protocol.Raised) -> failure.RunFailed:
         """An exception may be only the echo of a death, in this rank or in one that it talks to."""
         time.sleep(0.2)  # A dying process closes its pipes before it has an exit status.
         self.check()

@@ -20,12 +20,10 @@ def timing(lockstep: Lockstep, windows: Mapping[str, Window], late_import_cpu_s:
         figures["first_batch_s"] = steps[0].wait_s
     if cold := [step for step in steps if step.phase == "cold"]:
         # These few steps may have lived on a buffer; the rest of the epoch shows if they did.
-        rest = timed.get("cold_capacity") or [
-            s for s in steps if (s.epoch, s.phase) == (0, "drain")
-        ]
-        figures["cold_step_s"] = max(
-            pace.mean(cold), pace.mean(rest) if len(rest) > len(cold) / 2 else 0
-        )
+        drained = [step for step in steps if (step.epoch, step.phase) == (0, "drain")]
+        rest = timed.get("cold_capacity") or drained
+        rest_s = pace.mean(rest) if len(rest) > len(cold) / 2 else 0
+        figures["cold_step_s"] = max(pace.mean(cold), rest_s)
     if "steady" in timed:
         figures |= _steady(lockstep, timed["steady"], windows["steady"].whole_epochs)
     if "capacity" in timed:

@@ -32,7 +32,7 @@ def whole_bursts(steps: Sequence[Step]) -> slice:
     return slice(0, len(steps))
 
 
-def hangs_on_one_wait(steps: Sequence[Step]) -> bool:
+def is_mostly_one_step(steps: Sequence[Step]) -> bool:
     """Then it is too short to show how often such a wait comes."""
     return max(step.duration for step in steps) > 0.6 * seconds(steps)
 

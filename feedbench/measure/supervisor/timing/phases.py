@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 
+from msgspec.structs import replace
+
 from feedbench.measure.supervisor.timing import pace
 from feedbench.measure.supervisor.timing.lockstep import Lockstep, OutOfEpochs, Step
 from feedbench.model.result import Window
@@ -23,7 +25,7 @@ _SETTLED = 0.01
 _UNSETTLED = 0.05
 
 
-class _Warm(Exception):
+class _FirstEpochEnded(Exception):
     """The first epoch has ended, so whatever was being timed in it starts again."""
 
 
@@ -41,13 +43,12 @@ class Phases:
         """A first epoch that is known to be short is always finished, so the figures are warm."""
         try:
             self._cold()
-            for _ in range(
-                epoch_steps if epoch_steps and epoch_steps <= _FINISHED_EPOCH_STEPS else 0
-            ):
-                self._advance_inside("drain")
-            drained = self._drain(self._drain_inside)
-            self._refill_and_time(drained, self._steady_inside)
-        except _Warm:
+            if epoch_steps and epoch_steps <= _FINISHED_EPOCH_STEPS:
+                for _ in range(epoch_steps):
+                    self._advance("drain")
+            drained = self._drain(self._drain_steps)
+            self._refill_and_time(drained, self._steady_steps)
+        except _FirstEpochEnded:
             self.windows.pop("steady", None)
             if cold_capacity := self.windows.pop("capacity", None):
                 self.windows["cold_capacity"] = cold_capacity
@@ -56,14 +57,14 @@ class Phases:
     def run_epochs(self, epochs: int) -> None:
         """Train for exactly so many. From three on, the second is spent on capacity."""
         warm = 2 if epochs >= 3 else 1
+
+        def phase_of(epoch: int) -> str:
+            return "cold" if epoch == 0 else "drain" if epoch < warm else "steady"
+
         with tolerate(OutOfEpochs):
             while True:
                 epoch = self._steps[-1].epoch
-                now, then = (
-                    "cold" if e == 0 else "drain" if e < warm else "steady"
-                    for e in (epoch, epoch + 1)
-                )
-                self._lockstep.advance(now, then)
+                self._lockstep.advance(phase_of(epoch), phase_of(epoch + 1))
         starts = self._lockstep.epoch_starts
         drained = self._steps[starts[1] : starts[warm]]
         if drained and pace.starts_empty(drained):
@@ -90,27 +91,27 @@ class Phases:
             expected_s = length * max(self._lockstep.step_time, pace.mean(drained))
             short = length <= _SHORT_EPOCH_STEPS or expected_s <= 2 * _STEADY_CAP_S
         if not short:
-            self._refill_and_time(drained, self._steady_inside)
+            self._refill_and_time(drained, self._steady_steps)
         elif pace.starts_empty(drained):
             self._steady_epochs()  # Its buffers start each epoch empty in training too.
             self._lockstep.pause(pace.mean(drained))
         else:
             self._refill_and_time(drained, self._steady_epochs)
 
-    def _advance_inside(self, phase: str) -> Step:
+    def _advance(self, phase: str) -> Step:
         step = self._lockstep.advance(phase, "drain")
         if step.opens_epoch and step.epoch == 1:
-            raise _Warm
+            raise _FirstEpochEnded
         return step
 
     def _cold(self) -> None:
         for _ in range(min(_COLD_STEPS, max(self._fixed_steps or _COLD_STEPS, pace.MIN_STEPS))):
-            step = self._advance_inside("cold")
+            step = self._advance("cold")
             if not self._fixed_steps and step.started - self._steps[0].started > _COLD_S:
                 return
 
     def _drain(self, drain_block: Callable[[int], Window]) -> list[Step]:
-        """Pull ever longer blocks with no compute, until one shows the loader's own pace."""
+        """Pull ever longer blocks with no compute, until one settled the loader's own pace."""
         least_s = _FIXED_DRAIN_BLOCK_S if self._fixed_steps else _DRAIN_BLOCK_S
         size, started = _DRAIN_BLOCK_STEPS, self._steps[-1].started
         earlier: list[Step] = []
@@ -119,15 +120,13 @@ class Phases:
             block = self._steps[window.start : window.stop]
             long_enough = pace.seconds(block) >= least_s or size >= _DRAIN_FREE_STEPS
             if window.whole_epochs and pace.starts_empty(block):
-                shows = long_enough or self._fixed_steps is not None
+                settled = long_enough or self._fixed_steps is not None
             else:
                 steady = bool(earlier) and not pace.has_slowed(earlier, block)
-                steady = steady and not pace.hangs_on_one_wait(block)
-                shows = long_enough and steady and self._proves_verdict(block)
-            if shows or (earlier and block[-1].started - started > _DRAIN_CAP_S):
-                self.windows["capacity"] = Window(
-                    window.start, window.stop, window.whole_epochs, window.cpu_s, settled=shows
-                )
+                steady = steady and not pace.is_mostly_one_step(block)
+                settled = long_enough and steady and self._proves_verdict(block)
+            if settled or (earlier and block[-1].started - started > _DRAIN_CAP_S):
+                self.windows["capacity"] = replace(window, settled=settled)
                 return block
             size, earlier = 2 * max(size, len(block)), block
 
@@ -138,11 +137,11 @@ class Phases:
         alive_s = block[-1].started - lockstep.launched
         return pace.mean(block) >= 0.9 * lockstep.step_time or made * lockstep.step_time >= alive_s
 
-    def _drain_inside(self, size: int) -> Window:
+    def _drain_steps(self, size: int) -> Window:
         hosts, start = self._lockstep.hosts, len(self._steps)
         cpu_before, began = hosts.cpu_seconds(), hosts.now()
         for _ in range(size):
-            self._advance_inside("drain")
+            self._advance("drain")
         cpu_after, elapsed = hosts.cpu_seconds(), hosts.now() - began
         start += pace.after_running_dry(self._steps[start:]).start
         kept = pace.whole_bursts(self._steps[start:])
@@ -155,9 +154,8 @@ class Phases:
 
     def _drain_epochs(self, size: int) -> Window:
         first = self._steps[-1].epoch
-        self._finish_epochs(
-            "drain", at_least=min(size, self._fixed_steps or size) if first == 1 else size
-        )
+        at_least = min(size, self._fixed_steps or size) if first == 1 else size
+        self._finish_epochs("drain", at_least)
         return self._epochs_window(first, self._steps[-1].epoch)
 
     def _finish_epochs(self, phase: str, at_least: int) -> None:
@@ -182,11 +180,11 @@ class Phases:
         if not keeps_up:
             self._lockstep.pause(pace_s)
 
-    def _steady_inside(self) -> None:
+    def _steady_steps(self) -> None:
         start = len(self._steps)
         more = self._fixed_steps or _STEADY_STEPS
         while True:
-            epoch_ended = any(self._advance_inside("steady").opens_epoch for _ in range(more))
+            epoch_ended = any(self._advance("steady").opens_epoch for _ in range(more))
             steps = self._steps[start : -1 if epoch_ended else None]
             if epoch_ended and len(steps) < pace.MIN_STEPS:
                 return self._steady_epochs()
@@ -207,19 +205,18 @@ class Phases:
         start, means = len(self._steps), list[float]()
         while True:
             block = len(self._steps)
-            self._finish_epochs(
-                "steady", self._fixed_steps or max(_STEADY_STEPS, (block - start) // 2)
-            )
+            at_least = self._fixed_steps or max(_STEADY_STEPS, (block - start) // 2)
+            self._finish_epochs("steady", at_least)
             means.append(pace.mean(self._steps[block:]))
             change = abs(means[-1] - means[-2]) / means[-1] if len(means) > 1 else None
             elapsed = pace.seconds(self._steps[start:])
-            precise = self._was_foretold(means[0]) if change is None else change < 3 * _SETTLED
+            precise = self._matches_capacity(means[0]) if change is None else change < 3 * _SETTLED
             if self._fixed_steps or elapsed >= (_STEADY_S if precise else _STEADY_CAP_S / 2):
                 break
         settled = change is None or change < 3 * _UNSETTLED
         self.windows["steady"] = Window(start, len(self._steps), whole_epochs=True, settled=settled)
 
-    def _was_foretold(self, step_s: float) -> bool:
+    def _matches_capacity(self, step_s: float) -> bool:
         """The drain is then the second opinion that another epoch would give."""
         drain = self.windows["capacity"]
         drained_s = pace.mean(self._steps[drain.start : drain.stop])

@@ -1,12 +1,13 @@
-"""Put what a session observed into a Result."""
+"""Put what a session measured into a Result."""
 
 import dataclasses
 import statistics
 from collections.abc import Mapping
+from typing import Any
 
 from msgspec.structs import replace
 
-from feedbench.measure.protocol import Imported, Repeated
+from feedbench.measure.protocol import CachedStep, Imported
 from feedbench.measure.spec import LaunchSpec
 from feedbench.measure.supervisor.sampler import Sampler, memory_series
 from feedbench.measure.supervisor.timing import metrics
@@ -28,7 +29,7 @@ from feedbench.pipelines.catalog import WORKLOADS
 from feedbench.system.memory import Reading
 
 # The kernel counts a process's reads from block devices, and not from every other kind.
-_COUNTED = ("ext", "xfs", "btrfs", "f2fs", "overlay", "tmpfs", "vfat", "exfat", "squashfs")
+_READS_COUNTED_ON = ("ext", "xfs", "btrfs", "f2fs", "overlay", "tmpfs", "vfat", "exfat", "squashfs")
 _LAST_LOSSES = 8
 _MOST_POINTS, _MOST_PROCESSES, _MOST_EPOCHS = 500, 64, 200
 
@@ -41,7 +42,7 @@ _ASSUMED_SIZE = Finding(
 
 
 @dataclasses.dataclass(frozen=True)
-class Observed:
+class Measurements:
     """`started` is on this host's clock, and the steps on one that is `ahead_s` ahead of it."""
 
     started: float
@@ -51,7 +52,7 @@ class Observed:
     sampler: Sampler
     imported: Mapping[int, Imported]
     hosts: list[Host]
-    repeats: list[list[Repeated]]
+    cached_steps: list[list[CachedStep]]
     rank_of_pid: dict[int, int]
 
 
@@ -76,14 +77,14 @@ def step_time(spec: LaunchSpec, batch_size: int) -> tuple[float, str]:
     return scaled, f"assumed: scaled from {published_size} samples in {seconds} s{origin}"
 
 
-def cached_step(ranks: list[Repeated]) -> tuple[float, float]:
+def mean_cached_step(ranks: list[CachedStep]) -> tuple[float, float]:
     """A real step with no loader, and the host's share of it."""
     step_s = statistics.fmean(rank.step_s for rank in ranks)
     return step_s, min(1.0, statistics.fmean(rank.host_s for rank in ranks) / step_s)
 
 
-def result(spec: LaunchSpec, observed: Observed, findings: list[Finding]) -> Result:
-    ranks, hosts = observed.imported.values(), observed.hosts
+def build(spec: LaunchSpec, measured: Measurements, findings: list[Finding]) -> Result:
+    ranks, hosts = measured.imported.values(), measured.hosts
     frameworks = {name: build for rank in ranks for name, build in rank.frameworks.items()}
     environment = replace(spec.environment, frameworks=frameworks)
     if findings and findings[0].code == Code.CPU_FALLBACK:
@@ -91,57 +92,56 @@ def result(spec: LaunchSpec, observed: Observed, findings: list[Finding]) -> Res
             status="failed", scenario=spec.scenario, environment=environment, findings=findings
         )
     from_storage = None
-    counted = (environment.storage.file_system or "ext").startswith(_COUNTED)
+    counted = (environment.storage.file_system or "ext").startswith(_READS_COUNTED_ON)
     if counted and all(host.read_bytes is not None for host in hosts):
         from_storage = sum(host.storage_read_bytes or 0 for host in hosts)
         served = from_storage <= 0.02 * sum(host.read_bytes or 0 for host in hosts)
-        environment = replace(
-            environment, storage=replace(environment.storage, page_cache_served=served)
-        )
+        storage = replace(environment.storage, page_cache_served=served)
+        environment = replace(environment, storage=storage)
     fullest = max(hosts, key=lambda host: host.peak_memory_bytes or 0)
     peak, baseline = fullest.peak_memory_bytes, fullest.baseline_memory_bytes
     late_import_cpu_s = sum(rank.late_import_cpu_s for rank in ranks) * spec.scenario.hosts
-    timing = metrics.timing(observed.lockstep, observed.windows, late_import_cpu_s)
-    hosts = _with_fetch_times(spec, observed)
+    timing = metrics.timing(measured.lockstep, measured.windows, late_import_cpu_s)
+    timing |= _real_device_figures(measured, timing.get("step_s"))
+    hosts = _with_fetch_times(spec, measured)
     timed = [host for host in hosts if host.fetch_s is not None and len(hosts) > 1]
     return Result(
         status="failed" if findings else "ok",
-        scenario=_in_effect(spec, observed),
+        scenario=_in_effect(spec, measured),
         environment=environment,
         metrics=Metrics(
-            **timing
-            | _on_real_devices(observed, timing.get("step_s"), "capacity" in observed.windows),
+            **timing,
             peak_memory_bytes=peak,
             baseline_memory_bytes=baseline,
             added_memory_bytes=peak - baseline if peak and baseline else None,
             storage_read_bytes=from_storage,
         ),
-        series=_series(observed),
-        findings=findings + [_ASSUMED_SIZE] * observed.lockstep.size_is_assumed,
+        series=_series(measured),
+        findings=findings + [_ASSUMED_SIZE] * measured.lockstep.size_is_assumed,
         hosts=hosts,
         slowest_host=max(timed, key=lambda host: host.fetch_s or 0).index if timed else None,
-        training=_training(observed),
+        training=_training(measured),
     )
 
 
-def _with_fetch_times(spec: LaunchSpec, observed: Observed) -> list[Host]:
+def _with_fetch_times(spec: LaunchSpec, measured: Measurements) -> list[Host]:
     """From the drain if there was one: a host that keeps up does not wait in steady steps."""
-    window, ranks = observed.windows.get("capacity"), spec.scenario.ranks
-    steps = observed.lockstep.steps[slice(window.start, window.stop) if window else slice(1, None)]
+    window, ranks = measured.windows.get("capacity"), spec.scenario.ranks
+    steps = measured.lockstep.steps[slice(window.start, window.stop) if window else slice(1, None)]
     means = [statistics.fmean(rank) for rank in zip(*(step.fetch_s for step in steps), strict=True)]
     return [
         replace(host, fetch_s=max(means[host.index * ranks :][:ranks], default=None))
-        for host in observed.hosts
+        for host in measured.hosts
     ]
 
 
-def _on_real_devices(observed: Observed, step_s: float | None, drained: bool) -> metrics.Figures:
-    if not observed.repeats:
+def _real_device_figures(measured: Measurements, step_s: float | None) -> metrics.Figures:
+    if not measured.cached_steps:
         return {}
-    gpus = [gpu for host in observed.hosts for gpu in host.gpus]
+    gpus = [gpu for host in measured.hosts for gpu in host.gpus]
     shares = [gpu.utilization for gpu in gpus if gpu.utilization is not None]
     sizes = [gpu.peak_memory_bytes for gpu in gpus if gpu.peak_memory_bytes is not None]
-    cached_s = observed.lockstep.step_time
+    cached_s = measured.lockstep.step_time
     figures = {
         "cached_step_s": cached_s,
         "loader_cost_s": None if step_s is None else step_s - cached_s,
@@ -149,16 +149,16 @@ def _on_real_devices(observed: Observed, step_s: float | None, drained: bool) ->
         "peak_device_memory_bytes": max(sizes, default=None),
     }
     # Only a drain shows the loader's CPU time apart from the model's.
-    return figures if drained else figures | {"cpu_s_per_sample": None}
+    return figures if "capacity" in measured.windows else figures | {"cpu_s_per_sample": None}
 
 
-def _training(observed: Observed) -> Training | None:
-    if not observed.repeats:
+def _training(measured: Measurements) -> Training | None:
+    if not measured.cached_steps:
         return None
-    ranks = observed.repeats[-1]
+    ranks = measured.cached_steps[-1]
     checksums = [each for rank in ranks for each in rank.checksums]
-    first = [rank.first_loss for rank in observed.repeats[0] if rank.first_loss is not None]
-    last = [step.loss for step in observed.lockstep.steps if step.loss is not None][-_LAST_LOSSES:]
+    first = [rank.first_loss for rank in measured.cached_steps[0] if rank.first_loss is not None]
+    last = [step.loss for step in measured.lockstep.steps if step.loss is not None][-_LAST_LOSSES:]
     return Training(
         framework=ranks[0].framework,
         strategy=ranks[0].strategy,
@@ -170,67 +170,62 @@ def _training(observed: Observed) -> Training | None:
     )
 
 
-def _in_effect(spec: LaunchSpec, observed: Observed) -> Scenario:
-    scenario = dataclasses.replace(spec.scenario, memory_limit=observed.sampler.limit)
-    if not observed.imported:
+def _in_effect(spec: LaunchSpec, measured: Measurements) -> Scenario:
+    scenario = dataclasses.replace(spec.scenario, memory_limit=measured.sampler.limit)
+    if not measured.imported:
         return scenario
-    settings = dict(observed.imported[min(observed.imported)].arguments)
+    settings = dict(measured.imported[min(measured.imported)].arguments)
     if scenario.reader:
         settings["data"] = scenario.data  # The reader itself was given the index of it.
         del settings["workload"]
+    used: dict[str, Any] = {}
     for name in LOADER_OPTIONS:
         # A default of another type, such as batch_size="auto", stays among the settings.
         if type(settings.get(name)) is (str if name == "data" else int):
-            scenario = dataclasses.replace(scenario, **{name: settings.pop(name)})
-    scenario = dataclasses.replace(scenario, settings=settings)
-    if steps := observed.lockstep.steps:
-        size = batch_size(spec, observed.imported, steps[0])
-        scenario = dataclasses.replace(scenario, batch_size=size)
+            used[name] = settings.pop(name)
+    if steps := measured.lockstep.steps:
+        used["batch_size"] = batch_size(spec, measured.imported, steps[0])
         if scenario.device == "emulated":
-            seconds, source = step_time(spec, size)
-            scenario = dataclasses.replace(scenario, step_time=seconds, step_time_source=source)
-    if observed.repeats:
-        seconds, share = cached_step(observed.repeats[-1])
-        source = "measured on one cached batch"
-        scenario = dataclasses.replace(
-            scenario, step_time=seconds, step_time_source=source, host_share=share
-        )
-    return scenario
+            used["step_time"], used["step_time_source"] = step_time(spec, used["batch_size"])
+    if measured.cached_steps:
+        used["step_time"], used["host_share"] = mean_cached_step(measured.cached_steps[-1])
+        used["step_time_source"] = "measured on one cached batch"
+    return dataclasses.replace(scenario, settings=settings, **used)
 
 
-def _series(observed: Observed) -> Series:
-    steps, readings = observed.lockstep.steps, list(observed.sampler.readings)
-    steady = observed.windows.get("steady", Window(0, 0))
+def _series(measured: Measurements) -> Series:
+    steps, readings = measured.lockstep.steps, list(measured.sampler.readings)
+    steady = measured.windows.get("steady", Window(0, 0))
     fetches = zip(*(step.fetch_s for step in steps[steady.start : steady.stop]), strict=True)
+    times = [step.started - measured.ahead_s - measured.started for step in steps]
+    epoch_starts = [at for at, step in zip(times, steps, strict=True) if step.opens_epoch]
     return Series(
         StepSeries(
-            time_s=[round(step.started - observed.ahead_s - observed.started, 6) for step in steps],
+            time_s=[round(at, 6) for at in times],
             phase=[step.phase for step in steps],
             epoch=[step.epoch for step in steps],
             step_s=[round(step.duration, 7) for step in steps],
             wait_s=[round(step.wait_s, 7) for step in steps],
             samples=[step.samples for step in steps],
-            loss=[step.loss for step in steps] if observed.repeats else [],
+            loss=[step.loss for step in steps] if measured.cached_steps else [],
         ),
-        memory_series(readings, observed.started),
-        observed.windows,
+        memory_series(readings, measured.started),
+        measured.windows,
         [statistics.fmean(rank) for rank in fetches],
-        _processes(observed, readings),
-        [round(s.started - observed.ahead_s - observed.started, 3) for s in steps if s.opens_epoch][
-            :_MOST_EPOCHS
-        ],
+        _processes(measured, readings),
+        [round(at, 3) for at in epoch_starts[:_MOST_EPOCHS]],
     )
 
 
-def _processes(observed: Observed, readings: list[Reading]) -> list[ProcessSeries]:
+def _processes(measured: Measurements, readings: list[Reading]) -> list[ProcessSeries]:
     """The ranks, and the workers that grew largest."""
     found: dict[int, ProcessSeries] = {}
-    ranks = observed.rank_of_pid
+    ranks = measured.rank_of_pid
     for reading in readings[:: 1 + len(readings) // _MOST_POINTS]:
         for pid, (size, _) in reading.by_process.items():
             name = f"rank {ranks[pid]}" if pid in ranks else "worker"
             series = found.get(pid) or found.setdefault(pid, ProcessSeries(pid, name, [], []))
-            series.time_s.append(round(reading.at - observed.started, 3))
+            series.time_s.append(round(reading.at - measured.started, 3))
             series.bytes.append(size)
     largest = sorted(found.values(), key=lambda each: (each.pid not in ranks, -max(each.bytes)))
     return sorted(largest[:_MOST_PROCESSES], key=lambda each: each.time_s[0])

@@ -1,4 +1,4 @@
-"""The `feedbench` command: how it starts, is stopped, and ends."""
+"""Start the command's process, and turn its signals and usage errors into exit statuses."""
 
 import os
 import signal
@@ -29,7 +29,7 @@ def main() -> None:
 
 
 def _interrupt_once(received: list[int]) -> None:
-    """A second signal must not cut the clean-up short."""
+    """Raise KeyboardInterrupt on the first signal only, so that no other cuts clean-up short."""
 
     def interrupt(number: int, _: object) -> None:
         received.append(number)
@@ -37,7 +37,7 @@ def _interrupt_once(received: list[int]) -> None:
             raise KeyboardInterrupt
 
     def send_again(lost: "sys.UnraisableHookArgs") -> None:
-        """Python drops what is raised inside a finalizer, and the run would go on."""
+        """Repeat a signal whose KeyboardInterrupt Python dropped, as it does in a finalizer."""
         if lost.exc_type is not KeyboardInterrupt or not received:
             return sys.__unraisablehook__(lost)
         import threading
@@ -48,7 +48,7 @@ def _interrupt_once(received: list[int]) -> None:
 
     sys.unraisablehook = send_again
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup.
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # As by nohup.
             signal.signal(number, interrupt)
 
 

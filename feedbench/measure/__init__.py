@@ -1,1 +1,1 @@
-"""Scenario in, Result out. The modules directly in here run in the command's process."""
+"""Scenario in, Result out. Modules directly in here run in the command, or in asv's benchmark."""

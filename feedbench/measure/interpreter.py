@@ -1,4 +1,4 @@
-"""Learn what another Python has installed, for `compare --python`."""
+"""Learn what another Python has installed. Runs in the command, and `main` in that Python."""
 
 import importlib.metadata
 import json
@@ -24,7 +24,7 @@ _LENDABLE = (*catalog.DATA_NEEDS, *catalog.INDEX_NEEDS, "h5py", "lmdb", "soxr")
 
 
 def inspect_python(name: object) -> Interpreter:
-    """`name` is a Python, or the folder of its environment."""
+    """Describe the Python that `--python` names: a program, or the folder of its environment."""
     if not isinstance(name, str | os.PathLike) or "\0" in str(name):
         raise UsageError(f"--python must be a path, not {name!r}")
     path = os.path.expanduser(name)
@@ -46,7 +46,7 @@ def inspect_python(name: object) -> Interpreter:
 
 
 def _paths_of(module: str) -> set[str]:
-    """With the folder of libraries that a wheel keeps beside its module."""
+    """Return the top-level paths of a module's package, with the libraries that its wheel has."""
     try:
         distribution = importlib.metadata.distribution(catalog.package_of(module))
     except importlib.metadata.PackageNotFoundError:

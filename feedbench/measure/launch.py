@@ -1,4 +1,4 @@
-"""A launch: one run of a loader in fresh processes, which the command starts, pauses and finishes.
+"""Start, pause and finish a launch: one run of a loader in fresh processes. Runs in the command.
 
 The supervisor has a session of its own and ends the run when its input closes. So the run is
 cleaned up however this process dies, and the caller's process never has to adopt orphans.
@@ -44,7 +44,7 @@ class LoaderRejected(UsageError):
 
 
 class Launch:
-    """Use it in a `with` block, which ends its processes if `finish` has not."""
+    """A handle on one launch. Use it in a `with` block, which ends any processes that are left."""
 
     def __init__(self, spec: LaunchSpec) -> None:
         self.spec = spec
@@ -60,7 +60,7 @@ class Launch:
         shutil.rmtree(self.spec.scratch, ignore_errors=True)
 
     def fail(self, findings: list[Finding]) -> None:
-        """Give it the Result of a launch that measured nothing."""
+        """Set `result` to that of a failed launch which measured nothing."""
         scenario, host = self.spec.scenario, self.spec.environment
         self.result = Result(
             status="failed", scenario=scenario, environment=host, findings=findings
@@ -97,7 +97,7 @@ class Launch:
             self.result = outcome
 
     def pause(self) -> None:
-        """Stop the ranks and their workers, so that they use no CPU but in `take_turn`."""
+        """Suspend the ranks and their workers, so that they use CPU only in `take_turn`."""
         self._ask(PAUSE)
 
     def take_turn(self, turn: Turn) -> TurnTiming | None:

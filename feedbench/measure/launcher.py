@@ -1,4 +1,4 @@
-"""Start launches from Scenarios: stage a reader's data, describe the host, and start the ranks."""
+"""Stage a reader's data, describe the host, and start launches. Runs in the command."""
 
 import dataclasses
 import os
@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 
 
 class Launcher:
-    """Its launches share one scratch folder, and one index of each dataset.
+    """Starts launches, which share one scratch folder and one index of each dataset.
 
     Default data is repeated until an epoch has `least_epoch_steps`.
     """
@@ -124,7 +124,7 @@ class Launcher:
         )
 
     def _for_reader(self, spec: LaunchSpec, staged: "StagedData") -> LaunchSpec:
-        """Return it with every argument that a reader takes. Its `data` is the index's folder."""
+        """Return the spec with every argument that a reader takes; `data` is the index's folder."""
         scenario = spec.scenario
         arguments = spec.defaults | spec.explicit | staged.workload_settings
         step_samples = arguments["batch_size"] * scenario.all_gpus
@@ -146,7 +146,7 @@ def _with_storage(environment: Environment, stored: Storage, data: str | None) -
 
 
 def _start_reader(launch: Launch, staged: "StagedData", on_progress: OnProgress) -> None:
-    """Start it unless its data is bad, and add the findings about its data to its Result."""
+    """Start the launch unless its data is bad, and add the findings about the data."""
     scenario = launch.spec.scenario
     notes = READERS[str(scenario.reader)].notes(scenario)
     findings = staged.findings + [Finding(code, "info", message) for code, message in notes]

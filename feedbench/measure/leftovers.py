@@ -1,4 +1,7 @@
-"""Clear what a launch left because its supervisor was killed, and nothing of anyone else's."""
+"""Remove the processes and segments that a killed supervisor left, and no one else's.
+
+A supervisor keeps the PidFile. The clearing runs in a command: its own, or a later one.
+"""
 
 import os
 import time
@@ -9,7 +12,7 @@ from feedbench.system.logs import tolerate
 from feedbench.system.segments import Segments
 from feedbench.system.tree import kill_all
 
-MARK = "FEEDBENCH_LAUNCH"
+MARK = "FEEDBENCH_LAUNCH"  # In the environment of each process of a launch.
 _PID_FILE = "processes"
 _HEARTBEAT_S = 1.0
 _CLOCK_SLACK_S = 0.1  # A file's time comes from a coarser clock.
@@ -18,7 +21,7 @@ _PATIENCE_S = 10.0
 
 
 class PidFile:
-    """The launch's start and its processes, in a file whose time says when it last was alive."""
+    """A file of the launch's start time and processes. Its mtime says when it was last alive."""
 
     def __init__(self, folder: str) -> None:
         self._file = os.open(Path(folder, _PID_FILE), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
@@ -44,7 +47,10 @@ def clear_abandoned() -> None:
 
 
 def clear(folder: str) -> None:
-    """Pids and names are reused, so a process must match by its start, and a segment by its age."""
+    """Kill a launch's processes and delete its segments.
+
+    Pids and names are reused, so a process must match by its start time, and a segment by its age.
+    """
     try:
         first, *lines = Path(folder, _PID_FILE).read_bytes().split(b"\n")[:-1]
         began, last_alive = float(first), Path(folder, _PID_FILE).stat().st_mtime
@@ -59,7 +65,7 @@ def clear(folder: str) -> None:
 
 
 def _survivors(folder: str, listed: set[tuple[int, int]]) -> set[int]:
-    """One too young for the pid_file has the mark in its environment."""
+    """Return the live processes that are listed or, if too new for that, have the mark."""
     mark = os.fsencode(f"{MARK}={folder}")
     return {
         pid

@@ -1,4 +1,4 @@
-"""Measure another commit: its loader with today's feedbench, or its reader with its own."""
+"""Measure another commit's loader, or its reader with its own feedbench. Runs in the command."""
 
 import os
 import subprocess
@@ -26,7 +26,7 @@ class CommitLacksLoader(Exception):
 def measure(
     checkout: Path, target: str, options: Mapping[str, Any], variables: Mapping[str, str] = {}
 ) -> Result:
-    """Return the Result of the checkout's `feedbench run`, whose flags and JSON never change."""
+    """Run the checkout's own `feedbench run`, whose flags and JSON never change, for a Result."""
     if not (checkout / "feedbench" / "__main__.py").is_file():
         raise CommitLacksLoader("has no feedbench command")
     with Scratch() as scratch:

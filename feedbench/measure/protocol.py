@@ -20,9 +20,9 @@ STOP = "stop"
 
 
 class Diagnostics(NamedTuple):
-    """A launch for `diagnose`, which ends after `seconds` if its epochs have not.
+    """What a launch for `diagnose` records. It ends after `seconds` if its epochs have not.
 
-    With `replayed_steps`, every epoch is that many of the first. `pause_s` slows each step.
+    With `replayed_steps`, every epoch replays that many steps of the first. `pause_s` slows a step.
     """
 
     seconds: float
@@ -33,12 +33,12 @@ class Diagnostics(NamedTuple):
 
     @property
     def takes_snapshots(self) -> bool:
-        """Whether it has snapshots and the samples' content."""
+        """Whether the launch records memory snapshots and a hash of each sample."""
         return not (self.traces_lines or self.profile)
 
 
 class Turn(NamedTuple):
-    """`pace_s` is the loader's own. Given it, the turn first empties the buffers."""
+    """Run a few steps. Given the loader's own step time, `pace_s`, first empty its buffers."""
 
     phase: str
     steps: int
@@ -46,7 +46,7 @@ class Turn(NamedTuple):
 
 
 class TurnTiming(NamedTuple):
-    """`epoch` is `None` if one began in the turn."""
+    """What a Turn took. `epoch` is `None` if an epoch began in it."""
 
     steps: int
     samples: int
@@ -69,9 +69,10 @@ class Assignment(NamedTuple):
 
 
 class Schedule(NamedTuple):
-    """When the device is free for the next batch, and the host's Python time once it has it.
+    """When the device is free for the next batch, and how long the rank then spends in Python.
 
-    Phases change between epochs, and only the rank knows in time that a batch opens one.
+    Each value has a twin for a batch that opens an epoch: phases change between epochs, and only
+    the rank knows in time that one has begun.
     """
 
     free_at: float
@@ -82,6 +83,7 @@ class Schedule(NamedTuple):
     computes_new_epoch: bool = False
 
     def terms(self, opens_epoch: bool) -> tuple[float, float, bool]:
+        """Return `free_at`, `host_s` and `computes`, or their twins if the batch opens an epoch."""
         if opens_epoch:
             return self.free_at_new_epoch, self.host_s_new_epoch, self.computes_new_epoch
         return self.free_at, self.host_s, self.computes
@@ -94,7 +96,7 @@ class TimeCachedStep(NamedTuple):
 
 
 class CachedStep(NamedTuple):
-    """`host_s` is the part of a step that the host spends to copy a batch and start the work."""
+    """The mean real step on a cached batch. `host_s` of it copies a batch and starts the work."""
 
     step_s: float
     host_s: float
@@ -106,7 +108,7 @@ class CachedStep(NamedTuple):
 
 
 class Imported(NamedTuple):
-    """Sent when the loader's module is in, and again if the loader imports a framework later."""
+    """The loader's module is imported. Sent again if the loader imports a framework later."""
 
     arguments: dict[str, Any]
     frameworks: dict[str, dict[str, str | None]]
@@ -122,17 +124,14 @@ class Rejected(NamedTuple):
 
 
 class Ready(NamedTuple):
-    """A step's batches are in hand.
-
-    A real device times its own step: `spent` is its length, and how much of it the device idled.
-    """
+    """A rank has fetched a step's batches."""
 
     epoch: int
     samples: int
     at: float
     fetch_s: float
     size_is_assumed: bool = False
-    spent: tuple[float, float] | None = None
+    spent: tuple[float, float] | None = None  # A real step's length, and the device's idle time.
     loss: float | None = None
 
 
@@ -143,6 +142,8 @@ class Finished(NamedTuple):
 
 
 class Raised(NamedTuple):
+    """The loader or the real step raised an exception."""
+
     code: Code
     error: str
     traceback: str
@@ -150,14 +151,14 @@ class Raised(NamedTuple):
 
 
 class WorkerEnded(NamedTuple):
-    """A negative status is the signal that ended it."""
+    """A worker ended badly. A negative status is the signal that ended it."""
 
     pid: int
     status: int
 
 
 def encode(message: Any) -> bytes:
-    """The two messages of every step go as bare tuples, in a fraction of the time."""
+    """Pickle a message. The two of every step go as bare tuples, which is several times faster."""
     return pickle.dumps(tuple(message) if type(message) in (Ready, Schedule) else message)
 
 

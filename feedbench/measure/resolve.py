@@ -1,4 +1,4 @@
-"""Turn a target and options into a Scenario, or say what is wrong with them."""
+"""Turn a target and options into a Scenario, or say what is wrong. Runs in the command."""
 
 import json
 import shlex
@@ -74,7 +74,7 @@ def as_flags(options: Mapping[str, Any]) -> list[str]:
 
 
 def with_fixed_work(scenario: Scenario) -> Scenario:
-    """Return it with a fixed step count, so that launches of a growing loader peak alike."""
+    """Return the scenario with a fixed step count, so that a growing loader's peaks compare."""
     if scenario.steps or scenario.epochs:
         return scenario
     least, most = FIXED_STEPS

@@ -10,44 +10,33 @@ from feedbench.model.scenario import Scenario
 
 @dataclass(frozen=True)
 class Interpreter:
-    """Another Python.
-
-    `absent` are the modules that a reader may need and it lacks. `borrowed` are paths in this
-    Python that stand in for some more.
-    """
+    """Another Python, for `compare --python`."""
 
     executable: str
     version: str
     packages: dict[str, str]
-    absent: frozenset[str]
-    borrowed: tuple[str, ...]
+    absent: frozenset[str]  # The modules that a reader may need, and that it lacks.
+    borrowed: tuple[str, ...]  # Paths of this Python's packages, lent in place of others it lacks.
 
 
 @dataclass(frozen=True)
 class LaunchEnv:
-    """The ranks' Python, working folder and extra variables. The defaults are the command's own.
-
-    `moved` is a repository and a checkout of it, whose code is then imported in its place.
-    """
+    """The ranks' Python, working folder and extra variables. The defaults are the command's own."""
 
     python: Interpreter | None = None
     folder: str | None = None
-    moved: tuple[str, str] | None = None
+    moved: tuple[str, str] | None = None  # A repository, and the checkout to import in its place.
     variables: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Cluster:
-    """This host's number, every host's address, and descriptors of its connections to them.
-
-    Host 0 is connected to all the others in order, and they only to it. `launch` numbers the
-    launches that have used those connections.
-    """
+    """This host's number, every host's address, and its connections to the other hosts."""
 
     index: int
     addresses: tuple[str, ...]
-    links: tuple[int, ...] = ()
-    launch: int = 0
+    links: tuple[int, ...] = ()  # Descriptors: of host 0 to all others in order, or to host 0.
+    launch: int = 0  # Numbers the launches that have used these connections.
 
 
 DEFAULT_ENV = LaunchEnv()
@@ -56,16 +45,13 @@ ONE_HOST = Cluster(0, ("127.0.0.1",))
 
 @dataclass(frozen=True)
 class LaunchSpec:
-    """The loader must take the `explicit` arguments, and gets `defaults` where it has none.
-
-    `scratch` is this launch's folder, inside the command's own.
-    """
+    """All that a supervisor needs for one launch."""
 
     scenario: Scenario
     environment: Environment
-    explicit: dict[str, Any]
-    defaults: dict[str, Any]
-    scratch: str
+    explicit: dict[str, Any]  # The arguments that the loader must take.
+    defaults: dict[str, Any]  # For the parameters that it requires and that were not given.
+    scratch: str  # This launch's folder, inside the command's own.
     env: LaunchEnv
     cluster: Cluster
     diagnostics: Diagnostics | None

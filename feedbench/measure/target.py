@@ -1,4 +1,4 @@
-"""Parse a TARGET: a reader or a user's function, with optional settings."""
+"""Parse a TARGET: a reader or a user's function, with optional settings. Runs in the command."""
 
 import itertools
 import math
@@ -19,20 +19,20 @@ MAX_SWEEP = 64
 _SWEEP = re.compile(r"""(="(?:\\.|[^"\\])*"|='[^']*'|=[^,=]*\|[^,]*)""")
 _MANY_LINES = re.compile(r"""(\"{3}|'{3})((?!\1).)*\1""", re.DOTALL)
 _FILE = re.compile(r"(.+?\.py)(?::(.*))?", re.DOTALL)
-# A comma parts two settings only if a name and `=` follow it, and it is not inside quotes.
-# The space after `=` is never given back, or a run of it would take cubic time.
+# A comma separates two settings only if a name and `=` follow it, and it is not inside quotes.
+# The `\s*+` after `=` never backtracks, since a long run of spaces would take cubic time.
 _SETTING = re.compile(
     r"""\s*([\w-]+)\s*=\s*+("(?:\\.|[^"\\])*"|'[^']*'|.*?)\s*(?:,(?=\s*[\w-]+\s*=)|,?$)"""
 )
 
 
 class MissingFile(UsageError):
-    pass
+    """The target names a file that does not exist."""
 
 
 @dataclass(frozen=True)
 class Target:
-    """`module` is a dotted name or a file's absolute path. A reader chooses its own."""
+    """A parsed TARGET. `module` is a dotted name, a file's absolute path, or empty for a reader."""
 
     module: str
     function: str
@@ -67,7 +67,7 @@ def parse_target(text: str, whose: str = "the target's") -> Target:
 
 
 def parse_step(text: object) -> str:
-    """`--step` as `module:function`, where a file has its absolute path."""
+    """Return `--step` as `module:function`, with a file's path made absolute."""
     try:
         step = parse_target(text, "the") if isinstance(text, str) and ":" in text else None
     except UsageError as error:
@@ -78,7 +78,7 @@ def parse_step(text: object) -> str:
 
 
 def expand_sweeps(text: str) -> list[str]:
-    """`torch:workers=1|2,prefetch=2|4` stands for four targets. A quoted `|` is only text."""
+    """Return a sweep's targets: four for `torch:workers=1|2,prefetch=2|4`. A quoted `|` is text."""
     parts = [[part] for part in _SWEEP.split(text[: MAX_LENGTH + 1])]
     parts[1::2] = [
         [part] if part[1:2] in "\"'" else [f"={each}" for each in part[1:].split("|")]
@@ -105,7 +105,7 @@ def parse_settings(text: str) -> dict[str, Any]:
 
 
 def parse_value(text: str) -> Any:
-    """A TOML string, number or boolean; anything else stays text."""
+    """Return the text as a TOML string, number or boolean, or unchanged if it is none of those."""
     if text.lstrip().startswith(("[", "{")) or ("#" in text and text[0] not in "\"'"):
         return text
     if "\n" in text.strip() and not _MANY_LINES.fullmatch(text.strip()):

@@ -8,13 +8,13 @@ from feedbench.model.errors import UsageError
 
 
 def check_writable(path: Path, option: str) -> None:
-    """Refuse before a run what would fail after it."""
+    """Raise `UsageError` unless the file can be written, so that no run is made in vain."""
     if os.path.isdir(path):
         raise UsageError(f"{option}: {path} is a folder; name a file")
     if _is_stream(path):
         return
     try:
-        probe = _beside(path)
+        probe = _temporary_beside(path)
         probe.touch()
         probe.unlink()
     except OSError as error:
@@ -25,7 +25,7 @@ def write_atomically(path: Path, content: bytes) -> None:
     if _is_stream(path):
         path.write_bytes(content)
         return
-    partial = _beside(path)
+    partial = _temporary_beside(path)
     try:
         with partial.open("wb") as file:
             file.write(content)
@@ -37,7 +37,7 @@ def write_atomically(path: Path, content: bytes) -> None:
 
 
 def write_new(path: Path, content: bytes) -> None:
-    """Raises `FileExistsError` rather than replace a file."""
+    """Write a file that must not exist yet; raise `FileExistsError` if it does."""
     path.touch(exist_ok=False)
     try:
         write_atomically(path, content)
@@ -47,9 +47,9 @@ def write_new(path: Path, content: bytes) -> None:
 
 
 def _is_stream(path: Path) -> bool:
-    """A rename would replace /dev/stdout or a pipe with a plain file."""
+    """Whether it is a pipe or a device, which a rename would replace with a plain file."""
     return os.path.exists(path) and not path.is_file()
 
 
-def _beside(path: Path) -> Path:
+def _temporary_beside(path: Path) -> Path:
     return path.resolve().with_name(f".feedbench-{uuid.uuid4().hex}")

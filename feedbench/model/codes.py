@@ -4,7 +4,7 @@ from enum import StrEnum
 
 
 class Code(StrEnum):
-    """Users' programs match on these values, so they never change. See docs/reference.md."""
+    """A finding's code, listed in docs/reference.md. Users match on these, so they never change."""
 
     def __repr__(self) -> str:
         return repr(self.value)  # To users, a code is plain text.

@@ -33,7 +33,7 @@ class Ratio(Struct, frozen=True):
 
 
 class Standing(Struct, frozen=True, kw_only=True):
-    """A rank is one more than the number of targets that are clearly better, so ties share one."""
+    """A target's place in a ranking: 1 + the number that are clearly better, so ties share one."""
 
     target: str
     gpus: int
@@ -48,7 +48,7 @@ class Standing(Struct, frozen=True, kw_only=True):
 
 
 class Comparison(Stored, frozen=True, kw_only=True):
-    """`results` has every launch. A Standing lists the places of its own."""
+    """What `compare` found. `results` has every launch, and a Standing has indexes into it."""
 
     kind: str = "compare"
     results: list[Result]

@@ -1,4 +1,4 @@
-"""What a rank notes of its batches. A rank imports this, so it stays light."""
+"""What a rank records of each batch. A rank imports this, so it stays light."""
 
 from typing import Any, NamedTuple
 
@@ -6,11 +6,11 @@ MAX_SAMPLES = 500_000  # Of one rank.
 
 
 class Delivery(NamedTuple):
-    """`digests` has a number for each sample of each field. `noisy` fields could hold noise."""
+    """One batch. `digests` has a hash for each sample of each field."""
 
     epoch: int
     samples: int
     ids: list[Any] | None
     size_bytes: int
     digests: dict[str, list[int]]
-    noisy: list[str]
+    noisy: list[str]  # The fields that random augmentation could change: floats and images.

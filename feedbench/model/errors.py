@@ -15,7 +15,7 @@ class UsageError(ValueError):
 
 
 class Unsupported(UsageError):
-    """It names a reader, a setting, a choice or a package that this install does not have."""
+    """Bad usage that names a reader, setting, choice or package which this install lacks."""
 
 
 class CpuFallback(Exception):

@@ -9,7 +9,7 @@ from feedbench.model.result import Result
 
 
 class Process(NamedTuple):
-    """`heap` is what malloc has handed out, and `objects` how many small ones Python has."""
+    """One process's memory. `heap` is malloc's bytes in use; `objects` counts Python's blocks."""
 
     rank: int | None
     is_rank: bool
@@ -21,7 +21,7 @@ class Process(NamedTuple):
 
 
 class MemorySnapshot(NamedTuple):
-    """The whole tree, stopped between two steps. `samples` counts from the launch."""
+    """The memory of all processes, stopped between two steps. `samples` counts from the launch."""
 
     time_s: float
     epoch: int
@@ -36,13 +36,13 @@ class MemorySnapshot(NamedTuple):
 
 @dataclass(frozen=True)
 class Evidence:
-    """`deliveries` are each rank's. `declared` is what the loader says of itself."""
+    """A launch's Result, and the raw records from which findings are made."""
 
     result: Result
-    deliveries: list[list[Delivery]] = field(default_factory=list)
+    deliveries: list[list[Delivery]] = field(default_factory=list)  # A list for each rank.
     snapshots: list[MemorySnapshot] = field(default_factory=list)
     whole_epochs: int = 0
-    declared: dict[str, int | None] = field(default_factory=dict)
+    declared: dict[str, int | None] = field(default_factory=dict)  # What the loader says of itself.
     cache_discarded: bool = False
     lines: list[list[LiveByLine]] = field(default_factory=list)
     stacks: str | None = None

@@ -4,4 +4,4 @@ import re
 
 LIBRARY = re.compile(r"site-packages|dist-packages|/lib/python3|/feedbench/measure/|^<")
 
-LiveByLine = dict[str, tuple[int, int]]  # The bytes and the objects that each line has live.
+LiveByLine = dict[str, tuple[int, int]]  # The bytes and the objects that each line holds.

@@ -1,4 +1,4 @@
-"""Walk a batch, however its dicts, lists, tuples and dataclasses are nested. It runs in a rank."""
+"""Walk a batch, however its dicts, lists, tuples and dataclasses are nested. Runs in a rank."""
 
 import copy
 import dataclasses
@@ -57,7 +57,7 @@ def mapped(batch: Any, change: Callable[[str, Any], Any], name: str = "") -> Any
 
 
 def arrays(batch: Any) -> dict[str, Any]:
-    """Return its numeric arrays by their dotted names."""
+    """Return a batch's numeric arrays by their dotted names."""
     found: dict[str, Any] = {}
     mapped(batch, found.setdefault)
     return found

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from feedbench.model import units
 from feedbench.model.errors import Unsupported, UsageError, nearest
 
-# From the option's name and its value to the value to use. It raises `UsageError`.
+# Takes an option's flag and its value. Returns the value to use, or raises `UsageError`.
 Validator = Callable[[str, Any], Any]
 
 

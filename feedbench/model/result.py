@@ -10,7 +10,7 @@ from feedbench.model.stored import Stored
 
 
 class Metrics(Struct, frozen=True, kw_only=True):
-    """Rates are totals over all GPUs. What was not measured is `None`."""
+    """A launch's figures. Rates are totals over all GPUs, and what was not measured is `None`."""
 
     step_s: float | None = None
     step_p95_s: float | None = None
@@ -43,7 +43,7 @@ class Storage(Struct, frozen=True, kw_only=True):
 
 
 class Gpu(Struct, frozen=True):
-    """`cuda` is the newest CUDA that the driver supports."""
+    """A GPU as NVML describes it. `cuda` is the newest CUDA that the driver supports."""
 
     index: int
     uuid: str
@@ -88,7 +88,7 @@ class StepSeries(Struct, frozen=True):
 
 
 class MemorySeries(Struct, frozen=True):
-    """`total_bytes` includes `shared_bytes`, and leaves out `file_bytes`."""
+    """Memory over time. `total_bytes` includes `shared_bytes`, and leaves out `file_bytes`."""
 
     time_s: list[float] = []
     total_bytes: list[int] = []
@@ -126,7 +126,7 @@ class Series(Struct, frozen=True):
 
 
 class GpuUse(Struct, frozen=True):
-    """`utilization` is NVML's, over the steady steps."""
+    """What a launch used of one GPU. `utilization` is NVML's, over the steady steps."""
 
     gpu: Gpu
     utilization: float | None
@@ -134,7 +134,7 @@ class GpuUse(Struct, frozen=True):
 
 
 class Host(Struct, frozen=True, kw_only=True):
-    """`fetch_s` is how long its slowest rank took to fetch a batch."""
+    """One host's figures. `fetch_s` is how long its slowest rank took to fetch a batch."""
 
     index: int
     name: str
@@ -148,7 +148,7 @@ class Host(Struct, frozen=True, kw_only=True):
 
 
 class Training(Struct, frozen=True, kw_only=True):
-    """The real step. The replicas of a user's own model cannot be compared."""
+    """What a real step trained. `replicas_agree` is `None` for a user's own model."""
 
     framework: str | None
     strategy: str | None

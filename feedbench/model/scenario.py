@@ -24,7 +24,7 @@ from feedbench.model.options import (
 
 @dataclass(frozen=True, kw_only=True)
 class Scenario:
-    """In a Result these are the values in effect; `None` is a value that the loader never took."""
+    """A loader and its options. A Result has the values used, `None` where the loader took none."""
 
     target: str
     module: str
@@ -91,7 +91,7 @@ class Scenario:
 
     @property
     def ranks(self) -> int:
-        """The loader processes on each host."""
+        """The number of loader processes on each host."""
         return self.gpus if self.feed == "per-gpu" else 1
 
     @property
@@ -120,7 +120,7 @@ def validate(
     A setting that has an option's name, as in `torch:workers=4`, counts as that option.
     """
     given = {name: value for name, value in options.items() if value is not None}
-    settings = _plain(given.pop("set", {})) | dict(own_settings)
+    settings = _checked_settings(given.pop("set", {})) | dict(own_settings)
     for name in OPTIONS if is_reader else LOADER_OPTIONS:
         if name in settings:
             value = settings.pop(name)
@@ -132,7 +132,7 @@ def validate(
     return given, settings
 
 
-def _plain(settings: Any) -> dict[str, Any]:
+def _checked_settings(settings: Any) -> dict[str, Any]:
     if not isinstance(settings, Mapping):
         raise UsageError(f"set must map names to values, not {settings!r}")
     for name, value in settings.items():

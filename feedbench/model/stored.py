@@ -18,7 +18,7 @@ class Stored(msgspec.Struct, frozen=True, kw_only=True):
     schema: int = SCHEMA
 
     def to_dict(self) -> dict[str, Any]:
-        """The same data as the JSON file."""
+        """Return the same data as the JSON file holds."""
         return msgspec.to_builtins(self)
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -42,7 +42,7 @@ def encode(record: Stored) -> bytes:
 
 
 def _read(path: str | os.PathLike[str]) -> bytes:
-    """In pieces, since a pipe or a device has no size to check first."""
+    """Return a file's bytes, read in pieces since a pipe or device has no size to check first."""
     content = bytearray()
     with open(path, "rb") as file:
         while piece := file.read(2**20):

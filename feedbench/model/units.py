@@ -9,7 +9,7 @@ _SIZE = re.compile(r"(\d+\.?\d*|\.\d+)\s*(?:([kmgt])(i?))?b?", re.IGNORECASE)
 
 
 def parse_size(text: str) -> int:
-    """Bytes in `2GiB` or `2Gi` (powers of 1024), or in `2GB` or `2G` (powers of 1000)."""
+    """Return the bytes in `2GiB` or `2Gi` (powers of 1024), or `2GB` or `2G` (powers of 1000)."""
     match = _SIZE.fullmatch(text.strip()) if len(text) < 32 else None
     if not match:
         raise ValueError(f"{text!r} is not a size such as 512MiB or 2GiB")
@@ -27,7 +27,7 @@ def size(count: float) -> str:
 
 
 def container_size(need: float) -> str:
-    """As docker spells it, in the next power of two."""
+    """Return a size as docker spells it, rounded up to a power of two."""
     mib = 2 ** math.ceil(math.log2(max(need, 2**26) / 2**20))
     return f"{mib // 1024}g" if mib >= 1024 else f"{mib}m"
 

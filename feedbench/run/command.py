@@ -1,4 +1,4 @@
-"""Measure one loader on every host, and report on host 0."""
+"""Measure one loader on every host, and report on host 0. Runs in the command's process."""
 
 from feedbench.measure.cluster.rendezvous import meet
 from feedbench.measure.launch import Interrupted

@@ -1,4 +1,4 @@
-"""Launch a loader once, and add to its Result what that one launch shows."""
+"""Launch a loader once, and add that launch's findings. Runs in the command's process."""
 
 import dataclasses
 from typing import Any
@@ -58,7 +58,7 @@ def evidence_of(launch: Launch) -> Evidence:
 
 
 def _explained(finding: Finding, scenario: Scenario) -> Finding:
-    """Return it with `doctor`'s reason added, if a step fell back to the CPU."""
+    """Return the finding, with `doctor`'s reason added if a step fell back to the CPU."""
     if finding.code != Code.CPU_FALLBACK:
         return finding
     from feedbench.doctor.entry import explain_fallback

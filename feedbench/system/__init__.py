@@ -1,1 +1,1 @@
-"""The host, with no knowledge of loaders: /proc, cgroups, NVML, process trees, git and files."""
+"""The host: /proc, cgroups, NVML, process trees, git and files. Any process may use these."""

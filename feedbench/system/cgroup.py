@@ -16,7 +16,7 @@ class Cgroup:
     mount: Path = Path("/sys/fs/cgroup")
 
     def cpu_quota(self) -> float | None:
-        """In cores."""
+        """Return the tightest CPU quota, in cores."""
         quotas = []
         for folder in self._folders("cpu"):
             pair = _numbers(folder, "cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us")
@@ -28,7 +28,7 @@ class Cgroup:
         return min((limit for _, limit in self._memory_limits()), default=None)
 
     def memory_available(self) -> int | None:
-        """The tightest limit, less what is in use under it and cannot be reclaimed."""
+        """Return the least room under any limit, counting page cache as free."""
         room = []
         for folder, limit in self._memory_limits():
             used = sum(_numbers(folder, "memory.current", "memory.usage_in_bytes"))
@@ -41,7 +41,7 @@ class Cgroup:
         return procfs.counters(str(self.oom_counter() or "/proc/vmstat")).get("oom_kill", 0)
 
     def oom_counter(self) -> Path | None:
-        """The file with the group's `oom_kill` count, which can be read after the process ends."""
+        """Return the file with the group's `oom_kill` count, which outlives the process."""
         for folder in self._folders("memory"):
             for name in ("memory.events", "memory.oom_control"):
                 if "oom_kill" in procfs.counters(str(folder / name)):
@@ -55,7 +55,7 @@ class Cgroup:
                     yield folder, limit
 
     def _folders(self, controller: str) -> Iterator[Path]:
-        """This process's group and those above it, since any of them may hold the limit."""
+        """Yield the process's group and those above it, since any of them may hold the limit."""
         for line in (procfs.read(str(self.membership)) or b"").decode().splitlines():
             _, controllers, name = line.split(":", 2)
             if not controllers or controller in controllers.split(","):
@@ -65,6 +65,6 @@ class Cgroup:
 
 
 def _numbers(folder: Path, *names: str) -> list[int]:
-    """The whole numbers in whichever of the files exist. `max` and -1 mean no limit."""
+    """Return the whole numbers in those of the files that exist. `max` and -1 are left out."""
     words = b" ".join(procfs.read(str(folder / name)) or b"" for name in names).split()
     return [int(word) for word in words if word.isdigit()]

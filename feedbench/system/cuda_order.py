@@ -1,4 +1,4 @@
-"""CUDA puts the GPU that it thinks fastest first. Only CUDA itself can say which that is."""
+"""Ask CUDA in which order it numbers the GPUs, which NVML cannot say. `main` runs in a child."""
 
 import ctypes
 import functools
@@ -13,9 +13,10 @@ _TIMEOUT_S = 30
 
 @functools.cache
 def fastest_first() -> list[str]:
-    """UUIDs, or none if CUDA does not start. Starting it here would break it in forked children."""
+    """Return the GPUs' UUIDs in CUDA's default order, or none if CUDA does not start."""
     variables = os.environ | {"CUDA_DEVICE_ORDER": "FASTEST_FIRST"}
     variables.pop("CUDA_VISIBLE_DEVICES", None)
+    # In a child, since starting CUDA here would break it in any process forked from this one.
     popen = child.popen_options(__name__, env=variables)
     try:
         done = subprocess.run(**popen, capture_output=True, timeout=_TIMEOUT_S)

@@ -44,7 +44,7 @@ def git(folder: Path, *words: str, variables: Mapping[str, str] = {}, stdin: str
 
 @dataclass(frozen=True)
 class Repository:
-    """`inside` is the folder that the user works from, relative to `root`."""
+    """A git repository. `inside` is the folder that the user works from, relative to `root`."""
 
     root: Path
     inside: Path
@@ -56,7 +56,7 @@ class Repository:
 
     @property
     def is_feedbench(self) -> bool:
-        """Then the reference readers are the code under test."""
+        """Whether it is feedbench's own, where the reference readers are the code under test."""
         return (self.root / "feedbench" / "__main__.py").is_file()
 
     @property
@@ -71,12 +71,12 @@ class Repository:
         return None
 
     def export(self, commit: str, checkout: Path) -> None:
-        """With an index of its own, so that nothing in the repository changes."""
+        """Write a commit's files to `checkout`, with a separate index so that nothing changes."""
         _export(self.root, commit, checkout)
         self.link_untracked(checkout)
 
     def link_untracked(self, checkout: Path) -> None:
-        """Data and built extensions are in no commit, so every commit is given today's."""
+        """Link the working tree's data and built extensions, which no commit has, into it."""
         listing = "ls-files", "-z", "--others", "--directory", "--exclude-standard"
         ignored = git(self.root, *listing, "--ignored").split("\0")
         new = git(self.root, *listing).split("\0")
@@ -109,7 +109,7 @@ def _is_source(path: Path) -> bool:
 
 
 def _link(path: Path, link: Path, checkout: Path) -> None:
-    """Never through another link, which would write into the working tree."""
+    """Make `link` point to `path`, but never through a link, which leads to the working tree."""
     if link.is_symlink() or not link.parent.resolve().is_relative_to(checkout):
         return
     if link.is_dir() and path.is_dir():  # The commit tracks part of it.

@@ -27,7 +27,7 @@ def usable_cpus() -> float:
 
 
 def default_workers(loaders: int, gpus_each: int = 1) -> int:
-    """A loader's share of the cores."""
+    """Return the number of workers that gives a loader its share of the cores."""
     return min(_MAX_DEFAULT_WORKERS * gpus_each, max(1, round(usable_cpus() / loaders)))
 
 
@@ -67,7 +67,7 @@ def describe() -> Environment:
 
 
 def file_system(data: str) -> str | None:
-    """The type of the file system that holds a path or a glob."""
+    """Return the type of the file system that holds a path or a glob."""
     if "://" in data:
         return None
     path = Path(os.path.realpath(os.path.expanduser(data)))

@@ -1,6 +1,6 @@
 """Time a fixed piece of work, to learn how fast the host is just now.
 
-A shared host can be 70% slower for minutes. The work is zlib's, which a new Python leaves alike.
+A shared host can be 70% slower for minutes. The work is zlib's, so no Python upgrade changes it.
 """
 
 import os
@@ -20,7 +20,7 @@ class HostSpeed:
         self._seconds: list[float] = []
 
     def probe(self, times: int = 1) -> None:
-        """On several cores, since each has rivals of its own."""
+        """Time the work on several cores, since other jobs load each core differently."""
         if not hasattr(os, "sched_getaffinity"):
             return
         cores = sorted(os.sched_getaffinity(0))

@@ -15,7 +15,7 @@ _times_seen: Counter[tuple[object, ...]] = Counter()
 
 
 def enable(process: str = "feedbench", target: int = 2) -> None:
-    """Log to a copy of that descriptor: the stderr of a rank is kept as its loader's output."""
+    """Log to a copy of `target` that children inherit: a rank's stderr is its loader's output."""
     global descriptor
     descriptor = fcntl.fcntl(target, fcntl.F_DUPFD_CLOEXEC, 3)
     handler = logging.StreamHandler(os.fdopen(descriptor, "w", errors="backslashreplace"))

@@ -19,7 +19,7 @@ _MOST_KEPT_OPEN = 200  # The usual limit on descriptors is 1,024.
 
 
 class Reading(NamedTuple):
-    """`by_process` has each pid's proportional and resident anonymous bytes."""
+    """The tree's memory at one time. `by_process` has each pid's anonymous PSS and RSS."""
 
     at: float
     total: int
@@ -38,7 +38,7 @@ class _Share(NamedTuple):
 
 
 class TreeMemory:
-    """`exact` costs milliseconds a process. `estimate` cheaply adds what has changed since."""
+    """Reads a tree's memory. `exact` costs milliseconds a process; `estimate` is cheap."""
 
     def __init__(self, tree: ProcessTree, segments: Segments) -> None:
         self._tree = tree
@@ -62,7 +62,10 @@ class TreeMemory:
         return True
 
     def estimate(self) -> Reading:
-        """Errs low: it cannot see copy-on-write, or what a process took before it was found."""
+        """Return the last exact reading plus the change in RSS since then.
+
+        It errs low: it cannot see copy-on-write, or what a process took before it was found.
+        """
         now = time.monotonic()
         residents = self._residents(self._tree.recent_pids())
         host_shared = self._read_host_shared()
@@ -75,9 +78,9 @@ class TreeMemory:
         return self._reading(now, sizes, self._held - max(0, self._host_shared - host_shared))
 
     def exact(self, settled: bool, meanwhile: Callable[[], None]) -> Reading | None:
-        """`None` if a process has just begun, or ended meanwhile and may have been counted twice.
+        """Return a reading, or `None` if a process that just began or ended would distort it.
 
-        In a tree that is stopped, every process has `settled`. `meanwhile` is called after each.
+        Pass `settled` for a stopped tree. `meanwhile` is called after each process is read.
         """
         now = time.monotonic()
         present = self._residents(self._tree.pids())
@@ -150,7 +153,7 @@ class TreeMemory:
 
 
 def _rollup(pid: int) -> dict[str, int]:
-    """Old kernels and gVisor have only smaps."""
+    """Return the totals of smaps_rollup, or add up smaps on old kernels and gVisor."""
     if rollup := procfs.counters(f"/proc/{pid}/smaps_rollup"):
         return rollup
     totals: Counter[str] = Counter()

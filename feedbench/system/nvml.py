@@ -18,7 +18,7 @@ _DISPLAY_CLASS = b"0x03"
 
 
 def installed() -> list[Gpu]:
-    """In the order of nvidia-smi. A GPU that the driver cannot reach is left out."""
+    """Return the GPUs that the driver can reach, in the order of nvidia-smi."""
     if fault():
         return []
     indexes = range(_ask(pynvml.nvmlDeviceGetCount) or 0)
@@ -27,7 +27,7 @@ def installed() -> list[Gpu]:
 
 
 def visible(variables: Mapping[str, str] = os.environ) -> list[Gpu]:
-    """The devices that CUDA numbers 0, 1, ... A MIG instance has its parent's index."""
+    """Return the devices that CUDA numbers 0, 1, ... A MIG instance has its parent's index."""
     gpus = installed()
     if len({gpu.name for gpu in gpus}) > 1 and variables.get("CUDA_DEVICE_ORDER") != "PCI_BUS_ID":
         places = {uuid: place for place, uuid in enumerate(cuda_order.fastest_first())}
@@ -46,7 +46,7 @@ def visible(variables: Mapping[str, str] = os.environ) -> list[Gpu]:
 
 
 def usage(uuid: str) -> tuple[float | None, int | None]:
-    """The share of the time that a kernel ran, and the bytes that all processes hold."""
+    """Return the share of the time that a kernel ran, and the bytes that all processes hold."""
     if (handle := _handle(uuid)) is None:
         return None, None
     rates = _ask(pynvml.nvmlDeviceGetUtilizationRates, handle)
@@ -64,7 +64,7 @@ def capability(uuid: str) -> tuple[int, int] | None:
 
 
 def on_pci_bus() -> int:
-    """How many GPUs are plugged in, which needs no driver and shows inside a container too."""
+    """Return how many GPUs are plugged in. This needs no driver, and works in a container."""
     return sum(
         (procfs.read(f"{device}/vendor") or b"").startswith(_NVIDIA)
         and (procfs.read(f"{device}/class") or b"").startswith(_DISPLAY_CLASS)
@@ -74,7 +74,7 @@ def on_pci_bus() -> int:
 
 @functools.cache
 def fault() -> str | None:
-    """Why NVML cannot start, in its own words."""
+    """Start NVML, and return its error message if it cannot start."""
     try:
         pynvml.nvmlInit()
     except pynvml.NVMLError as error:
@@ -94,7 +94,7 @@ def _named(entry: str, gpus: list[Gpu]) -> Gpu | None:
 
 
 def _instances_named(entry: str, parent: Gpu) -> Iterator[Gpu]:
-    """By its own UUID, or in the older form MIG-GPU-<parent>/<GPU instance>/<compute instance>."""
+    """Yield the MIG instances named by a UUID, or as MIG-GPU-<parent>/<GPU>/<compute instance>."""
     if (whole := _handle(parent.uuid)) is None:
         return
     prefix, *numbers = entry.removeprefix("MIG-").split("/")
@@ -131,7 +131,7 @@ def _describe(handle: Any, index: int) -> Gpu | None:
 
 
 def _ask(query: Callable[..., Any], *args: Any) -> Any:
-    """`None` where this GPU, driver or container does not answer."""
+    """Return NVML's answer, or `None` where this GPU, driver or container gives none."""
     try:
         answer = query(*args)
     except pynvml.NVMLError:

@@ -5,7 +5,7 @@ import re
 
 
 def packages() -> dict[str, str]:
-    """Where two installs of a package are on the path, the first is the one that gets imported."""
+    """Return each package's version: of two installs, that of the one which gets imported."""
     found: dict[str, str] = {}
     for name, version in filter(None, map(name_and_version, importlib.metadata.distributions())):
         found.setdefault(name, version)
@@ -20,7 +20,7 @@ def name_and_version(distribution: importlib.metadata.Distribution) -> tuple[str
 
 
 def required_cuda_major(distribution: importlib.metadata.Distribution) -> str | None:
-    """From the cuDNN that it asks for, since TensorFlow's build no longer always says."""
+    """Return the CUDA major version of the cuDNN that it requires; TensorFlow may name no other."""
     for requirement in distribution.requires or ():
         if found := re.match(r"nvidia-cudnn-cu(\d+)", _normalised(requirement)):
             return found[1]

@@ -64,7 +64,7 @@ class Polled:
 
 
 def counters(path: str) -> dict[str, int]:
-    """The lines of a file such as meminfo or memory.stat. Sizes in kB become bytes."""
+    """Return the numbers in a file such as meminfo or memory.stat. Sizes in kB become bytes."""
     rows = [line.split() for line in (read(path) or b"").decode(errors="replace").splitlines()]
     return {
         row[0].rstrip(":"): int(row[1]) * (1024 if row[-1] == "kB" else 1)
@@ -88,7 +88,7 @@ def statuses(pids: Iterable[int]) -> dict[int, Status]:
 
 
 def cpu_seconds(pid: int) -> float | None:
-    """From the process's CPU clock, since /proc rounds to 10 ms."""
+    """Return a process's CPU time from its CPU clock, since /proc rounds to 10 ms."""
     try:
         return time.clock_gettime(~pid << 3 | 2)
     except OSError:
@@ -96,7 +96,7 @@ def cpu_seconds(pid: int) -> float | None:
 
 
 def resident_anonymous(pid: int) -> int | None:
-    """Cheap, but blind to what is shared with a parent. It is `None` once a process is exiting."""
+    """Return a process's anonymous RSS, with what it shares; `None` once it is exiting."""
     return anonymous_in(read(f"/proc/{pid}/statm"))
 
 

@@ -25,14 +25,14 @@ class _Owner(NamedTuple):
 
 
 class Abandoned(NamedTuple):
-    """`same_pids` is whether the pids that it names mean here what they meant to its command."""
+    """A dead command's folder. `same_pids` is whether it ran in this boot and pid namespace."""
 
     path: Path
     same_pids: bool
 
 
 class Scratch:
-    """It is in use for as long as some process holds its lock, which the kernel drops at death."""
+    """A temporary folder, marked as in use by a lock that the kernel drops when its holders die."""
 
     def __init__(self) -> None:
         self.path = Path(tempfile.mkdtemp(prefix=_PREFIX))
@@ -44,7 +44,7 @@ class Scratch:
         except BaseException:
             shutil.rmtree(self.path, ignore_errors=True)
             raise
-        # Where there are no locks, it is never called abandoned.
+        # On a file system with no locks the file keeps this name, so nothing removes the folder.
         with tolerate(OSError):
             fcntl.flock(self._lock, fcntl.LOCK_SH)
             unlocked.rename(self.path / _OWNER)
@@ -62,13 +62,13 @@ class Scratch:
 
 
 def share(folder: Path) -> None:
-    """Keep it in use until this process ends, even if its command is killed first."""
+    """Hold the folder's lock until this process ends, even if its command is killed first."""
     with tolerate(OSError):
         fcntl.flock(os.open(folder / _OWNER, os.O_RDWR), fcntl.LOCK_SH)
 
 
 def remove(folder: Path) -> None:
-    """The owner's file goes last, so that a removal that is cut short is finished later."""
+    """Delete the folder, its owner's file last, so that a later command can finish the job."""
     with tolerate(OSError):
         for entry in folder.iterdir():
             if entry.is_dir() and not entry.is_symlink():
@@ -77,7 +77,7 @@ def remove(folder: Path) -> None:
 
 
 def abandoned() -> Iterator[Abandoned]:
-    """This user's folders whose commands have died. Each is locked until the next is asked for."""
+    """Yield this user's folders whose commands have died, each locked while it is handled."""
     here = _this_owner()
     for folder in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*"):
         try:

@@ -28,10 +28,10 @@ FileId = tuple[int, int]
 
 
 class Segments:
-    """A run that is `under_way` may own segments that are there already."""
+    """A run's shared memory. A run that is `under_way` may own segments that already exist."""
 
     def __init__(self, ledger: Path, under_way: bool = False) -> None:
-        self._ledger = ledger
+        self._ledger = ledger  # The file in which ranks list the names that they create.
         self._ledger_read = 0
         self._earlier_names = set() if under_way else set(_names())
         self._earlier = {_id(found) for name in self._earlier_names for found in _files(name)}
@@ -39,13 +39,13 @@ class Segments:
         self._present: set[str] = set()
 
     def held(self, pids: Iterable[int], ever: set[int]) -> dict[FileId, int]:
-        """The size of each segment that the run holds by a descriptor or by a name."""
+        """Return the size of each segment that the run holds by a descriptor or by a name."""
         files = [found for pid in pids for found in self._open_in(pid)]
         files += [found for name in self._own_names(ever) for found in _files(name)]
         return {_id(each): each.st_blocks * 512 for each in files if _id(each) not in self._earlier}
 
     def only_mapped(self, pid: int, held: dict[FileId, int]) -> int:
-        """A process's share of the segments that are not in `held`, such as anonymous ones."""
+        """Return a process's share of the segments not in `held`, such as anonymous ones."""
 
         def unknown(listing: bytes) -> Iterator[int]:
             for match in _SHARED_MAPPING.finditer(listing):
@@ -59,7 +59,7 @@ class Segments:
         return sum(int(pss[1]) * 1024 for end in unknown(smaps) if (pss := _PSS.search(smaps, end)))
 
     def remove(self, ever: set[int], changed: tuple[float, float] = (0, math.inf)) -> None:
-        """Only those last `changed` between two times on the wall clock."""
+        """Delete the run's named segments that last `changed` between two wall-clock times."""
         for name in self._own_names(ever):
             path = os.path.join(SHM, name)
             with tolerate(OSError):
@@ -93,7 +93,7 @@ class Segments:
 
 
 def named_pids() -> set[int]:
-    """The processes, ended or not, whose pid is in a segment's name."""
+    """Return the pids, of ended processes too, that appear in a segment's name."""
     return {pid for name in _names() if (pid := _pid_in(name)) is not None}
 
 
@@ -102,7 +102,7 @@ def _pid_in(name: str) -> int | None:
 
 
 def space(folder: str = SHM) -> tuple[int, int] | None:
-    """The size of /dev/shm and what is free in it."""
+    """Return the size of /dev/shm and what is free in it."""
     try:
         usage = shutil.disk_usage(folder)
     except OSError:

@@ -17,9 +17,9 @@ _RELIST_S = 0.25  # Some sandboxes never change the newest pid.
 
 
 class ProcessTree:
-    """This process is never a member, and neither are those in `without`.
+    """The descendants of this process, or `top` and its descendants, less those in `without`.
 
-    `on_new` is told each new member's pid and start.
+    This process is never a member. `on_new` gets each new member's pid and start time.
     """
 
     def __init__(
@@ -36,10 +36,10 @@ class ProcessTree:
         self._members: set[int] = set() if top is None else {top}
         self._others: set[int] = {os.getpid(), *without} - self._roots
         self._lock = threading.Lock()
-        self.ever: set[int] = set()
+        self.ever: set[int] = set()  # Every pid that has been a member.
 
     def pids(self) -> set[int]:
-        """Only new pids are looked up, so a busy host costs one listing of /proc."""
+        """Return the members. Only new pids are looked up, so it costs one listing of /proc."""
         with self._lock:
             alive = procfs.pids()
             self._members &= alive
@@ -59,7 +59,7 @@ class ProcessTree:
             return set(self._members)
 
     def recent_pids(self) -> set[int]:
-        """/proc is not listed unless the host has started a process, so some may have ended."""
+        """Return the members, of which some may have ended: /proc is listed only for a new pid."""
         newest, now = (self._loadavg.read() or b"").split()[-1:], time.monotonic()
         if newest == self._newest and now < self._relist_at:
             with self._lock:
@@ -68,12 +68,12 @@ class ProcessTree:
         return self.pids()
 
     def forget_ended(self, but: set[int]) -> None:
-        """Over days, `ever` would come to hold every pid there is."""
+        """Drop ended members from `ever`, which over days would come to hold every pid."""
         with self._lock:
             self.ever = self.ever & (self._members | but)
 
     def cpu_seconds(self) -> float | None:
-        """Of all members, ended ones included: a parent's count takes in those that it reaps."""
+        """Return the CPU time of all members, with that of the ended ones that were reaped."""
         if not procfs.AVAILABLE:
             return None
         for _ in range(5):
@@ -88,14 +88,14 @@ class ProcessTree:
         return total
 
     def bytes_read(self) -> tuple[int, int] | None:
-        """What live members and those that they reaped have read: in all, and from storage."""
+        """Return what the members and those that they reaped have read: in all, from storage."""
         counts = [found for pid in self.pids() if (found := procfs.counters(f"/proc/{pid}/io"))]
         if not counts:
             return None
         return sum(each["rchar"] for each in counts), sum(each["read_bytes"] for each in counts)
 
     def zombies(self, group: int) -> dict[int, int]:
-        """The exit status of a rank's workers that ended badly and have not been asked about."""
+        """Return the exit status, by pid, of a rank's workers that failed and are not reaped."""
         return {
             pid: os.waitstatus_to_exitcode(found.exit_status)
             for pid, found in procfs.statuses(self.pids()).items()
@@ -116,7 +116,7 @@ class ProcessTree:
         kill_all(self._unreaped if self._roots else self._living, limit_s)
 
     def _living(self) -> set[int]:
-        """Another process's zombies are not ours to reap, and may stay for good."""
+        """Return the members less zombies, which only their own parents can reap."""
         return {pid for pid, found in procfs.statuses(self.pids()).items() if not found.zombie}
 
     def _unreaped(self) -> set[int]:

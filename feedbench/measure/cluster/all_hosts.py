@@ -1,4 +1,4 @@
-"""The ranks of every host, as a Lockstep sees them. Times are on host 0's clock."""
+"""Step the ranks of every host together. Runs in the supervisor. Times are on host 0's clock."""
 
 import time
 from collections.abc import Callable
@@ -12,7 +12,7 @@ _CLOCK_ROUNDS = 8
 
 
 class AllHosts:
-    """Every host must make the same calls, in the same order."""
+    """Collective calls over all hosts: each host must make the same ones, in the same order."""
 
     def __init__(self, host: ThisHost, peers: Peers, on_refill: Callable[[], None]) -> None:
         self._local = host
@@ -26,7 +26,7 @@ class AllHosts:
         return self._peers.all_gather(value, self._local.watchdog.listen)[0]
 
     def agree_on_time(self) -> None:
-        """`ahead_s` is how far host 0's clock leads this one. The quickest answer errs least."""
+        """Set `ahead_s`, the lead of host 0's clock, from the answer that was delayed least."""
         ahead_s = max(self.now() - time.monotonic() for _ in range(_CLOCK_ROUNDS))
         self.ahead_s = ahead_s if self._peers.index else 0.0
 

@@ -1,4 +1,4 @@
-"""The supervisors of the other hosts. All of them talk through host 0, in JSON.
+"""Exchange JSON with the other hosts' supervisors, through host 0. Runs in the supervisor.
 
 Each host runs the same phases on the same gathered figures. So none leads, and each has the
 measurements so far when another is lost.
@@ -42,7 +42,7 @@ class _Link:
 
 
 class Peers:
-    """With one host it does nothing. `states` has the last that each host said of itself."""
+    """The connections to the other hosts, if any. `states` has each host's latest heartbeat."""
 
     def __init__(self, cluster: Cluster, timeout_s: float, state: Callable[[], Any]) -> None:
         self.index = cluster.index
@@ -58,7 +58,7 @@ class Peers:
         self.states: list[Any] = [None] * len(cluster.addresses)
 
     def all_gather(self, value: Any, meanwhile: Callable[[], None]) -> tuple[list[Any], float]:
-        """Every host's value, and the time on host 0's clock when it had them all."""
+        """Return every host's value, and the time on host 0's clock when it had them all."""
         if not self._links:
             return [value], time.monotonic()
         if self.index:
@@ -76,7 +76,7 @@ class Peers:
         return values, stamp
 
     def check(self) -> None:
-        """Raises what ended the run elsewhere."""
+        """Send a heartbeat if one is due, and raise if the run has ended on another host."""
         if not self._links:
             return
         self._read(0)

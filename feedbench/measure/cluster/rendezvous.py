@@ -1,4 +1,4 @@
-"""Under torchrun, connect this host's command to host 0's. torchrun's store says where that is."""
+"""Under torchrun, connect the hosts' commands. Runs in the command, and `main` in its child."""
 
 import contextlib
 import hmac
@@ -25,7 +25,7 @@ _HELLO_BYTES = _TOKEN_CHARACTERS + 4
 
 
 def host_count(variables: Mapping[str, str] = os.environ) -> int:
-    """Refuses a launcher that starts a benchmark for each task: they would slow each other."""
+    """Return the number of hosts. Refuse several tasks on one, which would slow each other."""
 
     def number(name: str) -> int:
         return max(map(int, re.findall(r"(?<![x\d])\d+", variables.get(name, ""))), default=0)
@@ -114,7 +114,7 @@ def _accept(
 
 
 def _own_address_towards(name: str) -> str:
-    """Connecting a datagram socket sends nothing, and only chooses the route."""
+    """Return this host's address on the route to `name`. A datagram's connect sends nothing."""
     family, *_, address = min(socket.getaddrinfo(name, 9, type=socket.SOCK_DGRAM))
     with socket.socket(family, socket.SOCK_DGRAM) as probe:
         probe.connect(address)
@@ -123,7 +123,7 @@ def _own_address_towards(name: str) -> str:
 
 @contextlib.contextmanager
 def _store() -> Iterator[Any]:
-    """Yields a function that takes this host's value and gives every host's."""
+    """Yield an all-gather over torchrun's store: it takes this host's value, and returns all."""
     with subprocess.Popen(
         **child.popen_options(__name__), stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
     ) as client:
@@ -143,7 +143,7 @@ def _store() -> Iterator[Any]:
 
 
 def main() -> None:
-    """The store's client, apart so that the command never imports torch."""
+    """Be the client of torchrun's store, in a child so that the command never imports torch."""
     procfs.die_with_parent()
     try:
         from datetime import timedelta

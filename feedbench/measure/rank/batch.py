@@ -1,4 +1,4 @@
-"""Count a batch's samples and read its memory, whichever framework made it."""
+"""Count a batch's samples and read its memory, whichever framework made it. Runs in a rank."""
 
 import mmap
 import sys
@@ -59,26 +59,26 @@ def _shared_length(batch: Any) -> int | None:
 
 
 def _columns(batch: Any) -> int | None:
-    """`tuple(zip(*samples))`, as in detection."""
+    """Return the batch size if it is `tuple(zip(*samples))`, as in detection."""
     return _common(map(_length, batch)) if isinstance(batch, list | tuple) else None
 
 
 def _inner_length(batch: Any) -> int | None:
-    """torch collates a field that is a list into a list of tensors, each as long as the batch."""
+    """Return the batch size if a field is a list of tensors, as torch collates a list."""
     values = (value for _, value in fields(batch))
     firsts = (value[0] if isinstance(value, list) and value else value for value in values)
     return _common(map(_length, firsts))
 
 
 def is_a_loader(batch: Any) -> bool:
-    """What comes first from `return train_loader, val_loader`."""
+    """Whether this "batch" is itself a loader, as after `return train_loader, val_loader`."""
     kind = type(batch)
     is_dataset_or_loader = kind.__name__ == "DataLoader" or hasattr(kind, "element_spec")
     return isinstance(batch, Iterator) or is_dataset_or_loader
 
 
 def holds_samples(items: list[Any], batch_size: int | None) -> bool:
-    """Tell a list of samples from torch's list of fields, `[images, labels]`."""
+    """Whether it is a list of samples, and not torch's list of fields, `[images, labels]`."""
     kinds = {type(item) for item in items}
     if len(kinds) > 1:
         return False

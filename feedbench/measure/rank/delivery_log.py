@@ -1,6 +1,6 @@
-"""Note what a rank delivers: sample ids and, on request, a digest of each sample's fields.
+"""Record each batch's sample ids and, if `thorough`, a hash of each sample. Written by a rank.
 
-Ids are copied out, since a tensor that is kept from a worker holds a descriptor.
+The command reads it back. Ids are copied, since a tensor kept from a worker holds a descriptor.
 """
 
 import marshal
@@ -113,7 +113,7 @@ def _columns(found: Any, samples: int, id_key: str) -> Iterator[tuple[str, Any]]
 
 
 def _content(value: Any) -> tuple[bytes, bool]:
-    """Its bytes, and whether it is of a kind that augmentation draws: floats, or many pixels."""
+    """Return a value's bytes, and whether augmentation could change it: floats, or an image."""
     if isinstance(value, SCALARS):
         return value if type(value) is bytes else repr(value).encode(), isinstance(value, float)
     if isinstance(value, list | tuple) and isinstance(next(iter(value), 0), int | float | str):

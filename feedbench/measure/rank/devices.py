@@ -1,4 +1,4 @@
-"""What a rank does with a batch: keep an emulated device busy, or train on a real one."""
+"""Hand a batch to a device: keep an emulated one busy, or train on a real one. Runs in a rank."""
 
 import statistics
 import time
@@ -42,9 +42,9 @@ def _run_python_for(cpu_s: float) -> None:
 
 
 class RealDevice:
-    """A step is the compute on one batch and the wait for the next, as with an emulated device.
+    """Trains for real. A step is the compute on one batch and the wait for the next.
 
-    The order for a step comes only as it ends. So the compute is started on the guess that the
+    A step's Schedule comes only as the step ends. So the compute is started on the guess that the
     phase goes on, and the one step at each change of phase is put together from its parts.
     """
 
@@ -90,7 +90,7 @@ class RealDevice:
                 self._launch(copied or self._training.copy(batches), now)
 
     def time_cached_step(self, request: TimeCachedStep) -> CachedStep:
-        """The same step on the first batch, which stays on the device."""
+        """Time the step with no loader: on the first batch, which stays on the device."""
         with _blamed_on_step():
             self._finish()
             copies_s = []
@@ -122,7 +122,7 @@ class RealDevice:
         self._launched_at, self._host_s = since or began, time.monotonic() - began
 
     def _finish(self) -> tuple[float, float | None]:
-        """How long the device was busy, and the loss."""
+        """Wait for the launched step, and return how long the device was busy, and the loss."""
         from feedbench.measure.rank.training import as_number
 
         if not self._launched_at:

@@ -15,7 +15,7 @@ from feedbench.system import procfs
 
 
 def builds() -> dict[str, dict[str, str | None]]:
-    """The version of each imported framework, and the CUDA that it was built for."""
+    """Return the version of each imported framework, and the CUDA that it was built for."""
     return {
         name: {"version": str(module.__version__), "cuda": _cuda_version(name, module)}
         for name in FRAMEWORKS
@@ -62,7 +62,7 @@ def join_torch_group(assignment: Assignment) -> None:
 
 
 class LateImports:
-    """Calls back, with its name and the bytes and CPU time taken, when a framework is imported."""
+    """An import hook that calls `after` with a framework's name, and its bytes and CPU time."""
 
     def __init__(self, after: Callable[[str, int, float], None]) -> None:
         self._after = after

@@ -23,7 +23,7 @@ from feedbench.system.logs import tolerate
 _REPORT = struct.Struct("2q")
 _FRAMES = 6
 _PLACES = 12
-_IMPORTS_S = 0.2  # A new worker often starts with some.
+_IMPORTS_S = 0.2  # Tracing starts this late, since a new worker often imports first.
 _MALLINFO = "arena ordblks smblks hblks hblkhd usmblks fsmblks uordblks fordblks keepcost".split()
 
 
@@ -32,7 +32,7 @@ class _MallInfo(ctypes.Structure):
 
 
 def report_use(scratch: str) -> None:
-    """Needs glibc 2.33 or newer. Elsewhere, the kernel's figures are all that there is."""
+    """Keep writing malloc's figures to `scratch`. It does nothing before glibc 2.33."""
     if not (mallinfo := getattr(ctypes.PyDLL(None), "mallinfo2", None)):
         return
     mallinfo.restype = _MallInfo
@@ -45,13 +45,16 @@ def report_use(scratch: str) -> None:
 
 
 def read_use(scratch: str, pid: int) -> tuple[int, int] | None:
-    """The bytes that malloc has handed out, and how many small objects Python has."""
+    """Return the bytes that malloc has handed out in a process, and Python's count of blocks."""
     data = procfs.read(f"{scratch}/heap/{pid}") or b""
     return _REPORT.unpack(data) if len(data) == _REPORT.size else None
 
 
 def report_lines(scratch: str) -> Callable[[], None]:
-    """Returns the call that starts it in the rank, whose imports would swamp every snapshot."""
+    """Have forked workers trace memory by line, and return the call that starts the rank's trace.
+
+    The rank starts late because its imports would swamp every snapshot.
+    """
 
     def report(file: int) -> None:
         sizes: Counter[str] = Counter()
@@ -74,7 +77,7 @@ def report_lines(scratch: str) -> Callable[[], None]:
 
 
 def read_lines(scratch: str) -> list[list[LiveByLine]]:
-    """Each process's snapshots, in order."""
+    """Return each process's tracemalloc snapshots, in order."""
     files = (file.read_text().split("\n")[:-1] for file in Path(scratch).glob("lines/*"))
     return [[json.loads(line) for line in each] for each in files]
 
@@ -85,7 +88,7 @@ def _keep_writing(
     least_pause_s: float,
     begin: Callable[[], None] = lambda: None,
 ) -> Callable[[], None]:
-    """Each forked process starts by itself. The call that is returned starts this one."""
+    """Have each forked process call `report` in a loop. Return the call that starts it here."""
 
     def run(file: int) -> None:
         begin()

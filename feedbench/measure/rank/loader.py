@@ -1,4 +1,4 @@
-"""The loader contract: import a function, give it what it declares, and iterate its epochs."""
+"""Import a loader's function, pass it what it declares, and iterate epochs. Runs in a rank."""
 
 import importlib
 import importlib.util
@@ -49,7 +49,7 @@ def _import(name: str) -> ModuleType:
 
 
 def _import_file(path: Path) -> ModuleType:
-    """Import it by a name that spawned workers can import too, with its neighbours in reach."""
+    """Import a file by a name that spawned workers can use too, with its neighbours on the path."""
     root, parts = path.parent, [path.stem]
     while (root / "__init__.py").is_file() and root.name.isidentifier():
         root, parts = root.parent, [root.name, *parts]
@@ -71,6 +71,8 @@ def _import_file(path: Path) -> ModuleType:
 
 
 class Loader:
+    """A loader's function with its arguments. `arguments` has their values, defaults included."""
+
     def __init__(self, function: Callable[..., Any], assignment: Assignment) -> None:
         scenario = assignment.scenario
         parameters = inspect.signature(function).parameters.values()
@@ -152,7 +154,7 @@ def _set_epoch(source: Any, epoch: int) -> None:
 
 
 def _for_json(value: Any) -> Any:
-    """A default as JSON can hold it."""
+    """Return a parameter's default in a form that JSON can hold."""
     is_finite_float = type(value) is float and value - value == 0
     if value is None or type(value) in (bool, int, str) or is_finite_float:
         return value

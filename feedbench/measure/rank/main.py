@@ -31,7 +31,7 @@ _CHILDREN_END_S = 0.3
 
 
 class _Stopped(BaseException):
-    pass
+    """The supervisor sent STOP."""
 
 
 class Rank:
@@ -60,7 +60,7 @@ class Rank:
                 self._send(protocol.Rejected(str(error), isinstance(error, NeedsData)))
         except BaseException as error:  # A loader may also call sys.exit.
             self._report_error(error)
-            # Still in here: once the error is freed, the loader would end and reap its workers.
+            # Wait inside `except`: freeing the error would let the loader reap its workers.
             threading.Event().wait()
         threading.Event().wait()  # Nothing is torn down before the supervisor has looked.
 

@@ -25,14 +25,15 @@ class Relocation:
         sys.meta_path.insert(0, self)
 
     def moved(self, path: str) -> str | None:
-        """`None` outside the repository, and for what the checkout only links to, like a venv."""
+        """Return a path's twin in the checkout; `None` outside the repository, or for a venv."""
         real = os.path.realpath(path)
         in_checkout = Path(real).is_relative_to(self._checkout)
         if in_checkout or not Path(real).is_relative_to(self._repository):
             return None
         moved = str(Path(self._checkout, os.path.relpath(real, self._repository)))
         installed = {"site-packages", "dist-packages"} & set(real.split(os.sep))
-        return None if installed or os.path.realpath(moved) == real else moved
+        only_linked = os.path.realpath(moved) == real  # The checkout links to untracked files.
+        return None if installed or only_linked else moved
 
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None

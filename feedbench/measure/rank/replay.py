@@ -1,4 +1,4 @@
-"""A loader under `diagnose`: what it says of itself, and epochs that are traced or replayed."""
+"""For `diagnose`, record what a loader declares, and trace or replay epochs. Runs in a rank."""
 
 import json
 import random
@@ -18,7 +18,7 @@ _MOST_DATASETS = 1000
 
 
 def write_declared(source: Any, scratch: str) -> None:
-    """Its batches an epoch, and whether it has a tf.data cache in memory."""
+    """Save the loader's length, and whether it has a tf.data cache in memory."""
     batches = None
     with tolerate(Exception):  # Any loader's __len__ may refuse.
         batches = len(source)
@@ -60,7 +60,7 @@ def with_diagnostics(start_epoch: StartEpoch, assignment: Assignment) -> StartEp
 
 
 def _rewinder() -> Callable[[], None]:
-    """Returns the call that puts the global generators back, so that a shuffle repeats."""
+    """Return a function that restores the global random generators, so that a shuffle repeats."""
     states: list[tuple[Callable[[Any], Any], Any]] = [(random.setstate, random.getstate())]
     if numpy := sys.modules.get("numpy"):
         states.append((numpy.random.set_state, numpy.random.get_state()))

@@ -1,4 +1,4 @@
-"""Set up a rank's real step: feedbench's own model, or the user's function."""
+"""Set up a real step: feedbench's own model, or the user's function. Runs in a rank."""
 
 import hashlib
 import importlib
@@ -21,7 +21,7 @@ from feedbench.pipelines.training.models import model_for
 
 
 class Training:
-    """The step's framework trains, else the reader's, else the first that the loader imports."""
+    """A real step, in the framework of `--step`, else the reader's, else the loader's first."""
 
     def __init__(self, assignment: Assignment) -> None:
         self._assignment, self._scenario = assignment, assignment.scenario
@@ -38,7 +38,7 @@ class Training:
         self.model = f"{scenario.step.rpartition(':')[2]}, your own step" if scenario.step else ""
 
     def import_loader(self, module: str, name: str) -> Callable[..., Any]:
-        """Devices are claimed as the framework is imported, before any code can start it up."""
+        """Import the loader, claiming devices as its framework loads, before code can use it."""
         scenario = self._scenario
         hook = frameworks.LateImports(lambda framework, *_: self._create_trainer(framework))
         sys.meta_path.insert(0, hook)
@@ -84,7 +84,7 @@ class Training:
         return self._trainer.strategy if self._trainer and not self._own_step else None
 
     def copy(self, batches: list[Any]) -> list[Any]:
-        """An epoch's last step may lack a batch for some device, which then repeats another's."""
+        """Copy a batch to each device. In a short last step, a device repeats another's batch."""
         if not (trainer := self._trainer):
             return batches
 
@@ -120,7 +120,7 @@ class Training:
         return loss
 
     def _wrap_own_step(self, function: Callable[..., Any]) -> StepFunction:
-        """It takes a batch, or else takes none and returns the function that does."""
+        """Adapt the user's step, which takes a batch or else returns the function that does."""
         config, trainer = self._config, self._trainer
         offered = {
             "rank": config.rank,
@@ -138,7 +138,7 @@ class Training:
         return lambda batches: function(batches if config.devices > 1 else batches[0], **given)
 
     def checksums(self) -> list[str]:
-        """Of each replica's weights. Those of a user's model are out of reach."""
+        """Return a hash of each replica's weights, or none for a user's model."""
         if self._own_step or not self._trainer:
             return []
         return [

@@ -48,7 +48,7 @@ def watch_exits(tell: Callable[[WorkerEnded], None]) -> None:
 
 
 def record_segment_names(ledger: str) -> None:
-    """Note each name that Python code creates in /dev/shm. Only those are the run's to remove."""
+    """List in `ledger` each name that Python code creates in /dev/shm: the run's to remove."""
     posix: Any = __import__("_posixshmem")
     shm_open = posix.shm_open
 
@@ -82,6 +82,6 @@ def record_segment_names(ledger: str) -> None:
 
 
 def keep_temporaries_in(folder: str) -> None:
-    """multiprocessing removes its socket folders only at a clean exit, which a killed run lacks."""
+    """Put multiprocessing's socket folders here, since it removes them only at a clean exit."""
     if len(folder) < 70:  # A socket's path has at most 107 bytes.
         multiprocessing.current_process()._config["tempdir"] = folder  # type: ignore[attr-defined]

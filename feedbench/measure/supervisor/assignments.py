@@ -1,4 +1,4 @@
-"""Each rank's assignment, and the variables that torchrun and Paddle's launcher would give it."""
+"""Make each rank's Assignment, and torchrun's and Paddle's variables. Runs in the supervisor."""
 
 import contextlib
 import os
@@ -13,7 +13,7 @@ _STORES = 2  # One is at MASTER_PORT, for Paddle and for a user's code. The othe
 
 
 def free_ports(spec: LaunchSpec) -> list[int]:
-    """For the stores, then one for each rank."""
+    """Return free ports: one for each store, then one for each rank."""
     address = spec.cluster.addresses[spec.cluster.index]
     family = socket.AF_INET6 if ":" in address else socket.AF_INET
     with contextlib.ExitStack() as stack:  # All stay bound until the end, so that they differ.

@@ -14,11 +14,11 @@ _FATAL = {SIGKILL, SIGSEGV, SIGABRT, SIGBUS, SIGILL, SIGFPE}
 
 
 class Death(NamedTuple):
-    """`status` is as in `subprocess`, and `None` if it could not be learnt.
+    """How a process ended. `status` is `None` if it could not be learnt.
 
     `oom_kill` says that the cgroup's count rose as it ended, and is `None` with no such count.
-    `shm` is the size of /dev/shm, and the least that was free in it just before. `batch_bytes`
-    is the largest size that several of the job's segments had, while /dev/shm was crowded.
+    `shm` is the size of /dev/shm, and the least that was free in it just before. `batch_bytes` is
+    the largest size that several of the job's segments had, while /dev/shm was crowded.
     """
 
     at: float

@@ -1,4 +1,4 @@
-"""Step a launch for `diagnose`, where nothing is timed: with snapshots, or under a profiler."""
+"""Step an untimed launch for `diagnose`, with snapshots or a profiler. Runs in the supervisor."""
 
 import os
 import shutil
@@ -40,7 +40,7 @@ class DiagnosticLoop:
                 self._run_with_snapshots(diagnostics, "steady" if computes else "drain")
 
     def _run_with_snapshots(self, diagnostics: Diagnostics, phase: str) -> None:
-        """The first epoch's length is unknown, so its snapshots thin out as it goes on."""
+        """Step until the deadline. Snapshots thin out in the first epoch, of unknown length."""
         lockstep, stride = self._lockstep, 1
         samples, deadline = lockstep.steps[0].samples, time.monotonic() + diagnostics.seconds
         while time.monotonic() < deadline:
@@ -54,7 +54,7 @@ class DiagnosticLoop:
             samples += lockstep.advance(phase).samples
 
     def _snapshot(self, epoch: int, samples: int) -> MemorySnapshot:
-        """Stopped, or the workers would run ahead for as long as the reading takes."""
+        """Read memory with the tree stopped, so that the workers cannot run ahead meanwhile."""
         host, ranks = self._host, self._host.ranks.by_pid()
         host.tree.send_signal(signal.SIGSTOP)
         try:

@@ -1,4 +1,4 @@
-"""Why a run ended early, in words that give the cause and the next thing to try."""
+"""Word why a run ended early: the cause, and the next thing to try. Runs in the supervisor."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -71,7 +71,7 @@ def raised(rank: int, report: Raised, batches: int, output: str) -> RunFailed:
 
 
 def _original_error(text: str) -> str:
-    """torch wraps a worker's exception, traceback and all, in a message of its own."""
+    """Return the error on one line; for a torch worker's, without torch's wrapping message."""
     if "Original Traceback" in text and (inner := _EXCEPTION.findall(text)):
         return inner[-1][:600]
     head, colon, rest = text.partition(":")
@@ -79,7 +79,7 @@ def _original_error(text: str) -> str:
 
 
 def _place(traceback: str, innermost: int) -> str:
-    """The innermost frame that is not a library's."""
+    """Return " at FILE:LINE in NAME" for the innermost frame that is not a library's."""
     frames = [frame for frame in _FRAME.findall(traceback) if not LIBRARY.search(frame[0])]
     return " at {}:{} in {}".format(*frames[innermost]) if frames else ""
 
@@ -95,11 +95,11 @@ def ended(who: str, death: Death, peak: int | None, output: str) -> RunFailed:
 
 
 def hang(rank: int, waited_s: float, batches: int, stacks: Mapping[int, str]) -> RunFailed:
-    """`stacks` starts with the rank's. Unlike an idle worker, a stuck one is in the user's code."""
+    """Return the failure for a hang. `stacks` has the rank's first, then its workers'."""
     # faulthandler lists the main thread last, innermost frame first.
     mains = {pid: stack.rpartition("most recent call first")[2] for pid, stack in stacks.items()}
     own, *workers = mains
-    # Below its start, a forked worker's stack is the rank's own.
+    # Only a stuck worker is in the user's code. The frames below its start are the rank's own.
     places = {pid: _place(mains[pid].partition(" in _bootstrap")[0], 0) for pid in workers}
     stuck = next((pid for pid in workers if places[pid]), own)
     where = f"is waiting{_place(mains[own], 0) or ' in a library'}"

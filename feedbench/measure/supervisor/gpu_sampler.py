@@ -12,7 +12,7 @@ _MAX_READINGS = 20_000
 
 
 class GpuSampler:
-    """Memory counts from what each GPU held at the start, which was other processes'."""
+    """Samples each GPU's use, leaving out the memory that other processes held at the start."""
 
     def __init__(self, gpus: Sequence[Gpu]) -> None:
         self._gpus = gpus
@@ -35,8 +35,8 @@ class GpuSampler:
             self._busy = kept
 
     def use(self, start: float, stop: float) -> list[GpuUse]:
-        """Utilisation is between the two times. NVML's looks back for up to a second."""
-        since = start + 1.0
+        """Return each GPU's peak memory, and its utilisation between the two times."""
+        since = start + 1.0  # NVML's utilisation looks back for up to a second.
         rows = [row for at, row in self._busy[:] if since <= at <= stop]
         found = []
         for place, (gpu, before) in enumerate(zip(self._gpus, self._before, strict=True)):

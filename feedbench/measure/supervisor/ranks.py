@@ -1,4 +1,4 @@
-"""The rank processes of a run, as the supervisor sees them."""
+"""Start the rank processes, and exchange messages with them. Runs in the supervisor."""
 
 import os
 import re
@@ -30,13 +30,13 @@ class RankProcess:
     log: Path
 
     def output(self) -> str:
-        """The end of what the rank and its workers printed."""
+        """Return the end of what the rank and its workers printed."""
         with self.log.open("rb") as log:
             log.seek(max(0, self.log.stat().st_size - _LOG_TAIL_BYTES))
             return log.read().decode(errors="replace")
 
     def stack(self, pid: int) -> str:
-        """Where each thread is now, in the rank or in a worker that it forked."""
+        """Return where each thread is now, in the rank or in a worker that it forked."""
         caught = re.search(rb"SigCgt:\s*(\w+)", procfs.read(f"/proc/{pid}/status") or b"")
         has_handler = caught and int(caught[1], 16) >> signal.SIGUSR2 - 1 & 1
         if pid != self.process.pid and not has_handler:  # The signal would kill it.
@@ -100,7 +100,7 @@ class Ranks:
                 self._selector.unregister(key.fileobj)
 
     def stop(self) -> None:
-        """Let the loaders run their own clean-up."""
+        """Ask the ranks to end, and give the loaders a moment for their own clean-up."""
         self.send(STOP)
         deadline = time.monotonic() + _GRACE_S
         for member in self.members.values():

@@ -1,4 +1,4 @@
-"""Put what a session measured into a Result."""
+"""Build a Result from what a session measured. Runs in the supervisor."""
 
 import dataclasses
 import statistics
@@ -43,21 +43,21 @@ _ASSUMED_SIZE = Finding(
 
 @dataclasses.dataclass(frozen=True)
 class Measurements:
-    """`started` is on this host's clock, and the steps on one that is `ahead_s` ahead of it."""
+    """What a session measured on this host, and each host's summary."""
 
-    started: float
-    ahead_s: float
+    started: float  # On this host's clock.
+    ahead_s: float  # The steps are timed on host 0's clock, which leads by this much.
     lockstep: Lockstep
     windows: dict[str, Window]
     sampler: Sampler
     imported: Mapping[int, Imported]
     hosts: list[Host]
-    cached_steps: list[list[CachedStep]]
+    cached_steps: list[list[CachedStep]]  # Each rank's, at warm-up and at the end; or none.
     rank_of_pid: dict[int, int]
 
 
 def batch_size(spec: LaunchSpec, imported: Mapping[int, Imported], first: Step) -> int:
-    """What the loader declares, or else what it first delivered."""
+    """Return the batch size that the loader declares, or else the one it first delivered."""
     declared = imported[min(imported)].arguments.get("batch_size")
     if isinstance(declared, int) and declared > 0:
         return declared
@@ -65,7 +65,7 @@ def batch_size(spec: LaunchSpec, imported: Mapping[int, Imported], first: Step) 
 
 
 def step_time(spec: LaunchSpec, batch_size: int) -> tuple[float, str]:
-    """The emulated step, and where it comes from."""
+    """Return the emulated step's seconds, and where that figure comes from."""
     if spec.scenario.step_time is not None:
         return spec.scenario.step_time, spec.scenario.step_time_source
     workload = WORKLOADS[spec.scenario.workload]
@@ -78,7 +78,7 @@ def step_time(spec: LaunchSpec, batch_size: int) -> tuple[float, str]:
 
 
 def mean_cached_step(ranks: list[CachedStep]) -> tuple[float, float]:
-    """A real step with no loader, and the host's share of it."""
+    """Return the seconds of a real step with no loader, and the host's share of them."""
     step_s = statistics.fmean(rank.step_s for rank in ranks)
     return step_s, min(1.0, statistics.fmean(rank.host_s for rank in ranks) / step_s)
 
@@ -107,7 +107,7 @@ def build(spec: LaunchSpec, measured: Measurements, findings: list[Finding]) -> 
     timed = [host for host in hosts if host.fetch_s is not None and len(hosts) > 1]
     return Result(
         status="failed" if findings else "ok",
-        scenario=_in_effect(spec, measured),
+        scenario=_scenario_in_effect(spec, measured),
         environment=environment,
         metrics=Metrics(
             **timing,
@@ -125,7 +125,7 @@ def build(spec: LaunchSpec, measured: Measurements, findings: list[Finding]) -> 
 
 
 def _with_fetch_times(spec: LaunchSpec, measured: Measurements) -> list[Host]:
-    """From the drain if there was one: a host that keeps up does not wait in steady steps."""
+    """Return the hosts with `fetch_s`, from the drain if any: in other steps a buffer hides it."""
     window, ranks = measured.windows.get("capacity"), spec.scenario.ranks
     steps = measured.lockstep.steps[slice(window.start, window.stop) if window else slice(1, None)]
     means = [statistics.fmean(rank) for rank in zip(*(step.fetch_s for step in steps), strict=True)]
@@ -170,7 +170,7 @@ def _training(measured: Measurements) -> Training | None:
     )
 
 
-def _in_effect(spec: LaunchSpec, measured: Measurements) -> Scenario:
+def _scenario_in_effect(spec: LaunchSpec, measured: Measurements) -> Scenario:
     scenario = dataclasses.replace(spec.scenario, memory_limit=measured.sampler.limit)
     if not measured.imported:
         return scenario
@@ -218,7 +218,7 @@ def _series(measured: Measurements) -> Series:
 
 
 def _processes(measured: Measurements, readings: list[Reading]) -> list[ProcessSeries]:
-    """The ranks, and the workers that grew largest."""
+    """Return the memory series of the ranks, and of the workers that grew largest."""
     found: dict[int, ProcessSeries] = {}
     ranks = measured.rank_of_pid
     for reading in readings[:: 1 + len(readings) // _MOST_POINTS]:

@@ -1,4 +1,4 @@
-"""Follow the tree's memory from a thread of the supervisor, within a CPU budget."""
+"""Sample a process tree's memory within a CPU budget. Runs in the supervisor, and in `watch`."""
 
 import math
 import threading
@@ -77,7 +77,7 @@ class Sampler:
             self._thread.join()
 
     def read_now(self, settled: bool = False) -> Reading:
-        """An exact reading outside the budget, for moments when nothing is being timed."""
+        """Return an exact reading outside the budget, for moments when nothing is being timed."""
         with self._lock:
             for _ in range(_TRIES * procfs.AVAILABLE):
                 if self._read_exactly(settled):
@@ -98,7 +98,7 @@ class Sampler:
             self.error = error
 
     def _tick(self) -> float:
-        """Returns the CPU time that it charged to a budget."""
+        """Take an estimate and any dearer reading that is due. Return the CPU time charged."""
         started = time.thread_time()
         scanned = self._scan_budget.is_due() and self._memory.rescan_shared()
         scan_s = self._scan_budget.charge(started) if scanned else 0.0
@@ -129,12 +129,12 @@ class Sampler:
         return bool(reading)
 
     def _tick_if_late(self) -> None:
-        """An exact reading of a large tree takes longer than a spike lasts."""
+        """Take an estimate during an exact reading, which on a large tree outlasts a spike."""
         if self._thread.is_alive() and time.monotonic() > self.latest.at + _LONGEST_TICK_S / 2:
             self._keep(self._memory.estimate())
 
     def _keep(self, reading: Reading) -> None:
-        """A long run keeps fewer points, and of two neighbours always the higher."""
+        """Record a reading. A long run keeps fewer, and of two neighbours always the higher."""
         self.latest = reading
         self.peak = max(self.peak or 0, reading.total)
         kept = self.readings

@@ -1,4 +1,4 @@
-"""One launch, from starting the ranks to the last of their processes ending."""
+"""Run one launch, from starting the ranks to killing what is left. Runs in the supervisor."""
 
 import pickle
 import signal
@@ -31,7 +31,7 @@ _LEAST_CACHED_STEPS, _MOST_CACHED_STEPS = 4, 200
 
 
 class Session:
-    """`on_progress` is called many times a second, and may raise `RunFailed` to end the run."""
+    """One launch. `on_progress` is called many times a second, and may raise `RunFailed`."""
 
     def __init__(self, spec: LaunchSpec, on_progress: Callable[[Progress], None]) -> None:
         self._spec = spec
@@ -68,7 +68,7 @@ class Session:
         return True
 
     def take_turn(self, turn: Turn) -> TurnTiming | None:
-        """Return `None` if it fails. Being stopped may upset a loader, so that is no finding."""
+        """Time a turn, or return `None`: a pause may upset a loader, so failing is no finding."""
         with tolerate(failure.RunFailed, failure.TargetRejected):
             return self._turns.take(turn) if self._turns else None
         self._local.tree.send_signal(signal.SIGSTOP)  # It must not disturb another launch's turns.
@@ -175,7 +175,7 @@ class Session:
         return results.build(self._spec, measured, findings)
 
     def _announce(self, activity: str) -> None:
-        """It is shown until the next step."""
+        """Show this activity as the progress until the next step."""
         log.debug("phase: %s, after %d steps", activity, len(self._lockstep.steps))
         self._activity = activity, len(self._lockstep.steps)
 

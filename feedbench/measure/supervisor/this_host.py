@@ -1,4 +1,4 @@
-"""One host's part of a launch: its ranks, and the instruments on them."""
+"""One host's part of a launch: its ranks, and what watches them. Runs in the supervisor."""
 
 import platform
 import time
@@ -56,7 +56,7 @@ class ThisHost:
                 break
 
     def summary(self, steady: tuple[float, float] | None = None) -> Host:
-        """`steady` is when the timed steps began and ended. Without it, the answer is cheap."""
+        """Return its figures. With the times of the `steady` steps, add the costlier ones."""
         ranks = self.watchdog.imported.values()
         sizes = [rank.baseline_bytes for rank in ranks if rank.baseline_bytes is not None]
         baseline = sum(sizes) if len(sizes) == self._spec.scenario.ranks else None

@@ -1,4 +1,4 @@
-"""Wait for the ranks, and raise `RunFailed` with the real cause if they cannot go on."""
+"""Wait for the ranks, and raise `RunFailed` with the cause of a failure. Runs in the supervisor."""
 
 import re
 import signal
@@ -25,7 +25,7 @@ _NO_ROOM = re.compile(r"shared memory|</?torch_\w+>|/dev/shm|shm_open")
 
 
 class Watchdog:
-    """`on_check` runs a few times a second, and may raise to end the run."""
+    """Receives the ranks' messages. It calls `on_check` meanwhile, which may raise to end a run."""
 
     def __init__(
         self,
@@ -51,7 +51,7 @@ class Watchdog:
         self._await(lambda: [r for r in ranks if r not in self.imported], time.monotonic(), limit_s)
 
     def gather(self, due: float, limit_s: float) -> list[Any]:
-        """Each rank's next report, which it cannot have begun on before `due`."""
+        """Return each rank's next report. The wait counts towards `limit_s` only from `due`."""
         ranks = self._ranks.members
         self._await(lambda: [r for r in ranks if not self._inboxes[r]], due, limit_s)
         reports = [self._inboxes[rank].popleft() for rank in ranks]
@@ -90,7 +90,7 @@ class Watchdog:
                 raise failure.hang(late[0], now - due, self._steps, self._stacks(late[0]))
 
     def _stacks(self, rank: int) -> dict[int, str]:
-        """The rank's, and then its workers'."""
+        """Return the stacks of the rank and then of its workers, by pid."""
         member = self._ranks.members[rank]
         group = member.process.pid
         statuses = procfs.statuses(self._tree.pids())
@@ -114,7 +114,7 @@ class Watchdog:
             self.check()
 
     def _explain(self, rank: int, report: protocol.Raised) -> failure.RunFailed:
-        """An exception may be only the echo of a death, in this rank or in one that it talks to."""
+        """Return the failure behind an exception, which may only follow from a process's death."""
         time.sleep(0.2)  # A dying process closes its pipes before it has an exit status.
         self.check()
         if death := self._dead_worker(rank, only_fatal=False):

@@ -1,4 +1,4 @@
-"""The devices of all ranks, stepping together.
+"""Step the devices of all ranks together. Runs in the supervisor.
 
 An emulated step starts once the devices are free and every rank has its batch, and keeps them busy
 for the step time. A rank hears when that will be while it is still fetching its next batch, so the
@@ -17,7 +17,7 @@ _NO_COMPUTE = ("first", "drain")
 
 @dataclass(frozen=True, slots=True)
 class Step:
-    """The devices compute for `compute_s` on the batch before, and wait `wait_s` for this one."""
+    """One step: `compute_s` on the batch before, then `wait_s` for this one."""
 
     phase: str
     epoch: int
@@ -35,7 +35,7 @@ class Step:
 
 
 class Hosts(Protocol):
-    """The ranks, as the devices see them."""
+    """What a Lockstep needs of the ranks on all hosts. `AllHosts` provides it."""
 
     def now(self) -> float: ...
     def send(self, schedule: Schedule) -> None: ...
@@ -120,7 +120,7 @@ class Lockstep:
         return step
 
     def _time(self, phase: str, batches: list[Ready]) -> tuple[float, float]:
-        """The step's compute and its wait."""
+        """Return the step's compute and wait times, and note when the next step starts."""
         if spent := [batch.spent for batch in batches if batch.spent]:
             self._latest_start = self.hosts.now()
             # The mean, since the longest would count a rank's lag again when it catches up.

@@ -1,4 +1,4 @@
-"""Reduce a run's steps to the figures about time."""
+"""Reduce a run's steps to the figures about time. Runs in the supervisor."""
 
 import math
 import statistics
@@ -78,7 +78,7 @@ def _capacity(lockstep: Lockstep, steps: list[Step], cpu_s: float | None) -> Fig
 
 
 def _cpu_of_whole_run(lockstep: Lockstep, late_import_cpu_s: float) -> float | None:
-    """With no drain to take it from: all of it, less imports and the emulated step's own Python."""
+    """Return CPU time a sample over the whole run, less imports and the emulated step's Python."""
     steps = lockstep.steps
     before, after = lockstep.cpu_at_launch, lockstep.cpu_at_epoch.get(steps[-1].epoch + 1)
     if before is None or after is None or not _samples(steps):

@@ -19,7 +19,7 @@ def mean(steps: Sequence[Step]) -> float:
 
 
 def whole_bursts(steps: Sequence[Step]) -> slice:
-    """From just after one long step to the end of another.
+    """Return the slice from just after one long step to the end of another, or else all steps.
 
     Eight workers deliver eight batches at once, and a window that cut a burst would count batches
     without the wait that paid for them.
@@ -33,12 +33,12 @@ def whole_bursts(steps: Sequence[Step]) -> slice:
 
 
 def is_mostly_one_step(steps: Sequence[Step]) -> bool:
-    """Then it is too short to show how often such a wait comes."""
+    """Whether one step took most of the time, so that it is unknown how often such a wait comes."""
     return max(step.duration for step in steps) > 0.6 * seconds(steps)
 
 
 def after_running_dry(steps: Sequence[Step]) -> slice:
-    """Leave out an opening that a full buffer hid, if the waits then start and do not stop."""
+    """Return the slice after a full buffer ran dry, if the waits then start and do not stop."""
     least_s = 0.05 * mean(steps) if steps else 0
     waited = [step.wait_s > least_s for step in steps]
     hidden = waited.index(True) if True in waited else 0
@@ -57,7 +57,7 @@ def has_slowed(earlier: Sequence[Step], later: Sequence[Step]) -> bool:
 
 
 def relative_error(steps: Sequence[Step], blocks: int = 4) -> float:
-    """The standard error of the mean step, over the mean. Blocks absorb correlated steps."""
+    """Return the mean step's relative standard error, from blocks since steps are correlated."""
     size = len(steps) // blocks
     means = [mean(steps[block * size : (block + 1) * size]) for block in range(blocks)]
     return statistics.stdev(means) / blocks**0.5 / (statistics.fmean(means) or 1)

@@ -1,4 +1,4 @@
-"""Decide what each step is for: cold, drain, refill, steady. docs/method.md gives the reasons."""
+"""Choose each step's phase, as docs/method.md explains. Runs in the supervisor."""
 
 from collections.abc import Callable
 
@@ -40,7 +40,7 @@ class Phases:
         self.windows: dict[str, Window] = {}
 
     def run(self, epoch_steps: int | None = None) -> None:
-        """A first epoch that is known to be short is always finished, so the figures are warm."""
+        """Run the cold, drain and steady phases, finishing a first epoch known to be short."""
         try:
             self._cold()
             if epoch_steps and epoch_steps <= _FINISHED_EPOCH_STEPS:
@@ -55,7 +55,7 @@ class Phases:
             self._run_warm()
 
     def run_epochs(self, epochs: int) -> None:
-        """Train for exactly so many. From three on, the second is spent on capacity."""
+        """Train for exactly so many epochs. With three or more, the second measures capacity."""
         warm = 2 if epochs >= 3 else 1
 
         def phase_of(epoch: int) -> str:
@@ -131,7 +131,7 @@ class Phases:
             size, earlier = 2 * max(size, len(block)), block
 
     def _proves_verdict(self, block: list[Step]) -> bool:
-        """Either it is too slow already, or it has made more than the devices could have used."""
+        """Whether the block is too slow already, or made more than the devices could have used."""
         lockstep = self._lockstep
         made = self._steps.index(block[-1]) + 1
         alive_s = block[-1].started - lockstep.launched
@@ -159,7 +159,7 @@ class Phases:
         return self._epochs_window(first, self._steps[-1].epoch)
 
     def _finish_epochs(self, phase: str, at_least: int) -> None:
-        """From an epoch's first step to another's."""
+        """Take at least so many steps, and go on to the first step of an epoch."""
         until = len(self._steps) + at_least
         while not (self._lockstep.advance(phase).opens_epoch and len(self._steps) >= until):
             pass
@@ -171,10 +171,10 @@ class Phases:
         return Window(starts[first], starts[stop], whole_epochs=True, cpu_s=cpu_s)
 
     def _refill_and_time(self, drained: list[Step], time_steady: Callable[[], None]) -> None:
-        """A full buffer would flatter a loader that cannot keep up, so that one refills last."""
+        """Time the steady steps, letting buffers refill first only if the loader keeps up."""
         pace_s, step_time = pace.mean(drained), self._lockstep.step_time
         keeps_up = pace_s + self._host_load * step_time < 0.95 * step_time
-        if keeps_up:
+        if keeps_up:  # A full buffer would flatter one that does not, so that one refills last.
             self._lockstep.pause(pace_s)
         time_steady()
         if not keeps_up:
@@ -217,7 +217,7 @@ class Phases:
         self.windows["steady"] = Window(start, len(self._steps), whole_epochs=True, settled=settled)
 
     def _matches_capacity(self, step_s: float) -> bool:
-        """The drain is then the second opinion that another epoch would give."""
+        """Whether this step time is within 5% of what the capacity measurement predicts."""
         drain = self.windows["capacity"]
         drained_s = pace.mean(self._steps[drain.start : drain.stop])
         return abs(step_s / max(self._lockstep.step_time, drained_s) - 1) < _UNSETTLED

@@ -1,4 +1,4 @@
-"""Stop a measured launch's processes, and wake them for a few steps at a time."""
+"""Suspend a launch's processes, and wake them for a few steps at a time. Runs in the supervisor."""
 
 import os
 import signal
@@ -39,7 +39,7 @@ class Turns:
         )
 
     def _wake(self) -> None:
-        """Each process wakes on another core than last time, and is then free to move.
+        """Wake each process on another core than last time, and then leave it free to move.
 
         Cores differ in speed too, and a process would stay on the one that it began on.
         """

@@ -85,7 +85,7 @@ def windows(series: Sequence[Item], count: int) -> list[Sequence[Item]]:
 
 
 def _rises_evenly(levels: Sequence[Point], least_share: float) -> bool:
-    return _rate(levels) > 0 and min(_rates(levels)) >= least_share * _rate(levels)
+    return _rate(levels) > 0 and min(_rates(levels)) > least_share * _rate(levels)
 
 
 def _rate(levels: Sequence[Point]) -> float:

@@ -1,11 +1,13 @@
 """What the command tells a supervisor to launch: the Scenario, and where its ranks run."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from feedbench.measure.protocol import Diagnostics
-from feedbench.model.result import Environment
 from feedbench.model.scenario import Scenario
+
+if TYPE_CHECKING:  # Another Python imports this module, and may lack msgspec.
+    from feedbench.model.result import Environment
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,7 @@ class LaunchSpec:
     """All that a supervisor needs for one launch."""
 
     scenario: Scenario
-    environment: Environment
+    environment: "Environment"
     explicit: dict[str, Any]  # The arguments that the loader must take.
     defaults: dict[str, Any]  # For the parameters that it requires and that were not given.
     scratch: str  # This launch's folder, inside the command's own.

@@ -43,29 +43,24 @@ def _replace(folder: Path, generate: Callable[[Path], None]) -> None:
     partial.mkdir()
     try:
         generate(partial)
-        _flush(partial)
-        (partial / ".whole").write_text(_tally(partial))
+        for path in filter(Path.is_file, partial.rglob("*")):
+            with path.open("rb") as file:
+                os.fsync(file.fileno())  # Or a power cut may leave its size without its content.
+        (partial / ".whole").write_text(_contents_summary(partial))
         shutil.rmtree(folder, ignore_errors=True)
         partial.rename(folder)
     finally:
         shutil.rmtree(partial, ignore_errors=True)
 
 
-def _flush(folder: Path) -> None:
-    """After a power cut, a file may have its size and not its content."""
-    for path in filter(Path.is_file, folder.rglob("*")):
-        with path.open("rb") as file:
-            os.fsync(file.fileno())
-
-
 def _is_whole(folder: Path) -> bool:
     """Cache cleaners delete old files one by one."""
     try:
-        return (folder / ".whole").read_text() == _tally(folder)
+        return (folder / ".whole").read_text() == _contents_summary(folder)
     except FileNotFoundError:
         return False
 
 
-def _tally(folder: Path) -> str:
+def _contents_summary(folder: Path) -> str:
     sizes = [path.stat().st_size for path in folder.rglob("[!.]*") if path.is_file()]
     return f"{len(sizes)} files, {sum(sizes)} bytes"

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from feedbench.datasets import fields, listing
 from feedbench.datasets.errors import DatasetError, cause, shown
-from feedbench.datasets.formats import coco, masks, tfrecord
+from feedbench.datasets.formats import coco, folders, tfrecord
 from feedbench.datasets.packed import Packer
 from feedbench.datasets.source import Found, Source
 
@@ -35,7 +35,7 @@ _SIGNATURES = {
     "audio": rb"RIFF....WAVE|fLaC|OggS|ID3",
 }
 # Trusted without a look, since there may be millions. Their content is checked when they are read.
-_PLENTIFUL = {
+_TRUSTED_SUFFIXES = {
     **dict.fromkeys(fields.IMAGE_SUFFIXES, "image"),
     **dict.fromkeys(fields.AUDIO_SUFFIXES, "audio"),
     **dict.fromkeys(("csv", "tsv", "jsonl", "ndjson"), "table"),
@@ -44,7 +44,7 @@ _PLENTIFUL = {
     **dict.fromkeys(("txt", "xml", "md", "py", "yaml", "yml", "db", "pkl", "mat", "cls"), ""),
 }
 # A file that is named like one of these and is not one is damaged, rather than stray.
-_NAMED = {
+_NAMES = {
     "tfrecord": rb".*(\.(tfrecords?|tfrec|record)|-\d+-of-\d+)(\.gz)?",
     "tar": rb".*\.(tar|tgz|tar\.gz)",
     "hdf5": rb".*\.(h5|hdf5)",
@@ -57,7 +57,7 @@ _JSON_TABLE = re.compile(rb"\{.*\}[^\S\n]*\n\s*\{")
 def open_source(data: str, scratch: Path, wanted: tuple[str, ...] = ()) -> Source:
     """`wanted` names the fields that the caller needs, which settles a folder of several kinds."""
     paths, missing = listing.expand(data)
-    found, ignored = _find(data, paths, scratch)
+    found, ignored = _sort_by_kind(data, paths, scratch)
     try:
         source = _scan(found, wanted, ignored)
     except OSError as error:
@@ -68,7 +68,7 @@ def open_source(data: str, scratch: Path, wanted: tuple[str, ...] = ()) -> Sourc
     return source
 
 
-def _find(data: str, paths: list[str], scratch: Path) -> tuple[Found, Counter[str]]:
+def _sort_by_kind(data: str, paths: list[str], scratch: Path) -> tuple[Found, Counter[str]]:
     top = os.path.commonpath(paths)
     root = os.fsencode(os.path.join(top if os.path.isdir(top) else os.path.dirname(top), ""))
     alone = not os.path.isdir(top)
@@ -76,13 +76,11 @@ def _find(data: str, paths: list[str], scratch: Path) -> tuple[Found, Counter[st
     ignored: Counter[str] = Counter()
     for path in listing.walk(paths):
         suffix = path.rpartition(b"/")[2].rpartition(b".")[2].lower().decode("latin-1")
-        kind = _PLENTIFUL.get(suffix)
+        kind = _TRUSTED_SUFFIXES.get(suffix)
         if kind is None or alone:
-            kind = (
-                _kind_by_content(path, alone)
-                or kind
-                or ("table" if alone and suffix == "txt" else "")
-            )
+            kind = _kind_by_content(path, alone) or kind
+        if not kind and alone and suffix == "txt":
+            kind = "table"
         if kind:
             packers[kind].add(path[len(root) :])
         else:
@@ -100,7 +98,7 @@ def _kind_by_content(path: bytes, alone: bool) -> str | None:
             return kind
     if alone and (text := head.lstrip(b"\xef\xbb\xbf \t\r\n")).startswith((b"{", b"[")):
         return "table" if _JSON_TABLE.match(text) or text.startswith(b"[") else None
-    return next((kind for kind, name in _NAMED.items() if re.fullmatch(name, path.lower())), None)
+    return next((kind for kind, name in _NAMES.items() if re.fullmatch(name, path.lower())), None)
 
 
 def _head(path: bytes, size: int) -> bytes:
@@ -135,16 +133,11 @@ def _scan(found: Found, wanted: tuple[str, ...], ignored: Counter[str]) -> Sourc
     if kind == "image":
         if (not wanted or "boxes" in wanted) and (annotated := coco.in_folder(found)):
             return annotated
-        if (not wanted or "mask" in wanted) and (paired := masks.in_folder(found)):
+        if (not wanted or "mask" in wanted) and (paired := folders.pair_with_masks(found)):
             return paired
     module = importlib.import_module(f"feedbench.datasets.formats.{_FORMATS[kind]}")
     source = module.scan(found, kind)
-    if unread := [
-        found.root + found.files[other][0]
-        for other in _WORTH_A_REMARK
-        if other != kind and other in found.files
-    ]:
-        source.remarks.append(
-            f"Its {kind} files are read. To read {shown(unread[0])} instead, name it."
-        )
+    if unread := [other for other in _WORTH_A_REMARK if other != kind and other in found.files]:
+        path = shown(found.root + found.files[unread[0]][0])
+        source.remarks.append(f"Its {kind} files are read. To read {path} instead, name it.")
     return source

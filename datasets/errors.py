@@ -4,6 +4,7 @@ from feedbench.model.codes import Code
 
 # What NumPy, h5py and the decoders raise on data of the wrong type, shape, size or depth.
 UNREADABLE = (OSError, ValueError, TypeError, LookupError, ArithmeticError, EOFError, RuntimeError)
+MAX_SAMPLE_BYTES = 2**30
 
 
 class DatasetError(ValueError):
@@ -22,3 +23,10 @@ def shown(path: bytes) -> str:
 
 def cause(error: Exception) -> str:
     return (error.strerror if isinstance(error, OSError) else None) or str(error)
+
+
+def check_size(count: int, what: str) -> None:
+    """Refuse an oversized sample before it is allocated: a few bytes can declare any size."""
+    if not 0 <= count <= MAX_SAMPLE_BYTES:
+        most = f"{MAX_SAMPLE_BYTES >> 30} GiB"
+        raise ValueError(f"expected {what} of at most {most}, but it has {count:,} bytes")

@@ -103,9 +103,8 @@ def canonical(raw: Mapping[str, Any]) -> Record:
 
 
 def _raw_pixels(stored: bytes, height: int, width: int) -> images.Stored:
-    if len(stored) not in (height * width, height * width * 3) or images.looks_whole(
-        stored, stored
-    ):
+    has_that_size = len(stored) in (height * width, height * width * 3)
+    if not has_that_size or images.looks_whole(stored, stored):
         return stored
     return np.frombuffer(stored, np.uint8).reshape(height, width, -1)
 

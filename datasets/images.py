@@ -52,9 +52,8 @@ def plain_jpeg_size(stored: Stored) -> tuple[int, int] | None:
         height, width, colours, _ = simplejpeg.decode_jpeg_header(stored)
     except (ValueError, KeyError):
         return None
-    return (
-        (height, width) if colours in ("YCbCr", "Gray") and height * width <= MAX_PIXELS else None
-    )
+    is_plain = colours in ("YCbCr", "Gray") and height * width <= MAX_PIXELS
+    return (height, width) if is_plain else None
 
 
 def decode(stored: Stored) -> Pixels:
@@ -113,12 +112,8 @@ def _from_array(array: NDArray[Any]) -> Pixels:
         array = array[..., None]
     elif array.ndim == 3 and array.shape[2] not in (1, 3, 4):
         array = array.transpose(1, 2, 0)
-    if (
-        array.ndim != 3
-        or array.shape[2] not in (1, 3, 4)
-        or array.dtype.kind not in "iuf"
-        or not array.size
-    ):
+    has_channels = array.ndim == 3 and array.shape[2] in (1, 3, 4)
+    if not has_channels or array.dtype.kind not in "iuf" or not array.size:
         raise ValueError(f"expected an image, but found {array.dtype} of shape {array.shape}")
     if array.shape[0] * array.shape[1] > MAX_PIXELS:
         raise ValueError(_TOO_LARGE)

@@ -17,14 +17,14 @@ MAX_NATIVE_CALL_S = 3.0  # Of CPU time, so that slow storage is not taken for a 
 _TICK_S = 0.05
 
 
-def each(function: Callable[[T], U], items: Sequence[T]) -> Iterator[U | None]:
+def map_in_child(function: Callable[[T], U], items: Sequence[T]) -> Iterator[U | None]:
     """In order, with `None` for an item that ended the child. A new child takes the rest."""
     done = 0
     while done < len(items):
         reading, writing = os.pipe()
         if not (child := os.fork()):
             os.close(reading)
-            _serve(function, items[done:], writing)
+            _run_child(function, items[done:], writing)
         os.close(writing)
         try:
             with open(reading, "rb") as answers:
@@ -39,8 +39,8 @@ def each(function: Callable[[T], U], items: Sequence[T]) -> Iterator[U | None]:
                 os.waitpid(child, 0)
 
 
-def _serve(function: Callable[[T], U], items: Sequence[T], writing: int) -> NoReturn:
-    def postpone_the_end(*_: object) -> None:
+def _run_child(function: Callable[[T], U], items: Sequence[T], writing: int) -> NoReturn:
+    def reset_watchdog(*_: object) -> None:
         signal.setitimer(signal.ITIMER_VIRTUAL, MAX_NATIVE_CALL_S)
 
     try:
@@ -48,10 +48,10 @@ def _serve(function: Callable[[T], U], items: Sequence[T], writing: int) -> NoRe
         faulthandler.disable()
         # Python runs a handler only between native calls, so a call that never returns is killed.
         signal.signal(signal.SIGVTALRM, signal.SIG_DFL)
-        signal.signal(signal.SIGPROF, postpone_the_end)
+        signal.signal(signal.SIGPROF, reset_watchdog)
         signal.siginterrupt(signal.SIGPROF, False)
         signal.setitimer(signal.ITIMER_PROF, _TICK_S, _TICK_S)
-        postpone_the_end()
+        reset_watchdog()
         with open(writing, "wb") as answers:
             for item in items:
                 pickle.dump(function(item), answers)

@@ -25,11 +25,8 @@ def mapped(path: Path) -> NDArray[Any]:
 def check_shape(shape: tuple[int, ...], dtype: np.dtype[Any], available: int) -> None:
     needed = math.prod(shape) * dtype.itemsize
     extent = math.prod(filter(None, (*shape, dtype.itemsize)))
-    if (
-        min(shape, default=0) < 0
-        or needed > available
-        or (not needed and extent > _MAX_EMPTY_EXTENT)
-    ):
+    is_endless = not needed and extent > _MAX_EMPTY_EXTENT
+    if min(shape, default=0) < 0 or needed > available or is_endless:
         raise ValueError(f"expected {dtype} of shape {shape}, but found {available:,} bytes")
 
 

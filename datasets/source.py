@@ -67,9 +67,9 @@ class Source(abc.ABC):
     def files_read(self) -> Iterator[bytes]:
         return self.files()
 
+    @abc.abstractmethod
     def keys(self, index: int) -> list[str]:
-        """A sample's own names for what it holds."""
-        return list(self.read(index))
+        """Return the names under which the format stores a sample's fields."""
 
     def looks_whole(self, index: int) -> bool:
         """A check that costs far less than decoding. What fails it is then decoded, to be sure."""
@@ -104,12 +104,10 @@ class Dataset:
             return function(self.source.read(row))
         except BadFileError:
             raise
-        except KeyError as error:
-            raise BadFileError(
-                f"{self.source.locate(row)}: expected {error}, but it has none"
-            ) from None
         except UNREADABLE as error:
-            raise BadFileError(f"{self.source.locate(row)}: {cause(error)}") from None
+            lacks_field = isinstance(error, KeyError)
+            reason = f"expected {error}, but it has none" if lacks_field else cause(error)
+            raise BadFileError(f"{self.source.locate(row)}: {reason}") from None
 
     def save(self, folder: Path) -> None:
         """Large arrays go in files of their own, which every process then maps."""

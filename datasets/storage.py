@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from feedbench.datasets.errors import DatasetError
+from feedbench.system.logs import tolerate
 
 _MAX_RESERVE = 2**30
 
@@ -13,12 +14,9 @@ _MAX_RESERVE = 2**30
 def evict(paths: Iterable[bytes]) -> None:
     """Drop these files from the page cache, and no others."""
     for path in filter(os.path.isfile, paths):
-        try:
-            with open(path, "rb") as file:
-                os.fdatasync(file)  # Pages that are not yet written cannot be dropped.
-                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-        except OSError:
-            continue  # Whoever reads the file will say why it cannot be read.
+        with tolerate(OSError), open(path, "rb") as file:  # Its reader will report the error.
+            os.fdatasync(file)  # Pages that are not yet written cannot be dropped.
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def require_room(folder: Path, needed: float, purpose: str, variable: str) -> None:

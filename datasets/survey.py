@@ -13,6 +13,7 @@ from feedbench.datasets import fields, images
 from feedbench.datasets.errors import UNREADABLE, BadFileError
 from feedbench.datasets.fields import Record
 from feedbench.datasets.source import Dataset
+from feedbench.system.logs import tolerate
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -47,21 +48,17 @@ def each_sample(dataset: Dataset, function: Callable[[int], U]) -> Iterator[U | 
         yield from chunk
 
 
-def faults(
-    dataset: Dataset, decode: Callable[[Record], Any], thorough: bool
-) -> Iterator[tuple[int, str]]:
-    """Each bad sample and what is wrong. Unless `thorough`, one that looks whole is not decoded."""
+def find_bad(dataset: Dataset, decode: Callable[[Record], Any], thorough: bool) -> dict[int, str]:
+    """Return each bad sample's fault. Unless `thorough`, those that look whole are not decoded."""
 
     def check(sample: int) -> None:
-        try:
+        with tolerate(*UNREADABLE):  # Decoding it, below, gives the message.
             if not thorough and dataset.source.looks_whole(dataset.row(sample)):
                 return
-        except UNREADABLE:
-            pass  # Decoding it words the fault.
         dataset.apply(decode, sample)
 
     outcomes = enumerate(each_sample(dataset, check))
-    return ((sample, str(outcome)) for sample, outcome in outcomes if outcome)
+    return {sample: str(outcome) for sample, outcome in outcomes if outcome}
 
 
 @dataclass

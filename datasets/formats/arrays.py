@@ -30,15 +30,14 @@ class Tables(Source):
     def __len__(self) -> int:
         return int(self.starts[-1])
 
-    def _place(self, index: int) -> tuple[int, int, int]:
+    def _position(self, index: int) -> tuple[int, int, int]:
         table = int(np.searchsorted(self.starts, index, side="right")) - 1
         return int(self.owners[table]), table, index - int(self.starts[table])
 
     def _arrays(self, file: int, table: int) -> Arrays:
         if self.format == "hdf5":
-            return handles.handle(self.paths[file], hdf5.File).arrays(
-                os.fsdecode(self.groups[table])
-            )
+            group = os.fsdecode(self.groups[table])
+            return handles.handle(self.paths[file], hdf5.File).arrays(group)
         if file in self.extracted:
             return handles.handle(self.extracted[file], npz.mapped)
         arrays = npz.read(self.paths[file])
@@ -47,14 +46,14 @@ class Tables(Source):
         return arrays
 
     def read(self, index: int) -> fields.Record:
-        file, table, row = self._place(index)
+        file, table, row = self._position(index)
         return fields.canonical(layouts.sample_at(self._arrays(file, table), row))
 
     def keys(self, index: int) -> list[str]:
-        return list(self._arrays(*self._place(index)[:2]))
+        return list(self._arrays(*self._position(index)[:2]))
 
     def locate(self, index: int) -> str:
-        file, table, row = self._place(index)
+        file, table, row = self._position(index)
         rows = f", row {row}" if self.starts[table + 1] - self.starts[table] > 1 else ""
         return f"{shown(self.paths[file])}{shown(self.groups[table]).rstrip('/')}{rows}"
 
@@ -63,11 +62,8 @@ class Tables(Source):
 
     def files_read(self) -> Iterator[bytes]:
         yield from self.paths
-        yield from (
-            bytes(file)
-            for each in self.extracted.values()
-            for file in Path(os.fsdecode(each)).iterdir()
-        )
+        for folder in self.extracted.values():
+            yield from map(bytes, Path(os.fsdecode(folder)).iterdir())
 
 
 def scan(found: Found, kind: str) -> Tables:

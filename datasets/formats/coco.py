@@ -10,8 +10,8 @@ import numpy as np
 
 from feedbench.datasets import images
 from feedbench.datasets.errors import UNREADABLE, DatasetError, shown
-from feedbench.datasets.formats import manifest, text
-from feedbench.datasets.formats.file_table import Boxes, FileTable, read_file
+from feedbench.datasets.formats import manifest
+from feedbench.datasets.formats.file_table import Boxes, FileTable, find_root, read_file, read_text
 from feedbench.datasets.packed import pack
 from feedbench.datasets.source import Found
 
@@ -48,20 +48,20 @@ def in_folder(found: Found) -> FileTable | None:
     named = [path for path in paths if re.search(rb"instances|coco", os.path.basename(path))]
     candidates = named or (paths if len(paths) <= _MAX_CANDIDATES else [])
     annotated = [path for path in candidates if named or _is_coco(path)]
-    return _index(_the_only(annotated, found.data)) if annotated else None
+    return _index(_single_file(annotated, found.data)) if annotated else None
 
 
 def _is_coco(path: bytes) -> bool:
-    return bool(re.search(r'"images"\s*:\s*\[\s*(\{|\]|$)', text.read_text(path)))
+    return bool(re.search(r'"images"\s*:\s*\[\s*(\{|\]|$)', read_text(path)))
 
 
 def scan(found: Found, kind: str) -> FileTable:
     if not any(map(_is_coco, paths := found.paths(kind))):
         return manifest.scan(found, kind)
-    return _index(_the_only(paths, found.data))
+    return _index(_single_file(paths, found.data))
 
 
-def _the_only(paths: list[bytes], data: str) -> bytes:
+def _single_file(paths: list[bytes], data: str) -> bytes:
     if len(paths) > 1:
         names = ", ".join(map(shown, paths[:4]))
         raise DatasetError(f"{data} holds {len(paths)} annotation files; name one of them: {names}")
@@ -70,7 +70,7 @@ def _the_only(paths: list[bytes], data: str) -> bytes:
 
 def _index(path: bytes) -> FileTable:
     try:
-        content = text.read_text(path).encode(errors="replace")
+        content = read_text(path).encode(errors="replace")
         coco = msgspec.json.decode(content, type=_Coco, strict=False)
     except (msgspec.DecodeError, RecursionError) as error:
         raise DatasetError(f"{shown(path)}: expected COCO JSON: {error}") from None
@@ -80,13 +80,10 @@ def _index(path: bytes) -> FileTable:
     boxed = [each for each in coco.annotations if each.bbox and not each.iscrowd]
     damage = []
     if strays := sorted({str(each.image_id) for each in boxed} - rows.keys()):
-        damage.append(
-            f"{shown(path)}: expected images for the boxes of ids {', '.join(strays[:5])}"
-        )
-    if malformed := [each.image_id for each in boxed if len(each.bbox) != 4]:
-        raise DatasetError(
-            f"{shown(path)}: expected 4 numbers in each bbox of image {malformed[0]}"
-        )
+        ids = ", ".join(strays[:5])
+        damage.append(f"{shown(path)}: expected images for the boxes of ids {ids}")
+    if wrong := [each.image_id for each in boxed if len(each.bbox) != 4]:
+        raise DatasetError(f"{shown(path)}: expected 4 numbers in each bbox of image {wrong[0]}")
     boxed = [each for each in boxed if str(each.image_id) in rows]
     boxed.sort(key=lambda each: rows[str(each.image_id)])
     owners = np.array([rows[str(each.image_id)] for each in boxed], np.int64)
@@ -95,14 +92,13 @@ def _index(path: bytes) -> FileTable:
     left, top, width, height = np.array([each.bbox for each in boxed], np.float32).reshape(-1, 4).T
     corners = np.stack([top, left, top + height, left + width], axis=1) / np.tile(sizes[owners], 2)
     classes = np.array([each.category_id for each in boxed], np.int64)
+    bounds = np.searchsorted(owners, np.arange(len(names) + 1))
     return FileTable(
         format="coco",
         root=b"",
         columns={"image": pack(paths)},
         described_by=(path,),
-        boxes=Boxes(
-            corners.astype(np.float32), classes, np.searchsorted(owners, np.arange(len(names) + 1))
-        ),
+        boxes=Boxes(corners.astype(np.float32), classes, bounds),
         classes=[category.name for category in coco.categories] or None,
         damage=damage,
     )
@@ -119,19 +115,11 @@ def _size(image: _Image, path: bytes) -> tuple[float, float]:
 
 def _image_root(annotations: Path, names: list[str]) -> str:
     """`annotations/instances_val2017.json` has its images in `val2017`, and there are others."""
-    split = annotations.stem.rpartition("_")[2]
-    inside = (
-        split,
-        f"images/{split}",
-        "",
-        "images",
-        "data",
-        "JPEGImages",
-        annotations.stem.partition("_")[0],
-    )
+    prefix, split = annotations.stem.partition("_")[0], annotations.stem.rpartition("_")[2]
+    inside = split, f"images/{split}", "", "images", "data", "JPEGImages", prefix
     roots = [str(base / folder) for base in annotations.parents[:2] for folder in inside]
     for name in names[:20]:
-        if root := text.find_root(name, roots):
+        if root := find_root(name, roots):
             return root
     if not names:
         return ""

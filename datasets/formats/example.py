@@ -40,9 +40,8 @@ def parse(payload: bytes) -> dict[str, Any]:
     try:
         entries = _Example.FromString(payload).features.entries
     except message.DecodeError:
-        raise ValueError(
-            f"expected a tf.train.Example, but it starts with {payload[:16]!r}"
-        ) from None
+        head = payload[:16]
+        raise ValueError(f"expected a tf.train.Example, but it starts with {head!r}") from None
     values: dict[str, Any] = {}
     for entry in entries:
         feature = entry.feature

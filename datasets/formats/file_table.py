@@ -1,5 +1,6 @@
 """Samples whose media are whole files: what folders, manifests and COCO all come down to."""
 
+import json
 import os
 import stat
 from collections.abc import Iterator
@@ -10,11 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from feedbench.datasets import images
-from feedbench.datasets.errors import BadFileError, cause, shown
+from feedbench.datasets.errors import MAX_SAMPLE_BYTES, BadFileError, DatasetError, cause, shown
 from feedbench.datasets.fields import Record
-from feedbench.datasets.limits import MAX_SAMPLE_BYTES
 from feedbench.datasets.packed import PackedStrings
 from feedbench.datasets.source import Source
+
+MAX_TEXT_BYTES = 2**31
 
 
 class Boxes(NamedTuple):
@@ -100,3 +102,20 @@ def _looks_whole(path: bytes) -> bool:
     if head[8:] == b"WAVE":
         return int.from_bytes(head[4:8], "little") + 8 == size > 100
     return images.looks_whole(head, tail) or head.startswith((b"fLaC", b"OggS", b"ID3"))
+
+
+def read_text(path: bytes) -> str:
+    if os.path.getsize(path) > MAX_TEXT_BYTES:
+        raise DatasetError(f"{shown(path)} is larger than {MAX_TEXT_BYTES >> 30} GiB")
+    with open(path, "rb") as file:
+        content = file.read()
+    try:
+        # Bytes that are not UTF-8 are kept as they are, which is what a path needs.
+        return content.decode(json.detect_encoding(content), "surrogateescape")
+    except UnicodeDecodeError as error:
+        raise DatasetError(f"{shown(path)}: expected text, but found {error.reason}") from None
+
+
+def find_root(name: str, candidates: list[str]) -> str | None:
+    """The first of `candidates` that holds the file `name`."""
+    return next((root for root in candidates if os.path.isfile(os.path.join(root, name))), None)

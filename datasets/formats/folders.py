@@ -1,12 +1,28 @@
 """Images or audio in class folders, or in one flat folder."""
 
+import re
+from collections import Counter
+
 import numpy as np
 
 from feedbench.datasets.errors import shown
 from feedbench.datasets.formats.file_table import FileTable
+from feedbench.datasets.packed import pack
 from feedbench.datasets.source import Found
 
 _SPLITS = {b"train", b"training", b"val", b"valid", b"validation", b"dev", b"test", b"testing"}
+_MASK_FOLDER = re.compile(
+    rb"gtfine|gtcoarse|segmentationclass(aug)?|trimaps|ann_dir|gt|(train|val|test)annot|"
+    rb"(\w+[_-])?(masks?|labels?|annotations?|segmentations?)([_-]\w+)?"
+)
+_IMAGE_FOLDER = re.compile(rb"leftimg8bit|jpegimages|img_dir|(\w+[_-])?(images?|imgs?)([_-]\w+)?")
+_MASK_ENDING = re.compile(
+    rb"[_.-](gt(fine|coarse)_label(train)?ids|mask|seg|segmentation|label|gt)$|^mask[_-]"
+)
+_IMAGE_ENDING = re.compile(rb"[_.-](leftimg8bit|image|img)$|^(image|img)[_-]")
+_NEITHER = re.compile(rb"(^|/)segmentationobject/|_gt(fine|coarse)_(color|instanceids)\.")
+_ANY_MASK_WORD = re.compile(rb"(?i)gt|seg|mask|label|ann|trimap")
+_PREFERRED = (b"gtfine_labeltrainids", b"gtfine", b"segmentationclassaug")
 
 
 def scan(found: Found, kind: str) -> FileTable:
@@ -28,12 +44,77 @@ def scan(found: Found, kind: str) -> FileTable:
     classes = sorted(seen)
     numbers = np.argsort([seen[name] for name in classes]).astype(np.int32)
     joined = " and ".join(map(shown, sorted(splits)))
+    remark = f"{joined} are read as one. Name a split's folder to read it alone."
     return FileTable(
         format=f"{kind}-folder",
         root=found.root,
         columns={kind: names},
         labels=numbers[labels],
         classes=list(map(shown, classes)),
-        remarks=[f"{joined} are read as one. Name a split's folder to read it alone."]
-        * (len(splits) > 1),
+        remarks=[remark] if len(splits) > 1 else [],
     )
+
+
+def pair_with_masks(found: Found) -> FileTable | None:
+    """`None` unless most masks have an image, as a class folder named `masks` would not."""
+    names = found.files["image"]
+    if not _ANY_MASK_WORD.search(names.text.data):
+        return None  # At once, for a million files in class folders.
+    masks: dict[bytes, bytes] = {}
+    for name in filter(_is_mask, names):
+        key = _pairing_key(name)
+        masks[key] = min(masks.get(key, name), name, key=_mask_rank)
+    if not masks:
+        return None
+    pictures = [name for name in names if not _is_mask(name) and not _NEITHER.search(name.lower())]
+    pairs = [(name, masks[key]) for name in pictures if (key := _pairing_key(name)) in masks]
+    if 2 * len(pairs) < len(masks):
+        return None
+    keys = Counter(map(_pairing_key, pictures))
+    damage = [
+        f"{shown(found.root + mask)}: expected one image of the same name, but found {keys[key]}"
+        for key, mask in masks.items()
+        if keys[key] != 1
+    ]
+    pairs = [pair for pair in pairs if keys[_pairing_key(pair[0])] == 1]
+    unpaired = sum(count for key, count in keys.items() if key not in masks)
+    return FileTable(
+        format="image-and-mask-folders",
+        root=found.root,
+        columns={"image": pack(pair[0] for pair in pairs), "mask": pack(pair[1] for pair in pairs)},
+        damage=damage,
+        remarks=[f"Left out, for want of a mask: {unpaired:,} of the images."] if unpaired else [],
+    )
+
+
+def _parts(name: bytes) -> tuple[list[bytes], bytes]:
+    *folders, file = name.lower().split(b"/")
+    return folders, file.rpartition(b".")[0]
+
+
+def _is_mask(name: bytes) -> bool:
+    folders, stem = _parts(name)
+    marked = _MASK_ENDING.search(stem) or _in_mask_folder(folders)
+    return bool(marked) and not _NEITHER.search(name.lower())
+
+
+def _in_mask_folder(folders: list[bytes]) -> bool:
+    """The innermost folder that says which decides: `segmentation_data/images` holds images."""
+    for folder in reversed(folders):
+        if _MASK_FOLDER.fullmatch(folder) or _IMAGE_FOLDER.fullmatch(folder):
+            return bool(_MASK_FOLDER.fullmatch(folder))
+    return False
+
+
+def _pairing_key(name: bytes) -> bytes:
+    """The path without the parts that say `image` or `mask`. `train_masks` leaves `train`."""
+    folders, stem = _parts(name)
+    kept: list[bytes] = []
+    for folder in folders:
+        match = _MASK_FOLDER.fullmatch(folder) or _IMAGE_FOLDER.fullmatch(folder)
+        kept += re.findall(rb"train|val|test", folder) if match else [folder]
+    return b"/".join([*kept, _IMAGE_ENDING.sub(b"", _MASK_ENDING.sub(b"", stem))])
+
+
+def _mask_rank(name: bytes) -> list[bool]:
+    return [mark not in name.lower() for mark in _PREFERRED]

@@ -31,7 +31,5 @@ def _close_before_fork() -> None:
 
 
 os.register_at_fork(
-    before=_close_before_fork,
-    after_in_parent=_lock.release,
-    after_in_child=_lock.release,
+    before=_close_before_fork, after_in_parent=_lock.release, after_in_child=_lock.release
 )

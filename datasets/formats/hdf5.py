@@ -28,16 +28,16 @@ def index(paths: list[bytes]) -> Iterator[Groups | str]:
         try:
             groups = list((file := File(path)).groups("/", 0, Counter()))
             for name, _ in groups if is_small else ():
-                _try_heap(file.arrays(name))
+                _probe_heap(file.arrays(name))
         except (*UNREADABLE, MemoryError) as error:
             return cause(error)
         return groups or "no group has an array named images, audio, points or x"
 
-    for outcome in isolation.each(groups_of, paths):
+    for outcome in isolation.map_in_child(groups_of, paths):
         yield outcome or "it is damaged, and the HDF5 library hangs or crashes on it"
 
 
-def _try_heap(arrays: Arrays) -> None:
+def _probe_heap(arrays: Arrays) -> None:
     """Values of variable length lie in a heap, where one wrong byte makes HDF5 loop for ever."""
     for values in map(arrays.__getitem__, members(arrays)[2]):
         if values.dtype.hasobject and values.size <= _MAX_ITEMS_TRIED:
@@ -56,16 +56,12 @@ class File:
     def arrays(self, group: str) -> Arrays:
         latest = self._latest  # Opening a dataset costs more than reading a row of it.
         if latest[0] != group:
-            held = self._file[group].items()
-            latest = (
-                group,
-                {
-                    name: each
-                    for name, each in held
-                    if isinstance(name, str) and getattr(each, "shape", None) is not None
-                },
-            )
-            self._latest = latest
+            arrays = {
+                name: each
+                for name, each in self._file[group].items()
+                if isinstance(name, str) and getattr(each, "shape", None) is not None
+            }
+            latest = self._latest = group, arrays
         return latest[1]
 
     def groups(self, name: str, depth: int, visits: Counter[int]) -> Iterator[tuple[str, int]]:

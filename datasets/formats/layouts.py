@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from feedbench.datasets import fields, images
-from feedbench.datasets.limits import check_size
+from feedbench.datasets.errors import check_size
 
 Arrays = Mapping[str, Any]
 
@@ -31,13 +31,12 @@ def layout_of(arrays: Arrays) -> tuple[str, str]:
     label = fields.keys_by_field(tuple(arrays)).get("label")
     if kind != "points" and label and shape[0] > 1 and arrays[label].shape == shape[:1]:
         return "rows", key
-    one = {
-        "image": len(shape) == 2
-        or (len(shape) == 3 and (shape[2] in (1, 3, 4) or shape[0] in (1, 3))),
-        "audio": len(shape) == 1 or min(shape) <= 2,
-        "points": len(shape) == 2,
-    }
-    return "one" if one[kind] else "rows", key
+    is_single = len(shape) == 2
+    if kind == "audio":
+        is_single = len(shape) == 1 or min(shape) <= 2
+    elif kind == "image" and len(shape) == 3:
+        is_single = shape[2] in (1, 3, 4) or shape[0] in (1, 3)
+    return "one" if is_single else "rows", key
 
 
 def count_of(arrays: Arrays) -> int:
@@ -61,22 +60,14 @@ def checked_count(arrays: Arrays) -> int:
     if layout == "ragged":
         offsets = _read(arrays, key, (), arrays[key].shape)
         lengths.add(total := len(arrays[main]))
-        if (
-            not count
-            or offsets[0] != 0
-            or offsets[-1] != total
-            or (offsets[1:] < offsets[:-1]).any()
-        ):
+        has_wrong_ends = not count or offsets[0] != 0 or offsets[-1] != total
+        if has_wrong_ends or (offsets[1:] < offsets[:-1]).any():
             raise ValueError(f"{key} must rise from 0 to {total}, the length of {main}")
     for name in names if layout != "one" else ():
-        if (
-            math.prod(arrays[name].shape) > 1
-            and len(arrays[name]) not in lengths
-            and fields.field_of(name) != "box_classes"
-        ):
-            raise ValueError(
-                f"{name} has {len(arrays[name])} rows, and {main} has {len(arrays[main])}"
-            )
+        array = arrays[name]
+        has_other_length = math.prod(array.shape) > 1 and len(array) not in lengths
+        if has_other_length and fields.field_of(name) != "box_classes":
+            raise ValueError(f"{name} has {len(array)} rows, and {main} has {len(arrays[main])}")
     return count
 
 
@@ -97,11 +88,8 @@ def sample_at(arrays: Arrays, row: int) -> dict[str, Any]:
     if kind == "image" and isinstance(media, np.ndarray | np.void) and media.ndim < 2:
         side = math.isqrt(media.size)  # A row is a flattened square, or the bytes of a file.
         is_file = media.tobytes().startswith((images.JPEG_START, images.PNG_START))
-        media = (
-            media.tobytes()
-            if is_file or side**2 != media.size or side < 2
-            else media.reshape(side, side)
-        )
+        is_square = side >= 2 and side**2 == media.size
+        media = media.reshape(side, side) if is_square and not is_file else media.tobytes()
     return sample | {kind: media}
 
 

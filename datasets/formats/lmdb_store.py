@@ -124,31 +124,28 @@ def _unpack(value: bytes) -> dict[str, Any]:
     if value.startswith(b"\n"):
         return example.parse(value)
     if not value.startswith(b"\x80"):
-        return _by_content(value)
+        return _name_by_content(value)
     loaded = plain_pickle.load(value)
     if isinstance(loaded, dict):
         return {str(key): each for key, each in loaded.items()}
     media, *rest = loaded if isinstance(loaded, tuple | list) else [loaded]
-    return _with_the_rest(_by_content(media), rest)
+    return _name_by_type(_name_by_content(media), rest)
 
 
-def _with_the_rest(raw: dict[str, Any], rest: list[Any]) -> dict[str, Any]:
+def _name_by_type(raw: dict[str, Any], rest: list[Any]) -> dict[str, Any]:
     """A tuple's items have no names, so they go by type."""
     for value in rest:
         if isinstance(value, np.ndarray) and value.ndim == 2:
-            raw.setdefault(
-                "features" if (fields.main_field(raw) or "?")[0] == "points" else "mask", value
-            )
+            field = "features" if (fields.main_field(raw) or "?")[0] == "points" else "mask"
         elif "audio" in raw and isinstance(value, int) and value >= _LEAST_RATE:
-            raw.setdefault("rate", value)
+            field = "rate"
         else:
-            raw.setdefault(
-                "text" if "audio" in raw and isinstance(value, str | bytes) else "label", value
-            )
+            field = "text" if "audio" in raw and isinstance(value, str | bytes) else "label"
+        raw.setdefault(field, value)
     return raw
 
 
-def _by_content(value: Any) -> dict[str, Any]:
+def _name_by_content(value: Any) -> dict[str, Any]:
     if not isinstance(value, bytes | np.ndarray):
         raise ValueError(f"expected an image, audio or an array, but found {type(value).__name__}")
     if (array := images.as_array(value)) is not None:

@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 
 from feedbench.datasets import fields
 from feedbench.datasets.errors import DatasetError, shown
-from feedbench.datasets.formats import rows, text
-from feedbench.datasets.formats.file_table import FileTable
+from feedbench.datasets.formats import rows
+from feedbench.datasets.formats.file_table import FileTable, find_root, read_text
 from feedbench.datasets.formats.rows import Row
 from feedbench.datasets.packed import Packer
 from feedbench.datasets.source import Found
@@ -30,7 +30,7 @@ def scan(found: Found, kind: str) -> FileTable:
     table = _Table()
     paths = found.paths(kind)
     for path in paths:
-        manifest, content = Path(os.fsdecode(path)), text.read_text(path)
+        manifest, content = Path(os.fsdecode(path)), read_text(path)
         try:
             try:
                 table.add(manifest, rows.read(content, _media_kind))
@@ -54,21 +54,19 @@ def _roots(manifest: Path) -> list[str]:
 
 def _rows_of_bare_ids(manifest: Path, content: str) -> Iterator[tuple[int, Row]]:
     """LJSpeech and many Kaggle sets leave the suffix off."""
-
     roots = _roots(manifest)
     suffixes: dict[str, str | None] = {"": None}
 
     def find(cell: str) -> str | None:
         if cell not in suffixes and len(suffixes) <= _MAX_IDS_TRIED:
-            found = (end for end in _LIKELY_SUFFIXES if text.find_root(cell + end, roots))
+            found = (end for end in _LIKELY_SUFFIXES if find_root(cell + end, roots))
             suffixes[cell] = next(found, None)
         return suffixes.get(cell)
 
     column = None
     for line, row in rows.read(content, find):
-        column = column or next(
-            ((key, end) for key, cell in row.items() if (end := find(cell))), None
-        )
+        with_files = ((key, end) for key, cell in row.items() if (end := find(cell)))
+        column = column or next(with_files, None)
         if column and row.get(column[0]):
             row[column[0]] += column[1]
         yield line, row
@@ -93,10 +91,7 @@ class _Table:
             raise ValueError(f"expected {' and '.join(self._columns)} files, as in the others")
         self._columns = self._columns or {field: Packer() for field in media}
         keys = _annotation_columns(first, media)
-        roots = {
-            field: _root(manifest, [row.get(key, "") for row in first])
-            for field, key in media.items()
-        }
+        roots = {field: _root(manifest, first, key) for field, key in media.items()}
         for line, row in chain(head, table):
             try:
                 if rows.FAULT in row:
@@ -110,11 +105,11 @@ class _Table:
             for field, key in media.items():
                 self._columns[field].add(os.fsencode(os.path.join(roots[field], _clean(row[key]))))
             self._spans.extend(span)
-            said, label = (
-                row.get(keys[field], "") if field in keys else "" for field in ("text", "label")
+            cells = {field: row.get(key, "") for field, key in keys.items()}
+            self._texts.add(cells.get("text", "").encode(errors="replace"))
+            self._labels.append(
+                self._classes.setdefault(cells.get("label", ""), len(self._classes))
             )
-            self._texts.add(said.encode(errors="replace"))
-            self._labels.append(self._classes.setdefault(label, len(self._classes)))
 
     def finish(self, paths: tuple[bytes, ...]) -> FileTable:
         columns = self._columns or {"audio": Packer()}
@@ -146,22 +141,12 @@ class _Table:
 def _annotation_columns(first: list[Row], media: dict[str, str]) -> dict[str, str]:
     """The only other column, whatever its name, is a clip's text or an image's label."""
     files = {key for row in first for key, cell in row.items() if _media_kind(cell)}
-    others = tuple(
-        {
-            key: None
-            for row in first
-            for key in row
-            if key and key != rows.FAULT and key not in files
-        }
-    )
+    columns = dict.fromkeys(chain.from_iterable(first))
+    others = tuple(key for key in columns if key and key != rows.FAULT and key not in files)
     keys = dict(fields.keys_by_field(others))
-    only = (
-        "annotation_text"
-        if "annotation_text" in others
-        else others[0]
-        if len(others) == 1
-        else None
-    )
+    only = others[0] if len(others) == 1 else None
+    if "annotation_text" in others:
+        only = "annotation_text"
     if only and not keys and only not in ("id", "duration", "index"):
         keys["text" if "audio" in media else "label"] = only
     return keys
@@ -171,9 +156,8 @@ def _media_columns(first: list[Row]) -> dict[str, str]:
     """A column with a known name wins; otherwise the first one that names files does."""
     kinds = {key: kind for row in first for key, cell in row.items() if (kind := _media_kind(cell))}
     if not kinds:
-        raise rows.NoFileColumn(
-            f"expected a column of audio or image files; it has {', '.join(first[0])}"
-        )
+        columns = ", ".join(first[0])
+        raise rows.NoFileColumn(f"expected a column of audio or image files; it has {columns}")
     named = [key for key in kinds if fields.field_of(key) in fields.MEDIA]
     main = (named or [key for key in kinds if fields.field_of(key) != "mask"] or [*kinds])[0]
     masks = [key for key in kinds if key != main and fields.field_of(key) in ("mask", "label")]
@@ -184,9 +168,9 @@ def _clean(cell: str) -> str:
     return _PLACEHOLDER.sub("", cell.replace("\\", "/"))
 
 
-def _root(manifest: Path, cells: list[str]) -> str:
-    names, roots = [_clean(cell) for cell in cells if cell], _roots(manifest)
-    if root := next(filter(None, (text.find_root(name, roots) for name in names)), None):
+def _root(manifest: Path, first: list[Row], column: str) -> str:
+    names, roots = [_clean(row[column]) for row in first if row.get(column)], _roots(manifest)
+    if root := next(filter(None, (find_root(name, roots) for name in names)), None):
         return root
     raise ValueError(f"expected {names[0]} and the files after it under one of: {', '.join(roots)}")
 

@@ -14,9 +14,8 @@ from typing import IO, Any
 from urllib.parse import quote, unquote
 
 from feedbench.datasets import fields, npy, storage
-from feedbench.datasets.errors import shown
+from feedbench.datasets.errors import check_size, shown
 from feedbench.datasets.formats.layouts import OFFSETS, Arrays
-from feedbench.datasets.limits import check_size
 
 _ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, struct.error, EOFError, RuntimeError)
 
@@ -24,12 +23,11 @@ _ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, struct.error, EOF
 def read(file: bytes | IO[bytes]) -> dict[str, Any]:
     with _opened(file) as archive:
         check_size(_unpacked_size(archive), "a sample")
-        return {
-            name.removesuffix(".npy"): npy.from_bytes(
-                archive.open(name).read(archive.getinfo(name).file_size)
-            )
-            for name in _wanted(archive.namelist())
-        }
+        arrays = {}
+        for name in _wanted(archive.namelist()):
+            content = archive.open(name).read(archive.getinfo(name).file_size)
+            arrays[name.removesuffix(".npy")] = npy.from_bytes(content)
+        return arrays
 
 
 def extract(path: bytes, scratch: Path) -> bytes:
@@ -64,8 +62,6 @@ def _unpacked_size(archive: zipfile.ZipFile) -> int:
 def _wanted(members: list[str]) -> list[str]:
     """Others may be pickles, which are never opened. With none of use, all go in the message."""
     keys = {name: name.removesuffix(".npy") for name in members}
-    return [
-        name
-        for name, key in keys.items()
-        if fields.field_of(key) or key.lower() in (*OFFSETS, *fields.VAGUE)
-    ] or members
+    others = *OFFSETS, *fields.VAGUE
+    wanted = [name for name, key in keys.items() if fields.field_of(key) or key.lower() in others]
+    return wanted or members

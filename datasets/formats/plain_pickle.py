@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from feedbench.datasets import npy
-from feedbench.datasets.limits import check_size
+from feedbench.datasets.errors import check_size
 
 MAX_DEPTH = 32
 _OBJECT_BYTES = 64

@@ -107,9 +107,8 @@ def _cells(content: str, delimiter: str, strict: bool) -> Iterator[tuple[int, li
         rows = _csv_cells(lines, delimiter, strict)
     else:  # Transcripts in these hold bare quotes, so a row is always one line.
         most = 1 if delimiter == " " else -1
-        rows = enumerate(
-            ([*map(_unquoted, line.rstrip("\n").split(delimiter, most))] for line in lines), 1
-        )
+        split = (line.rstrip("\n").split(delimiter, most) for line in lines)
+        rows = enumerate(([*map(_unquoted, cells)] for cells in split), 1)
     stripped = ((line, [cell.strip(" \t\n\x1a\xa0") for cell in cells]) for line, cells in rows)
     return ((line, cells) for line, cells in stripped if any(cells) and cells[0][:2] != "# ")
 

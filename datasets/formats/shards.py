@@ -64,17 +64,15 @@ class Shards(Source):
 
 def missing_shards(paths: list[bytes]) -> list[str]:
     """The rest of each `train-00001-of-00010` series that is not on disk."""
-    series: dict[tuple[bytes, int, bytes], set[int]] = {}
-    counts = {}
+    series: dict[tuple[bytes, int, bytes, int], set[int]] = {}
     for match in filter(None, map(_NUMBERED.fullmatch, paths)):
-        key = match[1], len(match[2]), match[3]
+        key = match[1], len(match[2]), match[3], int(match[4])
         series.setdefault(key, set()).add(int(match[2]))
-        counts[key] = int(match[4])
     names = (
-        b"%s%0*d%s" % (key[0], key[1], number, key[2])
-        for key, numbers in series.items()
-        for first in [int(counts[key] in numbers)]  # Some series count from 1.
-        for number in range(first, first + counts[key])
+        b"%s%0*d%s" % (prefix, digits, number, suffix)
+        for (prefix, digits, suffix, count), numbers in series.items()
+        for first in [int(count in numbers)]  # Some series count from 1.
+        for number in range(first, first + count)
         if number not in numbers
     )
     return [shown(name) for name in islice(names, MAX_MISSING_NAMED) if not os.path.exists(name)]

@@ -13,10 +13,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from feedbench.datasets import fields
-from feedbench.datasets.errors import UNREADABLE, shown
+from feedbench.datasets.errors import UNREADABLE, check_size, shown
 from feedbench.datasets.formats import npz
 from feedbench.datasets.formats.shards import Shards, missing_shards
-from feedbench.datasets.limits import check_size
 from feedbench.datasets.packed import PackedStrings, Packer, pack
 from feedbench.datasets.source import Found
 

@@ -14,9 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from feedbench.datasets import fields
-from feedbench.datasets.errors import shown
+from feedbench.datasets.errors import MAX_SAMPLE_BYTES, shown
 from feedbench.datasets.formats.shards import Shards, missing_shards
-from feedbench.datasets.limits import MAX_SAMPLE_BYTES
 from feedbench.datasets.source import Found
 
 _HEADER = 12

@@ -17,14 +17,12 @@ _LETTERS = np.frombuffer(b"abcdefghijklmnopqrstuvwxyz      ", np.uint8)
 
 def generate(folder: Path, count: int = COUNT) -> None:
     try:
-        with (
-            lmdb.open(str(folder), map_size=2**30, lock=False) as store,
-            store.begin(write=True) as put,
-        ):
+        store = lmdb.open(str(folder), map_size=2**30, lock=False)
+        with store, store.begin(write=True) as transaction:
             for index in range(count):
                 clip, text = _clip(index)
-                put.put(b"audio-%06d" % index, clip)
-                put.put(b"text-%06d" % index, text)
+                transaction.put(b"audio-%06d" % index, clip)
+                transaction.put(b"text-%06d" % index, text)
     except lmdb.Error as error:
         raise OSError(str(error)) from error
 

@@ -28,11 +28,8 @@ def _event(rng: np.random.Generator) -> NDArray[np.int16]:
     for _ in range(rng.integers(2, 16)):
         direction = rng.normal(size=3)
         along = rng.uniform(0, rng.uniform(40, 400), (rng.integers(300, 3000), 1))
-        tracks.append(
-            vertex
-            + along * direction / np.linalg.norm(direction)
-            + rng.normal(0, 2, (len(along), 3))
-        )
+        line = vertex + along * direction / np.linalg.norm(direction)
+        tracks.append(line + rng.normal(0, 2, (len(along), 3)))
     voxels = np.concatenate(tracks).astype(np.int64)
     inside = voxels[((voxels >= 0) & (voxels < _CUBE)).all(axis=1)]
     distinct = np.unique(np.ravel_multi_index(tuple(inside.T), (_CUBE,) * 3))

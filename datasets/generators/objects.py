@@ -27,10 +27,9 @@ def _record(index: int) -> bytes:
     boxes = rng.geometric(1 / (_MEAN_BOXES + 1)) - 1  # A few images have none.
     (top, left), (bottom, right) = np.sort(rng.random((2, 2, boxes)), axis=0)
     sides = {"ymin": top, "xmin": left, "ymax": bottom, "xmax": right}
-    return example.serialise(
-        {
-            "image/encoded": simplejpeg.encode_jpeg(scene(rng, width, height), 94),
-            "image/object/class/label": rng.integers(1, _CLASSES + 1, boxes),
-            **{f"image/object/bbox/{side}": values for side, values in sides.items()},
-        }
-    )
+    features = {
+        "image/encoded": simplejpeg.encode_jpeg(scene(rng, width, height), 94),
+        "image/object/class/label": rng.integers(1, _CLASSES + 1, boxes),
+        **{f"image/object/bbox/{side}": values for side, values in sides.items()},
+    }
+    return example.serialise(features)

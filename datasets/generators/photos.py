@@ -62,9 +62,8 @@ def scene(rng: np.random.Generator, width: int, height: int) -> Pixels:
     rows, columns = np.arange(top, top + height), np.arange(left, left + width)
     texture = _texture().take(rows, axis=0, mode="wrap").take(columns, axis=1, mode="wrap")
     # Whole arrays throughout: NumPy is several times slower along an axis of three.
-    strength = np.asarray(shapes.getchannel("A").convert("RGB")) * np.float32(
-        rng.lognormal(-1.8, 0.4)
-    )
+    contrast = np.float32(rng.lognormal(-1.8, 0.4))
+    strength = np.asarray(shapes.getchannel("A").convert("RGB")) * contrast
     strength += 3
     texture *= strength
     texture += np.asarray(shapes.convert("RGB"))

@@ -136,11 +136,9 @@ def package_of(module: str) -> str:
 
 def missing_packages(*modules: str, absent: Collection[str] | None = None) -> list[str]:
     """Return the packages of the modules that this Python lacks, or that are in `absent`."""
-    return [
-        package_of(module)
-        for module in modules
-        if (not is_installed(module) if absent is None else module in absent)
-    ]
+    if absent is None:
+        absent = [module for module in modules if not is_installed(module)]
+    return [package_of(module) for module in modules if module in absent]
 
 
 def is_installed(module: str) -> bool:
@@ -168,9 +166,8 @@ def check_reader(
     """Return the reader's checked settings. `pip` and `absent` are those of another Python."""
     reader, workload = READERS[name], workload_named_in(options)
     if reader.workloads and workload not in reader.workloads:
-        raise UsageError(
-            f"{name} does not offer --workload {workload}, only {', '.join(reader.workloads)}"
-        )
+        offered = ", ".join(reader.workloads)
+        raise UsageError(f"{name} does not offer --workload {workload}, only {offered}")
     known, settings = reader.settings | WORKLOADS[workload].settings, {}
     for key, value in given.items():
         if key not in known:

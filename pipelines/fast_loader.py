@@ -5,11 +5,12 @@ import warnings
 import weakref
 from typing import Any
 
-from feedbench.datasets import fields, survey
+from feedbench.datasets import fields
 from feedbench.datasets.errors import BadFileError, DatasetError
-from feedbench.datasets.findings import bad_files, source_findings
+from feedbench.datasets.findings import source_findings
 from feedbench.datasets.source import Dataset
 from feedbench.model.errors import UsageError
+from feedbench.model.findings import has_error
 from feedbench.model.options import whole_number
 from feedbench.model.scenario import validate
 from feedbench.pipelines import prepare
@@ -54,21 +55,18 @@ class FastLoader(Threads):
         weakref.finalize(self, scratch.remove)
         work, in_order = workload_of(workload, settings), settings.get("order") == "sorted"
         try:
-            dataset = _checked(
-                prepare.open_for(work, os.fspath(data), scratch.path), work, skip_bad
-            )
+            dataset = prepare.open_for(work, os.fspath(data), scratch.path)
+            dataset = _checked(dataset, work, skip_bad)
             samples = values.get("samples") or len(dataset)
             dataset = prepare.choose(dataset, samples, seed, in_order)
             sizes = samples, rank, world_size, batch_size or WORKLOADS[workload].batch_size
             shard = Shard(*sizes, seed, len(dataset) if in_order else None)
-            cached = (
-                decoded_cache.ensure(dataset, work) if settings.get("cache") == "decoded" else None
-            )
+            is_cached = settings.get("cache") == "decoded"
+            cached = decoded_cache.ensure(dataset, work) if is_cached else None
         except DatasetError as error:
             raise UsageError(str(error)) from None
-        workers = workers or host.default_workers(
-            int(os.environ.get("LOCAL_WORLD_SIZE", world_size))
-        )
+        local_ranks = os.environ.get("LOCAL_WORLD_SIZE", world_size)
+        workers = workers or host.default_workers(int(local_ranks))
         super().__init__(Task(dataset, work, shard, workers), settings.get("prefetch", 1), cached)
         self.classes = dataset.source.classes
 
@@ -76,14 +74,14 @@ class FastLoader(Threads):
 def _checked(dataset: Dataset, workload: Workload, skip_bad: bool) -> Dataset:
     """Warn of all that a run's report would, since training has no report."""
     source = dataset.source
-    if source.damage and not skip_bad:
-        raise BadFileError(source.damage[0])
-    faults = dict(survey.faults(dataset, workload.decode, thorough=True)) if skip_bad else {}
-    dataset = prepare.without(dataset, list(faults))
     findings = source_findings(source)
-    findings += (
-        [bad_files(bad, skipped=True)] if (bad := [*source.damage, *faults.values()]) else []
-    )
+    if skip_bad:
+        dataset, bad = prepare.check(dataset, workload, skip_bad=True)
+        if has_error(bad):
+            raise DatasetError(f"no sample can be read; the first is {source.locate(0)}")
+        findings += bad
+    elif source.damage:
+        raise BadFileError(source.damage[0])
     messages = [finding.message for finding in findings if finding.severity != "info"]
     if workload.name == "classify" and dataset.apply(fields.label_of, 0) == fields.NO_LABEL:
         messages.append(f"{source.locate(0)} has no whole number as its label, so it gets -1.")

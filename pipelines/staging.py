@@ -1,7 +1,6 @@
 """Get a reader's data ready before its ranks start, so that none of this is measured."""
 
 import importlib
-import os
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,8 +12,7 @@ from typing import Any
 import numpy as np
 
 from feedbench.datasets import cache, storage, survey
-from feedbench.datasets import findings as findings_of
-from feedbench.datasets.formats.file_table import FileTable
+from feedbench.datasets.findings import bad_files, source_findings
 from feedbench.model.findings import Finding
 from feedbench.model.progress import OnProgress, Progress
 from feedbench.model.result import Storage
@@ -24,8 +22,6 @@ from feedbench.pipelines.catalog import READERS, WORKLOADS
 from feedbench.pipelines.sharding import Shard
 from feedbench.pipelines.task import Task, workload_of
 
-_MAX_FILES_CHECKED = 200_000
-_MAX_BYTES_CHECKED = 2**31
 _TIMED_SAMPLES = 64
 _SEARCH_S = 60.0
 
@@ -50,17 +46,10 @@ class StagedData:
     def __post_init__(self) -> None:
         self._workload = workload_of(self.scenario.workload, self.scenario.settings)
         whole = prepare.open_for(self._workload, self.data, self.scratch)
-        self.workload_settings = {
-            key: value for key, value in vars(self._workload).items() if value
-        }
-        skip = self.scenario.skip_bad
-        checked = skip or _is_quick_to_check(whole.source)
-        faults = dict(survey.faults(whole, self._workload.decode, skip)) if checked else {}
-        skipped = skip and len(faults) < len(whole)
-        self.dataset = prepare.without(whole, list(faults)) if skipped else whole
-        self.findings = findings_of.source_findings(whole.source)
-        if bad := [*whole.source.damage, *faults.values()]:
-            self.findings.insert(0, findings_of.bad_files(bad, skipped))
+        learned = vars(self._workload)  # A workload may take settings from its first sample.
+        self.workload_settings = {key: value for key, value in learned.items() if value}
+        self.dataset, bad = prepare.check(whole, self._workload, self.scenario.skip_bad)
+        self.findings = bad + source_findings(whole.source)
 
     @cached_property
     def storage(self) -> Storage:
@@ -112,14 +101,5 @@ class StagedData:
         )
         for outcome in takewhile(lambda _: time.monotonic() < deadline, outcomes):
             if isinstance(outcome, Exception):
-                return findings_of.bad_files([str(outcome)], skipped=False)
+                return bad_files([str(outcome)], skipped=False)
         return None
-
-
-def _is_quick_to_check(source: Any) -> bool:
-    if isinstance(source, FileTable):
-        return len(source) <= _MAX_FILES_CHECKED
-    return (
-        len(source) <= _MAX_FILES_CHECKED
-        and sum(map(os.path.getsize, source.files_read())) <= _MAX_BYTES_CHECKED
-    )

@@ -19,9 +19,8 @@ Key = tuple[int, list[int]]
 def workload_of(name: str, settings: Mapping[str, Any]) -> Workload:
     """Of `settings`, it takes those that its constructor names."""
     kind = getattr(importlib.import_module(f"feedbench.pipelines.workloads.{name}"), name.title())
-    return kind(
-        **{key: settings[key] for key in inspect.signature(kind).parameters if key in settings}
-    )
+    accepted = inspect.signature(kind).parameters
+    return kind(**{key: settings[key] for key in accepted if key in settings})
 
 
 @dataclass(frozen=True)

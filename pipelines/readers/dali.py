@@ -21,18 +21,12 @@ class Batches:
         self._task = task
         self._keys = Keys(task.shard)
         self.set_epoch = self._keys.set_epoch
-        threads = max(1, task.workers)
-        self._pipeline = Pipeline(
-            task.shard.batch_size, threads, None, prefetch_queue_depth=prefetch
-        )
+        batch_size, threads = task.shard.batch_size, max(1, task.workers)
+        self._pipeline = Pipeline(batch_size, threads, None, prefetch_queue_depth=prefetch)
         with self._pipeline:
             encoded, corner, size, flip, ids, labels = fn.external_source(self._inputs, 6)
             crop = fn.decoders.image_slice(
-                encoded,
-                start=corner,
-                shape=size,
-                axis_names="HW",
-                adjust_orientation=False,
+                encoded, start=corner, shape=size, axis_names="HW", adjust_orientation=False
             )
             resized = fn.resize(crop, size=(SIDE, SIDE), antialias=False)
             image = fn.crop_mirror_normalize(

@@ -6,7 +6,7 @@ from feedbench.pipelines.tf_ops.common import Tensor, Tensors
 from feedbench.pipelines.workloads.classify import AREAS, MAX_LOG_ASPECT, SIDE, TRIES
 
 FIELDS = ("image", "label")
-batch = common.batch
+batch = tf.data.Dataset.batch
 
 
 def decode(raw: Tensors) -> Tensors:

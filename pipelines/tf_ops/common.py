@@ -45,27 +45,18 @@ def decode_image(encoded: Tensor) -> Tensor:
     )
 
 
-def flipped(pixels: Tensor, flip: Tensor) -> Tensor:
-    return tf.cond(flip, lambda: tf.reverse(pixels, [1]), lambda: pixels)
-
-
 def picture(pixels: Tensor, size: Tensor, flip: Tensor, side: int) -> Tensor:
     """Resized, flipped, normalised and padded to `side`. A `size` of `None` is the whole side."""
     # Flipping is cheaper on bytes than on floats, and commutes with the resize.
-    image = tf.image.resize(flipped(pixels, flip), (side, side) if size is None else size)
+    flipped = tf.cond(flip, lambda: tf.reverse(pixels, [1]), lambda: pixels)
+    image = tf.image.resize(flipped, (side, side) if size is None else size)
     # In whole rows, since Eigen is slow to broadcast over an axis of three.
     scale, offset = np.tile(SCALE, side), np.tile(OFFSET, side)
     if size is None:
         rows = tf.reshape(image, (side, -1)) * scale + offset
     else:
         width = 3 * size[1]
-        rows = (
-            tf.reshape(image, (size[0], -1)) * tf.constant(scale)[:width]
-            + tf.constant(offset)[:width]
-        )
+        rows = tf.reshape(image, (size[0], -1)) * tf.constant(scale)[:width]
+        rows += tf.constant(offset)[:width]
         rows = tf.pad(rows, [(0, side - size[0]), (0, 3 * side - width)])
     return tf.reshape(rows, (side, side, 3))
-
-
-def batch(dataset: Any, size: int) -> Any:
-    return dataset.batch(size)

@@ -6,7 +6,7 @@ from feedbench.pipelines.workloads.detect import LEAST_FILL, MAX_BOXES, NO_CLASS
 
 FIELDS = ("image", "boxes", "box_classes")
 decode = classify.decode
-batch = common.batch
+batch = tf.data.Dataset.batch
 
 
 def augment(decoded: Tensors, draws: Tensor) -> Tensors:

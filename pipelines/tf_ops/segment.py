@@ -6,7 +6,7 @@ from feedbench.pipelines.tf_ops.common import Tensor, Tensors
 from feedbench.pipelines.workloads.segment import IGNORED, SCALES, SIDE
 
 FIELDS = ("image", "mask")
-batch = common.batch
+batch = tf.data.Dataset.batch
 
 _GRAY_8_BIT = (24, b"\x08\x00")  # A PNG's depth and colour type.
 

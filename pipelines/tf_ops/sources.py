@@ -15,16 +15,15 @@ from feedbench.datasets.formats.tfrecord import Records
 from feedbench.pipelines.task import Task
 from feedbench.pipelines.tf_ops.common import Tensor, Tensors, traced
 
+_ENCODED = ("image", "mask", "audio")
+
 
 def read(task: Task, names: tuple[str, ...], at_once: int | None) -> Any:
     source = task.dataset.source
     if isinstance(source, FileTable) and set(names) <= {"image", "mask", "label"}:
         return _from_files(task, source, names, at_once)
-    if (
-        isinstance(source, Records)
-        and task.dataset.rows is None
-        and (keys := _native_keys(task, source, names))
-    ):
+    is_all_records = isinstance(source, Records) and task.dataset.rows is None
+    if is_all_records and (keys := _native_keys(task, source, names)):
         return _from_records(task, source, names, keys, at_once)
     return _through_python(task, names, at_once)
 
@@ -36,9 +35,8 @@ def _from_files(task: Task, table: FileTable, names: tuple[str, ...], at_once: i
         name: [table.path(name, row) for row in rows] for name in names if name in table.columns
     }
     if "label" in names:
-        columns["label"] = (
-            np.full_like(ids, fields.NO_LABEL) if table.labels is None else table.labels[rows]
-        ).astype("int64")
+        labels = np.full_like(ids, fields.NO_LABEL) if table.labels is None else table.labels[rows]
+        columns["label"] = labels.astype("int64")
 
     def load(sample: Tensor, row: Tensors) -> tuple[Tensor, Tensors]:
         return sample, row | {name: tf.io.read_file(row[name]) for name in names if name != "label"}
@@ -51,32 +49,18 @@ def _native_keys(task: Task, records: Records, names: tuple[str, ...]) -> dict[s
     example, record = records.example(0), records.read(0)
     keys = fields.keys_by_field(tuple(example))
     keys = {name: key for name, key in keys.items() if name in names}
-    encoded = all(
-        isinstance(record.get(name), bytes) for name in task.workload.needs if name != "boxes"
-    )
-    whole = all(
-        getattr(example[keys[name]], "dtype", None) == np.int64
-        for name in keys.keys() & {"label", "box_classes"}
-    )
-    one_label = "label" not in keys or np.size(example[keys["label"]]) == 1
-    usual = (
-        "image" in keys
-        and "boxes" not in keys
-        and "objects/bbox" not in example
-        and encoded
-        and whole
-        and one_label
-    )
-    return (
-        keys
-        | (
-            {"box_classes": "image/object/class/label"}
-            if "boxes" in names and "box_classes" not in keys
-            else {}
-        )
-        if usual
-        else None
-    )
+    if "image" not in keys or "boxes" in keys or "objects/bbox" in example:
+        return None
+    if not all(isinstance(record.get(name), bytes) for name in {*task.workload.needs} - {"boxes"}):
+        return None
+    labels = [example[keys[name]] for name in keys.keys() & {"label", "box_classes"}]
+    if not all(getattr(each, "dtype", None) == np.int64 for each in labels):
+        return None
+    if "label" in keys and np.size(example[keys["label"]]) != 1:
+        return None
+    if "boxes" in names:
+        keys.setdefault("box_classes", "image/object/class/label")
+    return keys
 
 
 def _from_records(
@@ -86,42 +70,35 @@ def _from_records(
         "label": tf.io.FixedLenFeature((), tf.int64, default_value=fields.NO_LABEL),
         "box_classes": tf.io.FixedLenSequenceFeature((), tf.int64, allow_missing=True),
     }
-    features = {
-        key: kinds.get(name, tf.io.FixedLenFeature((), tf.string)) for name, key in keys.items()
-    }
+    encoded = tf.io.FixedLenFeature((), tf.string)
+    features = {key: kinds.get(name, encoded) for name, key in keys.items()}
     if "boxes" in names:
         side = tf.io.FixedLenSequenceFeature((), tf.float32, allow_missing=True)
         features |= dict.fromkeys(fields.BOX_SIDES, side)
 
     def parse(sample: Tensor, record: Tensor) -> tuple[Tensor, Tensors]:
         parsed = tf.io.parse_single_example(record, features)
-        raw = {name: parsed[key] for name, key in keys.items()}
+        raw = {"label": tf.constant(fields.NO_LABEL, tf.int64)} if "label" in names else {}
+        raw |= {name: parsed[key] for name, key in keys.items()}
         if "boxes" in names:
             boxes = tf.stack([parsed[key] for key in fields.BOX_SIDES], axis=1)
             count = tf.shape(boxes)[0]
             classes = tf.concat([raw["box_classes"], tf.zeros([count], tf.int64)], 0)[:count]
             raw |= {"boxes": tf.clip_by_value(boxes, 0, 1), "box_classes": classes}
-        return sample, (
-            {"label": tf.constant(fields.NO_LABEL, tf.int64)} if "label" in names else {}
-        ) | raw
+        return sample, raw
 
-    def run_of(path: Tensor, span: Tensor) -> Any:
+    def read_range(path: Tensor, span: Tensor) -> Any:
         skip, count, first_id = tf.unstack(span)
-        return (
-            tf.data.TFRecordDataset(path)
-            .skip(skip)
-            .take(count)
-            .enumerate(first_id)
-            .map(traced(parse))
-        )
+        stored = tf.data.TFRecordDataset(path).skip(skip).take(count)
+        return stored.enumerate(first_id).map(traced(parse))
 
-    paths, spans = zip(*_runs(task, records), strict=True)
-    runs = tf.data.Dataset.from_tensor_slices((list(paths), np.array(spans, np.int64)))
-    runs = runs.shuffle(len(paths), task.shard.seed)
-    return runs.interleave(traced(run_of), at_once or 1, num_parallel_calls=at_once)
+    paths, spans = zip(*_record_ranges(task, records), strict=True)
+    ranges = tf.data.Dataset.from_tensor_slices((list(paths), np.array(spans, np.int64)))
+    ranges = ranges.shuffle(len(paths), task.shard.seed)
+    return ranges.interleave(traced(read_range), at_once or 1, num_parallel_calls=at_once)
 
 
-def _runs(task: Task, records: Records) -> Iterator[tuple[bytes, tuple[int, int, int]]]:
+def _record_ranges(task: Task, records: Records) -> Iterator[tuple[bytes, tuple[int, int, int]]]:
     """Records are read in order, so a rank takes consecutive ids: a file, skip, count, first id."""
     ids = task.shard.consecutive_ids()
     sample = ids.start
@@ -152,9 +129,6 @@ def _through_python(task: Task, names: tuple[str, ...], at_once: int | None) -> 
     return tf.data.Dataset.from_tensor_slices(task.shard.ids(epoch=0)).map(traced(load), at_once)
 
 
-_ENCODED = ("image", "mask", "audio")
-
-
 def _plain_fields(task: Task, record: fields.Record) -> dict[str, Any]:
     if "points" in task.workload.needs:
         return dict(zip(("points", "features"), task.workload.decode(record), strict=True))
@@ -163,15 +137,8 @@ def _plain_fields(task: Task, record: fields.Record) -> dict[str, Any]:
         from feedbench.pipelines.workloads.speech import text_of
 
         stored, rate, span = audio.of(record)
-        return {
-            "audio": stored,
-            "rate": np.int64(rate),
-            "span": np.array(span),
-            "text": text_of(record),
-        }
+        text = text_of(record)
+        return {"audio": stored, "rate": np.int64(rate), "span": np.array(span), "text": text}
     boxes, classes = fields.boxes_of(record)
-    return record | {
-        "label": np.int64(fields.label_of(record)),
-        "boxes": boxes,
-        "box_classes": classes,
-    }
+    label = np.int64(fields.label_of(record))
+    return record | {"label": label, "boxes": boxes, "box_classes": classes}

@@ -7,6 +7,7 @@ from feedbench.pipelines.tf_ops.common import Tensor, Tensors
 from feedbench.pipelines.workloads.speech import EPSILON, HOP, MAX_GAIN_DB, WINDOW, waveform
 
 FIELDS = ("audio", "rate", "span", "text")
+batch = tf.data.Dataset.padded_batch
 
 
 def decode(raw: Tensors) -> Tensors:
@@ -30,7 +31,3 @@ def augment(decoded: Tensors, draws: Tensor) -> Tensors:
         "text": tf.pad(text, [(0, tf.maximum(0, 1 - tf.size(text)))]),
         "text_length": tf.size(text),
     }
-
-
-def batch(dataset: Any, size: int) -> Any:
-    return dataset.padded_batch(size)

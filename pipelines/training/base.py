@@ -24,15 +24,12 @@ class Trainer(abc.ABC):
     """Making one joins the other ranks, and raises `CpuFallback` if a GPU is out of reach."""
 
     strategy: str
+    device: Any  # This rank's first, as the framework names it.
 
     def __init__(self, config: TrainerConfig) -> None:
         self.config = config
         self.on_gpu = config.device == "cuda"
-
-    @property
-    @abc.abstractmethod
-    def device(self) -> Any:
-        """As the framework names this rank's first."""
+        self._network: Any = None
 
     @abc.abstractmethod
     def copy(self, array: Any, replica: int) -> Any:

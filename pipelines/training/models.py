@@ -7,7 +7,7 @@ batch, rows, columns and channels.
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 from feedbench.model.errors import UsageError
 
@@ -19,14 +19,14 @@ _MASK_CLASSES = 32
 _STAND_IN_VALUES = 2**14
 
 
-class Ops(Protocol):
-    """What the frameworks spell differently."""
+class Ops(NamedTuple):
+    """The tensor operations that the frameworks spell differently."""
 
-    def cast(self, tensor: Tensor, dtype: str) -> Tensor: ...
-    def mean(self, tensor: Tensor, axes: list[int]) -> Tensor: ...
-    def reshape(self, tensor: Tensor, shape: list[int]) -> Tensor: ...
-    def transpose(self, tensor: Tensor, axes: list[int]) -> Tensor: ...
-    def cross_entropy(self, logits: Tensor, labels: Tensor) -> Tensor: ...
+    cast: Callable[[Tensor, str], Tensor]
+    mean: Callable[[Tensor, list[int]], Tensor]
+    reshape: Callable[[Tensor, list[int]], Tensor]
+    transpose: Callable[[Tensor, list[int]], Tensor]
+    cross_entropy: Callable[[Tensor, Tensor], Tensor]  # Of logits and labels.
 
 
 class Convolution(NamedTuple):

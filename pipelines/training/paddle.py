@@ -9,24 +9,15 @@ from paddle import nn
 
 from feedbench.model import nests
 from feedbench.pipelines.training.base import StepFunction, Trainer, TrainerConfig
-from feedbench.pipelines.training.models import Model, Tensor
+from feedbench.pipelines.training.models import Model, Ops
 
-
-class Ops:
-    def cast(self, tensor: Tensor, dtype: str) -> Tensor:
-        return tensor.astype(dtype)
-
-    def mean(self, tensor: Tensor, axes: list[int]) -> Tensor:
-        return tensor.mean(axes)
-
-    def reshape(self, tensor: Tensor, shape: list[int]) -> Tensor:
-        return tensor.reshape(shape)
-
-    def transpose(self, tensor: Tensor, axes: list[int]) -> Tensor:
-        return tensor if axes == sorted(axes) else tensor.transpose(axes)
-
-    def cross_entropy(self, logits: Tensor, labels: Tensor) -> Tensor:
-        return nn.functional.cross_entropy(logits, labels)
+_OPS = Ops(
+    cast=lambda tensor, dtype: tensor.astype(dtype),
+    mean=paddle.mean,
+    reshape=paddle.reshape,
+    transpose=lambda tensor, axes: tensor if axes == sorted(axes) else tensor.transpose(axes),
+    cross_entropy=nn.functional.cross_entropy,
+)
 
 
 class PaddleTrainer(Trainer):
@@ -34,7 +25,7 @@ class PaddleTrainer(Trainer):
 
     def __init__(self, config: TrainerConfig) -> None:
         super().__init__(config)
-        self._network: Any = None
+        self.device = f"gpu:{config.local_rank}" if self.on_gpu else "cpu"
         os.environ["PADDLE_DISTRI_BACKEND"] = "nccl" if self.on_gpu else "gloo"
         if self.on_gpu:
             os.environ["FLAGS_selected_gpus"] = str(config.local_rank)  # noqa: SIM112
@@ -43,10 +34,6 @@ class PaddleTrainer(Trainer):
         if config.world_size > 1:
             paddle.distributed.init_parallel_env()
 
-    @property
-    def device(self) -> Any:
-        return f"gpu:{self.config.local_rank}" if self.on_gpu else "cpu"
-
     def copy(self, array: Any, replica: int) -> Any:
         if not isinstance(array, paddle.Tensor):
             host = paddle.CUDAPinnedPlace() if self.on_gpu else paddle.CPUPlace()
@@ -54,16 +41,15 @@ class PaddleTrainer(Trainer):
         return array.cuda(self.config.local_rank, blocking=False) if self.on_gpu else array
 
     def build(self, model: Model, first: list[Any]) -> StepFunction:
-        ops = Ops()
-        self._network = _network(model, model.inputs(ops, nests.arrays(first[0])).shape[3])
+        self._network = _network(model, model.inputs(_OPS, nests.arrays(first[0])).shape[3])
         alone = self.config.world_size == 1  # DataParallel takes two ranks or more.
         parallel = self._network if alone else paddle.DataParallel(self._network)
         optimiser = paddle.optimizer.Adam(model.learning_rate, parameters=parallel.parameters())
 
         def step(batches: list[Any]) -> Any:
             batch = nests.arrays(batches[0])
-            out = parallel(model.inputs(ops, batch).transpose([0, 3, 1, 2]))
-            loss = model.loss(ops, out.transpose([0, 2, 3, 1]) if model.layers else out, batch)
+            out = parallel(model.inputs(_OPS, batch).transpose([0, 3, 1, 2]))
+            loss = model.loss(_OPS, out.transpose([0, 2, 3, 1]) if model.layers else out, batch)
             loss.backward()
             optimiser.step()
             optimiser.clear_grad()

@@ -8,24 +8,15 @@ from torch import nn
 
 from feedbench.model import nests
 from feedbench.pipelines.training.base import StepFunction, Trainer, TrainerConfig
-from feedbench.pipelines.training.models import Model, Tensor
+from feedbench.pipelines.training.models import Model, Ops
 
-
-class Ops:
-    def cast(self, tensor: Tensor, dtype: str) -> Tensor:
-        return tensor.to(getattr(torch, dtype))
-
-    def mean(self, tensor: Tensor, axes: list[int]) -> Tensor:
-        return tensor.mean(axes)
-
-    def reshape(self, tensor: Tensor, shape: list[int]) -> Tensor:
-        return tensor.reshape(shape)
-
-    def transpose(self, tensor: Tensor, axes: list[int]) -> Tensor:
-        return tensor.permute(axes)
-
-    def cross_entropy(self, logits: Tensor, labels: Tensor) -> Tensor:
-        return nn.functional.cross_entropy(logits, labels)
+_OPS = Ops(
+    cast=lambda tensor, dtype: tensor.to(getattr(torch, dtype)),
+    mean=torch.mean,
+    reshape=torch.reshape,
+    transpose=torch.permute,
+    cross_entropy=nn.functional.cross_entropy,
+)
 
 
 class TorchTrainer(Trainer):
@@ -33,41 +24,35 @@ class TorchTrainer(Trainer):
 
     def __init__(self, config: TrainerConfig) -> None:
         super().__init__(config)
-        self._network: Any = None
+        self.device = torch.device(f"cuda:{config.local_rank}" if self.on_gpu else "cpu")
         if self.on_gpu:
             self.require_gpu(lambda: torch.ones(8, device=self.device) * 2)
             torch.cuda.set_device(self.device)
             self._copies = torch.cuda.Stream()
             self._marks = [torch.cuda.Event(enable_timing=True) for _ in ("start", "end")]
 
-    @property
-    def device(self) -> Any:
-        return torch.device("cuda", self.config.local_rank) if self.on_gpu else torch.device("cpu")
-
     def copy(self, array: Any, replica: int) -> Any:
         tensor = array if isinstance(array, torch.Tensor) else _from_array(np.asarray(array))
         if not self.on_gpu or tensor.is_cuda:
             return tensor.to(self.device)
-        pinned = (
-            tensor if tensor.is_sparse or tensor.is_pinned() else tensor.contiguous().pin_memory()
-        )
+        if not (tensor.is_sparse or tensor.is_pinned()):
+            tensor = tensor.contiguous().pin_memory()
         with torch.cuda.stream(self._copies):
-            copied = pinned.to(self.device, non_blocking=True)
+            copied = tensor.to(self.device, non_blocking=True)
         if not copied.is_sparse:
             copied.record_stream(torch.cuda.current_stream())
         return copied
 
     def build(self, model: Model, first: list[Any]) -> StepFunction:
-        ops = Ops()
-        network = _network(model, model.inputs(ops, nests.arrays(first[0])).shape[3])
+        network = _network(model, model.inputs(_OPS, nests.arrays(first[0])).shape[3])
         self._network = network.to(self.device, memory_format=torch.channels_last)
         parallel = nn.parallel.DistributedDataParallel(self._network)
         optimiser = torch.optim.Adam(parallel.parameters(), model.learning_rate)
 
         def step(batches: list[Any]) -> Any:
             batch = nests.arrays(batches[0])
-            out = parallel(model.inputs(ops, batch).permute(0, 3, 1, 2))
-            loss = model.loss(ops, out.permute(0, 2, 3, 1) if model.layers else out, batch)
+            out = parallel(model.inputs(_OPS, batch).permute(0, 3, 1, 2))
+            loss = model.loss(_OPS, out.permute(0, 2, 3, 1) if model.layers else out, batch)
             optimiser.zero_grad()
             loss.backward()
             optimiser.step()

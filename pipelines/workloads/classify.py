@@ -8,7 +8,7 @@ import numpy as np
 from feedbench.datasets import fields, images, partial_jpeg
 from feedbench.datasets.images import Pixels
 from feedbench.pipelines.workloads.base import Decoded, Draws, Sample
-from feedbench.pipelines.workloads.pictures import PictureWorkload, resize
+from feedbench.pipelines.workloads.pictures import PictureWorkload, Resize, opencv_resize
 
 SIDE = 224
 AREAS = (0.08, 1.0)
@@ -50,7 +50,7 @@ class Classify(PictureWorkload):
     def decode(self, record: fields.Record) -> Decoded:
         return images.decode(record["image"]), np.array(fields.label_of(record))
 
-    def augment(self, decoded: Decoded, draws: Draws) -> Sample:
+    def transform(self, decoded: Decoded, draws: Draws, resize: Resize) -> Sample:
         pixels, label = decoded
         crop = choose_crop(pixels.shape[0], pixels.shape[1], draws)
         return {"image": resize(crop.of(pixels), SIDE, SIDE, crop.flip), "label": label}
@@ -61,13 +61,5 @@ class Classify(PictureWorkload):
             return self.load(record, draws)
         crop = choose_crop(*size, draws)
         pixels = partial_jpeg.decode_top(record["image"], *size, crop.top + crop.height)
-        image = resize(crop.of(pixels), SIDE, SIDE, crop.flip)
+        image = opencv_resize(crop.of(pixels), SIDE, SIDE, crop.flip)
         return {"image": image, "label": fields.label_of(record)}
-
-    def reference(self, decoded: Decoded, draws: Draws) -> Sample:
-        pixels, label = decoded
-        crop = choose_crop(pixels.shape[0], pixels.shape[1], draws)
-        return {
-            "image": self.reference_image(crop.of(pixels), SIDE, SIDE, crop.flip),
-            "label": label,
-        }

@@ -4,18 +4,12 @@ import numpy as np
 
 from feedbench.datasets import fields, images
 from feedbench.pipelines.workloads.base import Decoded, Draws, Sample
-from feedbench.pipelines.workloads.pictures import PictureWorkload, resize
+from feedbench.pipelines.workloads.pictures import PictureWorkload, Resize
 
 SIDE = 640
 LEAST_FILL = 0.8
 MAX_BOXES = 100
 NO_CLASS = -1
-
-
-def _placement(pixels: images.Pixels, draws: Draws) -> tuple[int, int, bool]:
-    longest = int(SIDE * (LEAST_FILL + (1 - LEAST_FILL) * draws[0])) + 1
-    rows, columns = (-(-length * longest // max(pixels.shape[:2])) for length in pixels.shape[:2])
-    return rows, columns, draws[1] < 0.5
 
 
 def _targets(decoded: Decoded, rows: int, columns: int, flip: bool) -> Sample:
@@ -37,10 +31,9 @@ class Detect(PictureWorkload):
     def decode(self, record: fields.Record) -> Decoded:
         return images.decode(record["image"]), *fields.boxes_of(record)
 
-    def augment(self, decoded: Decoded, draws: Draws) -> Sample:
-        how = _placement(decoded[0], draws)
-        return {"image": resize(decoded[0], *how)} | _targets(decoded, *how)
-
-    def reference(self, decoded: Decoded, draws: Draws) -> Sample:
-        how = _placement(decoded[0], draws)
-        return {"image": self.reference_image(decoded[0], *how)} | _targets(decoded, *how)
+    def transform(self, decoded: Decoded, draws: Draws, resize: Resize) -> Sample:
+        pixels, shape = decoded[0], decoded[0].shape[:2]
+        longest = int(SIDE * (LEAST_FILL + (1 - LEAST_FILL) * draws[0])) + 1
+        rows, columns = (-(-length * longest // max(shape)) for length in shape)
+        how = rows, columns, draws[1] < 0.5
+        return {"image": resize(pixels, *how)} | _targets(decoded, *how)

@@ -1,6 +1,7 @@
 """What the three image workloads share: resizing, normalising, and batches of a fixed shape."""
 
-from collections.abc import Iterable
+import abc
+from collections.abc import Callable, Iterable
 from functools import cache
 from typing import Any
 
@@ -8,7 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from feedbench.datasets.images import Pixels
-from feedbench.pipelines.workloads.base import Allocate, Batch, Sample, Workload
+from feedbench.pipelines.workloads.base import Allocate, Batch, Decoded, Draws, Sample, Workload
+
+Resize = Callable[[Pixels, int, int, bool], NDArray[Any]]  # To rows and columns, and then flip.
 
 MEAN = np.array([0.485, 0.456, 0.406])
 STD = np.array([0.229, 0.224, 0.225])
@@ -23,12 +26,20 @@ class PictureWorkload(Workload):
     side: int
     others: dict[str, tuple[tuple[int, ...], type[np.generic]]]
 
+    @abc.abstractmethod
+    def transform(self, decoded: Decoded, draws: Draws, resize: Resize) -> Sample:
+        """Return the augmented sample, whose image is what `resize` makes of the chosen part."""
+
+    def augment(self, decoded: Decoded, draws: Draws) -> Sample:
+        return self.transform(decoded, draws, opencv_resize)
+
+    def reference(self, decoded: Decoded, draws: Draws) -> Sample:
+        return self.transform(decoded, draws, self._reference_image)
+
     def allocate(self, count: int, empty: Allocate) -> Batch:
-        shapes = {"id": ((), np.int64), "image": ((self.side, self.side, 3), np.float32)}
-        return {
-            name: empty((count, *shape), dtype)
-            for name, (shape, dtype) in (shapes | self.others).items()
-        }
+        image = (self.side, self.side, 3), np.float32
+        columns = {"id": ((), np.int64), "image": image} | self.others
+        return {name: empty((count, *shape), dtype) for name, (shape, dtype) in columns.items()}
 
     def write(self, batch: Batch, row: int, sample: Sample) -> None:
         pixels, out = sample["image"], batch["image"][row]
@@ -48,9 +59,7 @@ class PictureWorkload(Workload):
             self.write(batch, row, sample)
         return batch
 
-    def reference_image(
-        self, pixels: Pixels, rows: int, columns: int, flip: bool
-    ) -> NDArray[np.float32]:
+    def _reference_image(self, pixels: Pixels, rows: int, columns: int, flip: bool) -> NDArray[Any]:
         tall = _reference_resize(pixels.astype(np.float64), rows)
         image = _reference_resize(tall.swapaxes(0, 1), columns).swapaxes(0, 1)
         normalised = (image[:, ::-1] if flip else image) * SCALE + OFFSET
@@ -67,7 +76,7 @@ def opencv() -> Any:
     return cv2
 
 
-def resize(pixels: Pixels, rows: int, columns: int, flip: bool) -> Pixels:
+def opencv_resize(pixels: Pixels, rows: int, columns: int, flip: bool) -> Pixels:
     image = opencv().resize(pixels, (columns, rows))
     return opencv().flip(image, 1) if flip else image
 

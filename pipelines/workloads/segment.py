@@ -1,7 +1,6 @@
 """DeepLabv3+ style: scale by 0.5 to 2, crop to 769, flip. The mask follows by nearest pixel."""
 
 import math
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,22 +8,11 @@ from numpy.typing import NDArray
 from feedbench.datasets import images
 from feedbench.datasets.fields import Record
 from feedbench.pipelines.workloads.base import Decoded, Draws, Sample
-from feedbench.pipelines.workloads.pictures import PictureWorkload, resize
+from feedbench.pipelines.workloads.pictures import PictureWorkload, Resize
 
 SIDE = 769
 SCALES = (0.5, 2.0)
 IGNORED = 255
-
-
-def _window(decoded: Decoded, draws: Draws) -> tuple[NDArray[Any], NDArray[Any], int, int]:
-    """The part that the crop comes from, and its scaled size. Only that part is then resized."""
-    pixels, mask = decoded
-    reach = math.ceil(SIDE / (SCALES[0] + (SCALES[1] - SCALES[0]) * draws[0]))
-    rows, columns = (min(reach, length) for length in mask.shape)
-    top = int(draws[1] * (mask.shape[0] - rows + 1))
-    left = int(draws[2] * (mask.shape[1] - columns + 1))
-    part = slice(top, top + rows), slice(left, left + columns)
-    return pixels[part], mask[part], -(-rows * SIDE // reach), -(-columns * SIDE // reach)
 
 
 def _nearest(source: int, target: int) -> NDArray[np.int64]:
@@ -46,12 +34,13 @@ class Segment(PictureWorkload):
     def decode(self, record: Record) -> Decoded:
         return images.decode_pair(record["image"], record["mask"])
 
-    def augment(self, decoded: Decoded, draws: Draws) -> Sample:
-        pixels, mask, rows, columns = _window(decoded, draws)
-        how = rows, columns, draws[3] < 0.5
-        return {"image": resize(pixels, *how), "mask": _scaled_mask(mask, *how)}
-
-    def reference(self, decoded: Decoded, draws: Draws) -> Sample:
-        pixels, mask, rows, columns = _window(decoded, draws)
-        how = rows, columns, draws[3] < 0.5
-        return {"image": self.reference_image(pixels, *how), "mask": _scaled_mask(mask, *how)}
+    def transform(self, decoded: Decoded, draws: Draws, resize: Resize) -> Sample:
+        pixels, mask = decoded
+        # Only the part that the crop comes from is resized. It has at most `reach` pixels a side.
+        reach = math.ceil(SIDE / (SCALES[0] + (SCALES[1] - SCALES[0]) * draws[0]))
+        rows, columns = (min(reach, length) for length in mask.shape)
+        top = int(draws[1] * (mask.shape[0] - rows + 1))
+        left = int(draws[2] * (mask.shape[1] - columns + 1))
+        part = slice(top, top + rows), slice(left, left + columns)
+        how = -(-rows * SIDE // reach), -(-columns * SIDE // reach), draws[3] < 0.5
+        return {"image": resize(pixels[part], *how), "mask": _scaled_mask(mask[part], *how)}

@@ -9,15 +9,8 @@ from numpy.typing import NDArray
 
 from feedbench.datasets import audio
 from feedbench.datasets.fields import Record
-from feedbench.pipelines.workloads.base import (
-    Allocate,
-    Batch,
-    Decoded,
-    Draws,
-    Sample,
-    Workload,
-    stacked,
-)
+from feedbench.pipelines.workloads import base
+from feedbench.pipelines.workloads.base import Allocate, Batch, Decoded, Draws, Sample, Workload
 
 WINDOW = 320  # 20 ms.
 HOP = 160
@@ -51,9 +44,8 @@ class Speech(Workload):
 
     def augment(self, decoded: Decoded, draws: Draws) -> Sample:
         wave, text = decoded
-        frames = sliding_window_view(wave, WINDOW)[::HOP] * (_HANN * _gain(draws)).astype(
-            np.float32
-        )
+        window = (_HANN * _gain(draws)).astype(np.float32)
+        frames = sliding_window_view(wave, WINDOW)[::HOP] * window
         spectrogram = np.abs(np.fft.rfft(frames)).astype(np.float32, copy=False)
         np.log1p(spectrogram, out=spectrogram)
         spectrogram -= spectrogram.mean()
@@ -62,13 +54,13 @@ class Speech(Workload):
 
     def collate(self, samples: Iterable[Sample], count: int, empty: Allocate) -> Batch:
         clips = list(samples)
-        batch = {"id": stacked([clip["id"] for clip in clips], np.int64, empty)}
+        batch = {"id": base.stacked([clip["id"] for clip in clips], np.int64, empty)}
         for name, tail, dtype in (("spectrogram", (BINS,), np.float32), ("text", (), np.int32)):
             lengths = [len(clip[name]) for clip in clips]
             padded = empty((count, max(1, *lengths), *tail), dtype)
             for row, clip, length in zip(padded, clips, lengths, strict=True):
                 row[:length], row[length:] = clip[name], 0
-            batch |= {name: padded, f"{name}_length": stacked(lengths, np.int32, empty)}
+            batch |= {name: padded, f"{name}_length": base.stacked(lengths, np.int32, empty)}
         return batch
 
     def reference(self, decoded: Decoded, draws: Draws) -> Sample:

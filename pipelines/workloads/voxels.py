@@ -5,15 +5,8 @@ from collections.abc import Iterable
 import numpy as np
 
 from feedbench.datasets import fields
-from feedbench.pipelines.workloads.base import (
-    Allocate,
-    Batch,
-    Decoded,
-    Draws,
-    Sample,
-    Workload,
-    stacked,
-)
+from feedbench.pipelines.workloads import base
+from feedbench.pipelines.workloads.base import Allocate, Batch, Decoded, Draws, Sample, Workload
 
 CUBE = 768
 MAX_SHIFT = 32
@@ -47,9 +40,8 @@ class Voxels(Workload):
         moved = np.empty_like(points)
         inside = np.ones(len(points), bool)
         for axis, shift in enumerate(_shifts(draws)):
-            along = (
-                CUBE - 1 + shift - points[:, axis] if draws[axis] < 0.5 else points[:, axis] + shift
-            )
+            column = points[:, axis]
+            along = CUBE - 1 + shift - column if draws[axis] < 0.5 else column + shift
             inside &= along.view(np.uint16) < CUBE  # Unsigned, a negative one is large.
             moved[:, axis] = along
         if inside.all():
@@ -65,7 +57,7 @@ class Voxels(Workload):
         np.concatenate([event["coords"] for event in events], out=coords[:, 1:])
         features = empty((sum(lengths), events[0]["features"].shape[1]), np.float32)
         np.concatenate([event["features"] for event in events], out=features)
-        ids = stacked([event["id"] for event in events], np.int64, empty)
+        ids = base.stacked([event["id"] for event in events], np.int64, empty)
         return {"id": ids, "coords": coords, "features": features}
 
     def reference(self, decoded: Decoded, draws: Draws) -> Sample:

@@ -82,9 +82,8 @@ def _write(dataset: Dataset, workload: Workload, folder: Path) -> None:
     kinds = [(array.dtype.str, array.ndim) for array in decode(0)]
     table = np.zeros((len(dataset), len(kinds), 1 + _MAX_RANK), np.int64)
     with (folder / "data").open("wb") as data:
-        for places, decoded in zip(
-            table, survey.in_threads(decode, range(len(dataset))), strict=True
-        ):
+        samples = survey.in_threads(decode, range(len(dataset)))
+        for places, decoded in zip(table, samples, strict=True):
             require_room(sum(array.nbytes for array in decoded))  # The estimate may be low.
             for place, array in zip(places, decoded, strict=True):
                 place[: 1 + array.ndim] = data.tell(), *array.shape

@@ -72,9 +72,8 @@ class Threads:
         if self._cache:
             loaded = task.workload.augment(self._cache[sample], draws)
         else:
-            loaded = task.dataset.apply(
-                partial(task.workload.load_needed_part, draws=draws), sample
-            )
+            load = partial(task.workload.load_needed_part, draws=draws)
+            loaded = task.dataset.apply(load, sample)
         loaded["id"] = sample
         return loaded
 

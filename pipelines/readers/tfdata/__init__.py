@@ -9,9 +9,8 @@ _POSITIONS = ("before", "after")
 class _TfData(Reader):
     def configure(self, settings: Settings, workload: str, device: str) -> Settings:
         if settings.get("cache_at") == "after" and settings.get("shuffle_at") == "before":
-            raise UsageError(
-                "shuffle_at=before with cache_at=after would repeat one order for ever"
-            )
+            message = "shuffle_at=before with cache_at=after would repeat one order for ever"
+            raise UsageError(message)
         return settings
 
 

@@ -52,7 +52,7 @@ def build(
     ops = importlib.import_module(f"feedbench.pipelines.tf_ops.{common['workload']}")
     with tf.device("/CPU:0"):
         epoch = tf.Variable(0, dtype=tf.int64)
-    calls = _tuned(parallel or task.workers) or None
+    calls = _or_autotune(parallel or task.workers) or None
     cache_after = cache != "none" and cache_at == "after"
     shuffle_after = shuffle_at == "after" or cache_after
 
@@ -61,9 +61,8 @@ def build(
         return dataset if cache == "none" else dataset.cache(file)
 
     def shuffled(dataset: Any) -> Any:
-        return (
-            dataset if task.shard.sorted_files else dataset.shuffle(shuffle, task.shard.seed + rank)
-        )
+        seed = task.shard.seed + rank
+        return dataset if task.shard.sorted_files else dataset.shuffle(shuffle, seed)
 
     def decode(sample: Tensor, raw: Tensors) -> tuple[Tensor, Tensors]:
         return sample, ops.decode(raw)
@@ -85,7 +84,7 @@ def build(
         dataset = shuffled(cached(dataset)).map(traced(load), calls)
     dataset = _batched(dataset, ops, task)
     if prefetch:
-        dataset = dataset.prefetch(_tuned(prefetch))
+        dataset = dataset.prefetch(_or_autotune(prefetch))
     options = tf.data.Options()
     # Stopping the tuner held up some epochs' ends by 1 to 2 s, so it runs only if it has work.
     options.autotune.enabled = "auto" in (parallel, prefetch)
@@ -94,7 +93,7 @@ def build(
     return Pipeline(dataset.with_options(options), epoch)
 
 
-def _tuned(count: int | str) -> int:
+def _or_autotune(count: int | str) -> int:
     return count if isinstance(count, int) else tf.data.AUTOTUNE
 
 

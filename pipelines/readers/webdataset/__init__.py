@@ -15,10 +15,8 @@ if TYPE_CHECKING:
 
 class _WebDataset(Reader):
     def notes(self, scenario: Scenario) -> Iterator[tuple[Code, str]]:
-        yield (
-            Code.PREPARED_DATA,
-            "The data is packed into a tar file for each worker before the run.",
-        )
+        text = "The data is packed into a tar file for each worker before the run."
+        yield Code.PREPARED_DATA, text
 
     def prepare(self, tasks: Iterator["Task"], settings: Settings, show: OnProgress) -> list[Path]:
         from feedbench.pipelines.readers.webdataset import tar_shards  # It needs the decoders.

@@ -24,14 +24,13 @@ class Stream(IterableDataset):
         task, info = self.task, get_worker_info()
         worker = info.id if info else 0
         sizes = task.shard.batch_sizes()[worker :: max(1, task.workers)]
-        samples = iter(
-            webdataset.DataPipeline(
-                webdataset.SimpleShardList([str(shard_path(task, worker))]),
-                webdataset.tarfile_to_samples(),
-                webdataset.shuffle(self.shuffle, seed=hash((task.shard.seed, self.epoch, worker))),
-                webdataset.map(self._load),
-            )
+        pipeline = webdataset.DataPipeline(
+            webdataset.SimpleShardList([str(shard_path(task, worker))]),
+            webdataset.tarfile_to_samples(),
+            webdataset.shuffle(self.shuffle, seed=hash((task.shard.seed, self.epoch, worker))),
+            webdataset.map(self._load),
         )
+        samples = iter(pipeline)
         for size in sizes:
             shared = SharedArrays()
             yield shared.tensors(task.workload.collate(islice(samples, size), size, shared.empty))
@@ -43,9 +42,5 @@ class Stream(IterableDataset):
 
 def build(rank: int, world_size: int, shuffle: int = 1000, **common: Any) -> DataLoader:
     task = Task.staged(rank, world_size, common)
-    return DataLoader(
-        Stream(task, shuffle),
-        batch_size=None,
-        num_workers=task.workers,
-        persistent_workers=task.workers > 0,
-    )
+    stream, workers = Stream(task, shuffle), task.workers
+    return DataLoader(stream, batch_size=None, num_workers=workers, persistent_workers=workers > 0)

@@ -22,18 +22,18 @@ WHOLE: Span = (0.0, np.inf)
 
 
 def of(record: Mapping[str, Any]) -> tuple[Stored, int, Span]:
-    """A record's arguments for `decode` and `seconds`."""
+    """Return a record's stored audio, rate and span: the arguments of `decode` and `seconds`."""
     return record["audio"], int(record.get("rate", RATE)), record.get("span", WHOLE)
 
 
 def _is_cut_short(head: bytes, size: int) -> bool:
-    """libsndfile reads what there is of a truncated WAV, and says nothing."""
+    """Whether a WAV is shorter than its header says. libsndfile would read it without complaint."""
     declared = int.from_bytes(head[4:8], "little")
     return head.startswith(b"RIFF") and size + 8 < declared < _UNKNOWN_LENGTH
 
 
 def decode(stored: Stored, rate: int = RATE, span: Span = WHOLE) -> NDArray[np.float32]:
-    """`span` is in seconds. `rate` is that of an array; a file knows its own."""
+    """Return the samples of `span`, in seconds. `rate` is for an array; a file has its own."""
     samples = as_array(stored)
     if samples is None:
         with _opened(stored) as file:
@@ -54,7 +54,7 @@ def decode(stored: Stored, rate: int = RATE, span: Span = WHOLE) -> NDArray[np.f
 
 
 def seconds(stored: Stored, rate: int = RATE, span: Span = WHOLE) -> float:
-    """From the header alone."""
+    """Return the length of `span` in the clip, reading only the header."""
     if (samples := as_array(stored)) is not None:
         frames = max(samples.shape)
     else:

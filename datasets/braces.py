@@ -1,4 +1,4 @@
-"""Expand a brace pattern, having first made sure that it is small."""
+"""Expand a brace pattern such as `shard-{00..99}.tar`, unless it would be too large."""
 
 import re
 
@@ -26,7 +26,7 @@ def expand(pattern: str) -> list[str]:
 
 
 def _count(pattern: str) -> int:
-    """braceexpand builds all of a range before it gives the first name."""
+    """Count the names without expanding: braceexpand builds a whole range before it yields one."""
     groups = [[1]]  # For each open brace, the number of names in each alternative so far.
     unpaired = DatasetError(f"{pattern} does not exist, and its braces do not pair up")
     for token in _TOKEN.finditer(pattern):

@@ -1,4 +1,4 @@
-"""Generated and decoded datasets, kept in the user's cache folder."""
+"""Keep generated and decoded datasets in the user's cache folder, safely from any process."""
 
 import os
 import shutil
@@ -16,7 +16,7 @@ def cache_folder() -> Path:
 
 
 def generated(name: str, generate: Callable[[Path], None]) -> Path:
-    """The folder `name`, generated first unless it is there and whole.
+    """Return the cache folder `name`, calling `generate` to fill it unless it is complete.
 
     It appears by a rename, so an interrupted run leaves no half dataset, and under a lock, so a
     second run waits for the first.
@@ -45,7 +45,7 @@ def _replace(folder: Path, generate: Callable[[Path], None]) -> None:
         generate(partial)
         for path in filter(Path.is_file, partial.rglob("*")):
             with path.open("rb") as file:
-                os.fsync(file.fileno())  # Or a power cut may leave its size without its content.
+                os.fsync(file.fileno())  # Else a power cut may keep its size but not its content.
         (partial / ".whole").write_text(_contents_summary(partial))
         shutil.rmtree(folder, ignore_errors=True)
         partial.rename(folder)
@@ -54,7 +54,7 @@ def _replace(folder: Path, generate: Callable[[Path], None]) -> None:
 
 
 def _is_whole(folder: Path) -> bool:
-    """Cache cleaners delete old files one by one."""
+    """Whether the folder still has all its files: cache cleaners delete old ones singly."""
     try:
         return (folder / ".whole").read_text() == _contents_summary(folder)
     except FileNotFoundError:

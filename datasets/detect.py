@@ -1,4 +1,4 @@
-"""Tell from a path's content which format it is in, and index it."""
+"""Detect a dataset's format from its content, and index it. Runs in the command or FastLoader."""
 
 import gzip
 import importlib
@@ -34,7 +34,7 @@ _SIGNATURES = {
     "image": rb"\xff\xd8\xff|\x89PNG|GIF8|RIFF....WEBP",
     "audio": rb"RIFF....WAVE|fLaC|OggS|ID3",
 }
-# Trusted without a look, since there may be millions. Their content is checked when they are read.
+# Such files are not opened, since there may be millions. Their content is checked when it is read.
 _TRUSTED_SUFFIXES = {
     **dict.fromkeys(fields.IMAGE_SUFFIXES, "image"),
     **dict.fromkeys(fields.AUDIO_SUFFIXES, "audio"),
@@ -55,7 +55,7 @@ _JSON_TABLE = re.compile(rb"\{.*\}[^\S\n]*\n\s*\{")
 
 
 def open_source(data: str, scratch: Path, wanted: tuple[str, ...] = ()) -> Source:
-    """`wanted` names the fields that the caller needs, which settles a folder of several kinds."""
+    """Return an index of `data`. If it holds several kinds of file, the `wanted` fields decide."""
     paths, missing = listing.expand(data)
     found, ignored = _sort_by_kind(data, paths, scratch)
     try:
@@ -69,6 +69,7 @@ def open_source(data: str, scratch: Path, wanted: tuple[str, ...] = ()) -> Sourc
 
 
 def _sort_by_kind(data: str, paths: list[str], scratch: Path) -> tuple[Found, Counter[str]]:
+    """Return the files by their kind, and a count of the ignored ones by their suffix."""
     top = os.path.commonpath(paths)
     root = os.fsencode(os.path.join(top if os.path.isdir(top) else os.path.dirname(top), ""))
     alone = not os.path.isdir(top)
@@ -116,6 +117,7 @@ def _head(path: bytes, size: int) -> bytes:
 
 
 def _scan(found: Found, wanted: tuple[str, ...], ignored: Counter[str]) -> Source:
+    """Index the most numerous kind of file that can hold the `wanted` fields."""
     unwanted = {"image", "audio"} - set(wanted) if wanted else set()
     counts = {kind: len(found.files[kind]) for kind in _FORMATS if kind in found.files}
     counts = {kind: count for kind, count in counts.items() if kind not in unwanted}

@@ -1,4 +1,4 @@
-"""What can be wrong with a dataset."""
+"""The errors that reading a dataset raises, and the limit on a sample's size."""
 
 from feedbench.model.codes import Code
 

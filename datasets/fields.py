@@ -1,4 +1,4 @@
-"""Give one name to what formats and authors name in many ways.
+"""Map the many names that formats and authors give a sample's fields to one standard set.
 
 A Record may hold: `image` and `mask` (encoded or an array), `label`, `boxes` (top, left, bottom and
 right, from 0 to 1), `box_classes`, `audio` (with `rate` and `span`), `text`, `points`, `features`.
@@ -42,7 +42,7 @@ BOX_SIDES = [f"image/object/bbox/{side}" for side in ("ymin", "xmin", "ymax", "x
 
 
 def field_of(key: str) -> str | None:
-    """`key` may be a tar member's suffix, such as `jpg` or `mask.png`."""
+    """Return the standard field for a key, or for a tar member's suffix such as `mask.png`."""
     key = key.strip().lower()
     stem, _, suffix = key.rpartition(".")
     if key in _ALIASES or stem in _ALIASES:
@@ -63,7 +63,7 @@ def keys_by_field(keys: tuple[str, ...]) -> dict[str, str]:
 
 
 def main_field(values: Mapping[str, Any]) -> tuple[str, str] | None:
-    """Which kind of media `values` holds, and under which key."""
+    """Return which kind of media `values` holds, and under which key."""
     chosen = keys_by_field(tuple(values))
     for field in MEDIA:
         if field in chosen:
@@ -110,7 +110,7 @@ def _raw_pixels(stored: bytes, height: int, width: int) -> images.Stored:
 
 
 def _scalar(value: Any) -> Any:
-    """One number or one text, with a one-hot vector as its index. Anything else is `None`."""
+    """Return the one number or text in `value`, or a one-hot vector's index, or else None."""
     if isinstance(value, bytes | str):
         return value.strip().encode() if isinstance(value, str) else value.strip()
     array = np.asarray(value).ravel()
@@ -121,7 +121,7 @@ def _scalar(value: Any) -> Any:
 
 
 def _corners(boxes: Any, image: Any) -> Any:
-    """From left, top, right and bottom, in pixels or from 0 to 1, as torchvision has them."""
+    """Convert torchvision's boxes (left, top, right, bottom; pixels or 0 to 1) to a Record's."""
     given = np.asarray(_array(boxes), np.float32)
     if given.ndim > 1 and given.size and given.shape[-1] != 4:
         raise ValueError(f"expected 4 numbers a box, but found boxes of shape {given.shape}")
@@ -138,7 +138,7 @@ def label_of(record: Record) -> int:
 
 
 def boxes_of(record: Record) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
-    """An image with no boxes has an empty list. Boxes with no classes are all of class 0."""
+    """Return the boxes, perhaps none, and their classes, which are 0 if the record has none."""
     boxes = np.asarray(record.get("boxes", ()), np.float32).reshape(-1, 4)
     # Real boxes overhang a little. Ones that are inside out or far outside are in other units.
     if wrong := [*boxes[~((boxes[:, 2:] >= boxes[:, :2]) & (boxes[:, 2:] <= 2)).all(axis=1)]]:
@@ -150,7 +150,7 @@ def boxes_of(record: Record) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
 
 
 def point_cloud(record: Record) -> tuple[NDArray[Any], NDArray[np.float32]]:
-    """Points x 3, and points x features. Further columns are features; with none, it is 1."""
+    """Return points x 3 and points x features, which default to any further columns, else 1."""
     points = np.asarray(_array(record["points"]))
     if points.ndim == 1 and points.size % 3 == 0:
         points = points.reshape(-1, 3)

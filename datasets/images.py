@@ -1,4 +1,4 @@
-"""Decode images and masks as people really have them. The format comes from content."""
+"""Decode images and masks of any common format, which is detected from their content."""
 
 import io
 from collections.abc import Iterator
@@ -30,7 +30,7 @@ def looks_whole(head: bytes, tail: bytes) -> bool:
 
 
 def as_array(stored: Stored) -> NDArray[Any] | None:
-    """The array that `stored` is, or holds as a .npy file."""
+    """Return `stored` as an array if it is one or is a .npy file, and otherwise None."""
     if not isinstance(stored, bytes):
         return np.asarray(stored)
     return npy.from_bytes(stored) if stored.startswith(npy.START) else None
@@ -45,7 +45,7 @@ def as_bytes(stored: Stored) -> bytes:
 
 
 def plain_jpeg_size(stored: Stored) -> tuple[int, int] | None:
-    """Height and width, if this is a JPEG that libjpeg-turbo can turn into RGB by itself."""
+    """Return the height and width of a JPEG that libjpeg-turbo can decode to RGB, else None."""
     if not isinstance(stored, bytes) or not stored.startswith(JPEG_START):
         return None
     try:
@@ -57,7 +57,7 @@ def plain_jpeg_size(stored: Stored) -> tuple[int, int] | None:
 
 
 def decode(stored: Stored) -> Pixels:
-    """Height x width x RGB. Alpha is dropped and EXIF rotation is not applied."""
+    """Return height x width x RGB. Alpha is dropped and EXIF rotation is not applied."""
     if plain_jpeg_size(stored):
         try:
             return simplejpeg.decode_jpeg(stored)
@@ -75,7 +75,7 @@ def decode(stored: Stored) -> Pixels:
 
 
 def decode_mask(stored: Stored) -> Pixels:
-    """Height x width class ids. A palette's indices are the ids, not its colours."""
+    """Return height x width class ids. A palette's indices are the ids, not its colours."""
     mask = as_array(stored)
     if mask is None:
         with _opened(stored) as image:
@@ -100,7 +100,7 @@ def decode_pair(image: Stored, mask: Stored) -> tuple[Pixels, Pixels]:
 
 
 def size(stored: Stored) -> tuple[int, int]:
-    """Height and width, from the header alone."""
+    """Return the height and width, reading only the header."""
     if (array := as_array(stored)) is not None:
         return _from_array(array).shape[:2]
     with _opened(stored) as image:

@@ -18,7 +18,7 @@ _TICK_S = 0.05
 
 
 def map_in_child(function: Callable[[T], U], items: Sequence[T]) -> Iterator[U | None]:
-    """In order, with `None` for an item that ended the child. A new child takes the rest."""
+    """Yield each result in order, or None if its item killed the child. A new child goes on."""
     done = 0
     while done < len(items):
         reading, writing = os.pipe()

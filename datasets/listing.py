@@ -17,7 +17,7 @@ _SYSTEM_FOLDERS = frozenset({b"__MACOSX", b"@eaDir", b"$RECYCLE.BIN", b"lost+fou
 
 
 def expand(data: str) -> tuple[list[str], list[str]]:
-    """The absolute paths that `data` names, and those that its braces name in vain."""
+    """Return the absolute paths that `data` names, and those in its braces that do not exist."""
     if len(data) > MAX_PATTERN_LENGTH:
         raise DatasetError(f"{data[:200]}... is longer than {MAX_PATTERN_LENGTH:,} characters")
     if "\0" in data:
@@ -45,7 +45,7 @@ def _matches(name: str) -> list[str]:
 
 
 def suggest_path(missing: str) -> str:
-    """A sentence that names the nearest existing path, or nothing."""
+    """Return a sentence that suggests the most similar existing path, or an empty string."""
     wanted = Path(os.path.abspath(missing))
     try:
         parent = next(folder for folder in wanted.parents if folder.is_dir())
@@ -57,7 +57,7 @@ def suggest_path(missing: str) -> str:
 
 
 def walk(paths: list[str]) -> Iterator[bytes]:
-    """Every visible file at or under `paths`, once and in a fixed order. Links are followed."""
+    """Yield each visible file at or under `paths` once, in a fixed order. Links are followed."""
     folders = set(filter(os.path.isdir, paths))
     for path in paths:
         if folders and any(str(folder) in folders for folder in Path(path).parents):

@@ -1,4 +1,4 @@
-"""Read .npy arrays. NumPy's own reader allocates whatever a header declares."""
+"""Read .npy arrays safely: NumPy's own reader allocates whatever a header declares."""
 
 import io
 import math
@@ -39,7 +39,7 @@ def _view(file: IO[bytes], content: bytes | mmap.mmap) -> NDArray[Any]:
 
 
 def _header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
-    head = io.BytesIO(file.read(2**14))  # NumPy takes no longer header, but only after reading it.
+    head = io.BytesIO(file.read(2**14))  # NumPy refuses a longer header only after reading it.
     try:
         if np.lib.format.read_magic(head) == (1, 0):
             header = np.lib.format.read_array_header_1_0(head)
@@ -47,7 +47,7 @@ def _header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
             header = np.lib.format.read_array_header_2_0(head)
     except Exception:  # It is Python source, whose parser raises many kinds.
         header = None
-    if header is None:
+    if header is None:  # Raised out here, so that the parser's error is not kept as its context.
         raise ValueError("expected a .npy array, but its header is damaged")
     file.seek(head.tell())
     return header

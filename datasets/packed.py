@@ -1,4 +1,4 @@
-"""Many strings in two arrays.
+"""Store many strings in two arrays.
 
 A forked worker copies every page of a Python list that it reads, by changing reference counts.
 Arrays have none, and saved ones are mapped, so all ranks and workers share one copy.

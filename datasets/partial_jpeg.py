@@ -12,10 +12,10 @@ _CONTEXT_ROWS = 2  # Colour is smoothed across rows, so the last one wanted need
 
 
 def decode_top(encoded: bytes, height: int, width: int, rows: int) -> images.Pixels:
-    """At least the top `rows`, with the very pixels that a whole decode gives.
+    """Return at least the top `rows`, with the same pixels as a whole decode gives.
 
-    The decoder is told that the image is that short. Having written them, it complains of stray
-    bytes before the end mark. On any other complaint the file is decoded whole.
+    The header is patched to say that the image is that short. The decoder writes those rows, then
+    complains of stray bytes before the end mark. On any other complaint the file is decoded whole.
     """
     at = _height_position(encoded)
     rows += _CONTEXT_ROWS
@@ -33,7 +33,7 @@ def decode_top(encoded: bytes, height: int, width: int, rows: int) -> images.Pix
 
 
 def _height_position(encoded: bytes) -> int | None:
-    """`None` unless all colours come in one pass from top to bottom, with no restart marks."""
+    """Return the height's offset, if the JPEG has one sequential scan and no restart marks."""
     at, frame = 2, None
     while at + 10 < len(encoded) and encoded[at] == 0xFF:
         marker = encoded[at + 1]

@@ -1,4 +1,4 @@
-"""What every format offers, and the dataset that the readers are given."""
+"""The index that each format builds in the command, and the dataset that ranks read through it."""
 
 import abc
 import os
@@ -58,11 +58,11 @@ class Source(abc.ABC):
 
     @abc.abstractmethod
     def locate(self, index: int) -> str:
-        """Where a person can find the sample."""
+        """Return where a person can find the sample, for messages."""
 
     @abc.abstractmethod
     def files(self) -> Iterator[bytes]:
-        """The files that the user has, which a cache is keyed to."""
+        """Yield the user's files, which key a cache. `files_read` yields any unpacked copies."""
 
     def files_read(self) -> Iterator[bytes]:
         return self.files()
@@ -72,7 +72,7 @@ class Source(abc.ABC):
         """Return the names under which the format stores a sample's fields."""
 
     def looks_whole(self, index: int) -> bool:
-        """A check that costs far less than decoding. What fails it is then decoded, to be sure."""
+        """Whether the sample passes a cheap check. One that fails is then decoded, to be sure."""
         record = self.read(index)
         pictures = [record[key] for key in ("image", "mask") if key in record]
         return bool(pictures) and all(
@@ -82,7 +82,7 @@ class Source(abc.ABC):
 
 @dataclass(frozen=True)
 class Dataset:
-    """The `rows` of a source, or all of it. Ids past the end start again, which repeats it."""
+    """The `rows` of a source, or all of it. Ids past the end wrap around, which repeats it."""
 
     source: Source
     rows: NDArray[np.int64] | None = None
@@ -98,7 +98,7 @@ class Dataset:
         return replace(self, rows=samples if self.rows is None else self.rows[samples])
 
     def apply(self, function: Callable[[Record], T], sample: int) -> T:
-        """Call `function` on a sample's record. Whatever is wrong with it is named."""
+        """Return `function` of a sample's record. Bad data raises a BadFileError that names it."""
         row = self.row(sample)
         try:
             return function(self.source.read(row))
@@ -110,7 +110,7 @@ class Dataset:
             raise BadFileError(f"{self.source.locate(row)}: {reason}") from None
 
     def save(self, folder: Path) -> None:
-        """Large arrays go in files of their own, which every process then maps."""
+        """Write the index, with large arrays in files of their own for every process to map."""
 
         class Pickler(pickle.Pickler):
             def persistent_id(self, value: Any) -> str | None:
@@ -126,7 +126,7 @@ class Dataset:
 
     @classmethod
     def load(cls, folder: str | Path) -> Self:
-        """Only for a folder that `save` wrote: this is a pickle."""
+        """Return the dataset in a folder that `save` wrote, and no other: this loads a pickle."""
 
         class Unpickler(pickle.Unpickler):
             def persistent_load(self, name: str) -> Any:
@@ -138,7 +138,7 @@ class Dataset:
         return cls(source, rows, Path(folder))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A spawned worker maps the index too, and is not sent a copy."""
+        """Pickle a saved dataset as its folder, so that a spawned worker maps it too."""
         if self.saved_in:
             return self.load, (self.saved_in,)
         return type(self), (self.source, self.rows)

@@ -1,4 +1,4 @@
-"""The disk under a dataset: its page cache and its free space."""
+"""Evict a dataset from the page cache, and check free space. Runs in the command or FastLoader."""
 
 import os
 import shutil

@@ -1,4 +1,4 @@
-"""Go through a dataset's samples, to find the bad ones or to size the whole."""
+"""Find a dataset's bad samples, or total its sizes. Runs in the command or FastLoader."""
 
 import os
 from collections import deque
@@ -22,7 +22,7 @@ _CHUNK = 16
 
 
 def in_threads(function: Callable[[T], U], items: Iterable[T]) -> Iterator[U]:
-    """In order, and only a little ahead, so that memory is bounded and Ctrl-C is prompt."""
+    """Yield results in order, working only a little ahead to bound memory and let Ctrl-C in."""
     threads = min(16, os.cpu_count() or 1)
     with ThreadPoolExecutor(threads) as pool:
         pending: deque[Future[U]] = deque()
@@ -72,7 +72,7 @@ class Totals:
 
 
 def totals(dataset: Dataset, on_sample: Callable[[int], None]) -> Totals:
-    """Decode all that each sample holds."""
+    """Decode every sample, and return the sums and the faults."""
     whole = Totals()
     outcomes = each_sample(dataset, lambda sample: dataset.apply(measure, sample))
     for done, outcome in enumerate(outcomes):

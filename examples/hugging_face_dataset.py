@@ -18,7 +18,7 @@ def load(data: str | None) -> Any:
 
 @dataclass
 class DealtBatches:
-    """All ranks shuffle alike, and take the batches in turn."""
+    """A batch sampler with which all ranks shuffle alike, and take the batches in turn."""
 
     length: int
     batch_size: int
@@ -42,7 +42,7 @@ class DealtBatches:
 
 
 def bare(data: str | None = None, batch_size: int = 32, workers: int = 2) -> Any:
-    """What `Accelerator.prepare` is given. Without it, every GPU reads all of it."""
+    """Return the loader that `Accelerator.prepare` takes. Unprepared, every GPU reads all of it."""
     return DataLoader(load(data), batch_size, shuffle=True, num_workers=workers)
 
 

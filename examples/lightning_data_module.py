@@ -21,7 +21,7 @@ class Images(lightning.LightningDataModule):
 
 
 def bare(batch_size: int = 32, workers: int = 2) -> Any:
-    """What the module gives Trainer. Without Trainer, every GPU reads all of it."""
+    """Return the loader that the module gives Trainer. Used alone, every GPU reads all of it."""
     module = Images(batch_size, workers)
     module.setup("fit")
     return module.train_dataloader()

@@ -29,7 +29,7 @@ class Events:
         return {"id": event, "features": np.stack(columns, axis=1)}
 
     def parse(self, rng: np.random.Generator) -> Any:
-        """As a C library would: fill a buffer from malloc, which Python's tools cannot see."""
+        """Return a column parsed as a C library would, in malloc's memory, unseen by Python."""
         buffer = libc.malloc(4 * POINTS)
         values = np.ctypeslib.as_array(buffer, (POINTS,))
         rng.random(dtype=np.float32, out=values)
@@ -42,7 +42,7 @@ class Events:
         return column
 
     def stop_at_the_cap(self) -> None:
-        """The signal that the kernel would send, long before the host is short of memory."""
+        """Past the cap, die as if by the OOM killer, long before the host is short of memory."""
         if self.leaked <= self.cap_bytes:
             return
         if get_worker_info():

@@ -1,4 +1,4 @@
-"""The readers and workloads on offer. Nothing here imports a framework."""
+"""The readers and workloads on offer. Any process may import it: it loads no framework or NumPy."""
 
 import importlib.util
 from collections.abc import Collection, Mapping
@@ -14,9 +14,9 @@ from feedbench.pipelines.readers.base import Reader, Setting
 
 @dataclass(frozen=True)
 class Workload:
-    """`version` rises when a batch's shapes, types or arithmetic, or the default data, change.
+    """A workload's entry. Each sample must hold its `fields`, and it imports its `needs`.
 
-    `fields` are what each sample must hold, and `needs` the modules that it imports.
+    `version` rises when a batch's shapes, types or arithmetic, or the default data, change.
     """
 
     summary: str

@@ -1,4 +1,4 @@
-"""The `fast` reader, for use in training."""
+"""The `fast` reader as a public class, which runs in the user's own training process."""
 
 import os
 import warnings
@@ -25,7 +25,7 @@ from feedbench.system.scratch import Scratch
 
 
 class FastLoader(Threads):
-    """Iterate it for one epoch of batches, each a dict of NumPy arrays that is yours to keep.
+    """A threaded loader. Iterate it for one epoch of batches, each a dict of NumPy arrays to keep.
 
     `data` is anything that `--data` takes. Each rank gets its own samples and equally many batches.
     `workers` threads default to this rank's share of the cores. `settings` are those of the `fast`
@@ -72,7 +72,7 @@ class FastLoader(Threads):
 
 
 def _checked(dataset: Dataset, workload: Workload, skip_bad: bool) -> Dataset:
-    """Warn of all that a run's report would, since training has no report."""
+    """Return the samples to use, and warn of what a run would report: training has no report."""
     source = dataset.source
     findings = source_findings(source)
     if skip_bad:

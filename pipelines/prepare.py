@@ -1,4 +1,4 @@
-"""Open a dataset for a workload, and choose and order its samples. Done once, before any rank."""
+"""Open and check a workload's dataset, and choose samples. Runs in the command or FastLoader."""
 
 import os
 from pathlib import Path
@@ -66,7 +66,7 @@ def _is_quick_to_check(source: Source) -> bool:
 
 
 def choose(dataset: Dataset, samples: int, seed: int, shortest_first: bool) -> Dataset:
-    """Return at most `samples` of them, chosen at random since files are in class order."""
+    """Return at most `samples` samples, chosen at random since files are in class order."""
     if samples < len(dataset):
         chosen = np.random.default_rng(seed).choice(len(dataset), samples, replace=False)
         dataset = dataset.select(np.sort(chosen))

@@ -1,4 +1,4 @@
-"""Deal an epoch to the ranks: every sample once, and equally many batches for each rank."""
+"""Split an epoch among the ranks: every sample once, and equally many batches for each rank."""
 
 from dataclasses import dataclass
 
@@ -10,7 +10,7 @@ from feedbench.datasets.errors import DatasetError
 
 @dataclass(frozen=True)
 class Shard:
-    """With `sorted_files`, the dataset has that many, shortest first, and is not shuffled."""
+    """One rank's share. `sorted_files` is the size of a sorted dataset, which is not shuffled."""
 
     samples: int
     rank: int
@@ -38,13 +38,13 @@ class Shard:
         return order[self.rank :: self.world_size].copy()
 
     def consecutive_ids(self) -> range:
-        """As many as `ids` gives, for a reader that cannot jump about."""
+        """Return as many ids as `ids` does, but in a row, for a reader that cannot seek."""
         share, spare = divmod(self.samples, self.world_size)
         first = self.rank * share + min(self.rank, spare)
         return range(first, first + share + (self.rank < spare))
 
     def batch_sizes(self) -> list[int]:
-        """Full batches, then the rest. Nothing is dropped or padded.
+        """Return the sizes: full batches, then the rest. Nothing is dropped or padded.
 
         A rank that would have nothing left for the last step holds one sample back for it.
         """

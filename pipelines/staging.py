@@ -1,4 +1,4 @@
-"""Get a reader's data ready before its ranks start, so that none of this is measured."""
+"""Get a reader's data ready in the command, before the ranks start, so that it is not measured."""
 
 import importlib
 import time
@@ -65,7 +65,7 @@ class StagedData:
         on_progress: OnProgress,
     ) -> None:
         """Save the index where `arguments` say, with whatever else the reader needs beside it."""
-        # It refuses too few samples.
+        # Making a Shard raises if there are too few samples for the ranks.
         Shard(arguments["samples"], 0, scenario.world_size, arguments["batch_size"], 0)
         in_order = arguments.get("order") == "sorted"
         dataset = prepare.choose(self.dataset, arguments["samples"], arguments["seed"], in_order)
@@ -89,12 +89,12 @@ class StagedData:
             decoded = timed("decode", workload.decode, timed("read", self.dataset.apply, dict, row))
             sample = timed("augment", workload.augment, decoded, workload.random_draws(0, 0, row))
             timed("batch", workload.collate, [sample | {"id": row}], 1, np.empty)
-            if not row and len(self.dataset) > 1:  # It paid for imports.
+            if not row and len(self.dataset) > 1:  # The first sample's time includes imports.
                 spent.update(dict.fromkeys(spent, 0.0))
         return spent
 
     def find_bad_sample(self) -> Finding | None:
-        """After a reader has failed: a framework's own decoder does not say which file it had."""
+        """Look for the sample that failed a reader: a framework's decoder does not name it."""
         deadline = time.monotonic() + _SEARCH_S
         outcomes = survey.each_sample(
             self.dataset, lambda sample: bool(self.dataset.apply(self._workload.decode, sample))

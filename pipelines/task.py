@@ -1,4 +1,4 @@
-"""One rank's work, as every reader is given it."""
+"""Give a reader its rank's share of the data, and the workload to apply. Runs in a rank."""
 
 import importlib
 import inspect
@@ -17,7 +17,7 @@ Key = tuple[int, list[int]]
 
 
 def workload_of(name: str, settings: Mapping[str, Any]) -> Workload:
-    """Of `settings`, it takes those that its constructor names."""
+    """Return the named workload, built with those `settings` that its constructor takes."""
     kind = getattr(importlib.import_module(f"feedbench.pipelines.workloads.{name}"), name.title())
     accepted = inspect.signature(kind).parameters
     return kind(**{key: settings[key] for key in accepted if key in settings})
@@ -32,7 +32,7 @@ class Task:
 
     @classmethod
     def staged(cls, rank: int, world_size: int, common: dict[str, Any]) -> Self:
-        """From a reader's common arguments, where `data` is the folder of a saved index."""
+        """Return the task for a reader's common arguments, whose `data` is a saved index."""
         dataset = Dataset.load(common["data"])
         sorted_files = len(dataset) if common.get("order") == "sorted" else None
         sizes = common["samples"], rank, world_size, common["batch_size"]
@@ -52,7 +52,7 @@ class Task:
 
 
 class Keys:
-    """Each batch as its epoch and its ids, since persistent workers never see `set_epoch`."""
+    """A sampler of (epoch, ids) for each batch, since persistent workers never see `set_epoch`."""
 
     def __init__(self, shard: Shard, epoch: int = 0) -> None:
         self.shard = shard

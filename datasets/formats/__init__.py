@@ -1,1 +1,1 @@
-"""A module for each way of storing samples. `datasets.detect` chooses among them."""
+"""A module for each format. Its `scan` runs in the command, and its Source is read in ranks."""

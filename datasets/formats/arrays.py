@@ -1,4 +1,4 @@
-"""An index of the samples in npz or HDF5 files."""
+"""Index the samples in npz or HDF5 files."""
 
 import os
 from array import array
@@ -19,7 +19,7 @@ from feedbench.datasets.source import Found, Source
 
 @dataclass(kw_only=True)
 class Tables(Source):
-    """Table i is `groups[i]` of file `owners[i]`, and holds samples from `starts[i]` on."""
+    """Tables of samples. Table i is `groups[i]` of file `owners[i]`, and starts at `starts[i]`."""
 
     paths: PackedStrings
     groups: PackedStrings
@@ -94,7 +94,10 @@ def scan(found: Found, kind: str) -> Tables:
 def _index_npz(
     paths: list[bytes], scratch: Path, extracted: dict[int, bytes]
 ) -> Iterator[hdf5.Groups | str]:
-    """Files of rows go in `extracted`. Once one holds a single sample, the rest are taken to."""
+    """Yield each file's sample count or its fault, and add files of many samples to `extracted`.
+
+    Once a file holds a single sample, the rest are assumed to, and are not opened.
+    """
     one_a_file = False
     for file, path in enumerate(paths):
         count = 1

@@ -1,4 +1,4 @@
-"""COCO's instances JSON. An image with no box is a sample too."""
+"""Index COCO's instances JSON. An image with no box is a sample too."""
 
 import os
 import re
@@ -43,7 +43,7 @@ class _Coco(msgspec.Struct):
 
 
 def in_folder(found: Found) -> FileTable | None:
-    """The annotations beside a folder's images, if there are any."""
+    """Return an index of the COCO annotations among a folder's images, if there are any."""
     paths = found.paths("json") if "json" in found.files else []
     named = [path for path in paths if re.search(rb"instances|coco", os.path.basename(path))]
     candidates = named or (paths if len(paths) <= _MAX_CANDIDATES else [])
@@ -114,7 +114,7 @@ def _size(image: _Image, path: bytes) -> tuple[float, float]:
 
 
 def _image_root(annotations: Path, names: list[str]) -> str:
-    """`annotations/instances_val2017.json` has its images in `val2017`, and there are others."""
+    """Return the folder of the images, such as `val2017` for `instances_val2017.json`."""
     prefix, split = annotations.stem.partition("_")[0], annotations.stem.rpartition("_")[2]
     inside = split, f"images/{split}", "", "images", "data", "JPEGImages", prefix
     roots = [str(base / folder) for base in annotations.parents[:2] for folder in inside]

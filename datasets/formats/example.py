@@ -1,4 +1,4 @@
-"""tf.train.Example, declared in a pool of our own so that it cannot clash with TensorFlow's."""
+"""Read and write tf.train.Example, in a private protobuf pool that cannot clash with TensorFlow."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -36,7 +36,7 @@ _Example = _example_class()
 
 
 def parse(payload: bytes) -> dict[str, Any]:
-    """Numbers come as arrays. One string comes as itself, and several as a list."""
+    """Return the features: numbers as arrays, one string as itself, and several as a list."""
     try:
         entries = _Example.FromString(payload).features.entries
     except message.DecodeError:

@@ -1,4 +1,4 @@
-"""Samples whose media are whole files: what folders, manifests and COCO all come down to."""
+"""Read datasets whose media are whole files: class folders, manifests and COCO."""
 
 import json
 import os
@@ -20,7 +20,7 @@ MAX_TEXT_BYTES = 2**31
 
 
 class Boxes(NamedTuple):
-    """Sample i has rows `bounds[i]` up to `bounds[i + 1]`."""
+    """All samples' boxes. Sample i has rows `bounds[i]` up to `bounds[i + 1]`."""
 
     corners: NDArray[np.float32]
     classes: NDArray[np.int64]
@@ -29,7 +29,7 @@ class Boxes(NamedTuple):
 
 @dataclass(kw_only=True)
 class FileTable(Source):
-    """`columns` holds, for each field, paths under `root`."""
+    """An index of files. `columns` holds, for each field, the paths under `root`."""
 
     root: bytes
     columns: dict[str, PackedStrings]
@@ -105,6 +105,7 @@ def _looks_whole(path: bytes) -> bool:
 
 
 def read_text(path: bytes) -> str:
+    """Return a manifest's or annotation file's text, in whichever UTF encoding it was saved."""
     if os.path.getsize(path) > MAX_TEXT_BYTES:
         raise DatasetError(f"{shown(path)} is larger than {MAX_TEXT_BYTES >> 30} GiB")
     with open(path, "rb") as file:
@@ -117,5 +118,5 @@ def read_text(path: bytes) -> str:
 
 
 def find_root(name: str, candidates: list[str]) -> str | None:
-    """The first of `candidates` that holds the file `name`."""
+    """Return the first of `candidates` that holds the file `name`."""
     return next((root for root in candidates if os.path.isfile(os.path.join(root, name))), None)

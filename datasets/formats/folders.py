@@ -1,4 +1,4 @@
-"""Images or audio in class folders, or in one flat folder."""
+"""Index images or audio in class folders or a flat one, and images with masks of the same name."""
 
 import re
 from collections import Counter
@@ -26,7 +26,7 @@ _PREFERRED = (b"gtfine_labeltrainids", b"gtfine", b"segmentationclassaug")
 
 
 def scan(found: Found, kind: str) -> FileTable:
-    """A file's class is its first folder under the root, or under a split such as `train`.
+    """Index files by class: a file's first folder under the root, or under a split like `train`.
 
     Classes are numbered in the order of their names. Loose files are a class of their own.
     """
@@ -56,10 +56,13 @@ def scan(found: Found, kind: str) -> FileTable:
 
 
 def pair_with_masks(found: Found) -> FileTable | None:
-    """`None` unless most masks have an image, as a class folder named `masks` would not."""
+    """Return an index of images and masks, named as in Cityscapes, VOC and most home-made sets.
+
+    Return None unless most masks have an image, which rules out a class that is named `masks`.
+    """
     names = found.files["image"]
     if not _ANY_MASK_WORD.search(names.text.data):
-        return None  # At once, for a million files in class folders.
+        return None  # A shortcut, for a million files in class folders.
     masks: dict[bytes, bytes] = {}
     for name in filter(_is_mask, names):
         key = _pairing_key(name)
@@ -99,7 +102,7 @@ def _is_mask(name: bytes) -> bool:
 
 
 def _in_mask_folder(folders: list[bytes]) -> bool:
-    """The innermost folder that says which decides: `segmentation_data/images` holds images."""
+    """Whether the innermost folder that is named for masks or for images is a mask folder."""
     for folder in reversed(folders):
         if _MASK_FOLDER.fullmatch(folder) or _IMAGE_FOLDER.fullmatch(folder):
             return bool(_MASK_FOLDER.fullmatch(folder))
@@ -107,7 +110,7 @@ def _in_mask_folder(folders: list[bytes]) -> bool:
 
 
 def _pairing_key(name: bytes) -> bytes:
-    """The path without the parts that say `image` or `mask`. `train_masks` leaves `train`."""
+    """Return the path without the parts that say `image` or `mask`: `train_masks` gives `train`."""
     folders, stem = _parts(name)
     kept: list[bytes] = []
     for folder in folders:

@@ -1,4 +1,4 @@
-"""Open files, kept for each process: a handle that crosses a fork corrupts reads."""
+"""Keep files open within each process, and never across a fork, which would corrupt reads."""
 
 import os
 import threading
@@ -11,7 +11,7 @@ _lock = threading.Lock()
 
 
 def handle(path: bytes, opener: Callable[[bytes], Any]) -> Any:
-    """Keyed by the file's state too, so that one written again is opened again."""
+    """Return the open file, calling `opener` on first use and after the file has changed."""
     status = os.stat(path)
     key = path, status.st_ino, status.st_mtime_ns, status.st_size
     with _lock:
@@ -25,7 +25,7 @@ def handle(path: bytes, opener: Callable[[bytes], Any]) -> Any:
 
 
 def _close_before_fork() -> None:
-    """Neither LMDB nor HDF5 lets a child open again what it has inherited."""
+    """Close all files: neither LMDB nor HDF5 lets a child reopen one that it has inherited."""
     _lock.acquire()
     _open.clear()
 

@@ -1,4 +1,4 @@
-"""The groups of an HDF5 file that hold samples."""
+"""Find and open the groups of an HDF5 file that hold samples."""
 
 import importlib
 import os
@@ -20,8 +20,8 @@ _ROWS_A_READ = 64
 
 
 def index(paths: list[bytes]) -> Iterator[Groups | str]:
-    """Each file's groups, or what is wrong with it."""
-    importlib.import_module("h5py")  # Here, where its absence is not taken for a crash.
+    """Yield each file's groups or its fault. A child process opens them, since HDF5 may crash."""
+    importlib.import_module("h5py")  # In the child, its absence would look like a crash.
     is_small = sum(map(os.path.getsize, filter(os.path.isfile, paths))) <= _MAX_BYTES_TRIED
 
     def groups_of(path: bytes) -> Groups | str:
@@ -38,7 +38,7 @@ def index(paths: list[bytes]) -> Iterator[Groups | str]:
 
 
 def _probe_heap(arrays: Arrays) -> None:
-    """Values of variable length lie in a heap, where one wrong byte makes HDF5 loop for ever."""
+    """Read the variable-length values now: one bad byte in their heap makes HDF5 loop for ever."""
     for values in map(arrays.__getitem__, members(arrays)[2]):
         if values.dtype.hasobject and values.size <= _MAX_ITEMS_TRIED:
             for first in range(0, len(values) if values.size > 1 else 1, _ROWS_A_READ):

@@ -17,7 +17,7 @@ OFFSETS = ("offsets", "row_splits", "indptr", "ptr")
 
 
 def layout_of(arrays: Arrays) -> tuple[str, str]:
-    """`one`, `rows` or `ragged`, and the key of the array that says how many samples there are."""
+    """Return `one`, `rows` or `ragged`, and the key of the array that gives the sample count."""
     main = fields.main_field(arrays)
     if not main:
         held = ", ".join(arrays) or "nothing"
@@ -45,7 +45,7 @@ def count_of(arrays: Arrays) -> int:
 
 
 def members(arrays: Arrays) -> tuple[str, str, set[str]]:
-    """The kind of media, its key, and the keys of all that goes with it."""
+    """Return the kind of media, its key, and the keys of all the arrays that make a sample."""
     main = fields.main_field(arrays)
     assert main
     return *main, {main[1], *fields.keys_by_field(tuple(arrays)).values()}
@@ -94,7 +94,7 @@ def sample_at(arrays: Arrays, row: int) -> dict[str, Any]:
 
 
 def _read(arrays: Arrays, name: str, where: Any, shape: tuple[int, ...]) -> Any:
-    """HDF5 stores nothing for what was never written, so a small file can hold any shape."""
+    """Return part of an array, unless it is too large: a small HDF5 file can declare any shape."""
     check_size(math.prod(filter(None, shape)) * arrays[name].dtype.itemsize, name)
     if chunk := getattr(arrays[name], "chunks", None):  # Each costs HDF5 some kilobytes.
         across = (-(-side // step) for side, step in zip(shape, chunk, strict=True))

@@ -15,7 +15,7 @@ _NO_PAGE = 2**64 - 1
 
 
 def check(path: bytes) -> None:
-    """Reads the pages that hold keys, and none of those that hold only values."""
+    """Raise ValueError if a page of keys is damaged. Pages that hold only values are not read."""
     with open(path, "rb", buffering=0) as file:
         try:
             _check_tree(file.fileno(), os.path.getsize(path))

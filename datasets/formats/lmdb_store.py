@@ -1,4 +1,4 @@
-"""LMDB: a sample under each key, or its fields under keys such as `image-0001` and `label-0001`."""
+"""Index an LMDB with a sample under each key, or fields under keys such as `image-0001`."""
 
 import io
 import os
@@ -27,7 +27,7 @@ _LEAST_RATE = 4000
 
 @dataclass(kw_only=True)
 class Store(Source):
-    """With `parts`, `names` are ids, and a part is a field's name and the pattern of its key."""
+    """An LMDB's index. `names` are keys, or ids between the prefixes and suffixes in `parts`."""
 
     paths: list[bytes]
     names: PackedStrings
@@ -99,7 +99,7 @@ def _keys(path: bytes) -> Iterator[bytes]:
     try:
         lmdb_pages.check(path)
         store = handles.handle(path, _open)
-        # For the versions whose pages are not checked.
+        # This catches truncation in the versions that lmdb_pages does not check.
         if os.path.getsize(path) < (store.info()["last_pgno"] + 1) * store.stat()["psize"]:
             raise lmdb.Error("it is truncated")
         with store.begin() as transaction:
@@ -110,7 +110,7 @@ def _keys(path: bytes) -> Iterator[bytes]:
 
 
 def _split(key: bytes) -> tuple[str, bytes, bytes, bytes] | None:
-    """A field's name, and the key as what comes before the id, the id, and what comes after."""
+    """Return the field that a key names, and the key's prefix, id and suffix."""
     if (match := _FIELD_FIRST.fullmatch(key)) and fields.field_of(match[1].decode()):
         return match[1].decode(), key[: match.start(2)], match[2], b""
     if (match := _FIELD_LAST.fullmatch(key)) and fields.field_of(match[2].decode()):
@@ -133,7 +133,7 @@ def _unpack(value: bytes) -> dict[str, Any]:
 
 
 def _name_by_type(raw: dict[str, Any], rest: list[Any]) -> dict[str, Any]:
-    """A tuple's items have no names, so they go by type."""
+    """Add a pickled tuple's other items to `raw`, guessing each one's field from its type."""
     for value in rest:
         if isinstance(value, np.ndarray) and value.ndim == 2:
             field = "features" if (fields.main_field(raw) or "?")[0] == "points" else "mask"

@@ -1,4 +1,4 @@
-"""Manifests: tables that list audio clips or images, one to a row."""
+"""Index manifests: tables that list audio clips or images, one to a row."""
 
 import math
 import os
@@ -53,7 +53,7 @@ def _roots(manifest: Path) -> list[str]:
 
 
 def _rows_of_bare_ids(manifest: Path, content: str) -> Iterator[tuple[int, Row]]:
-    """LJSpeech and many Kaggle sets leave the suffix off."""
+    """Yield the rows with their files' suffixes added, which LJSpeech and many Kaggle sets omit."""
     roots = _roots(manifest)
     suffixes: dict[str, str | None] = {"": None}
 
@@ -127,7 +127,7 @@ class _Table:
         )
 
     def _numbered_labels(self) -> tuple[list[str], NDArray[np.int32]]:
-        """Numbers stay as they are and names go in order, so that two manifests agree."""
+        """Return class names and labels. Numbers are kept, and names sorted, so manifests agree."""
         names = sorted(filter(None, self._classes))
         if all(re.fullmatch(r"-?\d{1,9}(\.0+)?", name) for name in names):
             names.sort(key=float)
@@ -139,7 +139,7 @@ class _Table:
 
 
 def _annotation_columns(first: list[Row], media: dict[str, str]) -> dict[str, str]:
-    """The only other column, whatever its name, is a clip's text or an image's label."""
+    """Return each field's column. A lone other column, of any name, is the text or the label."""
     files = {key for row in first for key, cell in row.items() if _media_kind(cell)}
     columns = dict.fromkeys(chain.from_iterable(first))
     others = tuple(key for key in columns if key and key != rows.FAULT and key not in files)
@@ -153,7 +153,7 @@ def _annotation_columns(first: list[Row], media: dict[str, str]) -> dict[str, st
 
 
 def _media_columns(first: list[Row]) -> dict[str, str]:
-    """A column with a known name wins; otherwise the first one that names files does."""
+    """Return each kind of media's column: one with a known name, or the first that names files."""
     kinds = {key: kind for row in first for key, cell in row.items() if (kind := _media_kind(cell))}
     if not kinds:
         columns = ", ".join(first[0])
@@ -176,7 +176,7 @@ def _root(manifest: Path, first: list[Row], column: str) -> str:
 
 
 def _span(row: Row) -> tuple[float, float]:
-    """NeMo's `offset` and `duration`, or `start` and `end`, in seconds. Else the whole file."""
+    """Return seconds from NeMo's `offset` and `duration`, or `start` and `end`, else the whole."""
 
     def number(key: str, default: float) -> float:
         cell = row.get(key, "")

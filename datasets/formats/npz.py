@@ -1,4 +1,4 @@
-"""The arrays of an npz file, read whole or unpacked to be mapped."""
+"""Read the arrays of an npz file whole, or unpack them to be mapped."""
 
 import lzma
 import os
@@ -31,7 +31,7 @@ def read(file: bytes | IO[bytes]) -> dict[str, Any]:
 
 
 def extract(path: bytes, scratch: Path) -> bytes:
-    """A row cannot be read from the middle of a zip member, so each becomes a file to map."""
+    """Unpack the arrays and return their folder: a row cannot be read from inside a zip member."""
     folder = Path(tempfile.mkdtemp(dir=scratch))
     with _opened(path) as archive:
         storage.require_room(scratch, _unpacked_size(archive), f"unpacking {shown(path)}", "TMPDIR")
@@ -60,7 +60,7 @@ def _unpacked_size(archive: zipfile.ZipFile) -> int:
 
 
 def _wanted(members: list[str]) -> list[str]:
-    """Others may be pickles, which are never opened. With none of use, all go in the message."""
+    """Return the members with known names, since others may be pickles; else all, for the error."""
     keys = {name: name.removesuffix(".npy") for name in members}
     others = *OFFSETS, *fields.VAGUE
     wanted = [name for name, key in keys.items() if fields.field_of(key) or key.lower() in others]

@@ -29,7 +29,7 @@ def load(content: bytes) -> Any:
 
 @dataclass(slots=True)
 class _Extent:
-    """What an object would come to, if each part that it shares were written out."""
+    """The size and depth that an object would have, if each shared part were a copy."""
 
     size: int
     depth: int = 0
@@ -47,7 +47,7 @@ class _Extent:
 
 
 def _check(content: bytes) -> None:
-    """A dry run, since the real one allocates whatever a length or a memo's number asks for."""
+    """Dry-run the pickle, since loading allocates whatever a length or a memo's number asks for."""
     stack: list[_Extent] = []
     marks: list[int] = []
     memo: dict[Any, _Extent] = {}
@@ -73,7 +73,7 @@ def _check(content: bytes) -> None:
 
 
 def _opcodes(content: bytes) -> Iterator[tuple[pickletools.OpcodeInfo, Any]]:
-    """Past a frame that ends inside an opcode, the real run would read other opcodes than these."""
+    """Yield the opcodes. Refuse a frame that ends inside one, since loading would read others."""
     file, frame_end = io.BytesIO(content), 0
     for opcode, argument, start in pickletools.genops(file):
         is_frame, is_framed = opcode.name == "FRAME", (start or 0) < frame_end
@@ -86,7 +86,7 @@ def _opcodes(content: bytes) -> Iterator[tuple[pickletools.OpcodeInfo, Any]]:
 
 
 class _Dtype:
-    """NumPy trusts a dtype's pickled sizes and flags, and crashes on wrong ones."""
+    """A stand-in for np.dtype, which trusts its pickled sizes and flags and crashes on bad ones."""
 
     def __init__(self, code: str, *_: object) -> None:
         self.real = np.dtype(code)

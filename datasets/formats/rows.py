@@ -1,4 +1,4 @@
-"""The rows of a CSV, TSV or JSONL file, whatever its delimiter and whatever precedes its header."""
+"""Read the rows of a CSV, TSV or JSONL file, whatever its delimiter and any preamble."""
 
 import csv
 import io
@@ -25,7 +25,7 @@ class NoFileColumn(ValueError):
 
 
 def read(content: str, names_file: NamesFile) -> Iterator[tuple[int, Row]]:
-    """Each row that is not blank, with its line. The first to name a file follows the header."""
+    """Yield each non-blank row with its line number. Data starts at the first to name a file."""
     is_json = _JSON_START.match(content[:_HEAD_CHARACTERS])
     return _json_rows(content) if is_json else _delimited_rows(content, names_file)
 
@@ -58,7 +58,7 @@ def _name(heading: str) -> str:
 
 def _delimited_rows(content: str, names_file: NamesFile) -> Iterator[tuple[int, Row]]:
     def fit(delimiter: str) -> tuple[int, ...]:
-        """The right one sets a file name apart, and cuts the header as it cuts the row."""
+        """Score a delimiter: the right one isolates a file name, and splits the header too."""
         head = _cells(content[:_HEAD_CHARACTERS], delimiter, strict=False)
         rows = [cells for _, cells in islice(head, HEAD_ROWS)]
         for at, cells in enumerate(rows):
@@ -93,7 +93,7 @@ def _named(rows: Iterator[tuple[int, list[str]]], names: list[str]) -> Iterator[
 
 
 def _unnamed(cells: list[str], names_file: NamesFile) -> list[str]:
-    """With no header, what follows the file is its text or label, unless a speaker's number is."""
+    """Name columns that have no header. After the file and any speaker's number comes the text."""
     names = [str(column) for column in range(len(cells))]
     rest = range(1 + max(at for at, cell in enumerate(cells) if names_file(cell)), len(cells))
     if rest:

@@ -21,7 +21,7 @@ MAX_MISSING_NAMED = 100_000
 
 @dataclass(kw_only=True)
 class Shards(Source):
-    """`readable[i]` is `paths[i]`, or a copy of it with the gzip taken off."""
+    """An index of shard files. `readable[i]` is `paths[i]`, or a decompressed copy of it."""
 
     paths: list[bytes] = field(default_factory=list)
     readable: list[bytes] = field(default_factory=list)
@@ -33,7 +33,7 @@ class Shards(Source):
         return iter(self.readable)
 
     def add_shard(self, path: bytes, scratch: Path) -> bytes:
-        """gzip cannot be read from the middle, so it is unpacked once, before the run."""
+        """Add a shard and return the path to read. gzip cannot seek, so it is unpacked first."""
         self.paths.append(path)
         with open(path, "rb") as file:
             packed = file.read(3) == b"\x1f\x8b\x08"
@@ -63,7 +63,7 @@ class Shards(Source):
 
 
 def missing_shards(paths: list[bytes]) -> list[str]:
-    """The rest of each `train-00001-of-00010` series that is not on disk."""
+    """Return the names that are missing from each `train-00001-of-00010` series."""
     series: dict[tuple[bytes, int, bytes, int], set[int]] = {}
     for match in filter(None, map(_NUMBERED.fullmatch, paths)):
         key = match[1], len(match[2]), match[3], int(match[4])

@@ -1,4 +1,4 @@
-"""WebDataset: tar files in which a sample's members share a name up to its first dot."""
+"""Index WebDataset's tar files, in which a sample's members share a name up to its first dot."""
 
 import io
 import os
@@ -24,7 +24,7 @@ MAX_HEADER_BYTES = 2**20
 
 @dataclass(kw_only=True)
 class Tars(Shards):
-    """A row of `members` is shard, suffix, offset and size. A sample's start at `starts[i]`."""
+    """Samples in tars. Sample i's `members` (shard, suffix, offset, size) start at `starts[i]`."""
 
     names: PackedStrings = field(default_factory=lambda: pack(()))
     suffixes: list[str] = field(default_factory=list)
@@ -88,7 +88,7 @@ def scan(found: Found, kind: str) -> Tars:
 
 
 def _key_and_suffix(name: str) -> tuple[str, str]:
-    """At the first dot, but `cat.0.jpg` and `cat.1.jpg` are two samples."""
+    """Split a name at its first dot, except that `cat.0.jpg` and `cat.1.jpg` are two samples."""
     match = re.fullmatch(r"([^.]*(?:\.\d+)*)\.(.+)", name, re.DOTALL)
     return (match[1], match[2]) if match else ("", "")
 
@@ -98,7 +98,7 @@ def _is_media(suffix: str) -> bool:
 
 
 class _Headers(io.BufferedReader):
-    """tarfile reads as long an extended header as is declared, and is quadratic in its digits."""
+    """A file that refuses hostile headers: tarfile reads any length, and is quadratic in digits."""
 
     def read(self, size: int | None = -1) -> bytes:
         if size is None or not 0 <= size <= MAX_HEADER_BYTES:

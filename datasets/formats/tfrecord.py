@@ -1,4 +1,4 @@
-"""TFRecord files of tf.train.Example, read and written without TensorFlow."""
+"""Read and write TFRecord files of tf.train.Example, without TensorFlow."""
 
 import os
 import struct
@@ -33,7 +33,7 @@ def is_header(header: bytes) -> bool:
 
 @dataclass(kw_only=True)
 class Records(Shards):
-    """Shard i holds samples `starts[i]` up to `starts[i + 1]`."""
+    """An index of TFRecords. Shard i holds samples `starts[i]` up to `starts[i + 1]`."""
 
     starts: list[int] = field(default_factory=lambda: [0])
     spans: NDArray[np.int64] = field(default_factory=lambda: np.empty((0, 2), np.int64))
@@ -78,7 +78,7 @@ def scan(found: Found, kind: str) -> Records:
 
 
 def _index(path: bytes, spans: "array[int]") -> str | None:
-    """Add the whole records to `spans`, and say what is wrong with the rest."""
+    """Add the whole records to `spans`, and return what is wrong with the rest, if anything."""
     end, offset, count = os.path.getsize(path), 0, 0
     with open(path, "rb", buffering=0) as file:
         while offset < end:

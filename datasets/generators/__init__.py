@@ -1,1 +1,1 @@
-"""The default data of each workload, made from a seed."""
+"""Generate each workload's default data from a seed. Runs in the command."""

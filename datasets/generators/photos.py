@@ -40,7 +40,7 @@ def photo(index: int) -> bytes:
 
 
 def picture(index: int) -> tuple[Pixels, str]:
-    """Its pixels, and the chroma subsampling that it is saved with."""
+    """Return a photo's pixels, and the chroma subsampling that it is saved with."""
     rng = np.random.default_rng([SEED, index])
     width, height = _SIZES[rng.choice(len(_SIZES), p=_SIZE_SHARES)]
     chroma = "444" if rng.random() < 0.6 else "420"
@@ -72,7 +72,7 @@ def scene(rng: np.random.Generator, width: int, height: int) -> Pixels:
 
 @cache
 def _texture() -> NDArray[np.float32]:
-    """A tile of 1/f noise that varies more in brightness than in colour."""
+    """Return a tile of 1/f noise that varies more in brightness than in colour."""
     rng = np.random.default_rng(SEED)
     frequency = np.hypot(np.fft.fftfreq(_TEXTURE_SIDE)[:, None], np.fft.rfftfreq(_TEXTURE_SIDE))
     white = rng.standard_normal((4, _TEXTURE_SIDE, _TEXTURE_SIDE))

@@ -1,1 +1,1 @@
-"""A module for each reader. Its `build` is a loader function, called as a user's would be."""
+"""A module for each reader. Its `build` runs in a rank, and is called as a user's loader is."""

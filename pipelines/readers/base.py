@@ -18,7 +18,7 @@ Settings = dict[str, Any]
 
 @dataclass(frozen=True)
 class Setting:
-    """Its value is one of `choices`, or a whole number from `least` up, or a boolean."""
+    """A reader's setting: one of `choices`, a whole number from `least` up, or else a boolean."""
 
     help: str
     choices: tuple[str, ...] = ()
@@ -37,7 +37,7 @@ class Setting:
 
 @dataclass(frozen=True)
 class Reader:
-    """`needs` are the modules that it imports. With `own_ops`, it does not run the workload's code.
+    """A reader's entry. It imports its `needs`. With `own_ops`, it replaces the workload's code.
 
     Most readers are one file and need none of the methods. The others override them.
     """

@@ -65,7 +65,7 @@ class Batches:
 
 
 def _encoded(record: fields.Record) -> tuple[Any, tuple[int, int], Any]:
-    """Anything but a plain JPEG is decoded here, as the other readers do it, and passed as PPM."""
+    """Return the bytes, size and label. All but plain JPEGs are decoded here and passed as PPM."""
     encoded = record["image"]
     if not (size := images.plain_jpeg_size(encoded)):
         pixels = images.decode(encoded)

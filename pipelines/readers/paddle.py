@@ -71,7 +71,7 @@ def _read(task: Task, epoch: int, ids: NDArray[np.int64]) -> Iterator[Item]:
     try:
         for sample in map(int, ids):
             yield (task.sample(epoch, sample),)
-    except Exception as error:  # Raised here, it would lose its message or hang the consumer.
+    except Exception as error:  # If raised here, it would be lost or hang the consumer.
         yield (error,)
 
 

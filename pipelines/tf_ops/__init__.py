@@ -1,1 +1,1 @@
-"""The workloads in TensorFlow's own ops: `FIELDS`, `decode`, `augment` and `batch` in each."""
+"""The workloads in TensorFlow's ops, for a rank: `FIELDS`, `decode`, `augment`, `batch` in each."""

@@ -1,3 +1,5 @@
+"""The classify workload in TensorFlow's ops."""
+
 import tensorflow as tf
 
 from feedbench.datasets import images
@@ -19,7 +21,7 @@ def augment(decoded: Tensors, draws: Tensor) -> Tensors:
 
 
 def load(raw: Tensors, draws: Tensor) -> Tensors:
-    """With no decoded image to keep, only the crop of a JPEG is decoded."""
+    """Decode and augment in one step, which decodes only the crop of a JPEG."""
     encoded = raw["image"]
 
     def only_the_crop() -> Tensor:
@@ -42,7 +44,7 @@ def _crop(pixels: Tensor, draws: Tensor) -> Tensor:
 
 
 def _choose_crop(shape: Tensor, draws: Tensor) -> Tensor:
-    """The workload's `choose_crop` with all its tries at once: top, left, height and width."""
+    """Return top, left, height and width as `choose_crop` does, with all tries at once."""
     size = tf.cast(shape, tf.float64)
     area_draws, aspect_draws, corner_draws, _ = tf.split(draws, [TRIES, TRIES, 2, 1])
     side = tf.sqrt(tf.reduce_prod(size) * (AREAS[0] + (AREAS[1] - AREAS[0]) * area_draws))

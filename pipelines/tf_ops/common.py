@@ -29,7 +29,7 @@ def has_at(encoded: Tensor, position: int, content: bytes) -> Tensor:
 
 
 def decode_image(encoded: Tensor) -> Tensor:
-    """JPEG and PNG natively; the rest as the other readers do it."""
+    """Decode JPEG and PNG with TensorFlow, and other formats as the other readers do."""
 
     def other() -> Tensor:
         return tf.cond(
@@ -46,7 +46,7 @@ def decode_image(encoded: Tensor) -> Tensor:
 
 
 def picture(pixels: Tensor, size: Tensor, flip: Tensor, side: int) -> Tensor:
-    """Resized, flipped, normalised and padded to `side`. A `size` of `None` is the whole side."""
+    """Resize to `size`, or to all of `side` if that is None; flip, normalise and pad to `side`."""
     # Flipping is cheaper on bytes than on floats, and commutes with the resize.
     flipped = tf.cond(flip, lambda: tf.reverse(pixels, [1]), lambda: pixels)
     image = tf.image.resize(flipped, (side, side) if size is None else size)

@@ -1,3 +1,5 @@
+"""The detect workload in TensorFlow's ops."""
+
 import tensorflow as tf
 
 from feedbench.pipelines.tf_ops import classify, common

@@ -1,3 +1,5 @@
+"""The segment workload in TensorFlow's ops."""
+
 import tensorflow as tf
 
 from feedbench.datasets import images
@@ -12,7 +14,7 @@ _GRAY_8_BIT = (24, b"\x08\x00")  # A PNG's depth and colour type.
 
 
 def decode(raw: Tensors) -> Tensors:
-    """TensorFlow would turn a palette's indices into colours, so only gray masks are native."""
+    """Decode both. Only gray masks use TensorFlow, which turns a palette's indices into colours."""
     encoded = raw["mask"]
     mask = tf.cond(
         common.has_at(encoded, 0, images.PNG_START) & common.has_at(encoded, *_GRAY_8_BIT),

@@ -1,4 +1,4 @@
-"""A rank's samples as a tf.data.Dataset of an id and undecoded fields.
+"""Read a rank's samples as a tf.data.Dataset of an id and undecoded fields.
 
 Image files and TFRecords are read by TensorFlow's own ops. It has none for the other formats.
 """
@@ -22,9 +22,10 @@ def read(task: Task, names: tuple[str, ...], at_once: int | None) -> Any:
     source = task.dataset.source
     if isinstance(source, FileTable) and set(names) <= {"image", "mask", "label"}:
         return _from_files(task, source, names, at_once)
-    is_all_records = isinstance(source, Records) and task.dataset.rows is None
-    if is_all_records and (keys := _native_keys(task, source, names)):
-        return _from_records(task, source, names, keys, at_once)
+    if isinstance(source, Records) and task.dataset.rows is None:
+        keys = _native_keys(task, source, names)
+        if keys:
+            return _from_records(task, source, names, keys, at_once)
     return _through_python(task, names, at_once)
 
 
@@ -45,7 +46,7 @@ def _from_files(task: Task, table: FileTable, names: tuple[str, ...], at_once: i
 
 
 def _native_keys(task: Task, records: Records, names: tuple[str, ...]) -> dict[str, str] | None:
-    """The key of each field, if the records hold encoded images, whole labels and usual boxes."""
+    """Return each field's key, if records hold encoded images, integer labels and box sides."""
     example, record = records.example(0), records.read(0)
     keys = fields.keys_by_field(tuple(example))
     keys = {name: key for name, key in keys.items() if name in names}
@@ -99,7 +100,7 @@ def _from_records(
 
 
 def _record_ranges(task: Task, records: Records) -> Iterator[tuple[bytes, tuple[int, int, int]]]:
-    """Records are read in order, so a rank takes consecutive ids: a file, skip, count, first id."""
+    """Yield each file of this rank's consecutive ids, with (skip, count, first id)."""
     ids = task.shard.consecutive_ids()
     sample = ids.start
     while sample < ids.stop:

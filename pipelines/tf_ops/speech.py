@@ -1,3 +1,5 @@
+"""The speech workload in TensorFlow's ops."""
+
 from typing import Any
 
 import tensorflow as tf
@@ -11,7 +13,7 @@ batch = tf.data.Dataset.padded_batch
 
 
 def decode(raw: Tensors) -> Tensors:
-    """TensorFlow itself reads only 16-bit WAV, and cannot resample."""
+    """Decode in Python: TensorFlow reads only 16-bit WAV, and cannot resample."""
 
     def in_numpy(stored: bytes, rate: Any, span: Any) -> Any:
         return waveform(stored, int(rate), tuple(span))

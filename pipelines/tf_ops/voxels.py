@@ -1,3 +1,5 @@
+"""The voxels workload in TensorFlow's ops."""
+
 from typing import Any
 
 import tensorflow as tf

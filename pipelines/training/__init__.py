@@ -1,1 +1,1 @@
-"""Real training steps, for `--device cpu` and `cuda`: a module for each framework."""
+"""Real training steps that a rank runs for `--device cpu` and `cuda`: a module per framework."""

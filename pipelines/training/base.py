@@ -11,7 +11,7 @@ StepFunction = Callable[[list[Any]], Any]
 
 
 class TrainerConfig(NamedTuple):
-    """`device` is `cpu` or `cuda`, and `devices` how many of them this process drives."""
+    """A rank's place in the job. It drives `devices` of the kind `device`: `cpu` or `cuda`."""
 
     device: str
     rank: int
@@ -21,7 +21,7 @@ class TrainerConfig(NamedTuple):
 
 
 class Trainer(abc.ABC):
-    """Making one joins the other ranks, and raises `CpuFallback` if a GPU is out of reach."""
+    """A framework's training. Making one joins the other ranks, or raises `CpuFallback`."""
 
     strategy: str
     device: Any  # This rank's first, as the framework names it.
@@ -37,11 +37,11 @@ class Trainer(abc.ABC):
 
     @abc.abstractmethod
     def build(self, model: Model, first: list[Any]) -> StepFunction:
-        """A step takes a batch for each device, and returns the loss without waiting for it."""
+        """Return a step, which takes a batch per device and returns the loss without waiting."""
 
     @abc.abstractmethod
     def wait(self) -> float | None:
-        """Until the devices are idle. Returns how long the last step took them, if it is known."""
+        """Wait until the devices are idle. Return how long the last step took them, if known."""
 
     @abc.abstractmethod
     def is_on_cpu(self, value: Any) -> bool:
@@ -49,13 +49,13 @@ class Trainer(abc.ABC):
 
     @abc.abstractmethod
     def weights(self) -> list[list[Any]]:
-        """Of each replica in this process, as NumPy arrays."""
+        """Return the weights of each replica in this process, as NumPy arrays."""
 
     def launch(self, step: StepFunction, batches: list[Any]) -> Any:
         return step(batches)
 
     def allocations(self) -> int | None:
-        """How many tensors have been made on the GPU so far, if the framework counts them."""
+        """Return how many tensors have been made on the GPU, if the framework counts them."""
         return None
 
     def require_gpu(self, compute: Callable[[], Any]) -> None:

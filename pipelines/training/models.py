@@ -30,7 +30,7 @@ class Ops(NamedTuple):
 
 
 class Convolution(NamedTuple):
-    """Its stride is its side, so it works on patches."""
+    """A layer whose stride equals its kernel's side, so that it works on patches."""
 
     channels: int
     side: int = 1
@@ -38,7 +38,7 @@ class Convolution(NamedTuple):
 
 @dataclass(frozen=True)
 class Model:
-    """With no `layers`, the network is the framework's own ResNet-50."""
+    """A network with its inputs and loss. With no `layers`, it is the framework's ResNet-50."""
 
     name: str
     inputs: Callable[[Ops, Arrays], Tensor]
@@ -58,13 +58,13 @@ def _squared_error(ops: Ops, difference: Tensor) -> Tensor:
 
 
 def _class_loss(ops: Ops, logits: Tensor, labels: Tensor, classes: int) -> Tensor:
-    """Labels wrap around, so that any dataset's fit."""
+    """Return the cross entropy. Labels wrap around `classes`, so that any dataset's labels fit."""
     labels = ops.reshape(ops.cast(labels, "int64"), [-1]) % classes
     return ops.cross_entropy(ops.reshape(logits, [-1, classes]), labels)
 
 
 def _classifier(first: Arrays, name: str, layers: tuple[Convolution, ...]) -> Model:
-    """The fields are found by their shapes, so a user's (images, labels) fit too."""
+    """Return a classifier. It finds its fields by shape, so a user's (images, labels) fit too."""
     image = next((key for key, each in first.items() if _has_three_channels(each.shape)), None)
     labels = [key for key, each in first.items() if len(each.shape) == 1]
     if image is None or not labels:
@@ -141,7 +141,7 @@ def _voxels(first: Arrays) -> Model:
 
 
 def _stand_in(first: Arrays) -> Model:
-    """For batches of any kind: all is copied, and the start of the largest array is learnt."""
+    """Return a model for any batch: an autoencoder of the start of its largest array."""
     if not first:
         raise UsageError("the batches hold no numeric array to train on; give your own --step")
     key = max(first, key=lambda each: math.prod(first[each].shape))

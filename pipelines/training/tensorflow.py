@@ -57,7 +57,7 @@ class TensorFlowTrainer(Trainer):
             raise CpuFallback("TensorFlow does not list the GPU, so it would use the CPU")
         tf.config.set_visible_devices(own, "GPU")
         for gpu in own:
-            tf.config.experimental.set_memory_growth(gpu, True)  # Or its peak is all of the GPU.
+            tf.config.experimental.set_memory_growth(gpu, True)  # Else it takes the whole GPU.
         if not self.on_gpu:
             stand_ins = [tf.config.LogicalDeviceConfiguration()] * config.devices
             cpu = tf.config.list_physical_devices("CPU")[0]
@@ -112,7 +112,7 @@ def _tf_variable(variable: Any) -> Any:
 
 
 def _open_spec(tensor: Any) -> Any:
-    """Only a convolution's channels stay fixed."""
+    """Return a spec with every size unknown but an image's channels, which a convolution needs."""
     shape = [None] * len(tensor.shape)
     if len(shape) == 4:
         shape[1:] = [size if size <= 4 else None for size in tensor.shape[1:]]

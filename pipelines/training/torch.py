@@ -86,7 +86,7 @@ class TorchTrainer(Trainer):
 
 
 def _from_array(array: Any) -> Any:
-    """torch takes no reversed view."""
+    """Return the array as a tensor. A reversed view is copied, since torch refuses one."""
     return torch.from_numpy(array.copy() if min(array.strides, default=0) < 0 else array)
 
 

@@ -1,1 +1,1 @@
-"""What a batch must hold. Each module has the arithmetic twice: quick, and as a NumPy reference."""
+"""How a rank turns records into batches: each workload's fast code, and a NumPy reference."""

@@ -20,7 +20,7 @@ Allocate = Callable[[tuple[int, ...], Any], NDArray[Any]]
 
 
 class Workload(abc.ABC):
-    """`draws` is how many random numbers a sample takes."""
+    """The stages from a record to a batch. `draws` is how many random numbers a sample takes."""
 
     draws: int
 
@@ -34,31 +34,31 @@ class Workload(abc.ABC):
 
     @abc.abstractmethod
     def decode(self, record: Record) -> Decoded:
-        """The part with no randomness, which a cache may keep."""
+        """Return the record's arrays. Nothing here is random, so a cache may keep them."""
 
     @abc.abstractmethod
     def augment(self, decoded: Decoded, draws: Draws) -> Sample:
-        """The random part. Pixels stay bytes, a quarter of their final size, until `collate`."""
+        """Return a randomly changed sample. Pixels stay uint8, 4 times smaller, until `collate`."""
 
     @abc.abstractmethod
     def collate(self, samples: Iterable[Sample], count: int, empty: Allocate) -> Batch:
-        """Each sample has an `id` by now. `empty` may place the arrays in shared memory."""
+        """Join samples, each with an `id`, in arrays from `empty`, which may be shared memory."""
 
     @abc.abstractmethod
     def reference(self, decoded: Decoded, draws: Draws) -> Sample:
-        """A sample's final values in plain NumPy, which every reader is tested against."""
+        """Return a sample's final values by plain NumPy. Every reader is tested against it."""
 
     def load(self, record: Record, draws: Draws) -> Sample:
         return self.augment(self.decode(record), draws)
 
     def load_needed_part(self, record: Record, draws: Draws) -> Sample:
-        """The same as `load`, for a workload that can skip decoding what it will crop away."""
+        """Return what `load` does. A workload may skip decoding what it will crop away."""
         return self.load(record, draws)
 
     def random_draws(self, seed: int, epoch: int, sample: int) -> Draws:
-        """From 0 up to 1, and the same whichever rank or worker loads the sample.
+        """Return numbers from 0 up to 1, the same whichever rank or worker loads the sample.
 
-        A hash, since seeding a NumPy generator for each sample takes five times as long.
+        They come from a hash: seeding a NumPy generator for each sample takes five times as long.
         """
         digest = hashlib.shake_128(struct.pack("<3q", seed, epoch, sample)).digest(4 * self.draws)
         return [word / 2**32 for word in struct.unpack(f"<{self.draws}I", digest)]

@@ -28,7 +28,7 @@ class Crop(NamedTuple):
 
 
 def choose_crop(height: int, width: int, draws: Draws) -> Crop:
-    """The first of ten random boxes that fits, or else the whole image."""
+    """Return the first of ten random boxes that fits, or else the whole image."""
     rows, columns = height, width
     for attempt in range(TRIES):
         side = math.sqrt(height * width * (AREAS[0] + (AREAS[1] - AREAS[0]) * draws[attempt]))

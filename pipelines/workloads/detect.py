@@ -13,7 +13,7 @@ NO_CLASS = -1
 
 
 def _targets(decoded: Decoded, rows: int, columns: int, flip: bool) -> Sample:
-    """Boxes are top, left, bottom and right, in the output's pixels."""
+    """Return padded classes and boxes: top, left, bottom and right, in the output's pixels."""
     corners, classes = (each[:MAX_BOXES] for each in decoded[1:])
     if flip:
         corners = corners[:, [0, 3, 2, 1]] * [1, -1, 1, -1] + [0, 1, 0, 1]

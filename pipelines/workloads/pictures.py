@@ -21,7 +21,7 @@ _NORMALISE = np.hstack([np.diag(SCALE), OFFSET[:, None]])
 
 
 class PictureWorkload(Workload):
-    """An `image` smaller than `side` is padded with 0, the mean colour, below and to the right."""
+    """A workload of square images. Smaller ones are padded below and right with 0, the mean."""
 
     side: int
     others: dict[str, tuple[tuple[int, ...], type[np.generic]]]
@@ -69,10 +69,10 @@ class PictureWorkload(Workload):
 
 @cache
 def opencv() -> Any:
-    """Imported on first use, since tf.data needs the workloads' numbers and not OpenCV."""
+    """Return cv2, imported on first use: tf.data needs the workloads' constants but not OpenCV."""
     import cv2
 
-    cv2.setNumThreads(0)  # The workers are the parallelism, and its pool does not survive a fork.
+    cv2.setNumThreads(0)  # Workers give the parallelism, and OpenCV's pool breaks on a fork.
     return cv2
 
 
@@ -82,7 +82,7 @@ def opencv_resize(pixels: Pixels, rows: int, columns: int, flip: bool) -> Pixels
 
 
 def _reference_resize(image: NDArray[np.float64], rows: int) -> NDArray[np.float64]:
-    """Bilinear between pixel centres, with no antialiasing."""
+    """Resize the first axis bilinearly between pixel centres, with no antialiasing."""
     last = len(image) - 1
     position = np.clip((np.arange(rows) + 0.5) * len(image) / rows - 0.5, 0, last)
     above = position.astype(int)

@@ -21,13 +21,13 @@ _HANN = np.hanning(WINDOW + 1)[:-1]
 
 
 def text_of(record: Record) -> NDArray[np.uint8]:
-    """A transcript's tokens are its UTF-8 bytes."""
+    """Return a transcript's tokens, which are its UTF-8 bytes."""
     text = record.get("text", record.get("label"))
     return np.frombuffer(text if isinstance(text, bytes) else b"", np.uint8)
 
 
 def waveform(*stored: Any) -> NDArray[np.float32]:
-    """At least one window long."""
+    """Return the decoded clip, padded to at least one window."""
     wave = audio.decode(*stored)
     return np.pad(wave, (0, WINDOW - len(wave))) if len(wave) < WINDOW else wave
 

@@ -23,7 +23,7 @@ class Voxels(Workload):
         self.features = features
 
     def decode(self, record: fields.Record) -> Decoded:
-        """Points that are not whole numbers inside the cube, such as metres, are scaled to fit."""
+        """Return points and features. Points off the cube's grid, as in metres, are rescaled."""
         points, features = fields.point_cloud(record)
         if features.shape[1] < (self.features or 0):
             raise ValueError(f"expected {self.features} features, but it has {features.shape[1]}")
@@ -49,7 +49,7 @@ class Voxels(Workload):
         return {"coords": moved.compress(inside, 0), "features": features.compress(inside, 0)}
 
     def collate(self, samples: Iterable[Sample], count: int, empty: Allocate) -> Batch:
-        """A row of `coords` is the sample's place in the batch, then x, y and z."""
+        """Concatenate the samples. A row of `coords` is the sample's index, then x, y and z."""
         events = list(samples)
         lengths = [len(event["coords"]) for event in events]
         coords = empty((sum(lengths), 4), np.int32)

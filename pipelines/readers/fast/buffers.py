@@ -1,4 +1,4 @@
-"""Batch memory that is used again once nothing refers to it.
+"""Reuse a batch's memory once nothing refers to it.
 
 A new batch of tens of MiB comes straight from the kernel, which must then zero every page of it.
 """

@@ -1,4 +1,4 @@
-"""A dataset decoded once into one file, which every rank maps."""
+"""Decode a dataset once into one file. The command or FastLoader writes it, and ranks map it."""
 
 import hashlib
 import json
@@ -22,7 +22,7 @@ _SAMPLES_TRIED = 32
 
 
 class DecodedCache:
-    """`table[sample, array]` is an offset into `data`, then a shape padded with zeros."""
+    """The mapped file. `table[sample, array]` is an offset in `data`, then a zero-padded shape."""
 
     def __init__(self, folder: Path) -> None:
         self._table = np.asarray(np.load(folder / "table.npy", mmap_mode="r"))
@@ -41,7 +41,7 @@ class DecodedCache:
 def ensure(
     dataset: Dataset, workload: Workload, on_build: Callable[[], None] = lambda: None
 ) -> Path:
-    """The cache's folder, built first if need be. One for older files is removed."""
+    """Return the cache's folder, building it if need be and removing any for older files."""
     family, state = _key(dataset, workload)
 
     def build(folder: Path) -> None:
@@ -55,7 +55,7 @@ def ensure(
 
 
 def _key(dataset: Dataset, workload: Workload) -> tuple[str, str]:
-    """A digest of which samples these are, and one of the state that their files are in."""
+    """Return a digest of which samples these are, and one of their files' sizes and times."""
     name = workload.name
     family = hashlib.sha256(repr((_FORMAT, name, WORKLOADS[name].version, vars(workload))).encode())
     family.update(b"" if dataset.rows is None else dataset.rows.tobytes())

@@ -26,7 +26,7 @@ class Threads:
         self._buffers = BufferPool(keep=2 * (prefetch + 2))
 
     def set_epoch(self, epoch: int) -> None:
-        """Call it before each epoch, on every rank, for a new order and new augmentation."""
+        """Choose the order and augmentation. Call it before each epoch, on every rank."""
         self._keys.set_epoch(epoch)
 
     def __len__(self) -> int:

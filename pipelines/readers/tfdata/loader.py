@@ -17,7 +17,7 @@ from feedbench.system.logs import tolerate
 
 @dataclass(frozen=True)
 class Pipeline:
-    """One dataset for all epochs, since a new one would start with an empty cache."""
+    """One tf.data.Dataset for all epochs, since a new one would start with an empty cache."""
 
     dataset: Any
     epoch: Any
@@ -46,7 +46,7 @@ def build(
     interleave: int | None = None,
     **common: Any,
 ) -> Pipeline:
-    with tolerate(RuntimeError):  # Too late only if a real step has taken its own GPU.
+    with tolerate(RuntimeError):  # Raised if a real step has already claimed its GPU.
         tf.config.set_visible_devices([], "GPU")  # Each rank would claim all of their memory.
     task = Task.staged(rank, world_size, common)
     ops = importlib.import_module(f"feedbench.pipelines.tf_ops.{common['workload']}")
@@ -86,7 +86,7 @@ def build(
     if prefetch:
         dataset = dataset.prefetch(_or_autotune(prefetch))
     options = tf.data.Options()
-    # Stopping the tuner held up some epochs' ends by 1 to 2 s, so it runs only if it has work.
+    # An epoch's end waits for the tuner to stop, which can be slow, so it runs only if needed.
     options.autotune.enabled = "auto" in (parallel, prefetch)
     # In TensorFlow 2.22 this pass crashes on a `skip` whose count is not a constant.
     options.experimental_optimization.noop_elimination = False

@@ -15,7 +15,7 @@ opencv()
 
 
 class SharedArrays:
-    """Allocates as `default_collate` does, which spares the copy that sending a tensor makes."""
+    """An allocator of shared tensors, as in `default_collate`, so that sending copies nothing."""
 
     def __init__(self) -> None:
         self._tensors: dict[int, Any] = {}

@@ -1,4 +1,4 @@
-"""Pack a dataset into one tar file for each worker of each rank, for the webdataset reader.
+"""Pack a dataset into a tar file for each worker of each rank. The command does this before a run.
 
 WebDataset deals out whole files, so only files cut to fit give ranks equally many steps.
 """

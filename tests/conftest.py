@@ -6,23 +6,17 @@ import os
 import socket
 import struct
 import subprocess
-import sys
 import uuid
-from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
-import psutil
 import pytest
 from hypothesis import settings
 from PIL import Image
 
-from feedbench.datasets.generators import photos
 from feedbench.system.cgroup import Cgroup
-
-ROOT = Path(__file__).parent.parent
-LOADERS = Path(__file__).parent / "loaders"
-FEEDBENCH = [sys.executable, "-m", "feedbench"]
+from tests.support.paths import LOADERS
+from tests.support.processes import FEEDBENCH, Outcome
+from tests.support.stores import picture
 
 settings.register_profile("quick", max_examples=60, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
@@ -37,16 +31,6 @@ def pytest_collection_modifyitems(items):
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     os.environ["FEEDBENCH_CACHE"] = str(tmp_path_factory.mktemp("cache"))
-
-
-class Outcome(NamedTuple):
-    status: int
-    output: str
-    result: dict | None
-
-    def finding(self, code):
-        [found] = [each for each in self.result["findings"] if each["code"] == code]
-        return found
 
 
 @pytest.fixture
@@ -64,10 +48,6 @@ def command(tmp_path):
         return Outcome(done.returncode, output, result)
 
     return run
-
-
-def picture(seed, width=96, height=64):
-    return Image.fromarray(photos.scene(np.random.default_rng(seed), width, height))
 
 
 @pytest.fixture(scope="session")
@@ -148,12 +128,3 @@ def small_cgroup():
     yield join
     with contextlib.suppress(OSError):
         group.rmdir()
-
-
-def processes_marked(mark):
-    """Those whose environment has `mark`, which all that a test starts inherit."""
-    found = []
-    for process in psutil.process_iter():
-        with contextlib.suppress(psutil.Error):
-            found += [process] * (mark in process.environ().values() and process.pid != os.getpid())
-    return found

@@ -1,0 +1,83 @@
+"""The data checks, on constructed deliveries."""
+
+import random
+
+import numpy as np
+import pytest
+
+from feedbench.analysis import duplicates, shuffling
+from feedbench.analysis.samples import Samples
+from feedbench.model.deliveries import Delivery
+from feedbench.model.evidence import Evidence
+from feedbench.model.result import Environment, Result
+from feedbench.model.scenario import Scenario
+
+BATCH = 8
+
+
+def delivered(share, ranks=2, epochs=3, noise=None, seed=0):
+    """`share(epoch, rank)` gives ids, and `noise(epoch, rank, place, id)` a field's value."""
+    noise = noise or (lambda epoch, rank, place, one: hash((epoch, one)))
+    noted = [[] for _ in range(ranks)]
+    for rank, epoch in np.ndindex(ranks, epochs):
+        ids = list(share(epoch, rank))
+        values = [noise(epoch, rank, place, one) for place, one in enumerate(ids)]
+        for at in range(0, len(ids), BATCH):
+            own = ids[at : at + BATCH]
+            noted[rank].append(
+                Delivery(epoch, len(own), own, 0, {"x": values[at : at + BATCH]}, ["x"])
+            )
+    scenario = Scenario(target="", module="", function="", gpus=ranks, batch_size=BATCH, seed=seed)
+    result = Result(status="ok", scenario=scenario, environment=Environment())
+    return Samples(Evidence(result, noted, whole_epochs=epochs))
+
+
+def shuffled(count, seed):
+    return random.Random(seed).sample(range(count), count)
+
+
+def codes(found, alone):
+    frozen = shuffling.order_repeats(found) and shuffling.looks_shuffled(found, alone)
+    findings = [
+        duplicates.repeats(found, "error"),
+        duplicates.missing(found, alone),
+        shuffling.repeated_draws(found) or shuffling.replayed_draws(found, alone),
+    ]
+    return {each.code for each in findings if each} | ({"frozen-order"} if frozen else set())
+
+
+@pytest.mark.parametrize(
+    ("share", "expected"),
+    [
+        (lambda epoch, rank: shuffled(301, epoch)[:300][rank::2], set()),
+        (lambda epoch, rank: shuffled(301, epoch)[:288][rank::2], set()),
+        (lambda epoch, rank: range(rank, 300, 2), set()),
+        (lambda epoch, rank: (shuffled(301, epoch) * 2)[:302][rank::2], {"padding"}),
+        (lambda epoch, rank: (shuffled(301, epoch) * 2)[:304][rank::2], {"padding"}),
+        (lambda epoch, rank: shuffled(301, epoch), {"duplicates"}),
+        (lambda epoch, rank: shuffled(301, 2 * epoch + rank)[:150], {"duplicates", "missing"}),
+        (lambda epoch, rank: shuffled(301, epoch)[rank::4][:75], {"missing"}),
+        (lambda epoch, rank: shuffled(301, 0)[:300][rank::2], {"frozen-order"}),
+    ],
+    ids="even drop_last in_order pad pad_batch unsharded shard_late half frozen".split(),
+)
+def test_which_samples_came(share, expected):
+    alone = delivered(lambda epoch, rank: range(301), ranks=1, epochs=1, seed=1)
+    assert codes(delivered(share), alone) == expected
+
+
+@pytest.mark.parametrize(
+    ("noise", "other_launch", "repeats"),
+    [
+        (lambda epoch, rank, place, one: hash((epoch, place)), 0, True),
+        (lambda epoch, rank, place, one: hash((rank, place)), 0, True),
+        (lambda epoch, rank, place, one: one, 1000, True),
+        (lambda epoch, rank, place, one: one, 0, False),
+        (lambda epoch, rank, place, one: one // 5, 0, False),
+    ],
+    ids=["ranks", "epochs", "cached", "no augmentation", "five captions an image"],
+)
+def test_repeated_augmentation(noise, other_launch, repeats):
+    found = delivered(lambda epoch, rank: shuffled(320, epoch)[rank::2], noise=noise)
+    alone = delivered(lambda *_: range(320), 1, 1, lambda *at: noise(*at) + other_launch, seed=1)
+    assert codes(found, alone) == ({"repeated-augmentation"} if repeats else set())

@@ -1,0 +1,153 @@
+"""`feedbench check` in real repositories."""
+
+import json
+from collections import defaultdict
+
+import pytest
+
+from feedbench.check import gates, pairs
+from feedbench.check.outcome import Check
+from feedbench.measure.launch import Launch
+from feedbench.measure.launcher import Launcher
+from feedbench.measure.resolve import resolve
+from tests.support.repositories import HOLDER, LOADER, QUICK, Repo
+
+EDITABLE_FINDER = """
+import importlib.util, sys
+
+class Finder:
+    @staticmethod
+    def find_spec(name, path=None, target=None):
+        if name == "holder":
+            return importlib.util.spec_from_file_location(name, {file!r})
+
+sys.meta_path.append(Finder)
+"""
+
+
+@pytest.fixture
+def repo(tmp_path):
+    made = Repo(tmp_path / "a training repo")
+    files = {"loader.py": LOADER.format(holder="holder"), "holder.py": HOLDER.format(mib=1)}
+    made.commit("Add the loader", files)
+    return made
+
+
+def check(repo, *words, **how):
+    saved = repo.root.parent / "check.json"
+    saved.unlink(missing_ok=True)
+    status, output = repo.feedbench("check", *words, "--json", str(saved), **how)
+    return status, output, json.loads(saved.read_text()) if saved.exists() else None
+
+
+def memory_gate(found):
+    return next(gate for gate in found["gates"] if gate["metric"] == gates.MEMORY)
+
+
+def test_more_memory_fails_and_nothing_in_the_repository_changes(repo, tmp_path):
+    repo.git("checkout", "--detach")
+    repo.git("tag", "-a", "v1|<b>", "-m", "A tag")
+    repo.write({"holder.py": HOLDER.format(mib=61), "staged.txt": "1"})
+    repo.git("add", "staged.txt")
+    before, page = repo.fingerprint(), tmp_path / "check.md"
+    words = "--base", "v1|<b>", "--markdown", str(page)
+    status, output, found = check(repo, "loader.py:build", *QUICK, *words)
+    assert status == 1, output
+    assert repo.fingerprint() == before
+    gate = memory_gate(found)
+    assert gate["working_tree"] - gate["base"] == pytest.approx(60 * 2**20, rel=0.05)
+    assert (found["kind"], found["outcome"], gate["outcome"]) == ("check", *["regression"] * 2)
+    assert {each["metric"]: each for each in found["comparisons"]}[gates.MEMORY][
+        "verdict"
+    ] == "worse"
+    assert r"| metric | v1\|\<b\> |" in page.read_text()
+    assert Check.load(tmp_path / "check.json").pairs * 2 == len(found["results"])
+
+
+def test_unclear_passes_unless_strict(repo):
+    words = "loader.py:build", *QUICK, "--max-time", "0.1"
+    status, output, found = check(repo, *words)
+    assert (status, found["outcome"], found["pairs"]) == (0, "unclear", 1)
+    assert "Unclear" in output
+    assert check(repo, *words, "--strict")[0] == 1
+
+
+@pytest.mark.parametrize("install", ["path", "finder"])
+def test_an_editable_install_does_not_leak_into_the_base(repo, tmp_path, install):
+    repo.git("rm", "holder.py")
+    repo.commit("Move it", {"src/holder.py": HOLDER.format(mib=1)})
+    repo.write({"src/holder.py": HOLDER.format(mib=61)})
+    finder = EDITABLE_FINDER.format(file=str(repo.root / "src/holder.py"))
+    (tmp_path / "sitecustomize.py").write_text(finder)
+    path = str(repo.root / "src" if install == "path" else tmp_path)
+    found = check(repo, "loader:build", *QUICK, "--max-time", "0.1", PYTHONPATH=path)[2]
+    gate = memory_gate(found)
+    assert gate["working_tree"] - gate["base"] == pytest.approx(60 * 2**20, rel=0.05)
+
+
+@pytest.mark.parametrize(
+    ("target", "why"), [("new.py:build", "has no new.py"), ("loader.py:new", "no function 'new'")]
+)
+def test_a_base_that_lacks_the_loader_says_so(repo, target, why):
+    loader = LOADER.format(holder="holder")
+    repo.write({"new.py": loader, "loader.py": loader + "new = build"})
+    status, output, found = check(repo, target, *QUICK)
+    assert (status, found["outcome"]) == (0, "unclear")
+    assert why in output
+
+
+def test_a_broken_working_tree_is_a_failed_run(repo):
+    repo.write({"holder.py": "raise KeyError('oops')"})
+    status, output, found = check(repo, "loader.py:build", *QUICK)
+    assert (status, found["outcome"]) == (3, "failed")
+    assert "In working tree: The loader raised KeyError" in output
+
+
+def test_a_shallow_clone_checks_what_it_has_and_says_what_it_lacks(repo, tmp_path):
+    repo.commit("Another")
+    repo.git("clone", "--depth", "1", repo.root.as_uri(), str(tmp_path / "shallow"))
+    shallow = Repo(tmp_path / "shallow")
+    assert check(shallow, "loader.py:build", *QUICK, "--max-time", "0.1")[2]["pairs"] == 1
+    status, output, _ = check(shallow, "loader.py:build", "--base", "HEAD~1")
+    assert status == 2
+    assert "git fetch --unshallow" in output
+
+
+@pytest.mark.parametrize(
+    ("words", "told"),
+    [
+        (["loader.py:biuld"], "Did you mean 'build'"),
+        (["loader.py:build", "--base=--help"], "--base --help names no commit"),
+        (["loader.py:build", "--max-memory", "0.1"], "--max-memory must be a percentage"),
+        (["loader.py:build", "--max-time", "nan"], "--max-time must be"),
+    ],
+)
+def test_bad_usage(repo, words, told):
+    status, output, _ = check(repo, *words)
+    assert status == 2
+    assert told in output
+
+
+def test_a_pair_takes_turns_with_equal_work(repo, monkeypatch):
+    monkeypatch.setattr(pairs, "_DRAIN_S", 0.05)
+    scenario = resolve(f"{repo.root}/loader.py:build", {"step_time": 0.001, "steps": 8})
+    turns, take_turn = defaultdict(list), Launch.take_turn
+
+    def spy(launch, turn):
+        turns[launch].append(take_turn(launch, turn))
+        return turns[launch][-1]
+
+    monkeypatch.setattr(Launch, "take_turn", spy)
+    with Launcher() as launcher, launcher.start(scenario) as first:
+        first.pause()
+        with launcher.start(scenario) as second:
+            second.pause()
+            pair = pairs.figures_from_turns([first, second])
+            assert [each.finish().result.status for each in (first, second)] == ["ok", "ok"]
+    timed = turns[first][1:], turns[second][1:]
+    assert [each.steps for each in timed[0]] == [each.steps for each in timed[1]]
+    assert sum(each.steps for each in timed[0]) % 16 == 0  # Whole epochs.
+    cpu_s, samples = (
+        sum(getattr(each, name) for each in timed[0]) for name in ("cpu_s", "samples")
+    )
+    assert pair[0]["cpu_s_per_sample"] == pytest.approx(cpu_s / samples)

@@ -1,0 +1,101 @@
+"""`feedbench diagnose` on real processes. tools/cases has more, for tools/score_cases.py."""
+
+import pytest
+
+import feedbench
+from feedbench.diagnose import entry, experiments
+from feedbench.measure.supervisor.diagnostics import find_profiler
+from tests.support.paths import LOADERS
+
+FED = {"step_time": 0.003, "epochs": 3}
+
+
+@pytest.fixture(autouse=True)
+def brief(monkeypatch):
+    monkeypatch.setattr(experiments, "_FIRST_S", 2.0)
+    monkeypatch.setattr(experiments, "_TRACED_S", (1.5, 3.0))
+    monkeypatch.setattr(entry, "find_profiler", lambda: None)
+
+
+def faults(function, **options):
+    result = feedbench.diagnose(f"{LOADERS}/faulty.py:{function}", **FED | options)
+    speed = ("input-bound", "epoch-stall", "unsteady", "not-checked", "oversubscribed", "straggler")
+    return {each.code: each for each in result.findings if each.code not in (*speed, "slowed-step")}
+
+
+def test_a_healthy_loader_passes_every_check(command, tmp_path):
+    page = tmp_path / "page.html"
+    done = command(
+        "diagnose", "faulty.py:healthy", "--gpus=2", "--step-time=0.01", f"--html={page}"
+    )
+    assert (done.status, done.result["kind"]) == (0, "diagnose")
+    assert {each["outcome"] for each in done.result["checks"] if each["name"] != "speed"} == {
+        "passed"
+    }
+    assert sorted(each["name"] for each in done.result["series"]["processes"]) == [
+        "rank 0",
+        "rank 1",
+    ]
+    assert '"epoch 2"' in page.read_text()
+
+
+def test_a_leak_of_1_kb_is_found_with_its_rate_and_line():
+    [leak] = faults("python_leak").values()
+    source = (LOADERS / "faulty.py").read_text().splitlines()
+    line = next(at for at, text in enumerate(source, 1) if "The allocating line" in text)
+    assert (leak.code, leak.evidence["kind"], leak.evidence["process"]) == (
+        "leak",
+        "python",
+        "main",
+    )
+    assert leak.evidence["bytes_per_sample"] == pytest.approx(1080, rel=0.1)
+    assert f"faulty.py:{line}" in leak.message
+    assert leak.evidence["seconds_to_limit"] > 0
+
+
+def test_a_leak_that_resets_each_epoch_is_fitted_within_a_workers_life():
+    leak = faults("native_leak_in_new_workers")["leak"].evidence
+    assert (leak["kind"], leak["process"], leak["resets_each_epoch"]) == ("native", "workers", True)
+    assert leak["bytes_per_sample"] == pytest.approx(20_000, rel=0.1)
+
+
+def test_a_cache_that_fits_is_information():
+    [cache] = faults("cache").values()
+    assert (cache.code, cache.severity) == ("cache-growth", "info")
+    assert cache.evidence["projected_bytes"] == pytest.approx(2048 * 30_000, rel=0.1)
+
+
+def test_in_a_long_epoch_a_cache_is_projected_before_it_fills_and_told_from_a_leak():
+    brief = {"epochs": None, "memory_limit": "2GiB"}
+    cache = faults("long_cache", **brief)["cache-growth"]
+    assert cache.severity == "error"
+    assert cache.evidence["projected_bytes"] == pytest.approx(30e9, rel=0.1)
+    assert [*faults("long_leak", **brief)] == ["leak"]
+    assert [*faults("long_filling_buffer", **brief)] == ["memory-growth"]
+
+
+def test_descriptors():
+    found = faults("open_files")["descriptor-leak"]
+    assert found.evidence["descriptors_per_batch"] == pytest.approx(1, rel=0.3)
+
+
+def test_with_a_step_it_says_that_the_model_grows():
+    options = {"device": "cpu", "step": f"{LOADERS}/faulty.py:leaking_step", "step_time": None}
+    leak = faults("healthy", **options)["leak"]
+    assert leak.evidence["culprit"] == "model"
+    assert leak.evidence["bytes_per_sample"] == pytest.approx(10_000, rel=0.1)
+
+
+def test_a_slow_reader_gives_its_stages(untidy):
+    result = feedbench.diagnose("fast", data=untidy, samples=32, batch_size=2, step_time=1e-6)
+    [shares] = [each.evidence for each in result.findings if each.code == "time-shares"]
+    assert [*shares] == ["read", "decode", "augment", "batch"]
+    assert sum(shares.values()) == pytest.approx(1)
+
+
+@pytest.mark.skipif(not find_profiler(), reason="py-spy is not installed")
+def test_a_slow_loader_gives_its_hottest_function(command):
+    done = command("diagnose", "faulty.py:slow", "--step-time=0.0001")
+    if "could not attach" in done.output:
+        pytest.skip("py-spy may not attach here")
+    assert "busy_decode" in next(iter(done.finding("hot-functions")["evidence"]["functions"]))

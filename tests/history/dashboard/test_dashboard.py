@@ -1,0 +1,238 @@
+"""From asv's files and git to the command's output."""
+
+import json
+import math
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from asv_runner.statistics import compute_stats
+
+from feedbench.history.dashboard.command import main
+from feedbench.history.dashboard.commits import link_prefix
+from feedbench.history.dashboard.options import Options
+from feedbench.history.dashboard.project import Project
+from feedbench.history.dashboard.records import Dashboard
+from feedbench.history.dashboard.results import read_runs
+from feedbench.model.errors import UsageError
+from tests.support.dashboard_histories import MARKUP, ConstructedHistory, eventful
+from tests.support.paths import ROOT
+from tests.support.processes import FEEDBENCH
+
+DAMAGE = {
+    "half": b'{"commit_hash": "12',
+    "empty": b"",
+    "binary": b"\xff\xfe\x00",
+    "null": b"null",
+    "list": b'{"version": 2, "results": []}',
+    "deep": b"[" * 100_000,
+}
+
+
+@pytest.fixture
+def small(tmp_path):
+    """Six commits, of which the fourth doubles memory."""
+    history = ConstructedHistory(tmp_path / "a repo", [f"Change {at}" for at in range(6)])
+    history.files = [
+        history.measure(at, lambda track, *_, at=at: 2 if at >= 3 and "memory" in track else 1)
+        for at in range(6)
+    ]
+    return history
+
+
+def build(root, **options):
+    main(Options(config=root / "asv.conf.json", json=root / "changes.json", **options))
+    return Dashboard.load(root / "changes.json")
+
+
+def named(found):
+    return [change.commit.subject for change in found.changes]
+
+
+def edit(path, change):
+    content = json.loads(path.read_text())
+    change(content)
+    path.write_text(json.dumps(content))
+
+
+def test_the_command_names_the_commit_and_the_upgrade(tmp_path):
+    history = eventful(tmp_path / "a repo")
+    command = [*FEEDBENCH, "dashboard", "--json", "changes.json"]
+    done = subprocess.run(command, cwd=history.root, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    page = history.root / "html/dashboard.html"
+    assert done.stdout.startswith("2 regressions in 13 measured commits.\n")
+    assert f'Regression: {history.commits[4][:8]} "{MARKUP}" by Zoë' in done.stdout
+    assert "Regression: tensorflow 2.21.0 → 2.22.0, numpy 1.0 → 2.0, with the same" in done.stdout
+    assert done.stdout.endswith(f"Dashboard: {page}\n")
+    saved = json.loads((history.root / "changes.json").read_text())
+    assert (saved["schema"], saved["kind"]) == (1, "dashboard")
+    [slower] = [change for change in saved["changes"] if not change["packages"]]
+    link = f"https://github.com/team/training/commit/{history.commits[4]}"
+    assert slower["commit"]["url"] == link
+    assert {effect["reader"] for effect in slower["effects"]} == {"torch"}
+    assert "me:secret" not in page.read_text()
+    assert str(tmp_path) not in page.read_text()
+
+
+def test_history_stored_by_the_first_release_opens(tmp_path):
+    root = ConstructedHistory(tmp_path, ["Start"]).root
+    shutil.copytree(
+        ROOT / "tests/released/stored/asv-reference", root / "results", dirs_exist_ok=True
+    )
+    [run], notes = read_runs(root / "results")
+    assert (notes, run.setup.device, run.versions["torch"]) == ([], "emulated", "2.16.0")
+    readings = {
+        (cell.workload, cell.metric.name, cell.reader, cell.gpus): reading
+        for cell, reading in run.readings.items()
+    }
+    memory = readings["Classify", "peak_memory_bytes", "torch", 4]
+    assert (memory.value, memory.launches) == (1468395520, 5)
+    assert build(root).measured_commits == 1
+
+
+@pytest.mark.parametrize("launches", [3, 5, 12])
+def test_a_launchs_noise_is_recovered_from_asvs_statistics(small, launches):
+    random = np.random.default_rng(0)
+    medians, stats = zip(
+        *(compute_stats(random.normal(1, 0.05, launches).tolist(), 1) for _ in range(80)),
+        strict=True,
+    )
+
+    def without_samples(content):
+        content["result_columns"] = ["result", "params", *(f"stats_{key}" for key in stats[0])]
+        columns = [[each[key] for each in stats] for key in stats[0]]
+        row = [medians, [list(map(str, range(80))), ["1"]], *columns]
+        content["results"] = {"suite.Classify.track_step_time": row}
+
+    edit(small.files[0], without_samples)
+    [run] = [run for run in read_runs(small.results)[0] if run.commit == small.commits[0]]
+    variance = np.mean([reading.spread**2 for reading in run.readings.values()])
+    assert math.sqrt(variance) == pytest.approx(0.05, rel=0.2)
+
+
+def test_damaged_files_are_named_and_the_rest_is_shown(small):
+    for name, content in DAMAGE.items():
+        (small.results / f"bench/{name}.json").write_bytes(content)
+    edit(small.files[0], lambda content: next(iter(content["results"].values()))[0].append(1))
+    small.files[1].with_suffix(".packages").write_text("numpy==2.0\npill")
+    (small.results / "benchmarks.json").write_text("{")
+    found = build(small.root)
+    assert named(found) == ["Change 3"]
+    skipped = {note.partition(" was skipped: ")[0].rpartition("/")[2] for note in found.notes}
+    ours = {small.files[0].name, f"{small.files[1].stem}.packages", "benchmarks.json"}
+    assert skipped == {f"{name}.json" for name in DAMAGE} | ours
+
+
+def test_results_of_another_version_are_left_out_and_counted(small):
+    for path in small.files[:3]:
+        edit(path, lambda content: [row.__setitem__(2, "0") for row in content["results"].values()])
+    found = build(small.root)
+    assert (found.changes, found.measured_commits) == ([], 3)
+    assert found.notes == ["Left out 15 results of suite.Classify: they are of version 0, not 1."]
+
+
+def test_gits_order_beats_dates_and_a_pull_request_is_not_on_the_line(small):
+    script = "commit refs/heads/{}\ncommitter A <a@b.example> 1 +0000\ndata 3\nOld\nfrom {}\n"
+    small.git("fast-import", feed=script.format("pull", small.commits[1]))
+    small.git("fast-import", feed=script.format("main", small.commits[5]))
+    pull, newest = small.git("rev-parse", "pull", "main").split()
+    small.measure(pull, lambda *_: 9)
+    small.measure(newest, lambda track, *_: 4 if "memory" in track else 1)
+    small.git("update-ref", "--no-deref", "HEAD", newest)
+    found = build(small.root)
+    assert sorted(named(found)) == ["Change 3", "Old"]
+    assert pull not in [change.commit.hash for change in found.changes]
+    assert f"1 measured commit ({pull[:8]})" in found.notes[0]
+    assert [each.commit.hash for each in build(small.root, branch="pull").changes] == [pull]
+
+
+def test_a_series_that_now_fails_does_not_pass_for_unchanged(small, capsys):
+    for at in (4, 5):
+        small.measure(at, lambda *_: None)
+    build(small.root)
+    failing = f"Failing since {small.commits[4][:8]} on bench, emulated: Classify, torch, 1 GPU."
+    assert failing in capsys.readouterr().out
+
+
+def test_two_single_launches_do_not_pass_for_unchanged(tmp_path, capsys):
+    history = ConstructedHistory(tmp_path, ["Start", "Slow down"])
+    history.measure(0, launches=1)
+    history.measure(1, lambda *_: 3, launches=1)
+    build(tmp_path)
+    assert "too few launches to compare" in capsys.readouterr().out
+
+
+def test_asv_publish_writes_the_page_from_a_shallow_clone_with_damaged_results(small, tmp_path):
+    clone = tmp_path / "a clone"
+    small.git("clone", "--depth=4", small.root.as_uri(), str(clone))
+    small.measure("e" * 40)
+    small.measure(5, machine={"machine": "broken"}).with_name("machine.json").write_text("{")
+    small.files[4].unlink()
+    for name, content in DAMAGE.items():
+        (small.results / f"bench/{name}.json").write_bytes(content)
+    shutil.copytree(small.results, clone / "results")
+    shutil.copy(small.root / "asv.conf.json", clone)
+    edit(
+        clone / "asv.conf.json", lambda conf: conf.update(plugins=[".feedbench.history.publisher"])
+    )
+    command = [sys.executable, "-m", "asv", "publish"]
+    done = subprocess.run(command, cwd=clone, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "binary.json" in done.stdout
+    page = (clone / "html/dashboard.html").read_text()
+    assert "<h3>Change 3</h3>" in page
+    assert "git fetch --unshallow" in page
+    for name in ("index.html", "error.html"):
+        assert 'href="dashboard.html"' in (clone / "html" / name).read_text()
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("{", "cannot be read as asv's configuration"),
+        ("3", "not a JSON object"),
+        ('{"version": 1}', "No repo"),
+        ('{"version": 1, "repo": ".", "results_dir": 3}', "results_dir"),
+        ('{"version": 1, "repo": ".", "results_dir": "none"}', "none holds no results"),
+        ('{"version": 1, "repo": ".", "branches": ["--all"]}', "no branch '--all'"),
+        ('{"version": 1, "repo": "elsewhere"}', "git cannot read"),
+    ],
+)
+def test_a_bad_configuration_is_refused_with_its_cause(small, content, cause):
+    (small.root / "asv.conf.json").write_text(content)
+    with pytest.raises(UsageError, match=cause):
+        build(small.root)
+
+
+def test_a_missing_configuration_or_folder_is_refused(small, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(UsageError, match="feedbench init"):
+        Project.load(None)
+    with pytest.raises(UsageError, match=r"absent\.json .* No such file"):
+        Project.load(tmp_path / "absent.json")
+    with pytest.raises(UsageError, match="--html: cannot write"):
+        build(small.root, html=tmp_path / "absent/page.html")
+
+
+@pytest.mark.parametrize(
+    ("configured", "origin", "prefix"),
+    [
+        ("https://me:pw@git.example/c/", "git@github.com:a/b.git", "https://git.example/c/"),
+        ("#", "git@github.com:a/b.git", "https://github.com/a/b/commit/"),
+        ("", "ssh://git@gitlab.com:22/a/b/c.git", "https://gitlab.com/a/b/c/-/commit/"),
+        ("", "https://token@bitbucket.org/a/b", "https://bitbucket.org/a/b/commits/"),
+        ("javascript:void(0)//", "https://git.example/a/b.git", None),
+        ("", "/srv/github.com/a/b", None),
+    ],
+)
+def test_commit_links(configured, origin, prefix):
+    assert link_prefix(configured, origin) == prefix
+
+
+def test_a_git_hooks_variables_do_not_redirect_it(small, tmp_path, monkeypatch):
+    monkeypatch.setenv("GIT_DIR", str(tmp_path / "another repository"))
+    [change] = build(small.root).changes
+    assert change.commit.subject == "Change 3"

@@ -1,0 +1,144 @@
+"""`feedbench init`, then real asv and the workflow's own steps, in a repo with no packaging."""
+
+import json
+import math
+import shutil
+import subprocess
+import zipfile
+
+import pytest
+import yaml
+
+from feedbench.history.dashboard.results import read_runs
+from tests.support.paths import ROOT
+from tests.support.repositories import HOLDER, LOADER, QUICK, Repo
+
+ONE_ROUND = "--attribute", "rounds=1", "--bench", "peak_memory", "--show-stderr"
+WORKFLOW = ".github/workflows/feedbench.yml"
+
+
+@pytest.fixture
+def repo(tmp_path):
+    made = Repo(tmp_path / "a training repo")
+    made.commit("Lack the loader", {"train/notes.txt": ""})
+    loader = LOADER.format(holder="holder") + "\nopen('data/x.bin').close()"
+    files = {"train/load er.py": loader, "train/holder.py": HOLDER.format(mib=1)}
+    made.commit("Add the loader", files | {".gitignore": "data/", "train/data/x.bin": ""})
+    return made
+
+
+def init(repo, *words):
+    return repo.feedbench("init", "load er.py:build", *QUICK, *words, inside="train")
+
+
+def test_each_commits_own_loader_is_measured_and_asv_find_names_the_culprit(repo):
+    assert init(repo)[0] == 0
+    assert repo.git("status", "--short").split("\n") == [
+        "?? train/asv.conf.json",
+        "?? train/asv_benchmarks/",
+    ]
+    with (repo.root / "train/asv_benchmarks/loader.py").open("a") as suite:
+        suite.write("Loader.track_peak_memory.rounds = 1\n")  # asv find has no --attribute.
+    repo.commit("Set up asv")
+    culprit = repo.commit("Hold more", {"train/holder.py": HOLDER.format(mib=61)})
+    repo.commit("Nothing")
+    repo.git("checkout", "--detach")
+    repo.write({"train/holder.py": "raise SystemExit('the working tree was measured')"})
+    status, output = repo.asv("run", "ALL", *ONE_ROUND, inside="train")
+    assert status == 0, output
+    peaks = [repo.stored(f"HEAD~{back}")["peak_memory"]["result"][0] for back in (4, 2, 1)]
+    assert math.isnan(peaks[0])
+    assert "load er.py does not exist" in output
+    assert peaks[2] - peaks[1] == pytest.approx(60 * 2**20, rel=0.05)
+    assert "numpy==" in next(repo.root.glob("train/.asv/results/*/*.packages")).read_text()
+    output = repo.asv("find", "--skip-save", "HEAD", "track_peak_memory", inside="train")[1]
+    assert f"Greatest regression found: {culprit[:8]}" in output, output
+
+
+def test_it_never_overwrites(repo):
+    assert init(repo)[0] == 0
+    before = repo.fingerprint()
+    status, output = init(repo, "--workflow", "--batch-size", "8")
+    assert (status, repo.fingerprint()) == (2, before)
+    assert "asv_benchmarks/loader.py" in output
+    status, output = init(repo, "--workflow")
+    assert status == 0
+    assert repo.fingerprint().keys() - before.keys() == {repo.root / WORKFLOW}
+
+
+def test_outside_a_repository_or_with_a_bad_option_nothing_is_written(repo):
+    before = repo.fingerprint()
+    status, output = init(repo, "--gpus", "1,0")
+    assert (status, repo.fingerprint()) == (2, before)
+    shutil.rmtree(repo.root / ".git")
+    status, output = init(repo)
+    assert status == 2
+    assert "not a git repository" in output
+
+
+def test_a_matrix_installs_only_what_differs(repo, tmp_path):
+    repo.git("rm", "train/holder.py")
+    repo.commit("Take it from a package")
+    for mib in (1, 61):
+        with zipfile.ZipFile(tmp_path / f"holder-{mib}.0-py3-none-any.whl", "w") as wheel:
+            wheel.writestr("holder.py", HOLDER.format(mib=mib))
+            info = f"holder-{mib}.0.dist-info"
+            wheel.writestr(
+                f"{info}/METADATA", f"Metadata-Version: 2.1\nName: holder\nVersion: {mib}.0\n"
+            )
+            wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
+            wheel.writestr(f"{info}/RECORD", "")
+    init(repo)
+    config = json.loads((repo.root / "train/asv.conf.json").read_text())
+    config["matrix"] = {"req": {"holder": ["1.0", "61.0"]}}
+    repo.write({"train/asv.conf.json": json.dumps(config)})
+    offline = {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": str(tmp_path)}
+    status, output = repo.asv("run", *ONE_ROUND, inside="train", **offline)
+    assert status == 0, output
+    old, new = (
+        repo.stored("HEAD", f"*holder{v}*")["peak_memory"]["result"][0] for v in (1.0, 61.0)
+    )
+    assert new - old == pytest.approx(60 * 2**20, rel=0.05)
+
+
+def test_the_workflows_pass_actionlint(repo):
+    if not (actionlint := shutil.which("actionlint")):
+        pytest.skip("actionlint is not installed")
+    assert init(repo, "--workflow", "--set", 'name=it\'s $(a) "b": #c')[0] == 0
+    subprocess.run([actionlint, repo.root / WORKFLOW, ROOT / WORKFLOW], check=True)
+
+
+def test_the_workflow_keeps_results_across_runs_and_builds_the_dashboard(repo, tmp_path):
+    init(repo, "--workflow")
+    workflow = yaml.safe_load((repo.root / WORKFLOW).read_text())
+    steps = [step for step in workflow["jobs"]["history"]["steps"] if "run" in step][1:]
+    repo.git("clone", "--bare", ".", str(tmp_path / "origin"))
+    for push in ("first", "second"):
+        repo.commit(push)
+        repo.git("push", str(tmp_path / "origin"), "main")
+        repo.git("clone", str(tmp_path / "origin"), str(tmp_path / push / "work"))
+        runner = Repo(tmp_path / push / "work")
+        runner.write({"train/data/x.bin": ""})
+        given = {"GITHUB_WORKSPACE": str(runner.root), "RUNNER_TEMP": str(tmp_path / push)}
+        given |= {"GITHUB_SHA": push, "FEEDBENCH_MACHINE": workflow["env"]["FEEDBENCH_MACHINE"]}
+        for step in steps:
+            script = step["run"].replace("asv run", f"asv run {' '.join(ONE_ROUND)}")
+            status, output = runner.run(
+                "bash", "-eo", "pipefail", "-c", script, inside="train", **given
+            )
+            assert status == 0, output
+    assert len(list(runner.root.glob("train/.asv/results/github/*-feedbench-*.json"))) == 2
+    assert "Measure first" in runner.git("log", "origin/feedbench-results")
+    assert (runner.root / "train/.asv/site/index.html").exists()
+
+
+def test_launches_are_filed_with_the_hosts_speed_and_read_back(repo):
+    repo.feedbench("init", "load er.py:build", "--step-time=0.001", "--steps=8", inside="train")
+    words = "run", "--attribute", "rounds=1", "--bench", "cpu_per_sample"
+    for _ in ("a run", "and the one that replaces it"):
+        assert repo.asv(*words, inside="train")[0] == 0
+    [run], notes = read_runs(repo.root / "train/.asv/results")
+    [reading] = run.readings.values()
+    [(figure, host_s)] = reading.by_launch
+    assert (figure, notes) == (reading.value, [])
+    assert host_s > 0

@@ -1,0 +1,14 @@
+"""Measuring one commit for asv."""
+
+from feedbench.history import at_commit
+from feedbench.measure.launcher import Launcher
+from feedbench.measure.resolve import resolve
+from feedbench.system.host_speed import HostSpeed
+from tests.support.paths import LOADERS
+
+
+def test_more_steps_take_no_capacity_from_a_loader_that_sleeps(monkeypatch):
+    monkeypatch.setattr(at_commit, "_MORE_S", 0.1)
+    scenario = resolve(f"{LOADERS}/plain.py:slow_last_rank", {"step_time": 0, "steps": 8})
+    with Launcher() as launcher, launcher.start(scenario) as launch:
+        assert [*at_commit._time_more_steps(launch, HostSpeed())] == ["cpu_s_per_sample"]

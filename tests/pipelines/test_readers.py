@@ -1,0 +1,152 @@
+"""Every reader against the NumPy reference, and for each sample once an epoch."""
+
+import importlib
+import json
+import subprocess
+import sys
+from functools import cache
+from itertools import product
+
+import pytest
+
+import feedbench
+from feedbench.pipelines.catalog import READERS, REFERENCE_READERS, WORKLOADS
+from tests.support import stores
+from tests.support.paths import SUPPORT
+
+# The mean and the largest difference in a sample. Those of an image are in levels of 255.
+TOLERANCES = {"image": (0.5, 1.01), "spectrogram": (1e-4, 5e-3), "boxes": (1e-3, 1e-3)}
+# A decoder that skips all but the crop smooths colour differently at the crop's edge.
+CROPPING_DECODER = {"image": (0.6, 40)}
+USUAL_STORE = {
+    "classify": "untidy",
+    "segment": "cityscapes",
+    "detect": "tfrecords",
+    "speech": "lmdb_clips",
+    "voxels": "hdf5_events",
+}
+STRATEGIES = [
+    ("tfdata:cache=none,prefetch=0", "classify"),
+    ("tfdata:cache=file,cache_at=after,parallel=auto,prefetch=auto", "classify"),
+    ("tfdata:shuffle=4,shuffle_at=after,interleave=3", "detect"),
+    ("tfdata:samples=7", "detect"),
+    ("tfdata:samples=22", "detect"),
+    ("tfdata:features=3", "voxels"),
+    ("tfdata:order=sorted", "speech"),
+    ("torch:workers=0", "classify"),
+    ("torch:persistent=false,prefetch=1", "speech"),
+    ("torch:start=spawn,workers=1,gpus=1,features=1", "voxels"),
+    ("torch:transform=torchvision", "classify"),
+    ("torch:order=sorted,samples=20", "speech"),
+    ("paddle:mode=single,queue=1", "segment"),
+    *(("paddle:mode=dataloader", workload) for workload in WORKLOADS),
+    *(("fast:cache=decoded,samples=13", workload) for workload in WORKLOADS),
+]
+
+
+def cases():
+    """Two ranks with batches of 2 share 9 samples, so one must hold a sample back."""
+    for reader, entry in READERS.items():
+        for store, (_, workloads) in stores.STORES.items():
+            for workload in workloads:
+                if workload in (entry.workloads or WORKLOADS):
+                    yield reader, workload, store.__name__
+        yield reader, "classify", "untidy"
+    for reader, workload, gpus in product(REFERENCE_READERS, WORKLOADS, (1, 4, 8)):
+        # Ranks are probed one after another, so most of these spare the start of workers.
+        workers = 1 if gpus == 1 else 0
+        yield f"{reader}:gpus={gpus},workers={workers},samples=17", workload, USUAL_STORE[workload]
+    for target, workload in STRATEGIES:
+        yield target, workload, USUAL_STORE[workload]
+
+
+@pytest.fixture(scope="module")
+def delivered(tmp_path_factory, untidy):
+    data = {store.__name__: store(tmp_path_factory.mktemp("store")) for store in stores.STORES}
+    data["untidy"] = untidy
+
+    @cache
+    def by_reader(reader):
+        folder = tmp_path_factory.mktemp(reader)
+        sizes = {"gpus": 2, "batch_size": 2, "workers": 2}
+        own = {
+            repr(case): {
+                "target": case[0],
+                "options": sizes | {"workload": case[1], "data": str(data[case[2]])},
+            }
+            for case in cases()
+            if case[0].partition(":")[0] == reader
+        }
+        (folder / "cases").write_text(json.dumps(own))
+        probe = SUPPORT / "reader_probe.py"
+        status = subprocess.call([sys.executable, probe, "cases", "out"], cwd=folder, timeout=400)
+        if status:
+            return {name: {"raised": f"the probe ended with status {status}"} for name in own}
+        return json.loads((folder / "out").read_text())
+
+    return lambda case: by_reader(case[0].partition(":")[0])[repr(case)]
+
+
+@pytest.mark.parametrize("case", list(cases()), ids="-".join)
+def test_a_reader_delivers_the_reference_once_an_epoch(delivered, case):
+    target, workload, store = case
+    outcome = delivered(case)
+    assert "raised" not in outcome, outcome["raised"]
+    if "samples=" not in target:
+        assert outcome["samples"] == (12 if store == "untidy" else stores.COUNT)
+    for ranks in outcome["ids"]:
+        batches = [batch for rank in ranks for batch in rank]
+        assert sorted(sample for batch in batches for sample in batch) == [
+            *range(outcome["samples"])
+        ]
+        assert len({len(rank) for rank in ranks}) == 1
+        assert all(1 <= len(batch) <= 2 for batch in batches)
+    assert (outcome["ids"][0] == outcome["ids"][1]) == ("sorted" in target)
+    crops = workload == "classify" and target.startswith(("tfdata", "dali"))
+    tolerances = TOLERANCES | (CROPPING_DECODER if crops else {})
+    for name, (mean, largest) in outcome["errors"].items():
+        if name != "image" or "torchvision" not in target:
+            allowed = tolerances.get(name, (0, 0))
+            assert mean <= allowed[0] and largest <= allowed[1], (name, mean, largest)
+
+
+@pytest.mark.parametrize("workload", WORKLOADS)
+@pytest.mark.parametrize("gpus", [1, 4, 8])
+def test_a_workload_runs_on_its_own_generated_data(tmp_path, workload, gpus):
+    generator = WORKLOADS[workload].generator
+    importlib.import_module(f"feedbench.datasets.generators.{generator}").generate(tmp_path, 2)
+    options = {"samples": 19, "batch_size": 2, "epochs": 1, "step_time": 0}
+    result = feedbench.run("fast", workload=workload, data=tmp_path, gpus=gpus, **options)
+    assert (result.status, result.metrics.samples) == ("ok", 19), result.findings
+
+
+@pytest.mark.parametrize("reader", READERS)
+def test_a_reader_runs_in_real_ranks(untidy, reader):
+    result = feedbench.run(reader, data=untidy, gpus=2, epochs=2, step_time=0.001)
+    assert (result.status, result.metrics.samples) == ("ok", 24), result.findings
+    assert result.environment.storage.classes == 2
+
+
+def test_too_few_samples_for_the_gpus(untidy):
+    with pytest.raises(feedbench.UsageError, match="12 samples cannot give 16 GPUs"):
+        feedbench.run("fast", data=untidy, gpus=16)
+
+
+def test_bad_images_are_named_or_skipped(command, damaged):
+    done = command("run", "fast", "--data", damaged, "--epochs", 1)
+    assert done.status == 3
+    for name, cause in {"truncated": "damaged", "empty": "empty", "page": "<html>"}.items():
+        assert [
+            line for line in done.output.splitlines() if f"{name}.jpg" in line and cause in line
+        ]
+    done = command("run", "fast", "--data", damaged, "--epochs", 1, "--skip-bad", "--cold")
+    assert (done.status, done.result["metrics"]["samples"]) == (0, 4)
+    assert done.finding("bad-file")["evidence"]["count"] == 3
+
+
+@pytest.mark.parametrize("reader", ["tfdata", "torch", "paddle"])
+def test_damage_that_only_decoding_finds_is_named(tmp_path, reader):
+    files = {"good.jpg": stores.jpeg(0), "hollow.jpg": b"\xff\xd8\xff" + bytes(99) + b"\xff\xd9"}
+    result = feedbench.run(reader, data=stores.write_files(tmp_path, files), epochs=1)
+    assert (result.status, result.findings[0].code) == ("failed", "bad-file")
+    assert "hollow.jpg" in result.findings[0].message

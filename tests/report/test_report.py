@@ -1,0 +1,49 @@
+"""The terminal's report and the page, on a recorded Result."""
+
+import io
+
+from msgspec.structs import replace
+from rich.console import Console
+
+from feedbench import Result
+from feedbench.model.findings import Finding
+from feedbench.model.result import MemorySeries, Storage
+from feedbench.report import html, summary, terminal
+from tests.support.paths import STORED_RUN
+from tests.support.results import SLOW, changed
+
+
+def test_the_headline_gives_verdict_break_even_and_cores():
+    assert summary.headline(changed()) == (
+        "Fed at a 100 ms step on this host: steps take 100 ms; "
+        "break-even step 60.0 ms; 4 GPUs need at least 2 cores."
+    )
+    assert summary.headline(changed(**SLOW)).startswith("Input-bound at a 100 ms step")
+
+
+def test_users_text_stays_text():
+    text = "[red]</script><img src=x>\x1b[2J"
+    result = Result.load(STORED_RUN)
+    result = replace(
+        result,
+        scenario=replace(result.scenario, target=text),
+        findings=[Finding("loader-error", "error", text)],
+    )
+    out = Console(file=io.StringIO(), width=500)
+    terminal.show(result, out)
+    assert out.file.getvalue().count("[red]</script><img src=x>?[2J") == 2
+    page = html.result_page(result).decode()
+    assert "<img src=x>" not in page
+    assert "&lt;img src=x&gt;" in page
+
+
+def test_the_memory_chart_keeps_a_short_spike():
+    memory = MemorySeries([at / 100 for at in range(1000)], [2**20] * 1000)
+    memory.total_bytes[555] = 2**30
+    assert terminal.memory_chart(memory, 10, " 12345678")[0].endswith("1.00 GiB |     8")
+
+
+def test_a_read_from_an_unknown_file_system():
+    result = changed({"data": "photos"}, storage_read_bytes=2**20)
+    result = replace(result, environment=replace(result.environment, storage=Storage()))
+    assert dict(summary.conditions(result))["data"].endswith("1.0 MiB read from storage")

@@ -1,0 +1,61 @@
+"""What `feedbench run` finds in faulty loaders, from its one launch."""
+
+import json
+import subprocess
+
+import pytest
+
+import feedbench
+from tests.support.paths import LOADERS
+from tests.support.processes import FEEDBENCH
+
+
+def test_an_endless_loader_has_no_duplicates():
+    result = feedbench.run(f"{LOADERS}/faulty.py:endless", step_time=0.05, steps=16)
+    assert result.metrics.samples > 1000
+    assert "duplicates" not in {each.code for each in result.findings}
+
+
+def test_a_bare_loader_is_not_blamed_without_a_word_on_trainers(command):
+    done = command("run", "faulty.py:unsharded", "--gpus=2", "--epochs=1", "--step-time=0")
+    assert done.status == 0
+    assert "Lightning" in done.finding("duplicates")["message"]
+
+
+def test_a_hang_names_the_stuck_worker(command):
+    hang = command("run", "faulty.py:stuck_worker", "--timeout=1", "--step-time=0").finding("hang")
+    assert "its worker (pid " in hang["message"]
+    assert "in decode" in hang["message"]
+
+
+def confined(setup, *words):
+    """Run after some shell commands, in a mount namespace of its own."""
+    script = f'{setup} || exit 77; exec "$@"'
+    command = ["unshare", "--mount", "sh", "-c", script, "sh", *FEEDBENCH, "run", *words]
+    done = subprocess.run(
+        [*command, "--json=/dev/stdout"], cwd=LOADERS, capture_output=True, text=True
+    )
+    if done.returncode == 77 or done.stderr.startswith("unshare"):
+        pytest.skip(f"this takes root: {done.stderr.strip()}")
+    return {each["code"]: each for each in json.loads(done.stdout)["findings"]}
+
+
+@pytest.mark.parametrize(("size", "code"), [("32m", "shm-full"), ("200m", "shm-low")])
+def test_a_small_dev_shm(size, code):
+    mount = f"mount -t tmpfs -o size={size} tmpfs /dev/shm"
+    found = confined(mount, "faulty.py:fills_shm", "--epochs=1", "--step-time=0")
+    assert "--shm-size" in found[code]["message"]
+
+
+def test_the_kernels_kill_is_told_from_a_plain_one(small_cgroup):
+    words = "--epochs=1", "--step-time=0", "--memory-limit=9GiB"
+    found = confined(small_cgroup(400), "faulty.py:holds:mib=999", *words)
+    assert "kernel's count" in found["out-of-memory"]["message"]
+    assert "worker-died" in confined(small_cgroup(400), "faulty.py:killed", *words)
+
+
+def test_a_peak_near_the_limit_is_a_warning(command):
+    done = command(
+        "run", "faulty.py:holds:mib=160", "--epochs=1", "--step-time=0", "--memory-limit=200MiB"
+    )
+    assert "--memory 512m" in done.finding("memory-low")["message"]

@@ -1,0 +1,223 @@
+"""Small datasets in each format, written as their usual tools write them."""
+
+import io
+import json
+import pickle
+import tarfile
+
+import h5py
+import lmdb
+import numpy as np
+import soundfile
+from PIL import Image
+
+from feedbench.datasets.formats import example, tfrecord
+from feedbench.datasets.generators import photos
+from feedbench.inspect.entry import inspect
+
+COUNT = 9
+
+
+def encoded(image, kind="JPEG"):
+    file = io.BytesIO()
+    image.save(file, kind)
+    return file.getvalue()
+
+
+def jpeg(index):
+    return encoded(picture(index))
+
+
+def mask(index, width=96, height=64):
+    ids = np.arange(height)[:, None] // 8 + np.arange(width) // 16 + index
+    image = Image.fromarray(ids.astype(np.uint8))
+    if index % 2:
+        image.putpalette(np.random.default_rng(0).bytes(768))
+    return encoded(image, "PNG")
+
+
+def wave(index, rate=16000):
+    return (0.3 * np.sin(np.arange((index * 5 % COUNT + 1) * rate // 10) * 2765 / rate)).astype(
+        "f4"
+    )
+
+
+def clip(index, rate=16000, channels=1, kind="WAV"):
+    file = io.BytesIO()
+    soundfile.write(file, np.stack([wave(index, rate)] * channels, 1), rate, format=kind)
+    return file.getvalue()
+
+
+def cloud(index):
+    rng = np.random.default_rng(index)
+    count = 50 + 10 * index
+    return rng.integers(0, 768, (count, 3)), rng.random((count, 12), np.float32)
+
+
+def write_files(root, files):
+    for name, content in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_bytes(content.encode() if isinstance(content, str) else content)
+    return root
+
+
+def write_tar(path, members):
+    with tarfile.open(path, "w:gz" if path.suffix == ".tgz" else "w") as tar:
+        for name, content in members.items():
+            member = tarfile.TarInfo(name)
+            member.size = len(content)
+            tar.addfile(member, io.BytesIO(content))
+    return path
+
+
+def write_lmdb(root, entries):
+    with lmdb.open(str(root), map_size=2**26) as store, store.begin(write=True) as transaction:
+        for key, value in entries.items():
+            transaction.put(key.encode(), value)
+    return root
+
+
+def cityscapes(root):
+    for index in range(COUNT):
+        stem = f"train/ulm/ulm_{index:06}"
+        size = (1000, 800) if index == 4 else (96, 64)  # One is larger than the crop.
+        files = {
+            f"leftImg8bit/{stem}_leftImg8bit.png": encoded(picture(index, *size), "PNG"),
+            f"gtFine/{stem}_gtFine_labelIds.png": mask(index, *size),
+            f"gtFine/{stem}_gtFine_color.png": encoded(picture(index), "PNG"),
+            f"gtFine/{stem}_gtFine_instanceIds.png": mask(0),
+            f"gtFine/{stem}_gtFine_polygons.json": "{}",
+        }
+        write_files(root, files)
+    return root
+
+
+def voc(root):
+    files = {f"JPEGImages/2007_{index}.jpg": jpeg(index) for index in range(COUNT + 2)}
+    for folder in ("SegmentationClass", "SegmentationObject"):
+        files |= {f"{folder}/2007_{index}.png": mask(index) for index in range(COUNT)}
+    return write_files(root, files)
+
+
+def coco(root):
+    content = {
+        "images": [
+            {"id": 10 + index, "file_name": f"{index}.jpg", "width": 96, "height": 64}
+            for index in range(COUNT)
+        ],
+        "annotations": [
+            {"image_id": 10 + index, "bbox": [24, 16, 48, 8], "category_id": 2, "iscrowd": 0}
+            for index in reversed(range(COUNT))
+            for _ in range(index % 3)
+        ],
+        "categories": [{"id": 1, "name": "cat"}, {"id": 2, "name": "dog"}],
+    }
+    files = {f"val2017/{index}.jpg": jpeg(index) for index in range(COUNT)}
+    return write_files(root, files | {"annotations/instances_val2017.json": json.dumps(content)})
+
+
+def tfrecords(root):
+    def record(index):
+        boxes = 120 if index == 5 else index % 3
+        sides = {"ymin": 0.25, "xmin": 0.25, "ymax": 0.375, "xmax": 0.5}
+        values = {f"image/object/bbox/{side}": np.full(boxes, at) for side, at in sides.items()}
+        values |= {"image/encoded": jpeg(index), "image/class/label": index % 2}
+        values["image/segmentation/class/encoded"] = mask(index)
+        return example.serialise(values | {"image/object/class/label": np.full(boxes, 2)})
+
+    for shard, indices in enumerate([range(2), range(2, 2), range(2, COUNT)]):
+        tfrecord.write(root / f"train-{shard:05}-of-00003", map(record, indices))
+    return root / "train-?????-of-00003"
+
+
+def tars(root):
+    for shard, indices in enumerate([range(4), range(4, COUNT)]):
+        members = {f"a/{index}.jpg": jpeg(index) for index in indices}
+        members |= {f"a/{index}.cls": b"%d\n" % (index % 2) for index in indices}
+        write_tar(root / f"shard-{shard:03}.tgz", members | {"README.md": b"hello"})
+    return root / "shard-{000..001}.tgz"
+
+
+def lmdb_images(root):
+    entries = {f"{index}": pickle.dumps((jpeg(index), index % 2)) for index in range(COUNT)}
+    return write_lmdb(root, entries | {"__len__": pickle.dumps(COUNT)})
+
+
+def lmdb_clips(root):
+    entries = {f"audio-{index}": clip(index, kind="FLAC") for index in range(COUNT)}
+    return write_lmdb(root, entries | {f"text-{index}": b"a" * index for index in range(COUNT)})
+
+
+def audio_folder(root):
+    shapes = [(16000, 1), (44100, 2), (8000, 1)]
+    return write_files(root, {f"yes/{i}.wav": clip(i, *shapes[i % 3]) for i in range(COUNT)})
+
+
+def audio_manifest(root):
+    rows = "".join(f"yes/{index}.wav;say {index}, twice\r\n" for index in range(COUNT))
+    return write_files(audio_folder(root), {"train.csv": f"\ufeffwav;text\r\n{rows}"}) / "train.csv"
+
+
+def npz_images(root):
+    pixels = np.stack([np.asarray(picture(index).convert("L")) for index in range(COUNT)])
+    np.savez_compressed(root / "mnist.npz", x_train=pixels, y_train=np.arange(COUNT) % 2)
+    return root / "mnist.npz"
+
+
+def npz_events(root):
+    for index in range(COUNT):
+        coords, features = cloud(index)
+        np.savez(root / f"{index}.npz", coords=coords / 100 - 3, features=features)
+    return root
+
+
+def hdf5_images(root):
+    with h5py.File(root / "data.h5", "w") as file:
+        pixels = np.stack([np.asarray(picture(index)) for index in range(COUNT)])
+        file["train/images"], file["train/labels"] = (
+            pixels.transpose(0, 3, 1, 2),
+            np.arange(COUNT) % 2,
+        )
+    return root / "data.h5"
+
+
+def hdf5_events(root):
+    coords, features = zip(*map(cloud, range(COUNT)), strict=True)
+    with h5py.File(root / "events", "w") as file:
+        file["coords"], file["features"] = np.concatenate(coords), np.concatenate(features)
+        file["offsets"] = np.cumsum([0, *map(len, coords)])
+    return root / "events"
+
+
+def hdf5_groups(root):
+    with h5py.File(root / "events.hdf5", "w") as file:
+        for index in range(COUNT):
+            file[f"event{index}/points"] = np.hstack(cloud(index))
+    return root / "events.hdf5"
+
+
+# Each one's format, and the workloads that it can feed.
+STORES = {
+    cityscapes: ("image-and-mask-folders", ["segment"]),
+    voc: ("image-and-mask-folders", ["segment"]),
+    coco: ("coco", ["detect"]),
+    tfrecords: ("tfrecord", ["detect", "classify", "segment"]),
+    tars: ("webdataset", ["classify"]),
+    lmdb_images: ("lmdb", ["classify"]),
+    lmdb_clips: ("lmdb", ["speech"]),
+    audio_folder: ("audio-folder", ["speech"]),
+    audio_manifest: ("manifest", ["speech"]),
+    npz_images: ("npz", ["classify"]),
+    npz_events: ("npz", ["voxels"]),
+    hdf5_images: ("hdf5", ["classify"]),
+    hdf5_events: ("hdf5", ["voxels"]),
+    hdf5_groups: ("hdf5", ["voxels"]),
+}
+
+
+def picture(seed, width=96, height=64):
+    return Image.fromarray(photos.scene(np.random.default_rng(seed), width, height))
+
+
+def inspected(path):
+    return inspect(str(path), lambda progress: None)

@@ -1,0 +1,35 @@
+"""Limits and counters, from constructed cgroup files."""
+
+from feedbench.system.cgroup import Cgroup
+
+
+def cgroup(tmp_path, membership, files):
+    for name, text in {"membership": membership, **files}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    return Cgroup(tmp_path / "membership", tmp_path)
+
+
+def test_cgroup_v2_takes_the_tightest_limit_above_it(tmp_path):
+    files = {
+        "job/cpu.max": "150000 100000\n",
+        "job/memory.max": "1000\n",
+        "job/memory.current": "700\n",
+        "job/memory.stat": "anon 200\nactive_file 100\ninactive_file 400\n",
+        "job/step/cpu.max": "max 100000\n",
+        "job/step/memory.max": "max\n",
+        "job/step/memory.events": "oom 3\noom_kill 2\n",
+    }
+    group = cgroup(tmp_path, "0::/job/step\n", files)
+    assert (group.cpu_quota(), group.memory_limit()) == (1.5, 1000)
+    assert (group.memory_available(), group.oom_kills()) == (800, 2)
+
+
+def test_cgroup_v1_in_a_container_that_sees_only_its_own_group(tmp_path):
+    files = {
+        "cpu/cpu.cfs_quota_us": "-1\n",
+        "cpu/cpu.cfs_period_us": "100000\n",
+        "memory/memory.limit_in_bytes": "4096\n",
+    }
+    group = cgroup(tmp_path, "4:memory:/docker/abc\n2:cpu,cpuacct:/docker/abc\n", files)
+    assert (group.cpu_quota(), group.memory_limit()) == (None, 4096)

@@ -1,0 +1,38 @@
+"""Exporting a commit from a real repository."""
+
+import pytest
+
+from feedbench.system.git import Repository
+from tests.support.repositories import HOLDER, LOADER, Repo
+
+
+@pytest.fixture
+def repo(tmp_path):
+    made = Repo(tmp_path / "a training repo")
+    files = {"loader.py": LOADER.format(holder="holder"), "holder.py": HOLDER.format(mib=1)}
+    made.commit("Add the loader", files)
+    return made
+
+
+def test_a_checkout_has_submodules_and_untracked_data_but_no_new_code(repo, tmp_path):
+    inner = Repo(tmp_path / "inner")
+    inner.commit("Start", {"shared.py": "old"})
+    repo.git("submodule", "add", str(inner.root), "vendor")
+    commit = repo.commit("Ignore data", {".gitignore": "*.bin\n", "data/README": "", "old/a": "a"})
+    repo.git("rm", "-r", "old")
+    new = {
+        "data/x.bin": "x",
+        "labels/y.csv": "y",
+        "new.py": "",
+        "src/package/new.py": "",
+        "old/b": "b",
+        "vendor/shared.py": "new",
+    }
+    repo.write(new)
+    before, checkout = repo.fingerprint(), tmp_path / "checkout"
+    Repository.around(repo.root).export(commit, checkout)
+    names = "data/x.bin", "labels/y.csv", "old/a", "old/b", "vendor/shared.py"
+    assert [(checkout / name).read_text() for name in names] == ["x", "y", "a", "b", "old"]
+    assert not (checkout / "new.py").exists()
+    assert not (checkout / "src").exists()
+    assert repo.fingerprint() == before

@@ -1,9 +1,10 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 UV := $(shell grep '^uv==' constraints.txt)
 
-.PHONY: setup bench calibrate test lint pins
+.PHONY: setup bench calibrate test quick lint pins
 
 setup: $(VENV)/.installed
 
@@ -25,7 +26,11 @@ calibrate: setup
 	$(BIN)/python -m tools.calibration $(PARTS) $(if $(PHOTOS),--photos "$$PHOTOS")
 
 test: lint
-	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+	$(PYTEST)
+
+# The tests that need no framework, process tree or browser.
+quick: setup
+	$(PYTEST) -m 'not slow'
 
 lint: setup
 	$(BIN)/ruff check .

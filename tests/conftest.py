@@ -1,3 +1,5 @@
+"""Fixtures for every folder. Helpers, fakes and test loaders are in `support/`."""
+
 import contextlib
 import ctypes
 import fcntl
@@ -18,14 +20,23 @@ from tests.support.paths import LOADERS
 from tests.support.processes import FEEDBENCH, Outcome
 from tests.support.stores import picture
 
+pytest_plugins = ["tests.support.quick_guard"]
+
 settings.register_profile("quick", max_examples=60, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
 
+LONGEST = ("test_docs.py", "test_readers.py", "test_real_steps.py", "test_hosts.py")
+QUICK_RELEASED = ("test_released_api.py", "test_released_files.py")
 
+
+@pytest.hookimpl(tryfirst=True)  # Before `-m` selects by the marks.
 def pytest_collection_modifyitems(items):
-    """The longest files start first, or one worker would end the suite alone."""
-    longest = {"test_docs.py", "test_readers.py", "test_devices.py", "test_hosts.py"}
-    items.sort(key=lambda item: item.path.name not in longest)
+    """Mark the slow tests of `released/`, which is never edited, and order the files."""
+    for item in items:
+        if item.path.parent.name == "released" and item.path.name not in QUICK_RELEASED:
+            item.add_marker(pytest.mark.slow)
+    # The longest files start first, or one worker would end the suite alone.
+    items.sort(key=lambda item: item.path.name not in LONGEST)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -12,6 +12,8 @@ from feedbench.measure.launcher import Launcher
 from feedbench.measure.resolve import resolve
 from tests.support.repositories import HOLDER, LOADER, QUICK, Repo
 
+pytestmark = pytest.mark.slow
+
 EDITABLE_FINDER = """
 import importlib.util, sys
 

@@ -9,6 +9,8 @@ import pytest
 from tests.support.paths import LOADERS
 from tests.support.processes import FEEDBENCH
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(
     ("args", "words"),

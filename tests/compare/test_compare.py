@@ -8,6 +8,8 @@ import pytest
 import feedbench
 from tests.support.paths import LOADERS
 
+pytestmark = pytest.mark.slow
+
 
 def test_compare_ranks_a_sweep_and_reports_a_failure_with_the_rest(command, tmp_path):
     files = {kind: tmp_path / f"out.{kind}" for kind in ("html", "csv", "markdown")}

@@ -10,7 +10,6 @@ import feedbench
 from feedbench.compare import view
 from feedbench.compare.ranking import assemble
 from feedbench.model.findings import Finding
-from feedbench.report import html
 from tests.support.paths import STORED_RUN
 
 RESULT = feedbench.Result.load(STORED_RUN)
@@ -60,7 +59,7 @@ def test_users_text_stays_text_and_other_pixels_are_marked_everywhere():
     assert (row["target"], row["notes"]) == (f"'{name}", "other pixels")
     markdown, page = (
         view.markdown(comparison).decode(),
-        html.comparison_page(comparison).decode(),
+        view.page(comparison).decode(),
     )
     assert r"| =1+2\|\<img src=x\>\* |" in markdown
     assert "<img src=x>" not in page

@@ -103,6 +103,7 @@ def test_a_missing_shard_is_reported(tmp_path):
     ]
 
 
+@pytest.mark.slow
 def test_gzip_records_of_another_kind_are_counted_and_refused(command, tmp_path):
     tfrecord.write(tmp_path / "rows", [example.serialise({"fare": 1.5, "company": b"x"})] * 5)
     (tmp_path / "rows").write_bytes(gzip.compress((tmp_path / "rows").read_bytes()))
@@ -171,6 +172,7 @@ def test_a_pickle_that_names_code_is_not_run(tmp_path):
     assert "it would run posix.getcwd" in inspected(tmp_path).bad_files[0]
 
 
+@pytest.mark.slow
 def test_tensorflow_reads_our_records_and_we_read_its(tmp_path):
     tfrecord.write(
         tmp_path / "ours", [example.serialise({"image": b"abc", "label": 7, "w": [0.5]})]

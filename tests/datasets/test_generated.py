@@ -57,6 +57,7 @@ def test_generated_photos_match_imagenets_medians():
     assert np.median([len(file) for file in files]) == pytest.approx(107e3, rel=0.15)
 
 
+@pytest.mark.slow
 def test_a_loader_that_requires_data_gets_the_default():
     result = feedbench.run(f"{LOADERS}/plain.py:needs_data", workload="voxels", epochs=1)
     assert result.status == "ok"

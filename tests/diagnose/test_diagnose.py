@@ -4,8 +4,12 @@ import pytest
 
 import feedbench
 from feedbench.diagnose import entry, experiments
+from feedbench.measure import launch
 from feedbench.measure.supervisor.diagnostics import find_profiler
+from tests.support import step_clock
 from tests.support.paths import LOADERS
+
+pytestmark = pytest.mark.slow
 
 FED = {"step_time": 0.003, "epochs": 3}
 
@@ -65,7 +69,8 @@ def test_a_cache_that_fits_is_information():
     assert cache.evidence["projected_bytes"] == pytest.approx(2048 * 30_000, rel=0.1)
 
 
-def test_in_a_long_epoch_a_cache_is_projected_before_it_fills_and_told_from_a_leak():
+def test_in_a_long_epoch_a_cache_is_projected_before_it_fills_and_told_from_a_leak(monkeypatch):
+    monkeypatch.setattr(launch, "_SUPERVISOR", step_clock.__name__)  # 2 s are then 400 steps.
     brief = {"epochs": None, "memory_limit": "2GiB"}
     cache = faults("long_cache", **brief)["cache-growth"]
     assert cache.severity == "error"

@@ -111,6 +111,7 @@ def all_ended(file):
     return len(pids) == 2 and not any(map(alive, pids))
 
 
+@pytest.mark.slow
 def test_a_real_framework_is_probed():
     if not importlib.util.find_spec("torch"):
         pytest.skip("needs torch")
@@ -120,6 +121,7 @@ def test_a_real_framework_is_probed():
     assert found.outcome == ("gpu" if nvml.visible() and found.build == "cuda" else "cpu")
 
 
+@pytest.mark.slow
 def test_each_framework_computes_on_each_gpu(site, gpus, doctor):
     for name in GPU_BUILDS:
         framework(site, name, cuda="13.2", gpus=2)
@@ -131,6 +133,7 @@ def test_each_framework_computes_on_each_gpu(site, gpus, doctor):
     assert [gpu["uuid"] for gpu in found.result["environment"]["gpus"]] == ["GPU-aa10", "GPU-aa20"]
 
 
+@pytest.mark.slow
 def test_no_gpu_is_information_unless_one_is_required(site, doctor):
     framework(site, "paddlepaddle")
     found = doctor()
@@ -144,17 +147,20 @@ def test_no_framework_does_not_pass_for_a_gpu(site, gpus, doctor):
     fallback(doctor("--require-gpu"), "no-framework")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", GPU_BUILDS)
 def test_a_listed_gpu_is_not_enough(site, gpus, doctor, name):
     framework(site, name, cuda="13.0", gpus=1, matmul="gpu = None")
     assert "a matmul meant for GPU 0 ran on the CPU" in fallback(doctor(), "unknown")
 
 
+@pytest.mark.slow
 def test_a_wrong_answer_fails(site, gpus, doctor):
     framework(site, "paddlepaddle-gpu", cuda="12.9", gpus=1, matmul="value = 0")
     assert "gave 0 in place of 16" in fallback(doctor(), "raised")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("hooks", "words"),
     [
@@ -169,6 +175,7 @@ def test_a_gpu_that_is_reached_and_fails_is_a_device_error(site, gpus, doctor, h
     assert words in message and "uninstall" not in message
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("first", "second"),
     [
@@ -187,6 +194,7 @@ def test_builds_installed_over_each_other(site, gpus, doctor, first, second):
     assert f"files are those of {' '.join(first)}." in found.output
 
 
+@pytest.mark.slow
 def test_files_lost_to_the_uninstall_of_an_overlapping_build(site, doctor):
     framework(site, "tensorflow-cpu")
     (site / "tensorflow" / "__init__.py").unlink()
@@ -194,6 +202,7 @@ def test_files_lost_to_the_uninstall_of_an_overlapping_build(site, doctor):
     assert "its files are gone" in message and "Uninstall tensorflow-cpu" in message
 
 
+@pytest.mark.slow
 def test_a_cpu_build_that_comes_first_on_the_path(site, gpus, doctor):
     framework(site, "torch", "2.16.0+cpu")
     framework(site.parent / "system", "torch", "2.11.0+cu130", cuda="13.0", gpus=2)
@@ -201,6 +210,7 @@ def test_a_cpu_build_that_comes_first_on_the_path(site, gpus, doctor):
     assert "before torch 2.11.0+cu130 in" in fallback(doctor(), "cpu-build", "shadowed")
 
 
+@pytest.mark.slow
 def test_a_folder_that_is_on_the_path_twice_is_one_install(site, gpus, doctor):
     framework(site, "torch", cuda="13.0", gpus=2)
     (site.parent / "lib64").symlink_to(site)
@@ -208,6 +218,7 @@ def test_a_folder_that_is_on_the_path_twice_is_one_install(site, gpus, doctor):
     assert codes(doctor()) == []
 
 
+@pytest.mark.slow
 def test_missing_cuda_libraries_are_named(site, gpus, doctor):
     log = "dso_loader.cc:73] Could not load dynamic library 'libcudnn.so.9'; dlerror: ..."
     framework(site, "tensorflow", "2.22.0", cuda="12", start=f"print({log!r}, file=sys.stderr)")
@@ -215,6 +226,7 @@ def test_missing_cuda_libraries_are_named(site, gpus, doctor):
     assert "libcudnn.so.9" in message and "'tensorflow[and-cuda]==2.22.0'" in message
 
 
+@pytest.mark.slow
 def test_a_driver_is_too_old_only_across_a_major_version(site, gpus, doctor):
     gpus(cuda=12020)
     framework(site, "torch", cuda="13.0", start="raise RuntimeError('no')")
@@ -223,6 +235,7 @@ def test_a_driver_is_too_old_only_across_a_major_version(site, gpus, doctor):
     assert "Error 802" in fallback(doctor(), "unknown")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("capability", "architectures", "words"),
     [
@@ -241,12 +254,14 @@ def test_a_gpu_that_the_build_has_no_code_for(site, gpus, doctor, capability, ar
         fallback(doctor(), "raised")
 
 
+@pytest.mark.slow
 def test_hidden_devices(site, gpus, doctor, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     framework(site, "torch", cuda="13.0")
     assert "CUDA_VISIBLE_DEVICES='' hides the 2 GPUs" in fallback(doctor(), "hidden-devices")
 
 
+@pytest.mark.slow
 def test_a_gpu_without_a_working_driver_is_not_no_gpu(site, doctor, monkeypatch):
     framework(site, "torch", cuda="13.0")
     for slot, kind in (("gpu", "0x030200"), ("its-audio", "0x040300")):
@@ -258,6 +273,7 @@ def test_a_gpu_without_a_working_driver_is_not_no_gpu(site, doctor, monkeypatch)
     assert "version mismatch" in fallback(doctor(), "driver-fault")
 
 
+@pytest.mark.slow
 def test_a_gpu_that_nvml_does_not_know(site, doctor):
     framework(site, "torch", cuda="12.6", gpus=1)
     assert codes(doctor("--require-gpu")) == []
@@ -265,6 +281,7 @@ def test_a_gpu_that_nvml_does_not_know(site, doctor):
     fallback(doctor(), "raised")
 
 
+@pytest.mark.slow
 def test_broken_requirements_warn_until_they_break_the_framework(site, gpus, doctor):
     needs = ["numpy<2", "toolkit[fft]", "absent; extra == 'docs'", "absent; os_name == 'nt'", "a b"]
     package(site, "toolkit", "13.0", ["cufft==12.1; extra == 'fft'", "torch"])
@@ -281,6 +298,7 @@ def test_broken_requirements_warn_until_they_break_the_framework(site, gpus, doc
     assert "No module named 'cufft'" in message and "numpy<2, but 2.4.6 is installed" in message
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("ending", "outcome", "words"),
     [
@@ -303,6 +321,7 @@ def test_a_framework_that_dies_leaves_nothing_and_stops_no_other(
     assert all_ended(pids)
 
 
+@pytest.mark.slow
 def test_an_interrupt_ends_the_probe(tmp_path):
     pids = tmp_path / "pids"
     start = SLEEPER.format(file=str(pids), escapes=False)
@@ -316,6 +335,7 @@ def test_an_interrupt_ends_the_probe(tmp_path):
     assert all_ended(pids)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("first", "second", "uninstalled"),
     [
@@ -344,11 +364,13 @@ def test_a_lost_gpu_build_fails_on_a_host_with_no_gpu(site, doctor, first, secon
     assert found.result["environment"]["packages"][second[0]] == second[1]
 
 
+@pytest.mark.slow
 def test_a_module_that_a_framework_needs_and_does_not_require(site, doctor):
     framework(site, "paddlepaddle", imported="import build_helpers")
     assert "install the package that provides build_helpers" in doctor().output.lower()
 
 
+@pytest.mark.slow
 def test_a_gpu_build_that_no_longer_imports_is_lost(site, doctor):
     needed = package(site, "protobuf", "6.31.1", files={"protobuf.py": ""})
     framework(site, "tensorflow", cuda="12", imported="import protobuf")
@@ -361,6 +383,7 @@ def test_a_gpu_build_that_no_longer_imports_is_lost(site, doctor):
         assert words in changed["message"]
 
 
+@pytest.mark.slow
 def test_other_changes_are_named_and_pass(site, doctor):
     framework(site, "paddlepaddle")
     gone = package(site, "opencv-python", "4.9.0")
@@ -383,6 +406,7 @@ def test_other_changes_are_named_and_pass(site, doctor):
     ]
 
 
+@pytest.mark.slow
 def test_a_lost_gpu_fails_and_an_exchanged_one_does_not(site, gpus, doctor):
     framework(site, "torch", cuda="13.0", gpus=2)
     doctor(saved="before.json")
@@ -396,6 +420,7 @@ def test_a_lost_gpu_fails_and_an_exchanged_one_does_not(site, gpus, doctor):
     assert "lost 1 of the host's GPUs" in doctor("--since", "before.json").output
 
 
+@pytest.mark.slow
 def test_a_runs_result_serves_as_a_snapshot_for_what_it_knows(site, doctor):
     result = json.loads((FIXTURES / "run.json").read_text())
     result["environment"]["frameworks"] = {"torch": {"version": "2.16.0+cu132", "cuda": "13.2"}}
@@ -441,6 +466,7 @@ def test_a_bad_timeout_is_bad_usage(doctor, seconds):
     assert found.status == 2 and "--timeout must be" in found.output
 
 
+@pytest.mark.slow
 def test_a_runs_fallback_is_explained_without_importing_the_framework(site, monkeypatch):
     monkeypatch.delitem(sys.modules, "paddle", raising=False)
     framework(site, "paddlepaddle", "3.3.1")

@@ -10,6 +10,8 @@ from tests.support.paths import ROOT
 from tests.support.repositories import Repo
 from tests.support.stores import picture
 
+pytestmark = pytest.mark.slow
+
 READER = """
 import numpy as np
 

@@ -1,10 +1,14 @@
 """Measuring one commit for asv."""
 
+import pytest
+
 from feedbench.history import at_commit
 from feedbench.measure.launcher import Launcher
 from feedbench.measure.resolve import resolve
 from feedbench.system.host_speed import HostSpeed
 from tests.support.paths import LOADERS
+
+pytestmark = pytest.mark.slow
 
 
 def test_more_steps_take_no_capacity_from_a_loader_that_sleeps(monkeypatch):

@@ -12,6 +12,7 @@ from tests.support.fake_pynvml import GPU
 from tests.support.paths import LOADERS
 
 
+@pytest.mark.slow
 def test_each_metrics_nth_call_reads_launch_n(tmp_path, monkeypatch):
     monkeypatch.delenv("ASV_ENV_DIR", raising=False)
     launches = Launches(tmp_path / "cell", f"{LOADERS}/plain.py:ten", {"epochs": 1})

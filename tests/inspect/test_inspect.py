@@ -17,6 +17,7 @@ def test_a_format_is_detected_and_counted(tmp_path, store):
     assert set(found.workloads) >= set(workloads)
 
 
+@pytest.mark.slow
 def test_an_untidy_folder(command, untidy):
     done = command("inspect", untidy)
     assert (done.status, done.result["kind"], done.result["schema"]) == (0, "inspect", 1)

@@ -16,6 +16,8 @@ from feedbench.system import procfs
 from tests.support.paths import LOADERS
 from tests.support.processes import FEEDBENCH, is_running, wait_for
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("ending", [None, signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_a_run_leaves_nothing_of_its_own_and_touches_nothing_else(tmp_path, ending):
@@ -60,9 +62,16 @@ def littering(tmp_path):
         env=os.environ | {"TMPDIR": str(tmp_path / "tmp")},
     ) as process:
         wait_for(told.exists)
-        time.sleep(0.5)  # For the sampler to find the worker whose pid names a segment.
-        yield process, json.loads(told.read_text())
+        left = json.loads(told.read_text())
+        # The sampler must have found the worker, whose pid names a segment.
+        wait_for(lambda: set(left["pids"][1:]) <= listed_pids(tmp_path / "tmp"))
+        yield process, left
         process.terminate()
+
+
+def listed_pids(temporaries):
+    [pid_file] = temporaries.glob("*/*/processes")
+    return {int(line.split()[0]) for line in pid_file.read_text().splitlines()[1:]}
 
 
 def run_again(tmp_path):

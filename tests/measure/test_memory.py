@@ -5,6 +5,8 @@ import pytest
 import feedbench
 from tests.support.paths import LOADERS
 
+pytestmark = pytest.mark.slow
+
 MIB = 2**20
 
 

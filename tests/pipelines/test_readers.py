@@ -87,6 +87,7 @@ def delivered(tmp_path_factory, untidy):
     return lambda case: by_reader(case[0].partition(":")[0])[repr(case)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", list(cases()), ids="-".join)
 def test_a_reader_delivers_the_reference_once_an_epoch(delivered, case):
     target, workload, store = case
@@ -110,6 +111,7 @@ def test_a_reader_delivers_the_reference_once_an_epoch(delivered, case):
             assert mean <= allowed[0] and largest <= allowed[1], (name, mean, largest)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("workload", WORKLOADS)
 @pytest.mark.parametrize("gpus", [1, 4, 8])
 def test_a_workload_runs_on_its_own_generated_data(tmp_path, workload, gpus):
@@ -120,6 +122,7 @@ def test_a_workload_runs_on_its_own_generated_data(tmp_path, workload, gpus):
     assert (result.status, result.metrics.samples) == ("ok", 19), result.findings
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("reader", READERS)
 def test_a_reader_runs_in_real_ranks(untidy, reader):
     result = feedbench.run(reader, data=untidy, gpus=2, epochs=2, step_time=0.001)
@@ -132,6 +135,7 @@ def test_too_few_samples_for_the_gpus(untidy):
         feedbench.run("fast", data=untidy, gpus=16)
 
 
+@pytest.mark.slow
 def test_bad_images_are_named_or_skipped(command, damaged):
     done = command("run", "fast", "--data", damaged, "--epochs", 1)
     assert done.status == 3
@@ -144,6 +148,7 @@ def test_bad_images_are_named_or_skipped(command, damaged):
     assert done.finding("bad-file")["evidence"]["count"] == 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("reader", ["tfdata", "torch", "paddle"])
 def test_damage_that_only_decoding_finds_is_named(tmp_path, reader):
     files = {"good.jpg": stores.jpeg(0), "hollow.jpg": b"\xff\xd8\xff" + bytes(99) + b"\xff\xd9"}

@@ -8,6 +8,8 @@ import pytest
 
 from tests.support.paths import SUPPORT
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("framework", ["torch", "tensorflow", "paddle"])
 def test_every_model_learns_and_takes_a_short_batch(framework, tmp_path):

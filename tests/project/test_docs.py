@@ -11,6 +11,7 @@ import pytest
 
 from feedbench.datasets.detect import open_source
 from feedbench.datasets.source import Dataset
+from feedbench.model.codes import Code
 from tests.support.paths import ROOT
 from tests.support.stores import picture
 
@@ -134,6 +135,7 @@ def already_run():
     return set()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", [page for page in PAGES if commands(page)], ids=lambda p: p.name)
 def test_a_pages_commands_run(page, project, already_run, request):
     if any(re.search("torchrun|cuda", command) for command in commands(page)):
@@ -150,6 +152,7 @@ def test_a_pages_commands_run(page, project, already_run, request):
         already_run.add(shape(command))
 
 
+@pytest.mark.slow
 def test_the_python_examples_run(project):
     [measuring] = [each for each in blocks(ROOT / "docs/measuring.md", "python") if "run(" in each]
     [training] = blocks(ROOT / "docs/readers.md", "python")
@@ -165,6 +168,7 @@ assert feedbench.Result.load("result.json").status == "ok"
     subprocess.run([sys.executable, "-c", script], cwd=project, check=True)
 
 
+@pytest.mark.slow
 def test_the_example_of_a_reader_delivers_each_sample_once(project):
     [example] = blocks(ROOT / "docs/architecture.md", "python")
     exec(example, defined := {})
@@ -174,6 +178,7 @@ def test_the_example_of_a_reader_delivers_each_sample_once(project):
     assert sorted(id for rank in ranks for batch in rank for id in batch["id"]) == [*range(16)]
 
 
+@pytest.mark.slow
 def test_the_tools_and_make_targets_that_are_named_exist():
     text = "".join(page.read_text() for page in PAGES)
     for module in set(re.findall(r"python (?:-m )?tools[./](\w+)", text)):
@@ -199,3 +204,9 @@ def test_no_block_of_commands_hides_from_these_tests():
         fences = re.findall(r"^```(\w*)\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
         unmarked = "".join(body for language, body in fences if not language)
         assert not re.search(r"^(\$ )?(feedbench|asv|python|make) ", unmarked, re.MULTILINE), page
+
+
+def test_the_table_of_findings_has_every_code_and_no_other():
+    section = (ROOT / "docs/reference.md").read_text().split("\n## Findings\n")[1].split("\n## ")[0]
+    first_cells = " ".join(re.findall(r"^\| (`.*?) \|", section, re.MULTILINE))
+    assert sorted(re.findall(r"`(.*?)`", first_cells)) == sorted(Code)

@@ -6,10 +6,13 @@ import sys
 import tomllib
 import zipfile
 
+import pytest
+
 import feedbench
 from tests.support.paths import LOADERS, ROOT
 
 
+@pytest.mark.slow
 def test_a_wheel_built_from_the_sdist_runs_outside_the_checkout(tmp_path):
     source, site = tmp_path / "source", tmp_path / "site"
     skipped = shutil.ignore_patterns(".*", "*.egg-info", "__pycache__", "build", "dist")
@@ -46,6 +49,7 @@ def test_the_base_install_needs_no_framework_and_no_opencv():
     assert not [name for name in ("torch", "tensorflow", "paddle", "opencv") if name in required]
 
 
+@pytest.mark.slow
 def test_a_rank_imports_next_to_nothing():
     script = "import sys, feedbench.measure.rank.main; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()

@@ -8,6 +8,8 @@ import pytest
 import feedbench
 from tests.support.paths import ROOT
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def example(monkeypatch):

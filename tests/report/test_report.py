@@ -1,5 +1,6 @@
 """The terminal's report and the page, on a recorded Result."""
 
+import dataclasses
 import io
 
 from msgspec.structs import replace
@@ -26,7 +27,7 @@ def test_users_text_stays_text():
     result = Result.load(STORED_RUN)
     result = replace(
         result,
-        scenario=replace(result.scenario, target=text),
+        scenario=dataclasses.replace(result.scenario, target=text),
         findings=[Finding("loader-error", "error", text)],
     )
     out = Console(file=io.StringIO(), width=500)

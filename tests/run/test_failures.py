@@ -2,6 +2,8 @@
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 QUICK = ("--step-time", 0.001, "--epochs", 2)
 
 

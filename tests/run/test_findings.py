@@ -9,6 +9,8 @@ import feedbench
 from tests.support.paths import LOADERS
 from tests.support.processes import FEEDBENCH
 
+pytestmark = pytest.mark.slow
+
 
 def test_an_endless_loader_has_no_duplicates():
     result = feedbench.run(f"{LOADERS}/faulty.py:endless", step_time=0.05, steps=16)

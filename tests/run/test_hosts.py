@@ -14,6 +14,8 @@ import pytest
 from tests.support.paths import LOADERS
 from tests.support.processes import processes_marked
 
+pytestmark = pytest.mark.slow
+
 # Every rank notes the ids that reach its device.
 SPY = """
 import os

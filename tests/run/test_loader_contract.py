@@ -9,6 +9,8 @@ import pytest
 import feedbench
 from tests.support.paths import LOADERS
 
+pytestmark = pytest.mark.slow
+
 PLAIN = LOADERS / "plain.py"
 FRAMEWORKS = LOADERS / "with_frameworks.py"
 

@@ -7,6 +7,7 @@ from feedbench.system import nvml
 from tests.support.fake_pynvml import GPU
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("reader", "feed", "strategy"),
     [
@@ -33,6 +34,7 @@ def test_the_loss_falls_and_the_replicas_agree(
     assert f"--step-time {metrics['cached_step_s']:.4g} --host-share" in done.output
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("reader", ["torch", "tfdata", "paddle"])
 def test_cuda_with_no_gpu_fails_with_its_reason_and_no_timing(command, untidy, monkeypatch, reader):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
@@ -43,6 +45,7 @@ def test_cuda_with_no_gpu_fails_with_its_reason_and_no_timing(command, untidy, m
     assert done.result["series"]["steps"]["step_s"] == []
 
 
+@pytest.mark.slow
 def test_a_step_that_catches_its_import_error_cannot_hide_a_fallback(
     command, tmp_path, monkeypatch
 ):
@@ -54,6 +57,7 @@ def test_a_step_that_catches_its_import_error_cannot_hide_a_fallback(
     assert done.finding("cpu-fallback")["evidence"]["framework"] == "paddle"
 
 
+@pytest.mark.slow
 def test_a_users_step_gets_tensors_and_a_process_group(command):
     done = command(
         "run", "plain.py:ten", "--device=cpu", "--step=steps.py:trains", "--gpus=2", "--epochs=1"
@@ -63,6 +67,7 @@ def test_a_users_step_gets_tensors_and_a_process_group(command):
     assert (training["framework"], training["replicas_agree"]) == ("torch", None)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("step", "gpus", "status", "words"),
     [

@@ -1,5 +1,7 @@
 """A recorded Result, with the figures that a test needs."""
 
+import dataclasses
+
 from msgspec.structs import replace
 
 from feedbench import Result
@@ -16,7 +18,9 @@ def changed(scenario=None, series=None, **metrics):
     steady = {"rank_fetch_s": [0.01] * 4, "steps": StepSeries(epoch=[0] * 20 + [1]), "windows": {}}
     return replace(
         result,
-        scenario=replace(result.scenario, **{"gpus": 4, "step_time": 0.1} | (scenario or {})),
+        scenario=dataclasses.replace(
+            result.scenario, **{"gpus": 4, "step_time": 0.1} | (scenario or {})
+        ),
         environment=replace(result.environment, usable_cpus=2.0),
         metrics=replace(result.metrics, **fed | {"break_even_step_s": 0.06} | metrics),
         series=replace(result.series, **steady | (series or {})),

@@ -81,6 +81,7 @@ def test_usage_leaves_out_the_drivers_reserve_where_it_can(monkeypatch, memory_v
     assert nvml.usage("GPU-gone") == (None, None)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
 def test_mixed_models_are_numbered_as_cuda_numbers_them(monkeypatch, tmp_path):
     build = ["cc", "-shared", "-fPIC", "-x", "c", "-", "-o", tmp_path / "libcuda.so.1"]

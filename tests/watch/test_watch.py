@@ -18,6 +18,8 @@ import pytest
 from feedbench.model.result import Result
 from tests.support.processes import FEEDBENCH, Outcome
 
+pytestmark = pytest.mark.slow
+
 TAPPED = ["--step-pattern", r"took (\S+)"]
 both_ways = pytest.mark.parametrize("tap", [[], TAPPED], ids=["plain", "tapped"])
 SIGNAL_LOG = """

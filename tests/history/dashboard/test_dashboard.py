@@ -57,6 +57,7 @@ def edit(path, change):
     path.write_text(json.dumps(content))
 
 
+@pytest.mark.slow
 def test_the_command_names_the_commit_and_the_upgrade(tmp_path):
     history = eventful(tmp_path / "a repo")
     command = [*FEEDBENCH, "dashboard", "--json", "changes.json"]
@@ -165,6 +166,7 @@ def test_two_single_launches_do_not_pass_for_unchanged(tmp_path, capsys):
     assert "too few launches to compare" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_asv_publish_writes_the_page_from_a_shallow_clone_with_damaged_results(small, tmp_path):
     clone = tmp_path / "a clone"
     small.git("clone", "--depth=4", small.root.as_uri(), str(clone))

@@ -1,6 +1,8 @@
 """The page in headless Chromium."""
 
+import importlib.util
 import json
+import os
 import shutil
 
 import pytest
@@ -9,15 +11,24 @@ from feedbench.history.dashboard.command import main
 from feedbench.history.dashboard.options import Options
 from tests.support.dashboard_histories import MARKUP, READERS, ConstructedHistory, eventful
 
-CHROMIUM = shutil.which("chromium")
-pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs Chromium: apt-get install chromium")
-playwright = pytest.importorskip("playwright.sync_api")
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
-def browser():
+def playwright():
+    """Playwright's API. A missing browser skips these tests, except in CI, where it fails them."""
+    lacking = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
+    if not shutil.which("chromium"):
+        lacking("needs Chromium: apt-get install chromium")
+    if not importlib.util.find_spec("playwright"):
+        lacking("needs Playwright: pip install playwright")
+    return importlib.import_module("playwright.sync_api")
+
+
+@pytest.fixture(scope="module")
+def browser(playwright):
     with playwright.sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=CHROMIUM)
+        yield driver.chromium.launch(executable_path=shutil.which("chromium"))
 
 
 @pytest.fixture(scope="module")
@@ -90,7 +101,7 @@ def test_a_view_has_an_address(visit, history):
     assert len(traces(drawn(tab), "Capacity", "line")) == 1
 
 
-def test_a_change_leads_to_its_chart_and_a_point_to_its_commit(visit, history):
+def test_a_change_leads_to_its_chart_and_a_point_to_its_commit(visit, history, playwright):
     tab = visit(history)
     tab.locator(".change", has_text="Zoë").locator(".effect").first.click()
     assert drawn(tab).input_value("[name=reader]") == "torch"

@@ -13,6 +13,8 @@ from feedbench.history.dashboard.results import read_runs
 from tests.support.paths import ROOT
 from tests.support.repositories import HOLDER, LOADER, QUICK, Repo
 
+pytestmark = pytest.mark.slow
+
 ONE_ROUND = "--attribute", "rounds=1", "--bench", "peak_memory", "--show-stderr"
 WORKFLOW = ".github/workflows/feedbench.yml"
 

@@ -7,6 +7,7 @@ import pytest
 
 from feedbench.analysis import duplicates, shuffling
 from feedbench.analysis.samples import Samples
+from feedbench.diagnose import data
 from feedbench.model.deliveries import Delivery
 from feedbench.model.evidence import Evidence
 from feedbench.model.result import Environment, Result
@@ -40,8 +41,8 @@ def codes(found, alone):
     frozen = shuffling.order_repeats(found) and shuffling.looks_shuffled(found, alone)
     findings = [
         duplicates.repeats(found, "error"),
-        duplicates.missing(found, alone),
-        shuffling.repeated_draws(found) or shuffling.replayed_draws(found, alone),
+        data.missing(found, alone),
+        data.repeated_draws(found) or data.replayed_draws(found, alone),
     ]
     return {each.code for each in findings if each} | ({"frozen-order"} if frozen else set())
 

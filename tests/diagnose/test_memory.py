@@ -1,0 +1,146 @@
+"""The findings about memory that are no leak, on constructed snapshots."""
+
+import random
+from types import SimpleNamespace
+
+import pytest
+
+from feedbench.diagnose.memory import MemoryDiagnosis
+from feedbench.model.deliveries import Delivery
+from feedbench.model.evidence import Evidence, MemorySnapshot, Process
+from feedbench.model.result import Environment, Result, Series, StepSeries
+from feedbench.model.scenario import Scenario
+
+MIB = 2**20
+EPOCHS, STEPS, BATCH = 3, 48, 16
+NOISE = MIB // 4
+SCENARIO = Scenario(target="", module="", function="", batch_size=BATCH, memory_limit=4096 * MIB)
+MMAP, ONE_ARENA = {"MALLOC_MMAP_THRESHOLD_": "32768"}, {"MALLOC_ARENA_MAX": "1"}
+
+
+def rank(resident, in_use=100):
+    """Sizes are in MiB. `in_use` is what malloc has handed out."""
+    return Process(0, True, resident, resident, 9, in_use, 0)
+
+
+def worker(proportional, resident=300):
+    return Process(0, False, proportional, resident, 9, 100, 0)
+
+
+def launch(processes, batch_mib=lambda step: 0.25):
+    """Return the Evidence of a launch whose tree at each step is `processes(epoch, step)`."""
+    rng = random.Random(0)
+
+    def in_bytes(process):
+        noise = rng.randrange(NOISE)
+        return process._replace(
+            proportional=int(process.proportional * MIB) + noise,
+            resident=int(process.resident * MIB) + noise,
+            heap=int(process.heap * MIB),
+        )
+
+    places = [(epoch, step) for epoch in range(EPOCHS) for step in range(STEPS)]
+    snapshots, deliveries = [], []
+    for done, (epoch, step) in enumerate(places, 1):
+        tree = dict(enumerate(map(in_bytes, processes(epoch, step)), 100))
+        snapshots.append(MemorySnapshot(done / 10, epoch, done * BATCH, 0, tree))
+        deliveries.append(Delivery(epoch, BATCH, None, int(batch_mib(step) * MIB), {}, []))
+    steps = StepSeries(epoch=[epoch for epoch, _ in places], samples=[BATCH] * len(places))
+    result = Result(status="ok", scenario=SCENARIO, environment=Environment(), series=Series(steps))
+    return Evidence(result, [deliveries], snapshots, whole_epochs=EPOCHS)
+
+
+def findings(first, **other_launches):
+    """A diagnosis that asks for a launch which is not given here raises AttributeError."""
+    experiments = SimpleNamespace(scenario=SCENARIO, first=first, **other_launches)
+    return list(MemoryDiagnosis(experiments, samples_per_s=160).findings())
+
+
+def mib(count):
+    return pytest.approx(count * MIB, abs=NOISE)
+
+
+def with_peaks(*peaks, batch_mib=0.25):
+    """Each epoch stays at its peak, while malloc has as much in use as ever."""
+    return launch(lambda epoch, step: [rank(peaks[epoch])], lambda step: batch_mib)
+
+
+@pytest.mark.parametrize("cure", [MMAP, ONE_ARENA], ids=["mmap threshold", "one arena"])
+@pytest.mark.parametrize(("batch_mib", "severity"), [(0.25, "warning"), (8, "info")])
+def test_a_climb_that_a_setting_of_malloc_removes_is_retention(cure, batch_mib, severity):
+    climbing = with_peaks(500, 600, 680, batch_mib=batch_mib)
+    cured = with_peaks(500, 510, 505, batch_mib=batch_mib)
+    [found] = findings(climbing, with_variables=lambda each: cured if each == cure else climbing)
+    assert (found.code, found.severity) == ("allocator-retention", severity)
+    assert found.evidence == {
+        "epoch_peaks_bytes": [mib(500), mib(600), mib(680)],
+        "setting": cure,
+        "peak_with_setting_bytes": mib(510),
+    }
+    [(name, value)] = cure.items()
+    assert "from 500 MiB to 680 MiB over 3 epochs" in found.message
+    assert f"With {name}={value} it was 510 MiB" in found.message
+
+
+def test_a_climb_that_no_setting_removes_is_a_leak():
+    climbing = with_peaks(500, 600, 700)
+    [found] = findings(
+        climbing,
+        with_variables=lambda _: with_peaks(500, 580, 660),
+        longer=lambda: climbing,
+        traced=lambda _: climbing,
+    )
+    assert found.code == "leak"
+
+
+def test_level_peaks_and_one_spike_are_no_retention():
+    assert findings(with_peaks(500, 510, 505)) == []
+    assert findings(launch(lambda *at: [rank(700 if at == (2, 20) else 500)])) == []
+
+
+def with_batches(sizes):
+    """Four batches are in memory at a time."""
+    return launch(
+        lambda _, step: [rank(200 + 4 * sizes[step], in_use=100 + 4 * sizes[step])],
+        sizes.__getitem__,
+    )
+
+
+SORTED_SIZES = [1 + step / 4 for step in range(STEPS)]
+
+
+def test_memory_that_follows_sorted_batches_is_batch_growth_and_no_leak():
+    [found] = findings(with_batches(SORTED_SIZES))
+    assert (found.code, found.severity) == ("batch-growth", "warning")
+    assert found.evidence == {
+        "first_batch_bytes": MIB,
+        "largest_batch_bytes": 12.75 * MIB,
+        "peak_bytes": mib(251),
+    }
+    assert "memory follows, from 204 MiB to 251 MiB" in found.message
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_same_batches_shuffled_are_no_growth(seed):
+    assert findings(with_batches(random.Random(seed).sample(SORTED_SIZES, STEPS))) == []
+
+
+def with_two_workers(copied_mib):
+    """A page that a worker copies adds to its proportional size, and not to its resident size."""
+    return launch(lambda _, step: [rank(300), *[worker(100 + copied_mib(step))] * 2])
+
+
+def test_workers_that_copy_their_parents_pages_bit_by_bit_are_copy_on_write():
+    [found] = findings(with_two_workers(lambda step: 60 * step / (STEPS - 1)))
+    assert (found.code, found.severity) == ("copy-on-write", "warning")
+    assert found.evidence == {"copied_bytes": 120 * MIB, "workers": 2}
+    assert "copied 120 MiB" in found.message
+
+
+@pytest.mark.parametrize(
+    "copied_mib",
+    [lambda step: 0, lambda step: 5 * step / STEPS, lambda step: 60 * (step > 20)],
+    ids=["arrays", "the interpreter's own objects", "one garbage collection"],
+)
+def test_workers_that_copy_little_or_once_are_no_copy_on_write(copied_mib):
+    assert findings(with_two_workers(copied_mib)) == []

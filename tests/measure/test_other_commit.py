@@ -1,0 +1,53 @@
+"""When another commit's command refuses to run, today's code decides whose fault that is."""
+
+import pytest
+
+from feedbench import UsageError
+from feedbench.measure import other_commit
+from feedbench.measure.other_commit import CommitLacksLoader
+from tests.support.paths import LOADERS
+
+WORDS = "Words that no release has used."
+TEN = f"{LOADERS}/plain.py:ten"
+
+
+def checkout(folder, status=2):
+    (folder / "feedbench").mkdir()
+    (folder / "feedbench/__init__.py").touch()
+    (folder / "feedbench/__main__.py").write_text(f"print({WORDS!r})\nraise SystemExit({status})")
+    return folder
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("target", "options"),
+    [
+        (TEN, {"step_time": 0}),
+        ("a_later_reader", {}),
+        ("fast:a_later_setting=1", {}),
+        (TEN, {"a_later_option": 1}),
+        (TEN, {"feed": "a-later-feed"}),
+    ],
+    ids=["accepted today", "reader", "setting", "option", "choice"],
+)
+def test_what_today_runs_or_does_not_know_is_lacking_in_the_commit(tmp_path, target, options):
+    with pytest.raises(CommitLacksLoader, match=WORDS):
+        other_commit.measure(checkout(tmp_path), target, options)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("options", [{"data": "no/such/folder"}, {"gpus": 0}], ids=str)
+def test_what_is_wrong_today_too_is_bad_usage(tmp_path, options):
+    with pytest.raises(UsageError, match=f"ended with 2: {WORDS}"):
+        other_commit.measure(checkout(tmp_path), "fast", options)
+
+
+@pytest.mark.slow
+def test_a_command_that_crashes_is_not_taken_to_lack_the_loader(tmp_path):
+    with pytest.raises(UsageError, match=f"ended with 1: {WORDS}"):
+        other_commit.measure(checkout(tmp_path, status=1), TEN, {})
+
+
+def test_a_commit_with_no_command_lacks_the_loader(tmp_path):
+    with pytest.raises(CommitLacksLoader, match="has no feedbench command"):
+        other_commit.measure(tmp_path, TEN, {})

@@ -1,0 +1,27 @@
+"""`run`, `compare` and `diagnose` are each both a public function and a folder."""
+
+import subprocess
+import sys
+from itertools import permutations
+
+import pytest
+
+NAMES = ("run", "compare", "diagnose")
+SCRIPT = """
+import importlib, sys
+import feedbench
+
+for name in sys.argv[1:]:
+    importlib.import_module(f"feedbench.{name}")
+from feedbench import compare, diagnose, run
+
+for name, function in {"run": run, "compare": compare, "diagnose": diagnose}.items():
+    own = getattr(sys.modules[f"feedbench.{name}.entry"], name)
+    assert function is own and getattr(feedbench, name) is own, name
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("first", [(), *permutations(NAMES)], ids=",".join)
+def test_the_names_stay_functions_whichever_folder_is_imported_first(first):
+    subprocess.run([sys.executable, "-c", SCRIPT, *first], check=True)

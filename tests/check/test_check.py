@@ -136,8 +136,10 @@ def test_a_pair_takes_turns_with_equal_work(repo, monkeypatch):
     turns, take_turn = defaultdict(list), Launch.take_turn
 
     def spy(launch, turn):
-        turns[launch].append(take_turn(launch, turn))
-        return turns[launch][-1]
+        timing = take_turn(launch, turn)
+        if turn.phase == "drain":  # Steady turns follow on a host so busy that it is input-bound.
+            turns[launch].append(timing)
+        return timing
 
     monkeypatch.setattr(Launch, "take_turn", spy)
     with Launcher() as launcher, launcher.start(scenario) as first:

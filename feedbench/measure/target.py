@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from feedbench.datasets.listing import suggest_path
-from feedbench.model.errors import UsageError, nearest
+from feedbench.model.errors import Unsupported, UsageError, nearest
 from feedbench.pipelines.catalog import READERS
 
 MAX_LENGTH = 4096
@@ -56,7 +56,7 @@ def parse_target(text: str, whose: str = "the target's") -> Target:
     elif rest and "=" not in rest.partition(":")[0] and all(map(str.isidentifier, name.split("."))):
         module = name
     else:
-        raise UsageError(
+        raise Unsupported(
             f"{name!r} is not a reader. {nearest(name, READERS)} "
             "For your own loader, write file.py:function or package.module:function."
         )

@@ -3,7 +3,7 @@
 import pytest
 
 import feedbench
-from feedbench.diagnose import entry, experiments
+from feedbench.diagnose import experiments, hot_spots
 from feedbench.measure import launch
 from feedbench.measure.supervisor.diagnostics import find_profiler
 from tests.support import step_clock
@@ -18,7 +18,7 @@ FED = {"step_time": 0.003, "epochs": 3}
 def brief(monkeypatch):
     monkeypatch.setattr(experiments, "_FIRST_S", 2.0)
     monkeypatch.setattr(experiments, "_TRACED_S", (1.5, 3.0))
-    monkeypatch.setattr(entry, "find_profiler", lambda: None)
+    monkeypatch.setattr(hot_spots, "find_profiler", lambda: None)
 
 
 def faults(function, **options):

@@ -15,7 +15,7 @@ import pynvml
 import pytest
 
 from feedbench import cli
-from feedbench.doctor import entry, probing
+from feedbench.doctor import entry, probe_runner
 from feedbench.system import nvml
 from tests.support import fake_pynvml
 from tests.support.fake_frameworks import framework, package
@@ -115,7 +115,7 @@ def all_ended(file):
 def test_a_real_framework_is_probed():
     if not importlib.util.find_spec("torch"):
         pytest.skip("needs torch")
-    found = probing.probe("torch", 180)
+    found = probe_runner.probe("torch", 180)
     assert found.version.startswith(importlib.metadata.version("torch"))
     assert found.stage == "convolution"
     assert found.outcome == ("gpu" if nvml.visible() and found.build == "cuda" else "cpu")

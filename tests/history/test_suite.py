@@ -5,8 +5,8 @@ import json
 import pytest
 
 from feedbench.history import suite
+from feedbench.history.env_vars import options_for
 from feedbench.history.launches import Launches, unavailable
-from feedbench.history.switches import options_for
 from feedbench.system import nvml
 from tests.support.fake_pynvml import GPU
 from tests.support.paths import LOADERS

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from feedbench.measure.protocol import Raised, Ready, Repeat, Schedule
+from feedbench.measure.protocol import Raised, Ready, Schedule, TimeCachedStep
 from feedbench.measure.rank import devices
 from feedbench.measure.supervisor import failure
 from feedbench.measure.supervisor.gpu_sampler import GpuSampler
@@ -72,5 +72,5 @@ def test_fetching_overlaps_an_asynchronous_step_in_every_phase(monkeypatch, fetc
         order = Schedule(0, 0, 0, 0, computes, computes)
         device.step(Ready(0, 1, gpu.clock, fetch_s), False, [1], sent.append, lambda o=order: o)
         if len(sent) == 1:
-            assert device.repeat(Repeat(4))[:2] == (10, 2)
+            assert device.time_cached_step(TimeCachedStep(4))[:2] == (10, 2)
     assert [each.spent for each in sent] == [None, *[spent] * 3, (fetch_s, fetch_s), None]

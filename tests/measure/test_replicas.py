@@ -5,9 +5,9 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from feedbench.measure.protocol import Assignment, Repeated
+from feedbench.measure.protocol import Assignment, CachedStep
 from feedbench.measure.rank.training import Training
-from feedbench.measure.supervisor import record
+from feedbench.measure.supervisor import results
 from feedbench.model.scenario import Scenario
 
 WEIGHTS = [np.ones((3, 2), np.float32), np.zeros(2, np.float32)]
@@ -18,7 +18,7 @@ def report_of(replicas):
     """Return what a rank that holds these replicas says after its cached steps."""
     training = Training(Assignment(Scenario(target="", module="", function=""), 0, {}, {}, ""))
     training._trainer = SimpleNamespace(weights=lambda: replicas)
-    return Repeated(0.1, 0.01, 6.9, training.checksums(), "torch", "a strategy", "a model")
+    return CachedStep(0.1, 0.01, 6.9, training.checksums(), "torch", "a strategy", "a model")
 
 
 @pytest.mark.parametrize(
@@ -34,9 +34,9 @@ def report_of(replicas):
 )
 def test_the_weights_at_the_end_decide_whether_replicas_agree(ranks, replicas, agree):
     after_warm_up = [report_of([WEIGHTS] * len(each)) for each in ranks]
-    observed = SimpleNamespace(
-        repeats=[after_warm_up, [report_of(each) for each in ranks]],
+    measured = SimpleNamespace(
+        cached_steps=[after_warm_up, [report_of(each) for each in ranks]],
         lockstep=SimpleNamespace(steps=[]),
     )
-    training = record._training(observed)
+    training = results._training(measured)
     assert (training.replicas, training.replicas_agree) == (replicas, agree)

@@ -44,7 +44,7 @@ def tree(tmp_path):
         ("pipelines/task.py", "feedbench.measure.launch", "Imports point down"),
         ("datasets/formats/tar.py", "feedbench.pipelines.task", "Imports point down"),
         ("feedbench/check/entry.py", "feedbench.run.command", "entry module of another"),
-        ("feedbench/run/entry.py", "feedbench.doctor.health", "entry module of another"),
+        ("feedbench/run/entry.py", "feedbench.doctor.findings", "entry module of another"),
         ("feedbench/report/html.py", "feedbench.measure.launch", "reports measure nothing"),
         ("feedbench/measure/rank/main.py", "feedbench.pipelines.task", "the loader contract"),
         (

@@ -12,7 +12,7 @@ from feedbench.model.result import MemorySeries
 from feedbench.system.memory import Reading
 from feedbench.watch import growth, job_end, step_shift
 from feedbench.watch.processes import ProcessHistories
-from feedbench.watch.record import ProcessHistory, Record, Share, Steps, Thinned
+from feedbench.watch.record import Downsampled, ExactReading, ProcessHistory, Record, Steps
 
 MIB = 2**20
 SEEDS = range(10)
@@ -26,9 +26,11 @@ def process(held, start=0, stop=120, pid=1, seed=0, share=None, descriptors=lamb
         age, noise = tick / 5, rng.gauss(0, 1)
         resident = int((held(age) + noise) * MIB)
         proportional = int((share(age) + noise) * MIB) if share else resident
-        made.held.add((start + age, resident))
-        made.shares.add(
-            Share(start + age, proportional, resident, int(descriptors(age)), proportional, 2)
+        made.resident.add((start + age, resident))
+        made.exact.add(
+            ExactReading(
+                start + age, proportional, resident, int(descriptors(age)), proportional, 2
+            )
         )
     return made
 
@@ -38,7 +40,7 @@ def record(*processes, shared=lambda _: 0, **more):
     times = [seconds * index / 200 for index in range(201)]
 
     def total(at):
-        alive = [each.shares.points for each in processes if each.start <= at <= each.stop]
+        alive = [each.exact.points for each in processes if each.start <= at <= each.stop]
         return sum(min(points, key=lambda p: abs(p.at - at)).proportional for points in alive)
 
     segments = [int(shared(at) * MIB) for at in times]
@@ -125,7 +127,7 @@ def test_a_process_that_grew_and_ended_long_ago_is_no_leak():
 def test_copy_on_write_is_told_from_a_sharer_that_ends():
     worker = process(lambda _: 800, pid=2, share=lambda age: 200 + 4 * age)
     assert codes(growth.findings(record(worker))) == ["copy-on-write"]
-    worker.shares.points = [each._replace(job_bytes=900 * MIB) for each in worker.shares.points]
+    worker.exact.points = [each._replace(job_bytes=900 * MIB) for each in worker.exact.points]
     assert "copy-on-write" not in codes(growth.findings(record(worker)))
 
 
@@ -219,7 +221,7 @@ def test_a_cause_of_death_needs_its_evidence(end, worker, expected):
 
 
 def test_a_long_run_keeps_a_bounded_and_even_record():
-    thinned = Thinned()
+    thinned = Downsampled()
     for index in range(100_000):
         thinned.add(index)
     points = thinned.points
@@ -227,8 +229,8 @@ def test_a_long_run_keeps_a_bounded_and_even_record():
     assert (points[0], points[-1]) == (0, 99_999)
     assert len({b - a for a, b in pairwise(points[:-1])}) == 1
     many = steps([0.1] * 200_000)
-    assert len(many.stretches) < 2000
-    assert sum(each.count for each in many.stretches) == 200_000
+    assert len(many.groups) < 2000
+    assert sum(each.count for each in many.groups) == 200_000
 
 
 def test_thousands_of_workers_leave_few_tracks():

@@ -16,7 +16,7 @@ from feedbench.history.dashboard.records import (
     Run,
     Setup,
 )
-from feedbench.history.dashboard.timelines import thread
+from feedbench.history.dashboard.timelines import build_timelines
 
 STEP, MEMORY, CAPACITY, CPU, FIRST = (
     Cell(f"loader.Loader.{timeline}", "Loader", metric, "loader.py:build", 1)
@@ -64,7 +64,7 @@ class Bench:
     def history(self):
         names = sorted({run.commit for run in self.runs})
         commits = {name: Commit(name, "", "", 0, None, int(name, 16)) for name in names}
-        return History("training", "main", commits, thread(self.runs, commits), [])
+        return History("training", "main", commits, build_timelines(self.runs, commits), [])
 
     def changes(self):
         return find_changes(self.history())

@@ -10,11 +10,11 @@ import numpy as np
 import pytest
 from asv_runner.statistics import compute_stats
 
+from feedbench.history.dashboard.changes import Dashboard
 from feedbench.history.dashboard.command import main
 from feedbench.history.dashboard.commits import link_prefix
 from feedbench.history.dashboard.options import Options
 from feedbench.history.dashboard.project import Project
-from feedbench.history.dashboard.records import Dashboard
 from feedbench.history.dashboard.results import read_runs
 from feedbench.model.errors import UsageError
 from tests.support.dashboard_histories import MARKUP, ConstructedHistory, eventful

@@ -56,5 +56,8 @@ class _Package(ModuleType):
         if not (name in _HOMES and isinstance(value, ModuleType)):
             super().__setattr__(name, value)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return importlib.import_module, (__name__,)  # cloudpickle knows only plain modules.
+
 
 sys.modules[__name__].__class__ = _Package

@@ -130,9 +130,15 @@ class Launch:
         supervisor, self._supervisor = self._supervisor, None
         if not supervisor:
             return
+        log.debug("waiting for the supervisor (pid %d) to clean up", supervisor.pid)
         try:
             with supervisor:  # It closes the pipes and waits.
-                log.debug("waiting for the supervisor (pid %d) to clean up", supervisor.pid)
+                # Closing is not enough, if the caller has forked a child that holds the pipe too.
+                if supervisor.stdin and not supervisor.stdin.closed:
+                    protocol.write_pickle(supervisor.stdin, None)
+        except KeyboardInterrupt:
+            supervisor.wait()  # The loader's own clean-up is under way.
+            raise
         finally:
             if supervisor.returncode != 0:
                 leftovers.clear(self.spec.scratch)

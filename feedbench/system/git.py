@@ -18,8 +18,8 @@ _HOOK_VARIABLES = ("GIT_DIR", "GIT_INDEX_FILE", "GIT_WORK_TREE", "GIT_PREFIX")
 class GitError(UsageError):
     """git failed. `cause` is the first line of what it said."""
 
-    def __init__(self, folder: Path, cause: str) -> None:
-        super().__init__(f"git, in {folder}: {cause}")
+    def __init__(self, cause: str, folder: Path | None = None) -> None:
+        super().__init__(f"git, in {folder}: {cause}" if folder else cause)
         self.cause = cause
 
 
@@ -35,10 +35,10 @@ def git(folder: Path, *words: str, variables: Mapping[str, str] = {}, stdin: str
             capture_output=True,
         )
     except FileNotFoundError:
-        raise GitError(folder, "git is not installed") from None
+        raise GitError("git is not installed") from None
     if done.returncode:
         cause = os.fsdecode(done.stderr).strip().partition("\n")[0].removeprefix("fatal: ")
-        raise GitError(folder, cause)
+        raise GitError(cause, folder)
     return os.fsdecode(done.stdout).removesuffix("\n")
 
 

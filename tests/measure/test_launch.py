@@ -1,17 +1,36 @@
 """A Launch's processes, while it is paused and after it is left."""
 
+import multiprocessing
+import signal
+import subprocess
+import time
 import uuid
 
 import psutil
 import pytest
 
+from feedbench import Result
 from feedbench.measure.launcher import Launcher
 from feedbench.measure.protocol import Turn
 from feedbench.measure.resolve import resolve
 from tests.support.paths import LOADERS
-from tests.support.processes import is_running, processes_marked, wait_for
+from tests.support.processes import FEEDBENCH, is_running, processes_marked, wait_for
 
 pytestmark = pytest.mark.slow
+
+TIDY = """
+import atexit, pathlib, time
+
+def tidy():
+    pathlib.Path("began").touch()
+    time.sleep(1.5)
+    pathlib.Path("done").touch()
+
+def build():
+    return [{"id": [number]} for number in range(16)]
+
+atexit.register(tidy)
+"""
 
 
 @pytest.fixture
@@ -57,3 +76,26 @@ def test_a_launch_that_an_exception_leaves_ends_its_processes(scenario, mark, pa
             raise KeyError
         assert len(pids) == 5  # With the supervisor.
         assert not [pid for pid in pids if is_running(pid)]
+
+
+def test_a_launch_finishes_though_the_caller_has_forked(scenario):
+    child = multiprocessing.get_context("fork").Process(target=time.sleep, args=(60,))
+    with Launcher() as launcher, launcher.start(scenario) as launch:
+        child.start()
+        try:
+            assert launch.finish().result.status == "ok"
+            assert child.is_alive()
+        finally:
+            child.kill()
+            child.join()
+
+
+def test_ctrl_c_lets_the_loaders_own_clean_up_finish(tmp_path):
+    (tmp_path / "tidy.py").write_text(TIDY)
+    words = [*FEEDBENCH, "run", "tidy.py:build", "--steps=8", "--step-time=0", "--json=out.json"]
+    with subprocess.Popen(words, cwd=tmp_path, stdout=subprocess.DEVNULL) as command:
+        wait_for((tmp_path / "began").exists)
+        command.send_signal(signal.SIGINT)
+    assert command.returncode == 130
+    assert (tmp_path / "done").exists()
+    assert Result.load(tmp_path / "out.json").status == "ok"

@@ -1,10 +1,14 @@
 """`run`, `compare` and `diagnose` are each both a public function and a folder."""
 
+import pickle
 import subprocess
 import sys
 from itertools import permutations
 
+import cloudpickle
 import pytest
+
+import feedbench
 
 NAMES = ("run", "compare", "diagnose")
 SCRIPT = """
@@ -25,3 +29,8 @@ for name, function in {"run": run, "compare": compare, "diagnose": diagnose}.ite
 @pytest.mark.parametrize("first", [(), *permutations(NAMES)], ids=",".join)
 def test_the_names_stay_functions_whichever_folder_is_imported_first(first):
     subprocess.run([sys.executable, "-c", SCRIPT, *first], check=True)
+
+
+def test_a_function_that_uses_the_package_can_be_sent_to_another_process():
+    """As Ray, Dask and submitit send a notebook's functions."""
+    assert pickle.loads(cloudpickle.dumps(lambda: feedbench.Result))() is feedbench.Result

@@ -3,9 +3,11 @@
 import os
 import signal
 import sys
+from pathlib import Path
 from typing import NoReturn
 
-from feedbench.model.errors import BAD_USAGE, UsageError
+from feedbench.model.errors import BAD_USAGE, REFUSAL_VARIABLE, UsageError
+from feedbench.system.logs import tolerate
 
 
 def main() -> None:
@@ -20,9 +22,9 @@ def main() -> None:
 
         app(prog_name="feedbench")
     except UsageError as error:
-        _refuse(str(error))
+        _refuse(str(error), error)
     except OSError as error:  # A full disk under a redirected report, say.
-        _refuse(f"{error.filename or 'cannot go on'}: {error.strerror or error}")
+        _refuse(f"{error.filename or 'cannot go on'}: {error.strerror or error}", error)
     finally:
         if received:
             sys.exit(128 + received[0])
@@ -52,8 +54,11 @@ def _interrupt_once(received: list[int]) -> None:
             signal.signal(number, interrupt)
 
 
-def _refuse(reason: str) -> NoReturn:
+def _refuse(reason: str, error: Exception) -> NoReturn:
     from feedbench.report.terminal import console, plain
 
+    if file := os.environ.get(REFUSAL_VARIABLE):
+        with tolerate(OSError):
+            Path(file).write_text(type(error).__name__)
     console(stderr=True).print(plain(f"feedbench: {reason}"), soft_wrap=True)
     sys.exit(BAD_USAGE)

@@ -11,7 +11,7 @@ from typing import Any
 from feedbench.measure.launcher import Launcher
 from feedbench.measure.resolve import as_flags, resolve
 from feedbench.measure.spec import LaunchEnv
-from feedbench.model.errors import BAD_USAGE, Unsupported, UsageError
+from feedbench.model.errors import BAD_USAGE, REFUSAL_VARIABLE, Unsupported, UsageError
 from feedbench.model.result import Result
 from feedbench.model.scenario import Scenario
 from feedbench.system.git import Repository
@@ -30,11 +30,12 @@ def measure(
     if not (checkout / "feedbench" / "__main__.py").is_file():
         raise CommitLacksLoader("has no feedbench command")
     with Scratch() as scratch:
-        saved = Path(scratch, "result.json")
+        saved, refusal = Path(scratch, "result.json"), Path(scratch, "refusal")
         words = "run", target, f"--json={saved}", *as_flags(options)
         with subprocess.Popen(
             [sys.executable, "-P", "-m", "feedbench", *words],
-            env=os.environ | {"PYTHONPATH": str(checkout), **variables},
+            env=os.environ
+            | {"PYTHONPATH": str(checkout), REFUSAL_VARIABLE: str(refusal), **variables},
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             errors="replace",
@@ -45,7 +46,7 @@ def measure(
                 command.terminate()
         log.debug("feedbench in %s said: %s", checkout, output)
         if not saved.exists():
-            if command.returncode == BAD_USAGE and not _is_wrong_anywhere(target, options):
+            if command.returncode == BAD_USAGE and _is_lacking(refusal, target, options):
                 raise CommitLacksLoader(f"cannot run it: {output}")
             raise UsageError(f"feedbench run {target} ended with {command.returncode}: {output}")
         result = Result.load(saved)
@@ -55,14 +56,17 @@ def measure(
     return result
 
 
-def _is_wrong_anywhere(target: str, options: Mapping[str, Any]) -> bool:
-    """Whether today's code refuses it too, and not just for a name or a package that it lacks."""
+def _is_lacking(refusal: Path, target: str, options: Mapping[str, Any]) -> bool:
+    """Whether a commit refused for lack of a name or a package, and not for bad data, say."""
+    if refusal.exists():
+        return refusal.read_text() == Unsupported.__name__
+    # An older commit leaves no type, nor does an unknown flag. Today's code then decides.
     try:
         scenario = replace(resolve(target, options), steps=1, epochs=None)
         with Launcher() as launcher, launcher.start(scenario):
-            return False
+            return True
     except UsageError as error:
-        return not isinstance(error, Unsupported)
+        return isinstance(error, Unsupported)
 
 
 def relocate(

@@ -8,6 +8,8 @@ from feedbench.model.codes import Code
 FAULT_FOUND = 1
 BAD_USAGE = 2
 RUN_FAILED = 3
+# It names a file, in which a command that refuses to run leaves its error's type for its caller.
+REFUSAL_VARIABLE = "FEEDBENCH_REFUSAL_FILE"
 
 
 class UsageError(ValueError):

@@ -24,7 +24,7 @@ def repeats(samples: Samples, severity: Literal["warning", "error"]) -> Finding 
     evidence = {"epoch": epoch, "delivered": delivered, "distinct": len(counts), "examples": twice}
     last = scenario.gpus // scenario.ranks
     before = [one for rank in ranks for each in rank[:-last] for one in samples.of(each)]
-    if len(set(before)) == len(before) and extra < len(counts) / 2 and epoch < samples.whole:
+    if len(set(before)) == len(before) and extra < len(counts) / 2 and epoch < samples.whole_epochs:
         message = (
             f"{counted(extra, 'sample')} of {delivered:,} came again in the last step, to even out "
             "the ranks or the batch. That is harmless in training, but skews an evaluation: drop "

@@ -18,7 +18,7 @@ Ranks = list[list[Delivery]]
 class Samples:
     """A launch's samples, each known by its id, or else by its content.
 
-    `whole` is the number of epochs that were recorded to their end.
+    `epochs[epoch][rank][batch]` is a Delivery. The first `whole_epochs` were recorded to their end.
     """
 
     def __init__(self, evidence: Evidence) -> None:
@@ -30,12 +30,14 @@ class Samples:
         steps = evidence.result.series.steps.epoch
         # An epoch is whole once all its steps are on record, which the last one's may not be.
         on_record = bool(ranks) and all(len(rank) >= len(steps) for rank in ranks) and not capped
-        self.whole = min(evidence.whole_epochs, noted + on_record)
-        self.epochs: list[Ranks] = [[[] for _ in ranks] for _ in range(max(self.whole, noted >= 0))]
+        self.whole_epochs = min(evidence.whole_epochs, noted + on_record)
+        self.epochs: list[Ranks] = [
+            [[] for _ in ranks] for _ in range(max(self.whole_epochs, noted >= 0))
+        ]
         for rank, deliveries in enumerate(ranks):
             for each in (each for each in deliveries if each.epoch < len(self.epochs)):
                 self.epochs[each.epoch][rank].append(each)
-        if self.epochs and not self.whole:
+        if self.epochs and not self.whole_epochs:
             self.epochs = [self._before_it_could_repeat(self.epochs[0])]
 
     def _before_it_could_repeat(self, ranks: Ranks) -> Ranks:
@@ -67,7 +69,7 @@ class Samples:
     @cached_property
     def content_repeats(self) -> bool:
         """Whether most samples come with the very same content in the second epoch."""
-        return self.whole > 1 and overlap(self.contents(0), self.contents(1)) > 0.9
+        return self.whole_epochs > 1 and overlap(self.contents(0), self.contents(1)) > 0.9
 
     def contents(self, epoch: int) -> dict[Hashable, Hashable]:
         return {

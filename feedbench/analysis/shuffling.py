@@ -11,7 +11,7 @@ from feedbench.model.findings import Finding
 
 
 def order_repeats(samples: Samples) -> bool:
-    if not samples.are_known or samples.whole < 2:
+    if not samples.are_known or samples.whole_epochs < 2:
         return False
     return all(all(map(_same_order, *epochs)) for epochs in pairwise(samples.orders))
 
@@ -55,7 +55,8 @@ def _ascending_in(order: Sequence[Hashable], reference: Sequence[Hashable]) -> f
 
 def frozen_order(samples: Samples) -> Finding:
     message = (
-        f"The samples are shuffled, but came in the same order in all {samples.whole} epochs. Call "
-        "set_epoch on the sampler, seed the shuffle with the epoch, or shuffle after the cache."
+        f"The samples are shuffled, but came in the same order in all {samples.whole_epochs} "
+        "epochs. Call set_epoch on the sampler, seed the shuffle with the epoch, or shuffle after "
+        "the cache."
     )
-    return Finding(Code.FROZEN_ORDER, "warning", message, {"epochs": samples.whole})
+    return Finding(Code.FROZEN_ORDER, "warning", message, {"epochs": samples.whole_epochs})

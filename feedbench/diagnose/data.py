@@ -13,9 +13,16 @@ from feedbench.model.findings import Finding
 def findings(
     experiments: Experiments, delivered: Samples, so_far: list[Finding]
 ) -> Iterator[Finding | None]:
+    """Yield each check's finding, or `None`. One that needs only the batches' sizes goes here."""
     yield duplicates.repeats(delivered, "error")
-    if not delivered.are_known or not delivered.whole:
-        return
+    if delivered.are_known and delivered.whole_epochs:
+        yield from _across_epochs(experiments, delivered, so_far)
+
+
+def _across_epochs(
+    experiments: Experiments, delivered: Samples, so_far: list[Finding]
+) -> Iterator[Finding | None]:
+    """Make the checks that need whole epochs of samples that can be told apart."""
     worth_it = experiments.has_many_processes or delivered.content_repeats
     single = None
     if worth_it and experiments.first.result.status == "ok":
@@ -31,14 +38,14 @@ def findings(
 def missing(samples: Samples, single: Samples | None) -> Finding | None:
     """Return a finding if the first epoch lacks samples that `single`, or another epoch, has."""
     is_comparable = samples.has_ids or samples.content_repeats
-    if not samples.are_known or not samples.whole or not is_comparable:
+    if not samples.are_known or not samples.whole_epochs or not is_comparable:
         return None
     first, gpus = samples.counts[0], samples.scenario.gpus
     batch_size, workers = samples.scenario.batch_size, samples.scenario.workers
     step_samples = gpus * (batch_size or 1)
     seen = {one for counts in samples.counts for one in counts}
     known: set[Hashable] = set()
-    expected = len(single.counts[0]) if single and single.whole and single.are_known else 0
+    expected = len(single.counts[0]) if single and single.whole_epochs and single.are_known else 0
     if single and expected and samples.has_ids:
         known |= single.counts[0].keys()
     if first.total() - len(first) > step_samples:
@@ -62,15 +69,15 @@ def missing(samples: Samples, single: Samples | None) -> Finding | None:
 
 def never_shuffled(samples: Samples) -> Finding:
     message = (
-        f"The samples came in the same order in all {samples.whole} epochs, and nothing shows a "
-        "shuffle. That is right for validation. For training, shuffle anew in each epoch."
+        f"The samples came in the same order in all {samples.whole_epochs} epochs, and nothing "
+        "shows a shuffle. That is right for validation. For training, shuffle anew in each epoch."
     )
-    return Finding(Code.FROZEN_ORDER, "info", message, {"epochs": samples.whole})
+    return Finding(Code.FROZEN_ORDER, "info", message, {"epochs": samples.whole_epochs})
 
 
 def repeated_draws(samples: Samples) -> Finding | None:
     """Return a finding if workers, ranks or epochs draw the same random numbers for a field."""
-    if not samples.has_ids or samples.whole < 2:
+    if not samples.has_ids or samples.whole_epochs < 2:
         return None
     for name in samples.epochs[0][0][0].noisy:
         first, second = samples.field(0, name), samples.field(1, name)
@@ -112,5 +119,5 @@ def replayed_draws(samples: Samples, other: Samples | None) -> Finding | None:
         "its random augmentation is cached, or seeded without the epoch: augment after the cache, "
         "with a new seed each epoch. If the data itself is made up at random, this is no fault."
     )
-    evidence = {"epochs": samples.whole, "samples": len(first)}
+    evidence = {"epochs": samples.whole_epochs, "samples": len(first)}
     return Finding(Code.REPEATED_AUGMENTATION, "warning", message, evidence)

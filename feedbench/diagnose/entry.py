@@ -1,12 +1,6 @@
 """Run the checks of `diagnose`, and gather them in one Result. Runs in the command.
 
-To add a finding:
-
-1. Add its code to `model/codes.py`, and to the table in `docs/reference.md`.
-2. Yield it from `findings` in `memory.py`, `data.py` or `hot_spots.py`. If it needs a launch of
-   its own, add that to `Experiments`.
-3. List the code under a check in `_CHECKS` below. If that check cannot always be made, give the
-   reason in `_why_not_checked`.
+docs/architecture.md says how to add a finding.
 """
 
 from collections.abc import Iterator
@@ -107,9 +101,9 @@ def _why_not_checked(
     if not delivered.are_known:
         why = "the batches have no ids (--id-key), and their content is too alike"
         gaps |= dict.fromkeys(of_data, why)
-    elif not delivered.whole:
+    elif not delivered.whole_epochs:
         gaps |= dict.fromkeys(of_data, "no whole epoch was seen; use less data, or --epochs 3")
-    elif delivered.whole < 2:
+    elif delivered.whole_epochs < 2:
         gaps |= dict.fromkeys(of_data[2:], "only one whole epoch was seen; use --epochs 3")
     elif not delivered.has_ids and not delivered.content_repeats:
         why = "the batches have no ids (--id-key), and their content changes"

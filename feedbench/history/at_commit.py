@@ -29,7 +29,7 @@ _MOSTLY_BUSY = 0.7
 
 
 def measure(target: str, options: Mapping[str, Any], speed: HostSpeed) -> Result:
-    """Measure a user's loader with today's feedbench, or a reference reader with its commit's."""
+    """Measure a user's loader with today's feedbench, or a built-in reader with its commit's."""
     home = Path(os.environ.get("ASV_CONF_DIR", ".")).resolve()
     if "ASV_ENV_DIR" not in os.environ:  # With `--python=same` there is only the working tree.
         with contextlib.chdir(home):

@@ -40,7 +40,7 @@ def resolve(text: str, options: Mapping[str, Any], python: Interpreter | None = 
         settings = check_reader(target.reader, values, settings, pip, absent)
         module = READERS[target.reader].module(target.reader, settings)
     elif values.get("skip_bad"):
-        raise UsageError("--skip-bad is for the reference readers; your loader opens its own files")
+        raise UsageError("--skip-bad is for the built-in readers; your loader opens its own files")
     if values.get("device", "emulated") != "emulated":
         _check_real_step(values, target.reader, absent)
     elif needless := [name for name in ("step", "model") if name in values]:

@@ -9,7 +9,7 @@ class Delivery(NamedTuple):
     """One batch. `digests` has a hash for each sample of each field."""
 
     epoch: int
-    samples: int
+    samples: int  # 0 if they could not be counted.
     ids: list[Any] | None
     size_bytes: int
     digests: dict[str, list[int]]

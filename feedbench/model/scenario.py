@@ -108,6 +108,7 @@ class Scenario:
 
 
 OPTIONS = options_of(Scenario)
+MAY_DIFFER_BY_HOST = ("data", "workers", "cold", "skip_bad", "id_key", "memory_limit", "timeout")
 FRAMEWORKS = ("torch", "tensorflow", "paddle")
 LOADER_OPTIONS = ("batch_size", "workers", "seed", "data", "samples")  # A loader can take these.
 

@@ -56,7 +56,7 @@ class Repository:
 
     @property
     def is_feedbench(self) -> bool:
-        """Whether it is feedbench's own, where the reference readers are the code under test."""
+        """Whether it is feedbench's own, where the built-in readers are the code under test."""
         return (self.root / "feedbench" / "__main__.py").is_file()
 
     @property

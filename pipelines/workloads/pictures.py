@@ -69,7 +69,10 @@ class PictureWorkload(Workload):
 
 @cache
 def opencv() -> Any:
-    """Return cv2, imported on first use: tf.data needs the workloads' constants but not OpenCV."""
+    """Return cv2, imported on first use: tf.data needs the workloads' constants but not OpenCV.
+
+    A reader calls it on import, so that OpenCV counts towards the baseline and not the first batch.
+    """
     import cv2
 
     cv2.setNumThreads(0)  # Workers give the parallelism, and OpenCV's pool breaks on a fork.

@@ -22,10 +22,9 @@ from feedbench.model.errors import flag
 from feedbench.model.findings import Finding
 from feedbench.model.progress import Progress
 from feedbench.model.result import Host, Result, Window
-from feedbench.model.scenario import OPTIONS
+from feedbench.model.scenario import MAY_DIFFER_BY_HOST, OPTIONS
 from feedbench.system.logs import log, tolerate
 
-_MAY_DIFFER_BY_HOST = ("data", "workers", "cold", "skip_bad", "id_key", "memory_limit", "timeout")
 _CACHED_S = 2.0
 _LEAST_CACHED_STEPS, _MOST_CACHED_STEPS = 4, 200
 
@@ -128,7 +127,7 @@ class Session:
             self._time_cached_step("cached", steps)
 
     def _check_same_options(self) -> None:
-        names = [name for name in ("target", *OPTIONS) if name not in _MAY_DIFFER_BY_HOST]
+        names = [name for name in ("target", *OPTIONS) if name not in MAY_DIFFER_BY_HOST]
         own = {name: getattr(self._spec.scenario, name) for name in names}
         first, *others = self._all_hosts.all_gather(own | {"set": self._spec.scenario.settings})
         for index, other in enumerate(others, 1):

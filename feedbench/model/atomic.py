@@ -1,6 +1,7 @@
 """Write output files whole or not at all."""
 
 import os
+import re
 import uuid
 from pathlib import Path
 
@@ -11,7 +12,7 @@ def check_writable(path: Path, option: str) -> None:
     """Raise `UsageError` unless the file can be written, so that no run is made in vain."""
     if os.path.isdir(path):
         raise UsageError(f"{option}: {path} is a folder; name a file")
-    if _is_stream(path):
+    if is_stream(path):
         return
     try:
         probe = _temporary_beside(path)
@@ -22,7 +23,11 @@ def check_writable(path: Path, option: str) -> None:
 
 
 def write_atomically(path: Path, content: bytes) -> None:
-    if _is_stream(path):
+    if (descriptor := descriptor_of(path)) is not None:
+        with open(descriptor, "wb", closefd=False) as stream:
+            stream.write(content)
+        return
+    if is_stream(path):
         path.write_bytes(content)
         return
     partial = _temporary_beside(path)
@@ -46,9 +51,22 @@ def write_new(path: Path, content: bytes) -> None:
         raise
 
 
-def _is_stream(path: Path) -> bool:
-    """Whether it is a pipe or a device, which a rename would replace with a plain file."""
-    return os.path.exists(path) and not path.is_file()
+def is_stream(path: Path) -> bool:
+    """Whether it must be written in place: a pipe, a device, or a file that the shell has open."""
+    return descriptor_of(path) is not None or (os.path.exists(path) and not path.is_file())
+
+
+def descriptor_of(path: Path) -> int | None:
+    """Return the descriptor that it names, as /dev/stdout, /dev/fd/3 or a redirect's file does.
+
+    Writing there keeps the shell's `>>`. Opening the path again would empty the file.
+    """
+    named = re.findall(r"^/(?:dev|proc/self)/fd/(\d{1,9})$", os.path.abspath(path))
+    for descriptor in (*map(int, named), 1, 2):
+        opened = f"/dev/fd/{descriptor}"
+        if os.path.exists(opened) and os.path.exists(path) and path.samefile(opened):
+            return None if path.samefile(os.devnull) else descriptor
+    return None
 
 
 def _temporary_beside(path: Path) -> Path:

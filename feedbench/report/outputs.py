@@ -5,7 +5,7 @@ from pathlib import Path
 
 from rich.console import Console
 
-from feedbench.model.atomic import check_writable, write_atomically
+from feedbench.model.atomic import check_writable, descriptor_of, write_atomically
 from feedbench.model.errors import UsageError
 from feedbench.model.result import Result
 from feedbench.model.stored import Stored, encode
@@ -25,7 +25,7 @@ class Outputs:
     @property
     def console(self) -> Console:
         """Where the report goes: stderr if a file takes stdout, so that the file stays valid."""
-        return terminal.console(stderr=Path("/dev/stdout") in self._paths.values())
+        return terminal.console(stderr=1 in map(descriptor_of, self._paths.values()))
 
     def write(self, record: Stored, **renderers: Callable[[], bytes]) -> None:
         """Write the record as `--json`, and each other file from the renderer of its name."""

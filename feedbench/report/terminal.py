@@ -1,10 +1,12 @@
 """Show a Result, and a run's progress, in a terminal. Runs in the command."""
 
+import os
 import re
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import pairwise
+from typing import Any
 
 from rich import box
 from rich.console import Console
@@ -42,12 +44,35 @@ def plain(text: str, style: str = "") -> Text:
     return Text(_CONTROL.sub("?", text), style)
 
 
+class _Stream:
+    """stdout or stderr, made so that a reader who has left does not end the command."""
+
+    def __init__(self, file: Any, fatal_if_full: bool) -> None:
+        self._file, self._fatal_if_full = file, fatal_if_full
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._file, name)
+
+    def write(self, text: str) -> None:
+        try:
+            self._file.write(text)
+            self._file.flush()
+        except OSError as error:
+            # Python flushes again as it exits, and would then change the exit status.
+            with open(os.devnull, "wb") as nothing:
+                os.dup2(nothing.fileno(), self._file.fileno())
+            if self._fatal_if_full and not isinstance(error, ConnectionError):
+                raise
+
+
 def console(stderr: bool = False) -> Console:
     """Return a Console. In a file or a pipe it breaks no line, so that paths stay whole."""
-    made = Console(stderr=stderr, highlight=False)
-    if hasattr(made.file, "reconfigure"):
-        made.file.reconfigure(errors="replace")
-    return made if made.is_terminal else Console(stderr=stderr, highlight=False, width=10_000)
+    file = Console(stderr=stderr).file
+    if hasattr(file, "reconfigure"):
+        file.reconfigure(errors="replace")
+    stream: Any = _Stream(file, fatal_if_full=not stderr)
+    made = Console(file=stream, highlight=False)
+    return made if made.is_terminal else Console(file=stream, highlight=False, width=10_000)
 
 
 def show(

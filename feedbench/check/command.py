@@ -14,7 +14,7 @@ def main(options: Options) -> int:
     checker = Checker(options)
     outputs = Outputs(json=options.json, markdown=options.markdown)
     with terminal.progress_display() as shown:
-        check = checker.run(shown)
+        check = checker.run(shown, outputs.save_so_far)
     try:
         outputs.write(check, markdown=lambda: view.as_markdown(check))
     finally:

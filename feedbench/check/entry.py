@@ -22,6 +22,7 @@ from feedbench.model.errors import UsageError
 from feedbench.model.findings import INTERRUPTED, Finding, has_error
 from feedbench.model.progress import OnProgress, Progress, labelled
 from feedbench.model.result import Result
+from feedbench.model.stored import SaveSoFar
 from feedbench.run.entry import result_of
 from feedbench.system.git import Repository
 
@@ -47,19 +48,22 @@ class Checker:
         self._pairs: list[Pair] = []
         self._results: list[tuple[str, Result]] = []
 
-    def run(self, on_progress: OnProgress) -> Check:
+    def run(self, on_progress: OnProgress, save: SaveSoFar) -> Check:
         base, findings = self._options.base, []
         with Launcher(least_epoch_steps=FIXED_STEPS[0]) as self._launcher:
             self._checkout = self._launcher.scratch.path / "base" / self._repository.root.name
             try:
-                findings += self._launch_pairs(on_progress)
+                findings += self._launch_pairs(on_progress, save)
             except CommitLacksLoader as lack:
                 commit = self._commit[:8]
                 message = f"{base} ({commit}) {lack}, so there is nothing to compare with."
                 findings.append(Finding(Code.NO_BASELINE, "warning", message))
             except KeyboardInterrupt:
                 findings.append(INTERRUPTED)
-        found = gates.gates(self._pairs, self._limits, final=True)
+        return self._outcome(findings)
+
+    def _outcome(self, findings: list[Finding]) -> Check:
+        base, found = self._options.base, gates.gates(self._pairs, self._limits, final=True)
         return Check(
             outcome="failed" if has_error(findings) else gates.overall(found),
             target=self._scenario.target,
@@ -73,7 +77,7 @@ class Checker:
             findings=findings,
         )
 
-    def _launch_pairs(self, on_progress: OnProgress) -> list[Finding]:
+    def _launch_pairs(self, on_progress: OnProgress, save: SaveSoFar) -> list[Finding]:
         """Launch pairs until the gates are decided or time is up. Return why one failed, if so."""
         seconds, started = self._options.max_time, time.monotonic()
         self._repository.export(self._commit, self._checkout)
@@ -94,6 +98,7 @@ class Checker:
                 return [Finding(cause.code, "error", message, cause.evidence)]
             first, second = map(dict.__or__, gates.figures_of(*results), from_turns)
             self._pairs.append((first, second) if base_first else (second, first))
+            save(lambda: self._outcome([INTERRUPTED]))
             now = time.monotonic()
             longest_s = now - began if number <= 2 else max(longest_s, now - began)
             late = now + longest_s > started + (seconds or _DEFAULT_S)

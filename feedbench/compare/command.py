@@ -17,7 +17,7 @@ def main(options: Options) -> int:
     )
     try:
         with terminal.progress_display() as shown:
-            comparison = entry.launch_rounds(plan, shown)
+            comparison = entry.launch_rounds(plan, shown, outputs.save_so_far)
     except entry.StoppedEarly as stopped:
         comparison = stopped.comparison
     try:

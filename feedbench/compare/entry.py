@@ -22,6 +22,7 @@ from feedbench.model.findings import INTERRUPTED
 from feedbench.model.options import whole_number
 from feedbench.model.progress import OnProgress, labelled, no_progress
 from feedbench.model.scenario import Scenario
+from feedbench.model.stored import SaveSoFar
 from feedbench.model.units import counted
 from feedbench.run.entry import measure
 
@@ -84,8 +85,15 @@ def plan(targets: Sequence[Any], options: Mapping[str, Any]) -> Plan:
     return Plan(cells, rounds if rounds is None else whole_number(1, 1000)("--rounds", rounds))
 
 
-def launch_rounds(plan: Plan, on_progress: OnProgress) -> Comparison:
+def launch_rounds(
+    plan: Plan, on_progress: OnProgress, save: SaveSoFar = lambda _: None
+) -> Comparison:
     launches: Launches = {cell: [] for cell in plan.cells}
+
+    def so_far() -> Comparison:
+        comparison = assemble(launches)
+        return replace(comparison, findings=[INTERRUPTED, *comparison.findings])
+
     order = random.Random()
     started = time.monotonic()
     with Launcher(least_epoch_steps=FIXED_STEPS[0]) as launcher:
@@ -97,11 +105,10 @@ def launch_rounds(plan: Plan, on_progress: OnProgress) -> Comparison:
                 scenario, env = plan.cells[cell]
                 try:
                     result = measure(launcher, scenario, labelled(on_progress, name), env)
+                    launches[cell].append(result)
+                    save(so_far)
                 except KeyboardInterrupt:
-                    so_far = assemble(launches)
-                    findings = [INTERRUPTED, *so_far.findings]
-                    raise StoppedEarly(replace(so_far, findings=findings)) from None
-                launches[cell].append(result)
+                    raise StoppedEarly(so_far()) from None
                 round_s += _LAUNCH_OVERHEAD_S + max(result.series.memory.time_s, default=0)
             if not working or _is_enough(plan, number, time.monotonic() - started + round_s):
                 break

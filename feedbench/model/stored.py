@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Self
 
@@ -50,3 +51,6 @@ def _read(path: str | os.PathLike[str]) -> bytes:
             if len(content) > MAX_FILE_BYTES:
                 raise ValueError(f"it is larger than {MAX_FILE_BYTES >> 20} MiB")
     return bytes(content)
+
+
+SaveSoFar = Callable[[Callable[[], Stored]], None]  # It is given a function, and may not call it.

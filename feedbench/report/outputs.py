@@ -1,15 +1,19 @@
 """Write the files that a command was asked for, and show its report. Runs in the command."""
 
+import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from rich.console import Console
 
-from feedbench.model.atomic import check_writable, descriptor_of, write_atomically
+from feedbench.model.atomic import check_writable, descriptor_of, is_stream, write_atomically
 from feedbench.model.errors import UsageError
 from feedbench.model.result import Result
 from feedbench.model.stored import Stored, encode
 from feedbench.report import html, terminal
+from feedbench.system.logs import tolerate
+
+_SAVE_CREDIT_S = 60.0  # So that only saves which are always slow are ever skipped.
 
 
 class Outputs:
@@ -17,6 +21,7 @@ class Outputs:
 
     def __init__(self, **paths: Path | None) -> None:
         self._paths = {kind: path for kind, path in paths.items() if path}
+        self._save_at = 0.0
         for kind, path in self._paths.items():
             check_writable(path, f"--{kind}")
         if len({path.resolve() for path in self._paths.values()}) < len(self._paths):
@@ -34,6 +39,16 @@ class Outputs:
                 write_atomically(path, encode(record) if kind == "json" else renderers[kind]())
             except OSError as error:
                 raise UsageError(f"--{kind}: cannot write {path}: {error.strerror}") from None
+
+    def save_so_far(self, make_record: Callable[[], Stored]) -> None:
+        """Update `--json`, in case the command is killed. It takes at most a tenth of the time."""
+        path, began = self._paths.get("json"), time.monotonic()
+        if path and not is_stream(path) and began >= self._save_at:
+            with tolerate(OSError):  # The last write says what is wrong.
+                write_atomically(path, encode(make_record()))
+            self._save_at = max(self._save_at, began - _SAVE_CREDIT_S) + 10 * (
+                time.monotonic() - began
+            )
 
     def deliver(
         self, result: Result, headline: str = "", rows: Sequence[tuple[str, str]] = ()

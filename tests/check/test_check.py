@@ -1,6 +1,7 @@
 """`feedbench check` in real repositories."""
 
 import json
+import subprocess
 from collections import defaultdict
 
 import pytest
@@ -10,6 +11,7 @@ from feedbench.check.outcome import Check
 from feedbench.measure.launch import Launch
 from feedbench.measure.launcher import Launcher
 from feedbench.measure.resolve import resolve
+from tests.support.processes import FEEDBENCH, wait_for
 from tests.support.repositories import HOLDER, LOADER, QUICK, Repo
 
 pytestmark = pytest.mark.slow
@@ -155,3 +157,27 @@ def test_a_pair_takes_turns_with_equal_work(repo, monkeypatch):
         sum(getattr(each, name) for each in timed[0]) for name in ("cpu_s", "samples")
     )
     assert pair[0]["cpu_s_per_sample"] == pytest.approx(cpu_s / samples)
+
+
+def test_a_killed_check_keeps_its_finished_pairs(repo):
+    saved = repo.root.parent / "check.json"
+    words = [*FEEDBENCH, "check", "loader.py:build", *QUICK, "--json", saved]
+    with subprocess.Popen(words, cwd=repo.root, stderr=subprocess.DEVNULL) as running:
+        try:
+            wait_for(saved.exists)
+        finally:
+            running.kill()
+    kept = Check.load(saved)
+    assert (kept.outcome, kept.findings[0].code) == ("failed", "interrupted")
+    assert len(kept.results) == 2 * kept.pairs > 0
+
+
+def test_a_side_that_grows_beside_one_that_fails_at_once_is_a_failed_check(repo):
+    repo.commit("Break it", {"loader.py": "def build():\n    raise KeyError('no data')\n"})
+    (repo.root / "loader.py").write_text(
+        "kept = []\ndef build():\n    for _ in range(16):\n"
+        "        kept.append(b'x' * 2**22)\n        yield {'id': [len(kept)]}\n"
+    )
+    status, _, found = check(repo, "loader.py:build", "--epochs=2", "--step-time=0.02")
+    assert (status, found["findings"][0]["code"]) == (3, "loader-error")
+    assert [each["status"] for each in found["results"]] == ["ok", "failed"]

@@ -1,12 +1,14 @@
 """`feedbench compare` on real processes."""
 
 import json
+import subprocess
 import venv
 
 import pytest
 
 import feedbench
 from tests.support.paths import LOADERS
+from tests.support.processes import FEEDBENCH, wait_for
 
 pytestmark = pytest.mark.slow
 
@@ -81,3 +83,18 @@ def test_each_python_is_measured_with_its_own_packages(command, tmp_path):
 def test_what_is_no_python_is_refused(python):
     with pytest.raises(feedbench.UsageError, match=f"--python {python}"):
         feedbench.compare("fast", python=[python])
+
+
+def test_a_killed_compare_keeps_its_finished_launches(tmp_path):
+    saved, options = tmp_path / "out.json", ["--rounds=1000", "--epochs=1", "--step-time=0"]
+    words = [*FEEDBENCH, "compare", "plain.py:ten", "plain.py:no_parameters", *options]
+    with subprocess.Popen(
+        [*words, "--json", saved], cwd=LOADERS, stderr=subprocess.DEVNULL
+    ) as running:
+        try:
+            wait_for(lambda: saved.exists() and len(feedbench.Comparison.load(saved).results) > 1)
+        finally:
+            running.kill()
+    kept = feedbench.Comparison.load(saved)
+    assert [row.status for row in kept.ranking] == ["ok", "ok"]
+    assert kept.findings[0].code == "interrupted"

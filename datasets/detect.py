@@ -62,6 +62,7 @@ def open_source(data: str, scratch: Path, wanted: tuple[str, ...] = ()) -> Sourc
         source = _scan(found, wanted, ignored)
     except OSError as error:
         raise DatasetError(f"{os.fsdecode(error.filename or data)}: {cause(error)}") from None
+    source.origin = os.path.abspath(os.path.expanduser(data))
     source.missing = sorted({*source.missing, *missing})
     if not len(source):
         raise DatasetError(source.damage[0] if source.damage else f"{data} holds no samples")

@@ -49,6 +49,7 @@ class Source(abc.ABC):
     missing: list[str] = field(default_factory=list)
     unpacked: bool = False
     remarks: list[str] = field(default_factory=list)
+    origin: str = ""  # The absolute path or pattern that it was opened by.
 
     @abc.abstractmethod
     def __len__(self) -> int: ...

@@ -92,7 +92,8 @@ class Launcher:
 
     def stage(self, scenario: Scenario, on_progress: OnProgress = no_progress) -> "StagedData":
         """Return a reader's data, which is generated, indexed and checked on first use."""
-        key = scenario.workload, scenario.data, scenario.skip_bad, scenario.settings.get("features")
+        settings = map(scenario.settings.get, WORKLOADS[scenario.workload].settings)
+        key = scenario.workload, scenario.data, scenario.skip_bad, *settings
         with _as_usage_errors(scenario.data):
             # Not at the top: a user's own loader is measured without the packages that this needs.
             from feedbench.pipelines.staging import StagedData, default_data

@@ -13,6 +13,7 @@ from feedbench import Result
 from feedbench.measure.launcher import Launcher
 from feedbench.measure.protocol import Turn
 from feedbench.measure.resolve import resolve
+from feedbench.pipelines.catalog import WORKLOADS, Setting
 from tests.support.paths import LOADERS
 from tests.support.processes import FEEDBENCH, is_running, processes_marked, wait_for
 
@@ -99,3 +100,11 @@ def test_ctrl_c_lets_the_loaders_own_clean_up_finish(tmp_path):
     assert command.returncode == 130
     assert (tmp_path / "done").exists()
     assert Result.load(tmp_path / "out.json").status == "ok"
+
+
+def test_staged_data_is_shared_unless_a_setting_of_the_workload_differs(untidy, monkeypatch):
+    monkeypatch.setitem(WORKLOADS["classify"].settings, "side", Setting("a new one", least=1))
+    with Launcher() as launcher:
+        targets = "fast:side=1", "fast:side=1,prefetch=3", "fast:side=2"
+        first, same, other = (launcher.stage(resolve(each, {"data": untidy})) for each in targets)
+    assert first is same is not other

@@ -76,3 +76,25 @@ def test_sorted_speech_comes_shortest_first(tmp_path):
     loader = feedbench.FastLoader(data, workload="speech", batch_size=2, order="sorted")
     lengths = [int(length) for batch in loader for length in batch["spectrogram_length"]]
     assert lengths == [10 * tenths - 1 for tenths in range(1, 10)]
+
+
+def decoded_caches():
+    return {each.name for each in (cache.cache_folder() / "decoded").iterdir() if each.is_dir()}
+
+
+@pytest.mark.parametrize("change", ["add", "remove", "rename"])
+def test_a_change_of_files_removes_that_datasets_caches_and_no_others(folder, tmp_path, change):
+    feedbench.FastLoader(shutil.copytree(folder, tmp_path / "another"), cache="decoded")
+    feedbench.FastLoader(folder / "[0-4].jpg", cache="decoded")
+    others = decoded_caches()
+    for samples in (9, 4):
+        feedbench.FastLoader(folder, cache="decoded", samples=samples)
+    older = decoded_caches() - others
+    assert len(older) == 2
+    if change != "remove":
+        shutil.copy(folder / "8.jpg", folder / "new.jpg")
+    if change != "add":
+        (folder / "8.jpg").unlink()
+    feedbench.FastLoader(folder, cache="decoded")
+    assert len(decoded_caches()) == 3
+    assert others < decoded_caches() and not older & decoded_caches()

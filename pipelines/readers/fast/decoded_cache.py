@@ -14,8 +14,10 @@ from feedbench.datasets import cache, storage, survey
 from feedbench.datasets.source import Dataset
 from feedbench.pipelines.catalog import WORKLOADS
 from feedbench.pipelines.workloads.base import Decoded, Workload
+from feedbench.system.logs import tolerate
 
 _FORMAT = 1
+_ORIGIN = ".origin"
 _MAX_RANK = 3
 _ALIGNMENT = 64
 _SAMPLES_TRIED = 32
@@ -46,10 +48,18 @@ def ensure(
 
     def build(folder: Path) -> None:
         on_build()
-        for stale in folder.parent.glob(f"{family}-*"):
-            if stale.is_dir() and not stale.name.startswith(f"{family}-{state}"):
-                shutil.rmtree(stale, ignore_errors=True)  # Whoever has it mapped keeps it.
+        # Subsets of the same files share a version, so that they do not evict each other.
+        origin = repr((dataset.source.origin, workload.name, vars(workload)))
+        version = "-".join(_key(Dataset(dataset.source), workload))
+        for other in filter(Path.is_dir, folder.parent.iterdir()):
+            is_older = other.name.startswith(family) and state not in other.name
+            with tolerate(OSError, ValueError):  # Some caches have no such file.
+                its_origin, its_version = json.loads((other / _ORIGIN).read_text())
+                is_older |= its_origin == origin and its_version != version
+            if is_older:
+                shutil.rmtree(other, ignore_errors=True)  # Whoever has it mapped keeps it.
         _write(dataset, workload, folder)
+        (folder / _ORIGIN).write_text(json.dumps([origin, version]))
 
     return cache.generated(f"decoded/{family}-{state}", build)
 

@@ -99,9 +99,15 @@ def parse_settings(text: str) -> dict[str, Any]:
         key = match[1].replace("-", "_")
         if key in settings:
             raise UsageError(f"the setting {key!r} is given twice")
-        settings[key] = parse_value(match[2])
+        settings[key] = _value_of(key, match[2])
         position = match.end()
     return settings
+
+
+def _value_of(key: str, text: str) -> Any:
+    """Return the parsed value, except that a folder named 2024_01 or 1.10 keeps its spelling."""
+    value = parse_value(text)
+    return text if key == "data" and not isinstance(value, str) else value
 
 
 def parse_value(text: str) -> Any:
@@ -125,5 +131,6 @@ def parse_set(texts: Iterable[str]) -> dict[str, Any]:
         key, equals, value = text.partition("=")
         if not equals or not key.strip():
             raise UsageError(f"--set {text!r} is not KEY=VALUE")
-        settings[key.strip().replace("-", "_")] = parse_value(value)
+        key = key.strip().replace("-", "_")
+        settings[key] = _value_of(key, value)
     return settings

@@ -3,11 +3,13 @@
 import re
 from collections.abc import Iterable, Sequence
 
+from feedbench.report.terminal import plain
+
 _SPECIAL = re.compile(r"([\\`*_\[\]<>|&~$#@!])")
 
 
 def escaped(text: str) -> str:
-    return _SPECIAL.sub(r"\\\1", " ".join(text.split()))
+    return _SPECIAL.sub(r"\\\1", plain(" ".join(text.split())).plain)
 
 
 def grid(rows: Sequence[Sequence[str]]) -> str:

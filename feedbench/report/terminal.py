@@ -20,6 +20,7 @@ from feedbench.model.units import counted, duration, size
 from feedbench.report import summary
 
 _CONTROL = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+_COLOUR_CODE = re.compile("\x1b\\[[0-9;]*m")
 _COLOURS = {"info": "cyan", "warning": "yellow", "error": "red"}
 _CHART_ROWS = 4
 _ACTIVITIES = {
@@ -41,7 +42,7 @@ _ACTIVITIES = {
 
 def plain(text: str, style: str = "") -> Text:
     """Return the text with markup and escape codes disarmed, since it may come from a user."""
-    return Text(_CONTROL.sub("?", text), style)
+    return Text(_CONTROL.sub("?", _COLOUR_CODE.sub("", text)), style)
 
 
 class _Stream:

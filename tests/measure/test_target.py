@@ -7,7 +7,13 @@ from hypothesis import strategies as st
 import feedbench
 from feedbench import UsageError
 from feedbench.measure.resolve import resolve
-from feedbench.measure.target import expand_sweeps, parse_settings, parse_target, parse_value
+from feedbench.measure.target import (
+    expand_sweeps,
+    parse_set,
+    parse_settings,
+    parse_target,
+    parse_value,
+)
 from tools.fuzzing.sandbox import Sandbox
 
 
@@ -54,3 +60,10 @@ def test_a_null_in_a_target_is_bad_usage():
 def test_a_value_that_is_no_plain_scalar_stays_text(text):
     assert parse_value(text) == text
     assert parse_value('"""a\nb"""') == "a\nb"
+
+
+@pytest.mark.parametrize("name", ["2024_01", "1.10", "1e3", "0x1F", "+7", "true", "2024"])
+def test_a_folder_named_like_a_number_keeps_its_name(name):
+    assert resolve(f"module:build:data={name}", {}).data == name
+    assert resolve("module:build", {"set": parse_set([f"data={name}"])}).data == name
+    assert resolve(f"module:build:data='{name}'", {}).data == name

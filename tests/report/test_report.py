@@ -9,7 +9,7 @@ from rich.console import Console
 from feedbench import Result
 from feedbench.model.findings import Finding
 from feedbench.model.result import MemorySeries, Storage
-from feedbench.report import html, summary, terminal
+from feedbench.report import html, markdown, summary, terminal
 from tests.support.paths import STORED_RUN
 from tests.support.results import SLOW, changed
 
@@ -48,3 +48,7 @@ def test_a_read_from_an_unknown_file_system():
     result = changed({"data": "photos"}, storage_read_bytes=2**20)
     result = replace(result, environment=replace(result.environment, storage=Storage()))
     assert dict(summary.conditions(result))["data"].endswith("1.0 MiB read from storage")
+
+
+def test_control_characters_never_reach_markdown():
+    assert markdown.escaped("\x1b[1;31mno such\x1b[0m key\x07\x00\x9b") == "no such key???"

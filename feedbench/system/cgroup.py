@@ -37,8 +37,10 @@ class Cgroup:
             room.append(limit - max(0, used - cached))
         return min(room, default=None)
 
-    def oom_kills(self) -> int:
-        return procfs.counters(str(self.oom_counter() or "/proc/vmstat")).get("oom_kill", 0)
+    def oom_kills(self) -> int | None:
+        """Return the group's count. The host's is no stand-in, since it counts other jobs' too."""
+        counter = self.oom_counter()
+        return procfs.counters(str(counter)).get("oom_kill") if counter else None
 
     def oom_counter(self) -> Path | None:
         """Return the file with the group's `oom_kill` count, which outlives the process."""

@@ -67,10 +67,10 @@ def describe() -> Environment:
 
 
 def file_system(data: str) -> str | None:
-    """Return the type of the file system that holds a path or a glob."""
-    if "://" in data:
-        return None
+    """Return the type of the file system that holds a path or a glob. A URL or a name has none."""
     path = Path(os.path.realpath(os.path.expanduser(data)))
+    if "://" in data or not (os.path.exists(path) or re.search(r"[*?[{]", data)):
+        return None
     mounts = {Path(mount.mountpoint): mount.fstype for mount in psutil.disk_partitions(all=True)}
     return next((mounts[folder] for folder in (path, *path.parents) if folder in mounts), None)
 

@@ -55,8 +55,6 @@ def _explained(who: str, death: Death, peak: int | None) -> Finding:
 
 
 def _advice(status: int, shm_bytes: int) -> str:
-    if status == -signal.SIGKILL:
-        return "Its cgroup's out-of-memory count cannot be read; `dmesg` would show such a kill."
     if status == -signal.SIGBUS:
         return (
             f"/dev/shm ({units.size(shm_bytes)}) was not seen full, but one large batch can fill "

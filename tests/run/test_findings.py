@@ -61,3 +61,13 @@ def test_a_peak_near_the_limit_is_a_warning(command):
         "run", "faulty.py:holds:mib=160", "--epochs=1", "--step-time=0", "--memory-limit=200MiB"
     )
     assert "--memory 512m" in done.finding("memory-low")["message"]
+
+
+@pytest.mark.parametrize(
+    "data", ["s3://bucket/train", "https://host/{0..9}.tar", "an-org/a-dataset"]
+)
+def test_nothing_is_said_of_the_page_cache_for_data_that_is_not_here(command, data):
+    done = command("run", "plain.py:streams", "--data", data, "--epochs", 1, "--step-time", 0)
+    assert done.status == 0 and "page cache" not in done.output
+    assert done.result["environment"]["storage"]["page_cache_served"] is None
+    assert done.result["metrics"]["storage_read_bytes"] is None

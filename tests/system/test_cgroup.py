@@ -33,3 +33,7 @@ def test_cgroup_v1_in_a_container_that_sees_only_its_own_group(tmp_path):
     }
     group = cgroup(tmp_path, "4:memory:/docker/abc\n2:cpu,cpuacct:/docker/abc\n", files)
     assert (group.cpu_quota(), group.memory_limit()) == (None, 4096)
+
+
+def test_without_a_count_of_its_own_no_kill_is_claimed(tmp_path):
+    assert cgroup(tmp_path, "0::/\n", {}).oom_kills() is None

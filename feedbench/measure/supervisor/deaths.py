@@ -63,7 +63,9 @@ def cause(who: str, death: Death, peak: int | None, advice: str) -> Finding:
     if (bus_error or status > 0) and free < least_free:
         seen = f"{told} with {units.size(free)} free in /dev/shm. "
         return shm_full(size, seen, **evidence, shm_free_bytes=free)
-    if status == -SIGKILL and death.oom_kill is not None:
+    if status == -SIGKILL and death.oom_kill is None:
+        advice = "Its cgroup's out-of-memory count cannot be read; `dmesg` would show such a kill."
+    elif status == -SIGKILL:
         held = f" and the run's peak was {units.size(peak)}" if peak else ""
         advice = (
             f"The kernel reports no out-of-memory kill{held}, so look for another sender: "

@@ -91,6 +91,8 @@ def ended(who: str, death: Death, peak: int | None, output: str) -> RunFailed:
         message = f"{who} raised {errors[-1]}{_place(traceback, -1)}."
         return RunFailed(Code.LOADER_ERROR, message, pid=death.pid, traceback=traceback)
     advice = "Run the loader with no workers to find the sample that does it."
+    if (death.status or 0) < 0 and not deaths.is_fatal(death.status or 0):
+        advice = "That is no crash, so look for its sender: a scheduler, a script or a person."
     return RunFailed.of(deaths.cause(who, death, peak, advice), output=output)
 
 

@@ -92,7 +92,8 @@ def build(spec: LaunchSpec, measured: Measurements, findings: list[Finding]) -> 
             status="failed", scenario=spec.scenario, environment=environment, findings=findings
         )
     from_storage = None
-    counted = (environment.storage.file_system or "ext").startswith(_READS_COUNTED_ON)
+    file_system = environment.storage.file_system or ""
+    counted = not spec.scenario.data or file_system.startswith(_READS_COUNTED_ON)
     if counted and all(host.read_bytes is not None for host in hosts):
         from_storage = sum(host.storage_read_bytes or 0 for host in hosts)
         served = from_storage <= 0.02 * sum(host.read_bytes or 0 for host in hosts)

@@ -139,7 +139,9 @@ class Watchdog:
         return None
 
     def _death(self, who: str, rank: int, end: WorkerEnded) -> failure.RunFailed:
-        oom_kill = end.status == -signal.SIGKILL and Cgroup().oom_kills() > self._oom_kills
+        before, now = self._oom_kills, Cgroup().oom_kills()
+        rose = None if before is None or now is None else now > before
+        oom_kill = end.status == -signal.SIGKILL and rose
         # Only a bus error leaves /dev/shm in doubt: a rank reports the exceptions itself.
         shm = segments.space() if end.status == -signal.SIGBUS else None
         death = deaths.Death(time.monotonic(), end.pid, "", end.status, oom_kill, shm)

@@ -34,6 +34,11 @@ def needs_data(data):
     return batches(len(os.listdir(data)))
 
 
+def streams(data):
+    """Stands for a loader that reads `data` over the network."""
+    return batches(10)
+
+
 def tells(rank, world_size, epoch, workers, seed, out, batch_size=5, size=1, data=None):
     given = dict(locals())
     names = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "PADDLE_TRAINER_ID", "PADDLE_TRAINERS_NUM")

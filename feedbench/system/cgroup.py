@@ -7,7 +7,7 @@ from pathlib import Path
 from feedbench.system import procfs
 
 _UNLIMITED = 2**60
-_PAGE_CACHE = ("active_file", "inactive_file")
+_RECLAIMABLE = ("active_file", "inactive_file", "slab_reclaimable")
 
 
 @dataclass(frozen=True)
@@ -28,12 +28,12 @@ class Cgroup:
         return min((limit for _, limit in self._memory_limits()), default=None)
 
     def memory_available(self) -> int | None:
-        """Return the least room under any limit, counting page cache as free."""
+        """Return the least room under any limit, counting what the kernel can reclaim as free."""
         room = []
         for folder, limit in self._memory_limits():
             used = sum(_numbers(folder, "memory.current", "memory.usage_in_bytes"))
             stat = procfs.counters(str(folder / "memory.stat"))
-            cached = sum(stat.get(f"total_{key}", stat.get(key, 0)) for key in _PAGE_CACHE)
+            cached = sum(stat.get(f"total_{key}", stat.get(key, 0)) for key in _RECLAIMABLE)
             room.append(limit - max(0, used - cached))
         return min(room, default=None)
 
@@ -52,7 +52,8 @@ class Cgroup:
 
     def _memory_limits(self) -> Iterator[tuple[Path, int]]:
         for folder in self._folders("memory"):
-            for limit in _numbers(folder, "memory.max", "memory.limit_in_bytes"):
+            # Past memory.high nothing is killed, but the group is throttled almost to a stop.
+            for limit in _numbers(folder, "memory.max", "memory.high", "memory.limit_in_bytes"):
                 if limit < _UNLIMITED:
                     yield folder, limit
 

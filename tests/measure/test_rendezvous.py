@@ -6,6 +6,7 @@ from feedbench import UsageError
 from feedbench.measure.cluster.rendezvous import host_count
 
 TORCHRUN = {"TORCHELASTIC_RUN_ID": "none", "WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "1"}
+PTY = {"SLURM_STEP_NUM_TASKS": "8", "SLURM_NTASKS": "8", "SLURM_PTY_PORT": "40123"}
 
 
 @pytest.mark.parametrize(
@@ -17,6 +18,9 @@ TORCHRUN = {"TORCHELASTIC_RUN_ID": "none", "WORLD_SIZE": "2", "LOCAL_WORLD_SIZE"
         (TORCHRUN | {"LOCAL_WORLD_SIZE": "2"}, None),
         (TORCHRUN | {"SLURM_STEP_TASKS_PER_NODE": "1,4(x2)"}, None),
         ({"SLURM_STEP_NUM_TASKS": "4"}, None),
+        (PTY | {"SLURM_PROCID": "0"}, 1),
+        (PTY | {"SLURM_PROCID": "3"}, None),
+        (PTY | {"SLURM_PROCID": "0", "OMPI_COMM_WORLD_SIZE": "4"}, None),
         ({"SLURM_NTASKS": "4", "SLURM_PROCID": "2"}, None),
         ({"OMPI_COMM_WORLD_SIZE": "4"}, None),
     ],

@@ -37,3 +37,14 @@ def test_cgroup_v1_in_a_container_that_sees_only_its_own_group(tmp_path):
 
 def test_without_a_count_of_its_own_no_kill_is_claimed(tmp_path):
     assert cgroup(tmp_path, "0::/\n", {}).oom_kills() is None
+
+
+def test_cgroup_v2_heeds_memory_high_and_counts_reclaimable_slab_as_free(tmp_path):
+    files = {
+        "job/memory.max": "1000\n",
+        "job/memory.high": "800\n",
+        "job/memory.current": "700\n",
+        "job/memory.stat": "anon 100\ninactive_file 200\nslab_reclaimable 350\nslab 400\n",
+    }
+    group = cgroup(tmp_path, "0::/job\n", files)
+    assert (group.memory_limit(), group.memory_available()) == (800, 650)

@@ -38,10 +38,14 @@ def host_count(variables: Mapping[str, str] = os.environ) -> int:
             "--ntasks-per-node 1, and feedbench --gpus."
         )
     else:
-        hosts, task_counts = 1, ["SLURM_STEP_NUM_TASKS", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE"]
         # A batch script has SLURM_NTASKS too, but is one process.
         in_step = "SLURM_STEP_ID" in variables and "SLURM_STEP_NUM_TASKS" not in variables
-        task_counts += ["SLURM_NTASKS"] * (in_step or number("SLURM_PROCID") > 0)
+        slurm = ["SLURM_STEP_NUM_TASKS"] + ["SLURM_NTASKS"] * (
+            in_step or number("SLURM_PROCID") > 0
+        )
+        # Under `srun --pty`, only task 0 has the shell.
+        is_shell = "SLURM_PTY_PORT" in variables and number("SLURM_PROCID") == 0
+        hosts, task_counts = 1, [*([] if is_shell else slurm), "OMPI_COMM_WORLD_SIZE", "PMI_SIZE"]
         advice = (
             "Run one task and give it --gpus. "
             "For several hosts, start one `torchrun --nproc-per-node 1 -m feedbench run` on each."

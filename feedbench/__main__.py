@@ -1,3 +1,5 @@
+"""`python -m feedbench`, which is the same as the `feedbench` command."""
+
 from feedbench.cli import main
 
 if __name__ == "__main__":

@@ -243,7 +243,7 @@ def fill_disks(home: Path, clean: str, violations: list[str]) -> None:
             ):
                 command = trial.start(_CACHED)
                 while free_kib == 2**17 and command.poll() is None:
-                    if any(trial.temporaries.glob("*/*/census0")):
+                    if any(trial.temporaries.glob("*/*/deliveries0")):
                         fill()
                         break
                     time.sleep(0.01)

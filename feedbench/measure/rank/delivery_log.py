@@ -142,4 +142,4 @@ def read(scratch: str, rank: int) -> list[Delivery]:
 
 
 def _path(scratch: str, rank: int) -> Path:
-    return Path(scratch, f"census{rank}")
+    return Path(scratch, f"deliveries{rank}")

@@ -129,7 +129,8 @@ class Trial:
             raise Violation("the cache differs from a clean run's")
 
     def cache_digest(self) -> str:
-        files = sorted(path for path in self.cache.rglob("*") if path.is_file())
+        # `.origin` holds the data's path, and generated data lies in each trial's own folder.
+        files = sorted(p for p in self.cache.rglob("*") if p.is_file() and p.name != ".origin")
         return hashlib.sha256(b"".join(map(Path.read_bytes, files))).hexdigest()
 
 

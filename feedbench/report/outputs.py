@@ -46,9 +46,8 @@ class Outputs:
         if path and not is_stream(path) and began >= self._save_at:
             with tolerate(OSError):  # The last write says what is wrong.
                 write_atomically(path, encode(make_record()))
-            self._save_at = max(self._save_at, began - _SAVE_CREDIT_S) + 10 * (
-                time.monotonic() - began
-            )
+            took_s = time.monotonic() - began
+            self._save_at = max(self._save_at, began - _SAVE_CREDIT_S) + 10 * took_s
 
     def deliver(
         self, result: Result, headline: str = "", rows: Sequence[tuple[str, str]] = ()

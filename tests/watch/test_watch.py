@@ -295,7 +295,8 @@ def test_a_dev_shm_with_no_room_for_another_batch_is_told(watch, small_shm):
         "import os, time\n"
         "files = [os.open(f'/dev/shm/{name}', os.O_CREAT | os.O_RDWR) for name in 'abcd']\n"
         "for file in files[:2]: os.posix_fallocate(file, 0, 3 << 20)\n"
-        "time.sleep(1); os.close(2); os.posix_fallocate(files[2], 0, 3 << 20)"
+        # More than its whole size is refused at once. Less would fill it for a moment first.
+        "time.sleep(1); os.close(2); os.posix_fallocate(files[2], 0, 9 << 20)"
     )
     outcome = watch.run("--", *job, before=small_shm)
     assert outcome.finding("shm-full")["evidence"]["shm_free_bytes"] == 2 << 20

@@ -10,7 +10,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from feedbench.datasets.cache import cache_folder
-from feedbench.model.atomic import write_atomically
+from feedbench.model.atomic import is_stream, write_atomically
 from feedbench.model.errors import UsageError
 from feedbench.model.result import Result
 from feedbench.model.scenario import Scenario
@@ -99,10 +99,8 @@ def _write_stderr(text: str) -> None:
 
 
 def _refuse_stream(path: Path | None, option: str) -> None:
-    if not path or not path.exists() or path.samefile(os.devnull):
-        return
-    streams = [f"/proc/self/fd/{number}" for number in (1, 2)]
-    if not path.is_file() or any(os.path.exists(each) and path.samefile(each) for each in streams):
+    """Refuse what cannot be replaced whole, since the record is saved again and again."""
+    if path and is_stream(path) and not path.samefile(os.devnull):
         raise UsageError(f"{option}: {path} is a stream or takes the job's output; name a file")
 
 

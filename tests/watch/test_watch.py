@@ -225,6 +225,13 @@ def test_bad_options_are_named(given, words):
     assert done.returncode == 2 and words in done.stderr
 
 
+def test_a_file_behind_a_descriptor_is_refused(tmp_path):
+    with (tmp_path / "log").open("wb") as log:
+        words = [*FEEDBENCH, "watch", "--json", f"/dev/fd/{log.fileno()}", "true"]
+        done = subprocess.run(words, pass_fds=[log.fileno()], capture_output=True, text=True)
+    assert done.returncode == 2 and "is a stream" in done.stderr
+
+
 def test_a_command_that_cannot_start_is_named(watch):
     outcome = watch.run(*TAPPED, "--", "./no-such-job")
     assert outcome.status == 2

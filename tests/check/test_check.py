@@ -12,7 +12,7 @@ from feedbench.measure.launch import Launch
 from feedbench.measure.launcher import Launcher
 from feedbench.measure.resolve import resolve
 from tests.support.processes import FEEDBENCH, wait_for
-from tests.support.repositories import HOLDER, LOADER, QUICK, Repo
+from tests.support.repositories import HOLDER, LOADER, QUICK, Repo, with_a_loader
 
 pytestmark = pytest.mark.slow
 
@@ -31,10 +31,7 @@ sys.meta_path.append(Finder)
 
 @pytest.fixture
 def repo(tmp_path):
-    made = Repo(tmp_path / "a training repo")
-    files = {"loader.py": LOADER.format(holder="holder"), "holder.py": HOLDER.format(mib=1)}
-    made.commit("Add the loader", files)
-    return made
+    return with_a_loader(tmp_path)
 
 
 def check(repo, *words, **how):

@@ -81,3 +81,10 @@ class Repo:
             name.rpartition(".track_")[2]: dict(zip(content["result_columns"], row, strict=False))
             for name, row in content["results"].items()
         }
+
+
+def with_a_loader(folder):
+    made = Repo(folder / "a training repo")
+    files = {"loader.py": LOADER.format(holder="holder"), "holder.py": HOLDER.format(mib=1)}
+    made.commit("Add the loader", files)
+    return made

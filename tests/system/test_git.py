@@ -3,15 +3,12 @@
 import pytest
 
 from feedbench.system.git import Repository
-from tests.support.repositories import HOLDER, LOADER, Repo
+from tests.support.repositories import Repo, with_a_loader
 
 
 @pytest.fixture
 def repo(tmp_path):
-    made = Repo(tmp_path / "a training repo")
-    files = {"loader.py": LOADER.format(holder="holder"), "holder.py": HOLDER.format(mib=1)}
-    made.commit("Add the loader", files)
-    return made
+    return with_a_loader(tmp_path)
 
 
 def test_a_checkout_has_submodules_and_untracked_data_but_no_new_code(repo, tmp_path):

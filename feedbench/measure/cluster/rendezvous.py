@@ -40,12 +40,11 @@ def host_count(variables: Mapping[str, str] = os.environ) -> int:
     else:
         # A batch script has SLURM_NTASKS too, but is one process.
         in_step = "SLURM_STEP_ID" in variables and "SLURM_STEP_NUM_TASKS" not in variables
-        slurm = ["SLURM_STEP_NUM_TASKS"] + ["SLURM_NTASKS"] * (
-            in_step or number("SLURM_PROCID") > 0
-        )
-        # Under `srun --pty`, only task 0 has the shell.
-        is_shell = "SLURM_PTY_PORT" in variables and number("SLURM_PROCID") == 0
-        hosts, task_counts = 1, [*([] if is_shell else slurm), "OMPI_COMM_WORLD_SIZE", "PMI_SIZE"]
+        is_first = number("SLURM_PROCID") == 0
+        slurm = ["SLURM_STEP_NUM_TASKS"] + ["SLURM_NTASKS"] * (in_step or not is_first)
+        if is_first and "SLURM_PTY_PORT" in variables:
+            slurm = []  # Under `srun --pty`, only task 0 has the shell.
+        hosts, task_counts = 1, [*slurm, "OMPI_COMM_WORLD_SIZE", "PMI_SIZE"]
         advice = (
             "Run one task and give it --gpus. "
             "For several hosts, start one `torchrun --nproc-per-node 1 -m feedbench run` on each."

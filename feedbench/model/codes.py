@@ -38,6 +38,7 @@ class Code(StrEnum):
     DESCRIPTOR_LEAK = "descriptor-leak"
     SHM_LOW = "shm-low"
     MEMORY_LOW = "memory-low"
+    OOM_GROUP = "oom-group"
     # The samples that were delivered.
     DUPLICATES = "duplicates"
     PADDING = "padding"

@@ -66,6 +66,7 @@ class Environment(Struct, frozen=True, kw_only=True):
     usable_cpus: float = 1.0
     memory_bytes: int | None = None
     memory_limit_bytes: int | None = None
+    oom_group: bool = False  # Whether the kernel, out of memory, kills the cgroup's every process.
     shm_bytes: int | None = None
     gpus: list[Gpu] = []
     allocator: str | None = None

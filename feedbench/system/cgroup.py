@@ -24,6 +24,15 @@ class Cgroup:
                 quotas.append(pair[0] / pair[1])
         return min(quotas, default=None)
 
+    def throttled_s(self) -> float | None:
+        """Return how long a CPU quota has held the group back, summed over the cores."""
+        totals = []
+        for folder in self._folders("cpu"):
+            stat = procfs.counters(str(folder / "cpu.stat"))
+            units = {"throttled_usec": 1e-6, "throttled_time": 1e-9}  # In v2 and in v1.
+            totals += [stat[name] * unit for name, unit in units.items() if name in stat]
+        return max(totals, default=None)
+
     def memory_limit(self) -> int | None:
         return min((limit for _, limit in self._memory_limits()), default=None)
 

@@ -16,6 +16,7 @@ AVAILABLE = os.path.exists("/proc/self/stat")
 _TICKS_PER_S = os.sysconf("SC_CLK_TCK")
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
+_PR_SET_PTRACER = 0x59616D61
 
 
 class Status(NamedTuple):
@@ -25,6 +26,7 @@ class Status(NamedTuple):
     exit_status: int
     reaped_cpu_s: float
     started: int
+    stopped: bool = False
 
 
 def read(path: str) -> bytes | None:
@@ -80,7 +82,8 @@ def status(pid: int) -> Status | None:
     fields = text.rpartition(b")")[2].split()  # The name before it may hold spaces.
     reaped = (int(fields[13]) + int(fields[14])) / _TICKS_PER_S
     parent, group, exit_status, started = (int(fields[at]) for at in (1, 2, 49, 19))
-    return Status(parent, group, fields[0] == b"Z", exit_status, reaped, started)
+    state = fields[0]
+    return Status(parent, group, state == b"Z", exit_status, reaped, started, state == b"T")
 
 
 def statuses(pids: Iterable[int]) -> dict[int, Status]:
@@ -124,6 +127,11 @@ def end_group_with(lifeline: int) -> None:
 def adopt_orphans() -> None:
     """Keep in this process's tree any descendant that outlives its parent."""
     _prctl(_PR_SET_CHILD_SUBREAPER, 1)
+
+
+def allow_tracing_by(pid: int) -> None:
+    """Let that process and its descendants trace this one. Yama allows only ancestors otherwise."""
+    _prctl(_PR_SET_PTRACER, pid)
 
 
 def _prctl(option: int, value: int) -> None:

@@ -11,7 +11,7 @@ from feedbench.model.findings import Finding
 def launch_findings(found: Evidence) -> list[Finding]:
     result = found.result
     memory = [*still_growing(result), *near_limits(result)]
-    return [*_id_findings(Samples(found)), *memory, *speed_findings(result)]
+    return [*_id_findings(Samples(found)), *memory, *speed_findings(result, found.declared)]
 
 
 def _id_findings(samples: Samples) -> list[Finding]:

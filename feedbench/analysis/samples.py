@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from functools import cached_property
-from itertools import islice
+from itertools import islice, repeat
 from typing import Any
 
 from feedbench.model.deliveries import MAX_SAMPLES, Delivery
@@ -16,13 +16,15 @@ Ranks = list[list[Delivery]]
 
 
 class Samples:
-    """A launch's samples, each known by its id, or else by its content.
+    """A launch's samples, each known by its id, by its index in the dataset, or by its content.
 
     `epochs[epoch][rank][batch]` is a Delivery. The first `whole_epochs` were recorded to their end.
     """
 
-    def __init__(self, evidence: Evidence) -> None:
+    def __init__(self, evidence: Evidence, alone: Evidence | None = None) -> None:
+        """`alone` is a launch on one rank, which shows whether the ranks index one dataset."""
         self.scenario = evidence.result.scenario
+        self.declared = evidence.declared
         ranks = evidence.deliveries
         self.has_ids = all(rank and all(each.ids is not None for each in rank) for rank in ranks)
         noted = min((rank[-1].epoch if rank else -1 for rank in ranks), default=-1)
@@ -37,8 +39,87 @@ class Samples:
         for rank, deliveries in enumerate(ranks):
             for each in (each for each in deliveries if each.epoch < len(self.epochs)):
                 self.epochs[each.epoch][rank].append(each)
+        self.by_index = not self.has_ids and self._indices_name_samples()
+        self.ranks_index_apart = self.by_index and not self._ranks_share_indices(alone)
+        if self.by_index:
+            self._take_indices_for_ids()
         if self.epochs and not self.whole_epochs:
             self.epochs = [self._before_it_could_repeat(self.epochs[0])]
+
+    def _indices_name_samples(self) -> bool:
+        """Whether an index always gives one sample. A dataset may shuffle or draw by itself."""
+        batches = [each for ranks in self.epochs for rank in ranks for each in rank]
+        if not batches or any(each.indices is None for each in batches):
+            return False
+        lasting = self.lasting_fields
+        return not lasting or any(
+            all(map(_agree, self.epochs[0], self.epochs[1], repeat(name))) for name in lasting
+        )
+
+    def _ranks_share_indices(self, alone: Evidence | None) -> bool:
+        """Whether an index means the same on every rank, and not each in its own files."""
+        first, *others = self.epochs[0]
+        if (
+            alone
+            and others
+            and alone.declared.dataset_length not in (None, self.declared.dataset_length)
+        ):
+            return False
+        asked = [
+            {index for each in rank for index in each.indices or ()} for rank in self.epochs[0]
+        ]
+        if sum(map(len, asked)) - len(set().union(*asked)) < LEAST_DISTINCT / 2:
+            return True
+        lasting = self.lasting_fields
+        agreed = any(all(_agree(first, other, name) for other in others) for name in lasting)
+        return agreed if lasting else bool(alone and alone.declared.dataset_length)
+
+    def _take_indices_for_ids(self) -> None:
+        self.has_ids = True
+        for ranks in self.epochs:
+            for rank, batches in enumerate(ranks):
+                for at, each in enumerate(batches):
+                    ids: list[Any] = each.indices or []
+                    ids = [(rank, index) for index in ids] if self.ranks_index_apart else ids
+                    batches[at] = each._replace(ids=ids)
+
+    @cached_property
+    def lasting_fields(self) -> list[str]:
+        """The fields that differ between samples and that no augmentation changes, as a label."""
+        if self.whole_epochs < 2:
+            return []
+        names = dict.fromkeys(
+            name for rank in self.epochs[0] for each in rank for name in each.digests
+        )
+        values = {name: [Counter(self.column(epoch, name)) for epoch in (0, 1)] for name in names}
+        return [name for name, (one, other) in values.items() if _are_alike(one, other)]
+
+    def column(self, epoch: int, name: str) -> list[int]:
+        return [
+            one
+            for rank in self.epochs[epoch]
+            for each in rank
+            for one in each.digests.get(name, ())
+        ]
+
+    def total(self, epoch: int) -> int:
+        return sum(each.samples for rank in self.epochs[epoch] for each in rank)
+
+    @property
+    def drops_last(self) -> bool:
+        """Whether every batch is full, so that a short one may have been dropped."""
+        return len({each.samples for rank in self.epochs[0] for each in rank}) == 1
+
+    @property
+    def workers(self) -> int:
+        return (
+            self.scenario.workers if self.declared.workers is None else self.declared.workers
+        ) or 0
+
+    @property
+    def are_identified(self) -> bool:
+        """Whether a sample would be known again, in another rank or epoch."""
+        return self.are_known and (self.has_ids or self.content_repeats)
 
     def _before_it_could_repeat(self, ranks: Ranks) -> Ranks:
         """Return the start of an unfinished epoch: an endless one rightly repeats its samples."""
@@ -47,7 +128,7 @@ class Samples:
         return [rank[: max(2, share // (rank[0].samples or 1))] for rank in ranks]
 
     def of(self, delivery: Delivery) -> Sequence[Hashable]:
-        return (delivery.ids or []) if self.has_ids else _contents(delivery)
+        return (delivery.ids or []) if self.has_ids else contents_of(delivery)
 
     @cached_property
     def orders(self) -> list[list[list[Hashable]]]:
@@ -76,7 +157,7 @@ class Samples:
             one: content
             for rank in self.epochs[epoch]
             for each in rank
-            for one, content in zip(self.of(each), _contents(each), strict=False)
+            for one, content in zip(self.of(each), contents_of(each), strict=False)
         }
 
     def field(self, epoch: int, name: str) -> dict[Hashable, int]:
@@ -93,7 +174,26 @@ class Samples:
         return [one if isinstance(one, int | str) else repr(one) for one in shown]
 
 
-def _contents(delivery: Delivery) -> list[Hashable]:
+def _are_alike(one: Counter[int], other: Counter[int]) -> bool:
+    """Whether two epochs have the same values of a field, and more than one of them."""
+    recurring = sum(count for value, count in one.items() if value in other)
+    return len(one) > 1 and recurring > 0.9 * one.total()
+
+
+def _agree(one: list[Delivery], other: list[Delivery], name: str) -> bool:
+    """Whether a field has the same value at the indices that both asked for."""
+    first, second = (
+        {
+            index: value
+            for each in batches
+            for index, value in zip(each.indices or (), each.digests.get(name, ()), strict=False)
+        }
+        for batches in (one, other)
+    )
+    return len(first.items() & second.items()) >= 0.95 * len(first.keys() & second.keys())
+
+
+def contents_of(delivery: Delivery) -> list[Hashable]:
     return list(zip(*delivery.digests.values(), strict=True))
 
 

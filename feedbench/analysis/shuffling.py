@@ -1,5 +1,6 @@
 """Tell whether a loader shuffles, and whether it does so anew in each epoch."""
 
+from collections import Counter
 from collections.abc import Hashable, Sequence
 from itertools import pairwise
 from statistics import fmean
@@ -9,11 +10,38 @@ from feedbench.analysis.samples import LEAST_DISTINCT, Samples
 from feedbench.model.codes import Code
 from feedbench.model.findings import Finding
 
+_LEAST_LABELS = 8  # Other than the commonest.
+
 
 def order_repeats(samples: Samples) -> bool:
-    if not samples.are_known or samples.whole_epochs < 2:
+    if samples.whole_epochs < 2:
         return False
-    return all(all(map(_same_order, *epochs)) for epochs in pairwise(samples.orders))
+    if samples.are_identified:
+        return all(all(map(_same_order, *epochs)) for epochs in pairwise(samples.orders))
+    orders = _label_orders(samples)
+    return bool(orders) and all(all(map(_same_labels, *epochs)) for epochs in pairwise(orders))
+
+
+def _label_orders(samples: Samples) -> list[list[list[Hashable]]]:
+    """Return the lasting fields' values in the order of delivery, for each epoch and rank."""
+    if not (names := samples.lasting_fields):
+        return []
+    return [
+        [
+            [
+                one
+                for each in rank
+                for one in zip(*(each.digests.get(name, ()) for name in names), strict=False)
+            ]
+            for rank in ranks
+        ]
+        for ranks in samples.epochs
+    ]
+
+
+def _same_labels(one: Sequence[Hashable], other: Sequence[Hashable]) -> bool:
+    """Whether they are equal, in a way that chance would not explain."""
+    return one == other and len(one) - max(Counter(one).values(), default=0) >= _LEAST_LABELS
 
 
 def _same_order(one: Sequence[Hashable], other: Sequence[Hashable]) -> bool:
@@ -34,7 +62,11 @@ def looks_shuffled(samples: Samples, other: Samples | None) -> bool:
     if samples.scenario.settings.get("order") == "sorted":
         return False
     order: list[Any] = samples.orders[0][0]
+    if samples.declared.shuffles is not None and (samples.by_index or not samples.has_ids):
+        return samples.declared.shuffles
     if not samples.has_ids:
+        if not samples.content_repeats:
+            return False
         if not other or not other.are_known or other.scenario.seed == samples.scenario.seed:
             return False
         return _ascending_in(order, other.orders[0][0]) < 0.65
@@ -51,6 +83,15 @@ def _ascending_in(order: Sequence[Hashable], reference: Sequence[Hashable]) -> f
     places = {each: at for at, each in enumerate(reference)}
     known = [places[each] for each in order if each in places]
     return fmean(a < b for a, b in pairwise(known)) if len(known) > 2 else 1.0
+
+
+def never_shuffled(samples: Samples) -> Finding:
+    what = "samples" if samples.are_identified else "labels"
+    message = (
+        f"The {what} came in the same order in all {samples.whole_epochs} epochs, and nothing "
+        "shows a shuffle. That is right for validation. For training, shuffle anew in each epoch."
+    )
+    return Finding(Code.FROZEN_ORDER, "info", message, {"epochs": samples.whole_epochs})
 
 
 def frozen_order(samples: Samples) -> Finding:

@@ -3,26 +3,36 @@
 import statistics
 from collections.abc import Iterator
 
+from feedbench.analysis import interference, limits
 from feedbench.model.codes import Code
+from feedbench.model.declared import Declared
 from feedbench.model.findings import Finding
 from feedbench.model.result import Result, epoch_steps
 from feedbench.model.units import counted, duration
 
 FED_STALL = 0.1  # MLPerf Storage calls a device fed at 90% utilisation.
 _SHORT_EPOCH_STEPS = 8
-_FEW_CORES_SPARE = 0.75
 
 
-def speed_findings(result: Result) -> list[Finding]:
+def speed_findings(result: Result, declared: Declared) -> list[Finding]:
     if result.status != "ok":
         return []
-    causes = [_input_bound, _straggler, _oversubscribed, _epoch_stall]
-    doubts = [_epoch_too_short, _unsteady, _buffer_may_hide_stalls, _contradicts_capacity]
-    return [finding for check in causes + doubts for finding in check(result)]
+    return [
+        *_input_bound(result, declared),
+        *_straggler(result),
+        *_oversubscribed(result),
+        *_epoch_stall(result, declared),
+        *interference.host_busy(result),
+        *interference.instrument_limit(result),
+        *_epoch_too_short(result),
+        *_unsteady(result),
+        *_buffer_may_hide_stalls(result),
+        *_contradicts_capacity(result),
+    ]
 
 
 def is_input_bound(result: Result) -> bool:
-    return _waiting_share(result) > FED_STALL
+    return _waiting_share(result) > FED_STALL and not interference.step_is_the_instruments(result)
 
 
 def _waiting_share(result: Result) -> float:
@@ -37,36 +47,21 @@ def _waiting_share(result: Result) -> float:
     return metrics.stall_fraction
 
 
-def _cores(result: Result) -> float:
-    return sum(host.usable_cpus for host in result.hosts) or result.environment.usable_cpus
-
-
-def _short_of_cores(result: Result) -> bool:
-    return (result.metrics.cores_needed or 0) > _cores(result)
-
-
-def _input_bound(result: Result) -> Iterator[Finding]:
-    metrics = result.metrics
+def _input_bound(result: Result, declared: Declared) -> Iterator[Finding]:
     if not is_input_bound(result):
         return
-    if _short_of_cores(result):
-        advice = "More workers will not help here: add cores, or do less work a sample."
-    elif metrics.cores_needed is None:
-        advice = "Run it without --epochs to learn how many cores it needs."
-    elif metrics.cores_needed > _FEW_CORES_SPARE * _cores(result):
-        advice = "It needs nearly all of this host's cores, so add some, or do less work a sample."
-    else:
-        storage = "" if result.environment.storage.page_cache_served else " or faster storage"
-        advice = f"This host has the cores for it, so try more workers{storage}."
-    message = f"The devices wait for data {_waiting_share(result):.0%} of the time. {advice}"
-    facts = {name: getattr(metrics, name) for name in ("stall_fraction", "break_even_step_s")}
-    yield Finding(Code.INPUT_BOUND, "warning", message, facts)
+    limit = limits.find(result, declared)
+    message = f"The devices wait for data {_waiting_share(result):.0%} of the time. {limit.advice}"
+    facts = {
+        name: getattr(result.metrics, name) for name in ("stall_fraction", "break_even_step_s")
+    }
+    yield Finding(Code.INPUT_BOUND, "warning", message, facts | {"limited_by": limit.kind})
 
 
 def _straggler(result: Result) -> Iterator[Finding]:
     fetches, scenario = result.series.rank_fetch_s, result.scenario
     # Ranks that compete for too few cores take turns at being last.
-    if len(fetches) < 2 or not is_input_bound(result) or _short_of_cores(result):
+    if len(fetches) < 2 or not is_input_bound(result) or limits.short_of_cores(result):
         return
     slowest = max(fetches)
     rank = fetches.index(slowest)
@@ -82,9 +77,9 @@ def _straggler(result: Result) -> Iterator[Finding]:
 
 
 def _oversubscribed(result: Result) -> Iterator[Finding]:
-    scenario, cores = result.scenario, _cores(result)
+    scenario, cores = result.scenario, limits.cores(result)
     busy = scenario.world_size * max(1, scenario.workers or 0)
-    if busy > cores and _short_of_cores(result):
+    if busy > cores and limits.short_of_cores(result):
         message = (
             f"{counted(busy, 'worker')} share {counted(cores, 'core')}. These figures describe "
             f"this host; a machine with {counted(scenario.gpus, 'GPU')} usually has more cores."
@@ -92,15 +87,11 @@ def _oversubscribed(result: Result) -> Iterator[Finding]:
         yield Finding(Code.OVERSUBSCRIBED, "info", message, {"workers": busy, "usable_cpus": cores})
 
 
-def _epoch_stall(result: Result) -> Iterator[Finding]:
+def _epoch_stall(result: Result, declared: Declared) -> Iterator[Finding]:
     metrics, steps = result.metrics, epoch_steps(result)
     gap, step = metrics.epoch_gap_s, metrics.step_s
     if gap and step and steps and gap > max(0.1, 0.1 * steps * step):
-        advice = (
-            "Its workers stay alive, but make no batch before the epoch starts."
-            if result.scenario.settings.get("persistent") is True
-            else "If workers are started again, keep them; if a shuffle buffer refills, shrink it."
-        )
+        advice = limits.at_epoch_start(result, declared)
         message = (
             f"Each epoch of {counted(steps, 'step')} starts with an extra wait of {duration(gap)}. "
             f"{advice} It matters less in a longer epoch."

@@ -1,123 +1,139 @@
-"""Check the samples for repeats, gaps, a frozen order and repeated draws. Runs in the command."""
+"""Check the samples for repeats, gaps, a poor shuffle and repeated draws. Runs in the command."""
 
-from collections import Counter
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 
 from feedbench.analysis import duplicates, shuffling
-from feedbench.analysis.samples import LEAST_DISTINCT, Samples, overlap
-from feedbench.diagnose.experiments import Experiments
-from feedbench.model.codes import Code
+from feedbench.analysis.samples import Samples
+from feedbench.diagnose import augmentation, coverage, mixing
+from feedbench.model.deliveries import Draws
+from feedbench.model.evidence import Evidence
 from feedbench.model.findings import Finding
 
+CHECKS = ("duplicates", "missing samples", "order", "mixing", "augmentation")
 
-def findings(
-    experiments: Experiments, delivered: Samples, so_far: list[Finding]
-) -> Iterator[Finding | None]:
-    """Yield each check's finding, or `None`. One that needs only the batches' sizes goes here."""
-    yield duplicates.repeats(delivered, "error")
-    if delivered.are_known and delivered.whole_epochs:
-        yield from _across_epochs(experiments, delivered, so_far)
+_ONE_EPOCH = "only one whole epoch was seen; use --epochs 3"
+_UNKNOWN = "the samples have no ids (--id-key) or indices"
 
 
-def _across_epochs(
-    experiments: Experiments, delivered: Samples, so_far: list[Finding]
-) -> Iterator[Finding | None]:
-    """Make the checks that need whole epochs of samples that can be told apart."""
-    worth_it = experiments.has_many_processes or delivered.content_repeats
-    single = None
-    if worth_it and experiments.first.result.status == "ok":
-        single = Samples(experiments.single_process(1))
-    yield missing(delivered, single)
-    by_length = any(each.code == Code.BATCH_GROWTH for each in so_far)
-    if shuffling.order_repeats(delivered):
-        shuffled = not by_length and shuffling.looks_shuffled(delivered, single)
-        yield (shuffling.frozen_order(delivered) if shuffled else never_shuffled(delivered))
-    yield repeated_draws(delivered) or replayed_draws(delivered, single)
+class DataDiagnosis:
+    """`single` is a launch of one process. `findings` notes in `gaps` what it could not check."""
 
+    def __init__(self, first: Evidence, single: Evidence | None, by_length: bool = False) -> None:
+        self._first = first
+        self._samples = Samples(first, single)
+        self._single = Samples(single) if single else None
+        self._by_length = by_length
+        self.gaps: dict[str, str] = {}
 
-def missing(samples: Samples, single: Samples | None) -> Finding | None:
-    """Return a finding if the first epoch lacks samples that `single`, or another epoch, has."""
-    is_comparable = samples.has_ids or samples.content_repeats
-    if not samples.are_known or not samples.whole_epochs or not is_comparable:
-        return None
-    first, gpus = samples.counts[0], samples.scenario.gpus
-    batch_size, workers = samples.scenario.batch_size, samples.scenario.workers
-    step_samples = gpus * (batch_size or 1)
-    seen = {one for counts in samples.counts for one in counts}
-    known: set[Hashable] = set()
-    expected = len(single.counts[0]) if single and single.whole_epochs and single.are_known else 0
-    if single and expected and samples.has_ids:
-        known |= single.counts[0].keys()
-    if first.total() - len(first) > step_samples:
-        known, expected = known | seen, max(expected, min(len(seen), first.total()))
-    lost = expected - len(first)
-    # drop_last costs each rank up to a batch, and a stream up to one in each worker.
-    tolerated = step_samples * max(1, workers or 1)
-    full = all(each.samples == batch_size for rank in samples.epochs[0] for each in rank)
-    evens_out_ranks = lost < gpus and len(known - seen) < gpus
-    if lost <= 0 or (lost < tolerated and (full or evens_out_ranks)):
-        return None
-    message = (
-        f"An epoch delivers {len(first):,} of the {expected:,} samples, so {lost:,} are missing. "
-        "Check that the shares of all ranks and workers add up to the data, and that it is "
-        "sharded before it is shuffled."
-    )
-    examples = samples.examples(one for one in known if one not in first)
-    evidence = {"expected": expected, "distinct": len(first), "examples": examples}
-    return Finding(Code.MISSING, "error", message, evidence)
+    def findings(self) -> list[Finding]:
+        if not self._samples.epochs or not self._samples.total(0):
+            self.gaps = dict.fromkeys(CHECKS, "no sample was recorded")
+            return []
+        if not self._samples.whole_epochs:
+            return list(filter(None, self._of_unfinished_epoch()))
+        is_frozen = shuffling.order_repeats(self._samples)
+        found = [
+            *self._coverage(),
+            self._order(is_frozen),
+            self._mixing(is_frozen),
+            self._augmentation(),
+        ]
+        return list(filter(None, found))
 
+    def _of_unfinished_epoch(self) -> Iterator[Finding | None]:
+        samples, passes = self._samples, self._passes()
+        length = augmentation.period(self._first.deliveries[0])
+        why = "no epoch ended; use less data or --epochs 3, or one pass if it is endless"
+        if length:
+            why = "the loader never ends; have the function return one pass over the data"
+        self.gaps = dict.fromkeys(CHECKS, why)
+        yield duplicates.repeats(samples, "error")
+        yield coverage.unread_shares(samples)
+        if length:
+            yield augmentation.replayed(length, passes, samples.declared.random_map)
+        elif self._first.draws:
+            yield augmentation.same_draws(samples, self._first.draws)
+        if samples.declared.shuffles and (mixed := mixing.measure(samples)):
+            yield mixing.weak_shuffle(mixed)
 
-def never_shuffled(samples: Samples) -> Finding:
-    message = (
-        f"The samples came in the same order in all {samples.whole_epochs} epochs, and nothing "
-        "shows a shuffle. That is right for validation. For training, shuffle anew in each epoch."
-    )
-    return Finding(Code.FROZEN_ORDER, "info", message, {"epochs": samples.whole_epochs})
-
-
-def repeated_draws(samples: Samples) -> Finding | None:
-    """Return a finding if workers, ranks or epochs draw the same random numbers for a field."""
-    if not samples.has_ids or samples.whole_epochs < 2:
-        return None
-    for name in samples.epochs[0][0][0].noisy:
-        first, second = samples.field(0, name), samples.field(1, name)
-        values = Counter(first.values())
-        if len(values) < LEAST_DISTINCT or overlap(first, second) > 0.5:
-            continue
-        [(copies, count)] = Counter(values.values()).most_common(1)
-        if copies > 1 and count > 0.8 * len(values) and copies <= 64:
-            fault = (
-                f"only {len(values):,} distinct values among {len(first):,} samples: workers or "
-                "ranks draw the same"
-            )
-        elif copies == 1 and len(values.keys() & second.values()) > 0.9 * len(values):
-            fault = "the same values in every epoch, on other samples: each epoch draws the same"
+    def _coverage(self) -> Iterator[Finding | None]:
+        samples, single = self._samples, self._single
+        compares = coverage.is_reference(samples, single)
+        resamples = bool(single and single.whole_epochs and coverage.resamples(single))
+        if single and compares and resamples and (found := coverage.epoch_length(samples, single)):
+            self.gaps["missing samples"] = "it samples with replacement"
+            yield found
+            return
+        if duplicates.are_intended(samples):
+            self.gaps |= dict.fromkeys(CHECKS[:2], "it samples with replacement on purpose")
+            return
+        yield (repeats := duplicates.repeats(samples, "error"))
+        if unread := coverage.unread_shares(samples):
+            yield unread
+        if samples.are_identified and not samples.ranks_index_apart:
+            yield None if unread else self._missing_by_identity(compares)
+        elif single and compares and not resamples:
+            counted = coverage.by_count(samples, single)
+            said = {each.code for each in (repeats, unread) if each}
+            yield counted if counted and counted.code not in said else None
         else:
-            continue
-        message = (
-            f"The field {name!r} has {fault} random numbers. Seed the generator by worker, rank "
-            "and epoch."
+            why = "each epoch draws others" if resamples else self._why_not_compared()
+            self.gaps |= dict.fromkeys(CHECKS[:2], f"{_UNKNOWN}, and {why}")
+
+    def _missing_by_identity(self, compares: bool) -> Finding | None:
+        samples = self._samples
+        can_tell = samples.by_index and samples.declared.to_cover and samples.whole_epochs > 1
+        if not compares and not can_tell:
+            self.gaps["missing samples"] = self._why_not_compared()
+        found = coverage.missing(samples, self._single)
+        return found or (coverage.never_asked_for(samples) if can_tell else None)
+
+    def _why_not_compared(self) -> str:
+        if self._single and not self._single.whole_epochs:
+            return "the launch on one rank did not finish an epoch"
+        if self._single and self._single.declared.shares > 1:
+            return "one rank alone still reads only its share"
+        return "there are no workers or other ranks to compare it without"
+
+    def _order(self, is_frozen: bool) -> Finding | None:
+        samples = self._samples
+        if samples.whole_epochs < 2:
+            self.gaps["order"] = _ONE_EPOCH
+        elif not samples.are_identified and not samples.lasting_fields:
+            self.gaps["order"] = f"{_UNKNOWN}, and no field such as a label stays the same"
+        if not is_frozen:
+            return None
+        if not self._by_length and shuffling.looks_shuffled(samples, self._single):
+            return shuffling.frozen_order(samples)
+        return shuffling.never_shuffled(samples)
+
+    def _mixing(self, is_frozen: bool) -> Finding | None:
+        samples = self._samples
+        if is_frozen or not (samples.whole_epochs > 1 or samples.declared.shuffles):
+            self.gaps["mixing"] = "no epoch was seen to be shuffled anew"
+        elif mixed := mixing.measure(samples):
+            return mixing.weak_shuffle(mixed)
+        else:
+            self.gaps["mixing"] = "no field holds classes that a batch should mix"
+        return None
+
+    def _augmentation(self) -> Finding | None:
+        samples, single, passes = self._samples, self._single, self._passes()
+        has_own_ids = samples.has_ids and not samples.by_index
+        if samples.whole_epochs < 2:
+            self.gaps["augmentation"] = _ONE_EPOCH
+        elif not samples.are_known:
+            self.gaps["augmentation"] = "the samples' content is too alike"
+        elif samples.content_repeats and not (has_own_ids and single and single.are_known):
+            self.gaps["augmentation"] = "none was seen: each sample is the same in every epoch"
+        elif samples.workers > 1 and not has_own_ids and not any(map(augmentation.in_use, passes)):
+            self.gaps["augmentation"] = "it changes by epoch, but the workers' draws were not seen"
+        return (
+            augmentation.same_draws(samples, self._first.draws)
+            or augmentation.repeated_values(samples)
+            or augmentation.cached(samples, passes)
+            or augmentation.fixed_at_launch(samples, single)
         )
-        evidence = {"field": name, "distinct": len(values)}
-        return Finding(Code.REPEATED_AUGMENTATION, "warning", message, evidence)
-    return None
 
-
-def replayed_draws(samples: Samples, other: Samples | None) -> Finding | None:
-    """Return a finding if content changes between launches, but never between epochs."""
-    if not samples.are_known or not samples.content_repeats or not other or not other.are_known:
-        return None
-    if not samples.has_ids and other.scenario.seed == samples.scenario.seed:
-        return None
-    first, again = samples.contents(0), other.contents(0)
-    shared = len(first.keys() & again.keys())
-    unchanged = len(first.items() & again.items())
-    if (samples.has_ids and shared < LEAST_DISTINCT) or unchanged > 0.6 * (shared or 1):
-        return None
-    message = (
-        "Each sample has the same content in every epoch, but other content in another launch. So "
-        "its random augmentation is cached, or seeded without the epoch: augment after the cache, "
-        "with a new seed each epoch. If the data itself is made up at random, this is no fault."
-    )
-    evidence = {"epochs": samples.whole_epochs, "samples": len(first)}
-    return Finding(Code.REPEATED_AUGMENTATION, "warning", message, evidence)
+    def _passes(self) -> list[Draws]:
+        return self._first.draws[0] if self._first.draws else []

@@ -9,7 +9,8 @@ from typing import Any
 from msgspec.structs import replace
 
 from feedbench.analysis.samples import Samples
-from feedbench.diagnose import data, hot_spots
+from feedbench.diagnose import failures, hot_spots
+from feedbench.diagnose.data import DataDiagnosis
 from feedbench.diagnose.experiments import Experiments
 from feedbench.diagnose.growth import MemoryTrends
 from feedbench.diagnose.memory import MemoryDiagnosis
@@ -17,6 +18,7 @@ from feedbench.measure.launch import Interrupted
 from feedbench.measure.launcher import Launcher
 from feedbench.measure.resolve import resolve
 from feedbench.model.codes import Code
+from feedbench.model.evidence import Evidence
 from feedbench.model.findings import Finding, gravest_first
 from feedbench.model.progress import OnProgress, no_progress
 from feedbench.model.result import Checked, Result
@@ -33,9 +35,10 @@ _CHECKS = {
     ),
     "copy-on-write": (Code.COPY_ON_WRITE,),
     "descriptors": (Code.DESCRIPTOR_LEAK,),
-    "duplicates": (Code.DUPLICATES, Code.PADDING),
+    "duplicates": (Code.DUPLICATES, Code.PADDING, Code.EPOCH_LENGTH),
     "missing samples": (Code.MISSING,),
     "order": (Code.FROZEN_ORDER,),
+    "mixing": (Code.WEAK_SHUFFLE,),
     "augmentation": (Code.REPEATED_AUGMENTATION,),
     "speed": (Code.INPUT_BOUND, Code.EPOCH_STALL, Code.STRAGGLER),
 }
@@ -65,12 +68,13 @@ def _diagnose(experiments: Experiments) -> Result:
     result = first if first.status == "failed" else experiments.timed
     memory = MemoryDiagnosis(experiments, result.metrics.samples_per_s)
     found = list(memory.findings())
-    delivered = Samples(experiments.first)
-    found += filter(None, data.findings(experiments, delivered, found))
+    by_length = any(each.code == Code.BATCH_GROWTH for each in found)
+    data = DataDiagnosis(experiments.first, _reference(experiments), by_length)
+    found += data.findings()
     found += hot_spots.findings(experiments, result)
     own = [each for each in result.findings if each.code not in _JUDGED_AGAIN]
-    cause = own[:1] if result.status == "failed" else []
-    findings = cause + gravest_first(found + own[len(cause) :])
+    causes = failures.causes(experiments, own.pop(0), found) if result.status == "failed" else []
+    findings = causes + gravest_first(each for each in found + own if each not in causes)
     fullest = max(first.metrics, result.metrics, key=lambda each: each.peak_memory_bytes or 0)
     metrics = replace(
         result.metrics,
@@ -81,35 +85,38 @@ def _diagnose(experiments: Experiments) -> Result:
     series = replace(
         result.series, processes=first.series.processes, epoch_starts_s=first.series.epoch_starts_s
     )
-    checks = [*_checks(findings, _why_not_checked(experiments, memory.trends, delivered, result))]
+    checks = [*_checks(findings, _why_not_checked(memory.trends, result) | data.gaps)]
     return replace(
         result, kind="diagnose", metrics=metrics, series=series, findings=findings, checks=checks
     )
 
 
-def _why_not_checked(
-    experiments: Experiments, trends: MemoryTrends, delivered: Samples, result: Result
-) -> dict[str, str]:
-    """Return the reason for each check that could not be made, by its name in `_CHECKS`."""
+def _reference(experiments: Experiments) -> Evidence | None:
+    """Return a launch of one process, if the data checks could learn from one."""
+    samples, result = Samples(experiments.first), experiments.first.result
+    ran_through = result.status == "ok" or result.findings[0].code == Code.UNEVEN_RANKS
+    if not samples.whole_epochs or not ran_through:
+        return None
+    can_differ = result.scenario.seed is not None or (samples.has_ids and not samples.by_index)
+    if not experiments.has_many_processes and not (samples.content_repeats and can_differ):
+        return None
+    # A second epoch shows whether a stream draws at random, which only repeats leave in doubt.
+    is_plain = (
+        samples.has_ids
+        and not samples.ranks_index_apart
+        and max(samples.counts[0].values(), default=0) < 2
+    )
+    return experiments.single_process(1 if is_plain else 2)
+
+
+def _why_not_checked(trends: MemoryTrends, result: Result) -> dict[str, str]:
+    """Return why a check of memory or speed could not be made, by its name in `_CHECKS`."""
     gaps: dict[str, str] = {}
     if not trends.can_fit:
         why = "too few steps in an epoch; ten take more data, or a smaller batch"
         gaps |= dict.fromkeys(("growth", "copy-on-write", "descriptors"), why)
     elif len(trends.epochs) < 2:
         gaps["growth"] = "nothing grew, but only the start of one epoch was seen"
-    of_data = ("duplicates", "missing samples", "order", "augmentation")
-    if not delivered.are_known:
-        why = "the batches have no ids (--id-key), and their content is too alike"
-        gaps |= dict.fromkeys(of_data, why)
-    elif not delivered.whole_epochs:
-        gaps |= dict.fromkeys(of_data, "no whole epoch was seen; use less data, or --epochs 3")
-    elif delivered.whole_epochs < 2:
-        gaps |= dict.fromkeys(of_data[2:], "only one whole epoch was seen; use --epochs 3")
-    elif not delivered.has_ids and not delivered.content_repeats:
-        why = "the batches have no ids (--id-key), and their content changes"
-        gaps |= dict.fromkeys(of_data, why)
-    elif experiments.single_process_failed:
-        gaps["missing samples"] = "the launch on one rank did not finish an epoch"
     if result.metrics.step_s is None:
         gaps["speed"] = "no step was timed"
     return gaps

@@ -41,27 +41,37 @@ class Experiments:
         return measure(self.launcher, with_fixed_work(self.scenario), shown)
 
     @property
+    def workers(self) -> int:
+        """The workers that can be taken away: by the function's parameter, or from a DataLoader."""
+        return self.first.result.scenario.workers or self.first.declared.workers or 0
+
+    @property
     def has_many_processes(self) -> bool:
-        in_effect = self.first.result.scenario
-        return in_effect.ranks > 1 or bool(in_effect.workers)
+        return self.first.result.scenario.ranks > 1 or bool(self.workers)
+
+    def _with_workers(self, count: int) -> dict[str, Any]:
+        return {} if self.first.result.scenario.workers is None else {"workers": count}
 
     def single_process(self, epochs: int) -> Evidence:
         """Launch one rank with no workers and another seed, as far as the loader takes those."""
         if not self._single or self._single.whole_epochs < epochs <= self.first.whole_epochs:
             in_effect = self.first.result.scenario
             changes: dict[str, Any] = {"gpus": 1, "samples": in_effect.samples, **_EMULATED}
-            changes |= {} if in_effect.workers is None else {"workers": 0}
             changes |= {} if in_effect.seed is None else {"seed": (in_effect.seed + 1) % 2**31}
-            diagnostics = Diagnostics(4 * self._seconds)
-            self._single = self._launch("one process", diagnostics, epochs=epochs, **changes)
-            if self._single.result.status == "failed" and in_effect.workers:
-                changes["workers"] = 1  # persistent_workers and prefetch_factor refuse none.
-                self._single = self._launch("one worker", diagnostics, epochs=epochs, **changes)
+            # persistent_workers refuses no workers, and a dataset may need its worker_init_fn.
+            for workers, name in enumerate(("one process", "one worker")):
+                diagnostics = Diagnostics(4 * self._seconds, workers=workers)
+                changes |= self._with_workers(workers)
+                self._single = self._launch(name, diagnostics, epochs=epochs, **changes)
+                if self._single.result.status == "ok" or not self.workers:
+                    break
+        assert self._single
         return self._single
 
-    @property
-    def single_process_failed(self) -> bool:
-        return self._single is not None and not self._single.whole_epochs
+    def without_workers(self) -> Evidence:
+        """Launch as the first time, but with no workers, for as many epochs as that one began."""
+        diagnostics, epochs = Diagnostics(self._seconds, workers=0), self.first.whole_epochs + 1
+        return self._launch("no workers", diagnostics, epochs=epochs, **self._with_workers(0))
 
     def longer(self) -> Evidence:
         return self._launch("more epochs", Diagnostics(self._seconds), epochs=2 * self.epochs + 1)
@@ -76,8 +86,9 @@ class Experiments:
         Workers that restart with each epoch would lose a leak and a cache alike.
         """
         diagnostics = Diagnostics(2 * _FIRST_S, replayed_steps=steps)
-        if in_workers and self.first.result.scenario.workers:
-            found = self._launch("the same batches, with no workers", diagnostics, workers=0)
+        if in_workers and self.workers:
+            name, alone = "the same batches, with no workers", diagnostics._replace(workers=0)
+            found = self._launch(name, alone, **self._with_workers(0))
             if found.result.status == "ok":
                 return found
         return self._launch("the same batches again", diagnostics)

@@ -131,7 +131,7 @@ class MemoryTrends:
         steps = self.evidence.result.series.steps
         if self.whole:
             return sum(n for n, epoch in zip(steps.samples, steps.epoch, strict=True) if not epoch)
-        batches, scenario = self.evidence.declared.get("batches"), self.evidence.result.scenario
+        batches, scenario = self.evidence.declared.batches, self.evidence.result.scenario
         declared = batches and batches * self.ranks * (scenario.batch_size or 0)
         return (scenario.samples if scenario.reader else declared) or None
 

@@ -75,7 +75,7 @@ class MemoryDiagnosis:
         if trends.is_levelling_off(growth.role):
             return words.cache(trends, trends.in_first_epoch() or growth, copies)
         doubt = None
-        if restarts and not experiments.first.result.scenario.workers:
+        if restarts and not experiments.workers:
             doubt = (
                 "A cache in each worker would look the same: give the function a workers parameter "
                 "to tell."
@@ -88,7 +88,7 @@ class MemoryDiagnosis:
         growth = trends.in_first_epoch()
         if not growth or not (growth.is_live or self._if_large(growth)):
             return None
-        if trends.evidence.declared.get("memory_cache"):
+        if trends.evidence.declared.memory_cache:
             return words.cache(trends, growth) if self._if_large(growth) else None
         steps = len(trends.evidence.result.series.steps.step_s) // 4
         if steps >= _LEAST_REPLAYED_STEPS:

@@ -199,7 +199,9 @@ def batch_growth(trends: MemoryTrends, first: float, last: float) -> Finding:
 def descriptor_leak(trends: MemoryTrends, role: str, rate: float) -> Finding:
     where, facts = _where(trends, role)
     a_batch = rate * (trends.evidence.result.scenario.batch_size or 1)
-    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    limit = (
+        trends.evidence.declared.descriptor_limit or resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    )
     most = max(each.descriptors for each in trends.epochs[-1].steady[-1].processes.values())
     cause = "close what each sample opens"
     if role == "main":

@@ -4,7 +4,6 @@ The supervisor has a session of its own and ends the run when its input closes. 
 cleaned up however this process dies, and the caller's process never has to adopt orphans.
 """
 
-import json
 import os
 import pickle
 import shutil
@@ -13,7 +12,7 @@ from typing import Any, Self
 
 from feedbench.measure import leftovers, protocol
 from feedbench.measure.protocol import PAUSE, Rejected, Turn, TurnTiming
-from feedbench.measure.rank import delivery_log, heap
+from feedbench.measure.rank import declared, delivery_log, draws, heap
 from feedbench.measure.spec import LaunchSpec
 from feedbench.model.codes import Code
 from feedbench.model.errors import UsageError
@@ -156,8 +155,9 @@ def _collect_evidence(result: Result, scratch: str) -> Evidence:
         [delivery_log.read(scratch, rank) for rank in ranks],
         snapshots,
         whole_epochs,
-        json.loads(procfs.read(f"{scratch}/declared") or b"{}"),
+        declared.read(scratch),
         _CACHE_DISCARDED in ((snapshots and procfs.read(f"{scratch}/rank0.log")) or b""),
         heap.read_lines(scratch),
         stacks.decode(errors="replace") if stacks else None,
+        [draws.read(scratch, rank) for rank in ranks],
     )

@@ -4,7 +4,7 @@ command -> supervisor   LaunchSpec; after the Result, PAUSE and then any number 
 supervisor -> command   Progress, then a Result, Rejected or an OSError; a TurnTiming for each Turn
 supervisor -> rank      Assignment; a Schedule for each step; TimeCachedStep; STOP at the end
 rank -> supervisor      Imported; Ready for each step; CachedStep; Finished after the last epoch;
-                        on a failure, Rejected, Raised or WorkerEnded
+                        WorkerDismissed; on a failure, Rejected, Raised or WorkerEnded
 """
 
 import os
@@ -23,6 +23,7 @@ class Diagnostics(NamedTuple):
     """What a launch for `diagnose` records. It ends after `seconds` if its epochs have not.
 
     With `replayed_steps`, every epoch replays that many steps of the first. `pause_s` slows a step.
+    `workers` replaces the number that a DataLoader was built with.
     """
 
     seconds: float
@@ -30,6 +31,7 @@ class Diagnostics(NamedTuple):
     traces_lines: bool = False
     pause_s: float = 0.0
     profile: bool = False
+    workers: int | None = None
 
     @property
     def takes_snapshots(self) -> bool:
@@ -155,6 +157,12 @@ class WorkerEnded(NamedTuple):
 
     pid: int
     status: int
+
+
+class WorkerDismissed(NamedTuple):
+    """The loader is about to end a worker on purpose."""
+
+    pid: int
 
 
 def encode(message: Any) -> bytes:

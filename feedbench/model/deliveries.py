@@ -14,3 +14,15 @@ class Delivery(NamedTuple):
     size_bytes: int
     digests: dict[str, list[int]]
     noisy: list[str]  # The fields that random augmentation could change: floats and images.
+    indices: list[int] | None = None  # What a map-style dataset was asked for.
+
+
+class Draws(NamedTuple):
+    """The first batches of a pass over the data, in one worker or, if that is `None`, in the rank.
+
+    Each has the generators that it drew from, with a hash of their states before it.
+    """
+
+    worker: int | None
+    is_stream: bool
+    batches: list[dict[str, int]]

@@ -3,7 +3,8 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from feedbench.model.deliveries import Delivery
+from feedbench.model.declared import Declared
+from feedbench.model.deliveries import Delivery, Draws
 from feedbench.model.frames import LiveByLine
 from feedbench.model.result import Result
 
@@ -42,7 +43,8 @@ class Evidence:
     deliveries: list[list[Delivery]] = field(default_factory=list)  # A list for each rank.
     snapshots: list[MemorySnapshot] = field(default_factory=list)
     whole_epochs: int = 0
-    declared: dict[str, int | None] = field(default_factory=dict)  # What the loader says of itself.
+    declared: Declared = field(default_factory=Declared)
     cache_discarded: bool = False
     lines: list[list[LiveByLine]] = field(default_factory=list)
     stacks: str | None = None
+    draws: list[list[Draws]] = field(default_factory=list)  # A list for each rank.

@@ -134,6 +134,19 @@ class GpuUse(Struct, frozen=True):
     peak_memory_bytes: int | None
 
 
+class CpuUse(Struct, frozen=True):
+    """The mean use of a host's cores while steps were timed, in cores."""
+
+    used: float = 0.0
+    queued: float = 0.0  # The launch's threads that were ready to run, but had no core.
+    others: float = 0.0  # Other jobs, on the cores that the launch may use.
+    steal: float = 0.0  # Taken by the hypervisor.
+    throttled: float = 0.0  # Held back by a cgroup's quota.
+    busiest_rank: float = 0.0  # One process's, running or queued, as is the next.
+    busiest_worker: float = 0.0
+    locked_workers: float = 0.0  # The share of the workers that were blocked on a lock.
+
+
 class Host(Struct, frozen=True, kw_only=True):
     """One host's figures. `fetch_s` is how long its slowest rank took to fetch a batch."""
 
@@ -146,6 +159,7 @@ class Host(Struct, frozen=True, kw_only=True):
     storage_read_bytes: int | None = None
     fetch_s: float | None = None
     gpus: list[GpuUse] = []
+    cpu: CpuUse | None = None
 
 
 class Training(Struct, frozen=True, kw_only=True):

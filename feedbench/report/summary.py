@@ -2,6 +2,7 @@
 
 import math
 
+from feedbench.analysis.interference import capacity_is_the_instruments, step_is_the_instruments
 from feedbench.analysis.speed import is_input_bound
 from feedbench.model.result import Host, Result
 from feedbench.model.scenario import Scenario
@@ -19,13 +20,16 @@ def headline(result: Result) -> str:
         return f"No verdict: {counted(len(result.series.steps.step_s), 'step')} cannot be timed."
     if not scenario.step_time:
         return f"With no compute, a step takes {duration(metrics.step_s)} on this host."
+    if step_is_the_instruments(result):
+        return f"No verdict: a {duration(scenario.step_time)} step is too short to emulate here."
     verdict = "Input-bound" if is_input_bound(result) else "Fed"
     parts = [
         f"{verdict} at a {duration(scenario.step_time)} step on {_where(scenario)}: "
         f"steps take {duration(metrics.step_s)}"
     ]
     if metrics.break_even_step_s is not None:
-        parts.append(f"break-even step {duration(metrics.break_even_step_s)}")
+        bound = "at most " * capacity_is_the_instruments(result)
+        parts.append(f"break-even step {bound}{duration(metrics.break_even_step_s)}")
     if metrics.cores_needed is not None:
         cores = counted(max(1, math.ceil(metrics.cores_needed)), "core")
         need = "needs" if scenario.all_gpus == 1 else "need"
@@ -59,7 +63,8 @@ def figures(result: Result) -> Rows:
         rows.append(("cached step", cached))
     for label, rate in (("training", m.samples_per_s), ("capacity", m.capacity_samples_per_s)):
         if rate is not None:
-            rows.append((label, f"{rate:,.{0 if rate >= 100 else 1}f} samples/s"))
+            bound = "at least " * (label == "capacity" and capacity_is_the_instruments(result))
+            rows.append((label, f"{bound}{rate:,.{0 if rate >= 100 else 1}f} samples/s"))
         elif label == "capacity" and result.status == "ok":
             rows.append((label, "not measured: run without --epochs, or with more of them"))
     times = {

@@ -70,6 +70,9 @@ class Hosts:
     def cpu_seconds(self):
         return self.clock
 
+    def suspended_s(self, start, stop):
+        return 0.0
+
     def let_buffers_fill(self, pace_s):
         self.pauses += 1
         self.clock += 8

@@ -6,6 +6,7 @@ from typing import Any
 
 from feedbench.measure.cluster.peers import Peers
 from feedbench.measure.protocol import CachedStep, Finished, Ready, Schedule, TimeCachedStep
+from feedbench.measure.supervisor.suspensions import Span, overlap
 from feedbench.measure.supervisor.this_host import ThisHost
 
 _CLOCK_ROUNDS = 8
@@ -18,6 +19,7 @@ class AllHosts:
         self._local = host
         self._peers = peers
         self._on_refill = on_refill
+        self._gaps: list[Span] = []
         self.ahead_s = 0.0
         self.startup_limit_s = 0.0
         self.step_limit_s = 0.0
@@ -43,14 +45,24 @@ class AllHosts:
             each._replace(at=each.at + self.ahead_s) if isinstance(each, Ready) else each
             for each in self._local.watchdog.gather(due - self.ahead_s, limit_s)
         ]
-        rows = [row for host in self.all_gather(own) for row in host]
+        rows = self._gather_rows(own)
         finished_length = len(Finished._fields)  # In JSON, only its length tells a row's type.
         return [Finished(*row) if len(row) == finished_length else Ready(*row) for row in rows]
 
     def time_cached_step(self, steps: int) -> list[CachedStep]:
         self._local.ranks.send(TimeCachedStep(steps))
         own = self._local.watchdog.gather(0.0, self.startup_limit_s + steps * self.step_limit_s)
-        return [CachedStep(*row) for host in self.all_gather(own) for row in host]
+        return [CachedStep(*row) for row in self._gather_rows(own)]
+
+    def suspended_s(self, start: float, stop: float) -> float:
+        """Return how long any host was suspended between two times, as of the latest reports."""
+        return overlap(self._gaps, start, stop)
+
+    def _gather_rows(self, own: list[Any]) -> list[Any]:
+        gaps = [(a + self.ahead_s, b + self.ahead_s) for a, b in self._local.suspensions.gaps()]
+        hosts = self.all_gather((own, gaps))
+        self._gaps = [(a, b) for _, theirs in hosts for a, b in theirs]
+        return [row for rows, _ in hosts for row in rows]
 
     def cpu_seconds(self) -> float | None:
         each = self.all_gather(self._local.tree.cpu_seconds())

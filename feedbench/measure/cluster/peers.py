@@ -75,7 +75,7 @@ class Peers:
         self._send("value", [values, stamp])
         return values, stamp
 
-    def check(self) -> None:
+    def check(self, suspended_since: Callable[[float], float]) -> None:
         """Send a heartbeat if one is due, and raise if the run has ended on another host."""
         if not self._links:
             return
@@ -86,7 +86,8 @@ class Peers:
             self.states[self.index] = self._state()
             self._send("beat", self.states)
         for link in self._links:
-            if not link.inbox and (link.closed or now > link.lost_at):
+            is_silent = now > link.lost_at + suspended_since(link.lost_at - self._silence_s)
+            if not link.inbox and (link.closed or is_silent):
                 how = "closed its connection" if link.closed else "stopped answering"
                 raise failure.host_lost(link.host, self._addresses[link.host], how)
 

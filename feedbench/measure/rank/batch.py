@@ -3,30 +3,38 @@
 import mmap
 import sys
 from collections.abc import Callable, Iterator
+from types import FunctionType
 from typing import Any
 
 from feedbench.model.nests import MAX_DEPTH, SCALARS, children, fields
 
 _MOST_FIELDS = 3  # Beyond this, a list as long as the batch size is no coincidence.
+SEVERAL_LOADERS = "the function returned several loaders, such as (train, val); return only one"
+_OFFSETS = ("cu_seqlens", "cu_seq_lens_q", "cu_seqlens_q", "ptr")
 
 
 class Counter:
     """Counts by ids, else by the leading length that the fields share, else as a list of samples.
 
     Three rows of 32 may be three fields or three samples. The rule that gives the expected size
-    is the right one, and it is kept for a last batch that is short.
+    is the right one, and it is kept for a last batch that is short. `is_unsure` says that none
+    did, though the batch was not merely short.
     """
 
     def __init__(self, id_key: str) -> None:
         self._id_key = id_key
         self._rule: Callable[[Any], int | None] | None = None
+        self.is_unsure = False
 
-    def count(self, batch: Any, expected: int | None) -> int | None:
+    def count(self, batch: Any, expected: int | None, is_own: bool = False) -> int | None:
+        """Return its samples. `is_own` says that the loader itself was built with `expected`."""
         if type(batch) is dict and (length := _length(batch.get(self._id_key))) is not None:
             return length  # The usual case, at a fifth of the cost.
         length = self._rule(batch) if self._rule else None
         if length is not None and length <= (expected or 0):
             return length
+        if all(value is None or _length(value) == 0 for _, value in fields(batch)):
+            return 0
         is_list = isinstance(batch, list | tuple) and not hasattr(batch, "_fields")
         if is_list and isinstance(batch, list) and holds_samples(batch, expected):
             rules = [_items, _shared_length]
@@ -35,11 +43,18 @@ class Counter:
         else:
             rules = [_shared_length, _columns, _inner_length]
             rules += [_items] if is_list and len(batch) > _MOST_FIELDS else []
+        rules += [_packed, _time_first]
         lengths = [rule(batch) for rule in rules]
         if expected in lengths and expected is not None:
             self._rule = rules[lengths.index(expected)]
             return expected
-        return next((length for length in lengths[:2] if length is not None), expected)
+        length = next((each for each in (_packed(batch), *lengths[:2]) if each is not None), None)
+        if length is None or expected is None:
+            return length or expected
+        # A first batch of one row is more likely samples laid end to end than a short batch.
+        doubtful = length > expected or (length == 1 and not self._rule and _time_first(batch))
+        self.is_unsure |= bool(doubtful)
+        return expected if doubtful and is_own else length
 
     def _ids(self, batch: Any) -> int | None:
         return next((_length(value) for name, value in fields(batch) if name == self._id_key), None)
@@ -70,11 +85,45 @@ def _inner_length(batch: Any) -> int | None:
     return _common(map(_length, firsts))
 
 
+def _time_first(batch: Any) -> int | None:
+    """Return the batch size if the fields are (time, batch), beside any of one value a sample."""
+    shapes = [shape for _, value in fields(batch) if (shape := tuple(getattr(value, "shape", ())))]
+    if all(len(shape) == 1 for shape in shapes):
+        return None
+    return _common(shape[:2][-1] for shape in shapes)
+
+
+def _packed(batch: Any) -> int | None:
+    """Return the number of sequences if they lie end to end, by their offsets or positions."""
+    for name, value in fields(batch):
+        if name in _OFFSETS and (length := _length(value)) and length > 1:
+            return length - 1
+        if name == "position_ids" and _length(value) == 1 and hasattr(value, "sum"):
+            return int((value == value.min()).sum())
+    return None
+
+
 def is_a_loader(batch: Any) -> bool:
     """Whether this "batch" is itself a loader, as after `return train_loader, val_loader`."""
-    kind = type(batch)
-    is_dataset_or_loader = kind.__name__ == "DataLoader" or hasattr(kind, "element_spec")
-    return isinstance(batch, Iterator) or is_dataset_or_loader
+    kinds = {kind.__name__ for kind in type(batch).__mro__}
+    is_dataset_or_loader = kinds & {"DataLoader", "Dataset"} or hasattr(type(batch), "element_spec")
+    return isinstance(batch, Iterator | FunctionType) or bool(is_dataset_or_loader)
+
+
+def are_loaders(source: Any) -> bool:
+    """Whether a function's result is a few lists of batches, or other iterables, as a tuple."""
+
+    def gives_batches(part: Any) -> bool:
+        if isinstance(part, list):
+            return len(part) > _MOST_FIELDS and not isinstance(part[0], SCALARS)
+        is_data = children(part) is not None or hasattr(part, "shape") or isinstance(part, SCALARS)
+        return hasattr(part, "__iter__") and not is_data
+
+    return (
+        type(source) is tuple
+        and 1 < len(source) <= _MOST_FIELDS
+        and any(map(gives_batches, source))
+    )
 
 
 def holds_samples(items: list[Any], batch_size: int | None) -> bool:

@@ -29,13 +29,13 @@ class DeliveryLog:
         self._flush_at = 0.0
         self._room = MAX_SAMPLES
 
-    def note(self, epoch: int, found: Any, samples: int) -> None:
+    def note(self, epoch: int, found: Any, samples: int, indices: list[int] | None = None) -> None:
         if self._room <= 0:
             return
         ids = self._ids(found, samples)
         self._room -= samples if ids or self._thorough else MAX_SAMPLES
         digested = _digested(found, samples, self._id_key) if self._thorough else (0, {}, [])
-        self._pending.append((epoch, samples, ids, *digested))
+        self._pending.append((epoch, samples, ids, *digested, indices))
         if self._room <= 0 or self._thorough or time.monotonic() > self._flush_at:
             self.flush()
 

@@ -11,7 +11,8 @@ from types import ModuleType
 from typing import Any
 
 from feedbench.measure.protocol import Assignment
-from feedbench.measure.rank import replay
+from feedbench.measure.rank import batch, declared, draws
+from feedbench.measure.rank.data_loaders import DataLoaders
 from feedbench.model.errors import UsageError, flag, nearest
 from feedbench.model.scenario import LOADER_OPTIONS
 from feedbench.pipelines.catalog import READERS
@@ -76,7 +77,7 @@ class Loader:
     def __init__(self, function: Callable[..., Any], assignment: Assignment) -> None:
         scenario = assignment.scenario
         parameters = inspect.signature(function).parameters.values()
-        declared = {
+        accepted = {
             each.name: each.default
             for each in parameters
             if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
@@ -85,9 +86,9 @@ class Loader:
         for name in assignment.explicit:
             if name in _FROM_FEEDBENCH:
                 raise UsageError(f"{name!r} cannot be set: feedbench passes it to each rank")
-            if name not in declared and not takes_any:
+            if name not in accepted and not takes_any:
                 label = flag(name) if name in LOADER_OPTIONS else f"the setting {name!r}"
-                hint = nearest(name, (key for key in declared if key not in _FROM_FEEDBENCH))
+                hint = nearest(name, (key for key in accepted if key not in _FROM_FEEDBENCH))
                 raise UsageError(
                     f"{scenario.function} cannot take {label}: it has no parameter {name!r}. {hint}"
                 )
@@ -96,15 +97,16 @@ class Loader:
                 f"{scenario.function} must take {by_position[0]!r} by name, not before a /"
             )
         self._function = function
-        self._scratch = assignment.scratch
-        self._writes_declared = bool(assignment.diagnostics) and assignment.rank == 0
-        self.batch_size: int | None = None
-        self._takes_epoch = "epoch" in declared
+        self._assignment = assignment
+        self.data_loaders = DataLoaders(assignment)
+        self._own_size: int | None = None
+        self._of_source: dict[str, Any] = {}
+        self._takes_epoch = "epoch" in accepted
         self._passed = dict(assignment.explicit)
         self._reusable: Any = None
         self.arguments = dict(assignment.explicit)
         provided = {"rank": assignment.rank, "world_size": scenario.world_size, "epoch": 0}
-        for name, default in declared.items():
+        for name, default in accepted.items():
             if name in provided:
                 self._passed[name] = provided[name]
             elif name in assignment.explicit:
@@ -127,21 +129,47 @@ class Loader:
                 self._reusable = source
         if not self._takes_epoch:
             _set_epoch(source, epoch)
-        if self._writes_declared and not epoch:
-            replay.write_declared(source, self._scratch)
+        if batch.are_loaders(source):
+            raise TypeError(batch.SEVERAL_LOADERS)
+        if self._assignment.diagnostics and not epoch:
+            self._of_source = declared.of_source(source)
         holders = source, getattr(source, "batch_sampler", None)
         sizes = [getattr(each, "batch_size", None) for each in holders]
-        sizes.append(self.arguments.get("batch_size"))
-        self.batch_size = next((size for size in sizes if type(size) is int), None)
-        is_iterable = hasattr(type(source), "__iter__") or hasattr(type(source), "__getitem__")
-        if is_iterable and not isinstance(source, str | Mapping):
-            return iter(source)
-        if callable(source):
-            return iter(source())
-        raise TypeError(
-            f"the function returned {type(source).__name__}; expected batches: "
-            "a DataLoader, a tf.data.Dataset, a generator or a Paddle reader"
+        self._own_size = next((size for size in sizes if type(size) is int), None)
+        self.data_loaders.indices.start_epoch()
+        stream = _iterate(source)
+        return (
+            draws.traced(stream, self.data_loaders.draws_log)
+            if self.data_loaders.traces
+            else stream
         )
+
+    def batch_size(self) -> tuple[int | None, bool]:
+        """Return the size to expect, and whether it is that of the loader that was returned."""
+        sizes = (
+            self._own_size,
+            self.arguments.get("batch_size"),
+            self.data_loaders.latest.batch_size,
+        )
+        return next((size for size in sizes if type(size) is int), None), bool(self._own_size)
+
+    def write_declared(self) -> None:
+        """Save what the loader says of itself. A generator shows its DataLoader only once begun."""
+        declared.write(
+            self.data_loaders.latest._replace(**self._of_source), self._assignment.scratch
+        )
+
+
+def _iterate(source: Any) -> Iterator[Any]:
+    is_iterable = hasattr(type(source), "__iter__") or hasattr(type(source), "__getitem__")
+    if is_iterable and not isinstance(source, str | Mapping):
+        return iter(source)
+    if callable(source):
+        return iter(source())
+    raise TypeError(
+        f"the function returned {type(source).__name__}; expected batches: "
+        "a DataLoader, a tf.data.Dataset, a generator or a Paddle reader"
+    )
 
 
 def _set_epoch(source: Any, epoch: int) -> None:

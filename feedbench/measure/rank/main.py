@@ -28,6 +28,7 @@ from feedbench.system import procfs
 from feedbench.system.logs import log, tolerate
 
 _CHILDREN_END_S = 0.3
+_MOST_EMPTY_STEPS = 32  # No launch is timed on fewer steps than this.
 
 
 class _Stopped(BaseException):
@@ -89,6 +90,7 @@ class Rank:
     def _report_imports(self, loader: Loader) -> None:
         def imported(_: str, more_bytes: int, cpu_s: float) -> None:
             frameworks.join_torch_group(self._assignment)
+            loader.data_loaders.hook_imported()
             if self._baseline is not None:
                 self._baseline += more_bytes
             self._late_import_cpu_s += cpu_s
@@ -112,27 +114,42 @@ class Rank:
             self._send(protocol.Finished(epoch + 1))
             while True:
                 self._next_schedule()
+                if self._assignment.diagnostics:  # Other ranks may go on, if theirs is longer.
+                    self._send(protocol.Finished(epoch + 1))
 
     def _steps(self, loader: Loader) -> Generator[tuple[Ready, list[Any]], None, None]:
         assignment, scenario = self._assignment, self._assignment.scenario
         counter, assumed_size = batch.Counter(scenario.id_key), assignment.defaults["batch_size"]
-        thorough = bool(assignment.diagnostics and assignment.diagnostics.takes_snapshots)
+        thorough, indices = loader.data_loaders.traces, loader.data_loaders.indices
         deliveries = DeliveryLog(assignment.scratch, assignment.rank, scenario.id_key, thorough)
         start_epoch = replay.with_diagnostics(loader.epoch, assignment)
-        asked = time.monotonic()
+        asked, empty_steps = time.monotonic(), 0
         for epoch in islice(count(), scenario.epochs):
             log.debug("rank %d starts epoch %d", assignment.rank, epoch)
-            stream, empty = start_epoch(epoch), True
+            stream, empty, has_samples = start_epoch(epoch), True, False
             while batches := list(islice(stream, scenario.gpus_per_rank)):
-                if empty and batch.is_a_loader(batches[0]):
-                    raise TypeError("the function returned several loaders; return only one")
-                sizes = [counter.count(each, loader.batch_size) for each in batches]
+                if empty:
+                    if batch.is_a_loader(batches[0]):
+                        raise TypeError(batch.SEVERAL_LOADERS)
+                    if not epoch and not assignment.rank:
+                        loader.write_declared()
+                    expected = loader.batch_size()
+                sizes = [counter.count(each, *expected) for each in batches]
                 samples = sum(assumed_size if size is None else size for size in sizes)
+                empty_steps = 0 if samples else empty_steps + 1
+                if empty_steps == _MOST_EMPTY_STEPS:
+                    raise RuntimeError(f"the last {empty_steps} batches were all empty or None")
+                has_samples |= samples > 0
                 batch.read_memory(batches)
                 for each, size in zip(batches, sizes, strict=True):
-                    deliveries.note(epoch, each, size or 0)
+                    deliveries.note(
+                        epoch, each, size or 0, indices.take(size or 0) if thorough else None
+                    )
                 now, empty = time.monotonic(), False
-                yield Ready(epoch, samples, now, now - asked, None in sizes), batches
+                yield (
+                    Ready(epoch, samples, now, now - asked, None in sizes or counter.is_unsure),
+                    batches,
+                )
                 asked = time.monotonic()
                 if len(batches) < scenario.gpus_per_rank:
                     break  # Some iterators start again when asked past their end.
@@ -140,6 +157,8 @@ class Rank:
                 deliveries.flush()
             if empty:
                 raise RuntimeError(f"the loader gave no batch in epoch {epoch}")
+            if not has_samples:
+                raise RuntimeError(f"the batches of epoch {epoch} were all empty or None")
             del stream  # Or its buffers would live on beside the next epoch's.
 
     def _report_error(self, error: BaseException) -> None:

@@ -1,40 +1,15 @@
-"""For `diagnose`, record what a loader declares, and trace or replay epochs. Runs in a rank."""
+"""For `diagnose`, trace or replay epochs. Runs in a rank."""
 
-import json
 import random
 import sys
 from collections.abc import Callable, Iterator
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 from feedbench.measure.protocol import Assignment
 from feedbench.measure.rank import heap
-from feedbench.system.logs import tolerate
 
 StartEpoch = Callable[[int], Iterator[Any]]
-
-_MOST_DATASETS = 1000
-
-
-def write_declared(source: Any, scratch: str) -> None:
-    """Save the loader's length, and whether it has a tf.data cache in memory."""
-    batches = None
-    with tolerate(Exception):  # Any loader's __len__ may refuse.
-        batches = len(source)
-    dataset = source if hasattr(source, "_inputs") else getattr(source, "dataset", None)
-    declared = {"batches": batches, "memory_cache": _has_memory_cache(dataset)}
-    Path(scratch, "declared").write_text(json.dumps(declared))
-
-
-def _has_memory_cache(dataset: Any) -> bool:
-    stages = [dataset] if hasattr(dataset, "_inputs") else []
-    with tolerate(Exception):  # These are TensorFlow's private names.
-        for _, stage in zip(range(_MOST_DATASETS), stages, strict=False):
-            if "CacheDataset" in type(stage).__name__ and not stage._filename.numpy():
-                return True
-            stages += stage._inputs()
-    return False
 
 
 def with_diagnostics(start_epoch: StartEpoch, assignment: Assignment) -> StartEpoch:

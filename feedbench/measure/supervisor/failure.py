@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from itertools import dropwhile
 from pathlib import Path
 
 from feedbench.measure.protocol import Raised, Rejected
@@ -22,7 +23,7 @@ _DEVICE_FULL = re.compile(
 _DEVICE_FAULT = re.compile(
     r"cuDNN|CUDNN|DNN library|convolution algorithm|CUBLAS_STATUS|CUDA error|CUDA_ERROR|NCCL error"
 )
-_EXCEPTION = re.compile(r"^(?:[\w.]+\.)?(\w+(?:Error|Exception|Exit)\b.*)$", re.MULTILINE)
+_MOST_FILES = 16
 
 
 class RunFailed(Exception):
@@ -40,7 +41,10 @@ class TargetRejected(Exception):
         self.rejection = rejection
 
 
-def raised(rank: int, report: Raised, batches: int, output: str) -> RunFailed:
+def raised(
+    rank: int, report: Raised, batches: int, output: str, shared: Sequence[str]
+) -> RunFailed:
+    """Return the failure for an exception. `shared` has the files that the workers inherited."""
     error = _original_error(report.error)
     if error.startswith("SystemExit") and output.strip():  # argparse prints its reason.
         error += f" ({output.strip().splitlines()[-1]})"
@@ -62,20 +66,39 @@ def raised(rank: int, report: Raised, batches: int, output: str) -> RunFailed:
         message = f"{error.partition(': ')[2]}. Mend or remove it, or pass --skip-bad."
     else:
         culprit = "step" if code == Code.STEP_ERROR else "loader"
+        place = _place(_raising_part(report.traceback), -1)
         message = (
-            f"The {culprit} raised {error}{_place(report.traceback, -1)}, on rank {rank} after "
+            f"The {culprit} raised {error}{place}, on rank {rank} after "
             f"{units.counted(batches, 'step')}. --json FILE keeps the traceback."
         )
+        if shared and code == Code.LOADER_ERROR:
+            more = f" and {len(shared) - 1:,} more" * (len(shared) > 1)
+            message += (
+                f"\nIt opened {shared[0]}{more} before the workers were forked, so they share one "
+                "file position. If they read it, open it in each worker."
+            )
     evidence = {"rank": rank, "error": error, "traceback": report.traceback, "output": output}
-    return RunFailed(code, message, **evidence)
+    return RunFailed(code, message, **evidence, opened_before_fork=list(shared[:_MOST_FILES]))
 
 
 def _original_error(text: str) -> str:
     """Return the error on one line; for a torch worker's, without torch's wrapping message."""
-    if "Original Traceback" in text and (inner := _EXCEPTION.findall(text)):
-        return inner[-1][:600]
+    if "Original Traceback" in text:
+        text = _last_error(text)
     head, colon, rest = text.partition(":")
     return " ".join(f"{head.rpartition('.')[2]}{colon}{rest}".split())[:600]
+
+
+def _raising_part(traceback: str) -> str:
+    """Return a pool's worker's traceback, which comes before the caller's, or else the whole."""
+    in_worker = re.search(r'RemoteTraceback: ?\n"""(.*?)"""', traceback, re.DOTALL)
+    return in_worker[1] if in_worker and _place(in_worker[1], -1) else traceback
+
+
+def _last_error(traceback: str) -> str:
+    """Return what follows the last frame, whatever the exception is called."""
+    last_frame = traceback.rpartition('\n  File "')[2]
+    return "\n".join(dropwhile(lambda line: line.startswith(" "), last_frame.splitlines()[1:]))
 
 
 def _place(traceback: str, innermost: int) -> str:
@@ -87,8 +110,8 @@ def _place(traceback: str, innermost: int) -> str:
 def ended(who: str, death: Death, peak: int | None, output: str) -> RunFailed:
     traceback = "".join(output.rpartition("Traceback (most recent call last)")[1:])
     has_traceback = death.status == 1 and traceback.startswith("Traceback")
-    if has_traceback and (errors := _EXCEPTION.findall(traceback)):
-        message = f"{who} raised {errors[-1]}{_place(traceback, -1)}."
+    if has_traceback and (error := _last_error(traceback).partition("\n")[0]):
+        message = f"{who} raised {_original_error(error)}{_place(traceback, -1)}."
         return RunFailed(Code.LOADER_ERROR, message, pid=death.pid, traceback=traceback)
     advice = "Run the loader with no workers to find the sample that does it."
     if (death.status or 0) < 0 and not deaths.is_fatal(death.status or 0):

@@ -1,8 +1,9 @@
 """Build a Result from what a session measured. Runs in the supervisor."""
 
 import dataclasses
+import math
 import statistics
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from msgspec.structs import replace
@@ -25,6 +26,7 @@ from feedbench.model.result import (
     Window,
 )
 from feedbench.model.scenario import LOADER_OPTIONS, Scenario
+from feedbench.model.units import duration
 from feedbench.pipelines.catalog import WORKLOADS
 from feedbench.system.memory import Reading
 
@@ -36,8 +38,8 @@ _MOST_POINTS, _MOST_PROCESSES, _MOST_EPOCHS = 500, 64, 200
 _ASSUMED_SIZE = Finding(
     Code.ASSUMED_BATCH_SIZE,
     "warning",
-    "The samples in a batch could not be counted, so every rate assumes the workload's batch size. "
-    "Give the function a batch_size parameter, or its batches an id field.",
+    "The samples in a batch could not be counted for sure, so the count and every rate may be off. "
+    "Give the function a batch_size parameter that counts samples, or its batches an id field.",
 )
 
 
@@ -118,11 +120,22 @@ def build(spec: LaunchSpec, measured: Measurements, findings: list[Finding]) -> 
             storage_read_bytes=from_storage,
         ),
         series=_series(measured),
-        findings=findings + [_ASSUMED_SIZE] * measured.lockstep.size_is_assumed,
+        findings=[*findings, *_caveats(measured.lockstep)],
         hosts=hosts,
         slowest_host=max(timed, key=lambda host: host.fetch_s or 0).index if timed else None,
         training=_training(measured),
     )
+
+
+def _caveats(lockstep: Lockstep) -> Iterator[Finding]:
+    if lockstep.size_is_assumed:
+        yield _ASSUMED_SIZE
+    if lockstep.steps and (lost_s := lockstep.hosts.suspended_s(lockstep.launched, math.inf)):
+        message = (
+            f"All of the run's processes stood still for {duration(lost_s)}, as when a scheduler "
+            "suspends a job. That time is left out of the figures."
+        )
+        yield Finding(Code.SUSPENDED, "info", message, {"suspended_s": lost_s})
 
 
 def _with_fetch_times(spec: LaunchSpec, measured: Measurements) -> list[Host]:

@@ -42,7 +42,7 @@ class Session:
             spec.cluster, spec.scenario.timeout, lambda: msgspec.to_builtins(self._local.summary())
         )
         self._all_hosts = AllHosts(self._local, self._peers, lambda: self._announce("refill"))
-        self._lockstep = Lockstep(self._all_hosts)
+        self._lockstep = Lockstep(self._all_hosts, outlasts_uneven=bool(spec.diagnostics))
         self._diagnostics = DiagnosticLoop(self._lockstep, self._local, spec.scratch, self._started)
         self._windows: dict[str, Window] = {}
         self._cached_steps: list[list[CachedStep]] = []
@@ -110,6 +110,9 @@ class Session:
         local.sampler.read_now()
         local.watchdog.idle(0.01)
         local.watchdog.check()
+        local.watchdog.check_workers()
+        if lockstep.uneven:
+            raise lockstep.uneven
 
     def _time_phases(self, ranks_per_core: float) -> None:
         spec, scenario, lockstep = self._spec, self._spec.scenario, self._lockstep
@@ -139,14 +142,19 @@ class Session:
 
     def _time_cached_step(self, activity: str, steps: int) -> None:
         self._announce(activity)
-        self._cached_steps.append(ranks := self._all_hosts.time_cached_step(steps))
+        hosts, began = self._all_hosts, self._all_hosts.now()
+        ranks = hosts.time_cached_step(steps)
+        if hosts.suspended_s(began, hosts.now()):
+            ranks = hosts.time_cached_step(steps)
+        self._cached_steps.append(ranks)
         self._lockstep.step_time, self._lockstep.host_share = results.mean_cached_step(ranks)
 
     def _summary(self) -> Host:
-        window, steps = self._windows.get("steady"), self._lockstep.steps
-        times = [steps[at].started for at in (window.start, window.stop - 1)] if window else [0, 0]
-        start, stop = (each - self._all_hosts.ahead_s for each in times)
-        return self._local.summary((start, stop))
+        steps, ahead_s, timed = self._lockstep.steps, self._all_hosts.ahead_s, {}
+        for name, window in self._windows.items():
+            first, last = steps[window.start], steps[window.stop - 1]
+            timed[name] = first.started - ahead_s, last.started + last.duration - ahead_s
+        return self._local.summary(timed)
 
     def _result(self, findings: list[Finding]) -> Result:
         hosts = [each and msgspec.convert(each, Host) for each in self._peers.states]
@@ -182,5 +190,5 @@ class Session:
         steps, (activity, since) = self._lockstep.steps, self._activity
         phase = activity if len(steps) == since else steps[-1].phase
         self._on_progress(Progress(phase, len(steps), self._local.sampler.latest.total))
-        self._peers.check()
+        self._peers.check(self._local.suspensions.since)
         self._local.pid_file.heartbeat()

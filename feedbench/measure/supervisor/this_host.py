@@ -2,15 +2,17 @@
 
 import platform
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 from feedbench.measure.leftovers import PidFile
 from feedbench.measure.spec import LaunchSpec
+from feedbench.measure.supervisor.cpu_sampler import CpuSampler
 from feedbench.measure.supervisor.gpu_sampler import GpuSampler
 from feedbench.measure.supervisor.ranks import Ranks
 from feedbench.measure.supervisor.sampler import Sampler
+from feedbench.measure.supervisor.suspensions import Span, Suspensions
 from feedbench.measure.supervisor.watchdog import Watchdog
 from feedbench.model.result import Host
 from feedbench.model.units import MIB
@@ -32,7 +34,11 @@ class ThisHost:
         self.ranks = Ranks()
         limit = scenario.memory_limit or host.default_memory_limit()
         self.sampler = Sampler(TreeMemory(self.tree, self._segments), limit)
-        self.watchdog = Watchdog(spec, self.ranks, self.tree, self.sampler, on_check)
+        self.suspensions = Suspensions()
+        self.watchdog = Watchdog(
+            spec, self.ranks, self.tree, self.sampler, self.suspensions, on_check
+        )
+        self._cpus = CpuSampler(self.tree, self.ranks.by_pid, self.suspensions)
         gpus_used = scenario.gpus if scenario.device == "cuda" else 0
         self._gpus = GpuSampler(spec.environment.gpus[:gpus_used])
         self._read_before: tuple[int, int] | None = None
@@ -42,6 +48,8 @@ class ThisHost:
         self.watchdog.await_imports(limit_s)
         self.sampler.read_now()
         self._read_before = self.tree.bytes_read()
+        if not self._spec.diagnostics:
+            self._cpus.start()
 
     def let_buffers_fill(self, pace_s: float) -> None:
         """Wait until memory has stopped growing and the workers have stopped working."""
@@ -55,13 +63,18 @@ class ThisHost:
             if not busy and self.sampler.latest.total < memory + MIB:
                 break
 
-    def summary(self, steady: tuple[float, float] | None = None) -> Host:
-        """Return its figures. With the times of the `steady` steps, add the costlier ones."""
+    def summary(self, timed: Mapping[str, Span] | None = None) -> Host:
+        """Return its figures. With the times of the windows of steps, add the costlier ones."""
         ranks = self.watchdog.imported.values()
         sizes = [rank.baseline_bytes for rank in ranks if rank.baseline_bytes is not None]
         baseline = sum(sizes) if len(sizes) == self._spec.scenario.ranks else None
-        more: dict[str, Any] = {"gpus": self._gpus.use(*steady)} if steady else {}
-        if steady and self._read_before and (after := self.tree.bytes_read()):
+        more: dict[str, Any] = {}
+        if timed is not None:
+            more["gpus"] = self._gpus.use(*timed.get("steady", (0, 0)))
+            more["cpu"] = self._cpus.use(
+                [timed[name] for name in ("steady", "capacity") if name in timed]
+            )
+        if timed is not None and self._read_before and (after := self.tree.bytes_read()):
             read, stored = (max(0, b - a) for a, b in zip(self._read_before, after, strict=True))
             more |= {"read_bytes": read, "storage_read_bytes": stored}
         return Host(

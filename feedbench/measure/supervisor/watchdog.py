@@ -13,8 +13,10 @@ from feedbench.measure.spec import LaunchSpec
 from feedbench.measure.supervisor import deaths, failure
 from feedbench.measure.supervisor.ranks import Ranks
 from feedbench.measure.supervisor.sampler import Sampler
+from feedbench.measure.supervisor.suspensions import Suspensions
 from feedbench.system import procfs, segments
 from feedbench.system.cgroup import Cgroup
+from feedbench.system.descriptors import files_shared
 from feedbench.system.scratch import mentions_full_disk
 from feedbench.system.tree import ProcessTree
 
@@ -33,12 +35,15 @@ class Watchdog:
         ranks: Ranks,
         tree: ProcessTree,
         sampler: Sampler,
+        suspensions: Suspensions,
         on_check: Callable[[], None],
     ) -> None:
         self._spec = spec
         self._ranks = ranks
         self._tree = tree
         self._sampler = sampler
+        self._suspensions = suspensions
+        self._dismissed: set[int] = set()
         self._on_check = on_check
         self._inboxes: dict[int, deque[Any]] = defaultdict(deque)
         self._oom_kills = Cgroup().oom_kills()
@@ -75,6 +80,19 @@ class Watchdog:
             if (status := member.process.poll()) is not None:
                 raise self._death(f"Rank {rank}", rank, WorkerEnded(member.process.pid, status))
 
+    def check_workers(self) -> None:
+        """Raise if a worker has died that no step has missed yet, as buffers can hide for long."""
+        for rank, member in self._ranks.members.items():
+            dead = self._tree.zombies(member.process.pid)
+            self.listen()  # A rank tells of a kill of its own before it sends the signal.
+            name = procfs.read(f"/proc/{member.process.pid}/comm")
+            for pid, status in dead.items():
+                # Another program, such as the `cat` of a shard that was left unread, may fail.
+                is_worker = procfs.read(f"/proc/{pid}/comm") == name
+                was_killed = status < 0 and status != -signal.SIGPIPE
+                if (is_worker or was_killed) and pid not in self._dismissed:
+                    raise self._death(f"A worker of rank {rank}", rank, WorkerEnded(pid, status))
+
     def _await(self, missing: Callable[[], list[int]], due: float, limit_s: float) -> None:
         due = max(due, time.monotonic())
         suspect_at = due + min(_SUSPECT_AFTER_S, limit_s)
@@ -83,20 +101,23 @@ class Watchdog:
             if (now := time.monotonic()) < suspect_at:
                 continue
             suspect_at = now + 0.5
-            hung = now > due + limit_s and bool(missing())
+            waited_s = now - due - self._suspensions.since(due)
+            hung = waited_s > limit_s and bool(missing())
             if death := self._dead_worker(late[0], only_fatal=not hung):
                 raise death
             if hung:
-                raise failure.hang(late[0], now - due, self._steps, self._stacks(late[0]))
+                raise failure.hang(late[0], waited_s, self._steps, self._stacks(late[0]))
 
     def _stacks(self, rank: int) -> dict[int, str]:
         """Return the stacks of the rank and then of its workers, by pid."""
         member = self._ranks.members[rank]
-        group = member.process.pid
-        statuses = procfs.statuses(self._tree.pids())
-        workers = sorted(pid for pid, found in statuses.items() if found.group == group != pid)
-        pids = [group, *workers[:_MOST_STACKS]]
+        pids = [member.process.pid, *self._workers(rank)[:_MOST_STACKS]]
         return {pid: member.stack(pid) for pid in pids}
+
+    def _workers(self, rank: int) -> list[int]:
+        group = self._ranks.members[rank].process.pid
+        statuses = procfs.statuses(self._tree.pids())
+        return sorted(pid for pid, found in statuses.items() if found.group == group != pid)
 
     def listen(self, timeout: float = 0.0) -> None:
         for rank, message in self._ranks.receive(timeout):
@@ -106,6 +127,8 @@ class Watchdog:
                 self.imported[rank] = message
             elif isinstance(message, protocol.Rejected):
                 raise failure.TargetRejected(message)
+            elif isinstance(message, protocol.WorkerDismissed):
+                self._dismissed.add(message.pid)
             elif isinstance(message, WorkerEnded):
                 raise self._death(f"A worker of rank {rank}", rank, message)
             else:
@@ -128,11 +151,14 @@ class Watchdog:
         to_blame = space and (space[1] < 0.1 * space[0] or _NO_ROOM.search(report.traceback))
         if space and to_blame and "No space left" in report.error:
             return failure.RunFailed.of(deaths.shm_full(space[0], output=report.traceback))
-        return failure.raised(rank, report, self._steps, self._ranks.members[rank].output())
+        member = self._ranks.members[rank]
+        shared = files_shared(member.process.pid, self._workers(rank), but=self._spec.scratch)
+        return failure.raised(rank, report, self._steps, member.output(), shared)
 
     def _dead_worker(self, rank: int, only_fatal: bool) -> failure.RunFailed | None:
         group = self._ranks.members[rank].process.pid
-        dead = [WorkerEnded(*zombie) for zombie in self._tree.zombies(group).items()]
+        zombies = self._tree.zombies(group).items()
+        dead = [WorkerEnded(pid, status) for pid, status in zombies if pid not in self._dismissed]
         for end in sorted(dead, key=lambda each: not deaths.is_fatal(each.status)):
             if deaths.is_fatal(end.status) or not only_fatal:
                 return self._death(f"A worker of rank {rank}", rank, end)

@@ -42,6 +42,7 @@ class Hosts(Protocol):
     def gather(self, due: float, first: bool) -> list[Ready | Finished]: ...
     def cpu_seconds(self) -> float | None: ...
     def let_buffers_fill(self, pace_s: float) -> None: ...
+    def suspended_s(self, start: float, stop: float) -> float: ...
 
 
 class OutOfEpochs(Exception):
@@ -49,8 +50,12 @@ class OutOfEpochs(Exception):
 
 
 class Lockstep:
-    def __init__(self, hosts: Hosts) -> None:
+    """With `outlasts_uneven`, ranks go on through unequal epochs; `uneven` has the failure."""
+
+    def __init__(self, hosts: Hosts, outlasts_uneven: bool = False) -> None:
         self.hosts = hosts
+        self._outlasts_uneven = outlasts_uneven
+        self.uneven: failure.RunFailed | None = None
         self.steps: list[Step] = []
         self.step_time = 0.0
         self.host_share = 0.0
@@ -82,6 +87,10 @@ class Lockstep:
         self.hosts.let_buffers_fill(pace_s)
         self._latest_start = max(self._latest_start, self.hosts.now())
 
+    def awake_s(self, start: float, stop: float) -> float:
+        """Return the time between two others, less any for which the launch was suspended."""
+        return stop - start - self.hosts.suspended_s(start, stop)
+
     def skip(self, seconds: float) -> None:
         """Leave out a time in which the ranks were stopped."""
         self._latest_start += seconds
@@ -93,7 +102,10 @@ class Lockstep:
         epoch = min(report.epoch for report in reports)
         if ahead := [rank for rank, report in enumerate(reports) if report.epoch > epoch]:
             behind = [rank for rank in range(len(reports)) if rank not in ahead]
-            raise failure.uneven(epoch, len(self.steps) - self.epoch_starts[-1], ahead, behind)
+            taken = len(self.steps) - self.epoch_starts[-1]
+            self.uneven = self.uneven or failure.uneven(epoch, taken, ahead, behind)
+            if not self._outlasts_uneven:
+                raise self.uneven
         opens_epoch = epoch == len(self.epoch_starts)
         if opens_epoch:
             phase = phase_in_new_epoch
@@ -113,21 +125,29 @@ class Lockstep:
             compute_s,
             wait_s,
             sum(batch.samples for batch in batches),
-            tuple(batch.fetch_s for batch in batches),
+            tuple(map(self._fetch_s, reports)),
             statistics.fmean(losses) if losses else None,
         )
         self.steps.append(step)
         return step
 
+    def _fetch_s(self, report: Ready | Finished) -> float:
+        if isinstance(report, Finished):
+            return 0.0
+        return report.fetch_s - self.hosts.suspended_s(report.at - report.fetch_s, report.at)
+
     def _time(self, phase: str, batches: list[Ready]) -> tuple[float, float]:
         """Return the step's compute and wait times, and note when the next step starts."""
         if spent := [batch.spent for batch in batches if batch.spent]:
-            self._latest_start = self.hosts.now()
+            now = self._latest_start = self.hosts.now()
             # The mean, since the longest would count a rank's lag again when it catches up.
             length_s = statistics.fmean(length for length, _ in spent)
             idle_s = min(length_s, max(idle for _, idle in spent))
-            return length_s - idle_s, idle_s
-        compute_s = self._compute_s(phase)
-        free_at = self._latest_start + compute_s
+            lost_s = self.hosts.suspended_s(now - length_s, now)
+            idle_s = max(0.0, idle_s - lost_s)
+            return max(0.0, length_s - lost_s - idle_s), idle_s
+        compute_s, began = self._compute_s(phase), self._latest_start
+        free_at = began + compute_s
         self._latest_start = max(free_at, *(batch.at for batch in batches))
-        return compute_s, self._latest_start - free_at
+        lost_s = self.hosts.suspended_s(began, self._latest_start)
+        return compute_s, max(0.0, self._latest_start - free_at - lost_s)

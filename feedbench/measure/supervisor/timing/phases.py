@@ -107,7 +107,8 @@ class Phases:
     def _cold(self) -> None:
         for _ in range(min(_COLD_STEPS, max(self._fixed_steps or _COLD_STEPS, pace.MIN_STEPS))):
             step = self._advance("cold")
-            if not self._fixed_steps and step.started - self._steps[0].started > _COLD_S:
+            elapsed = self._lockstep.awake_s(self._steps[0].started, step.started)
+            if not self._fixed_steps and elapsed > _COLD_S:
                 return
 
     def _drain(self, drain_block: Callable[[int], Window]) -> list[Step]:
@@ -125,7 +126,8 @@ class Phases:
                 steady = bool(earlier) and not pace.has_slowed(earlier, block)
                 steady = steady and not pace.is_mostly_one_step(block)
                 settled = long_enough and steady and self._proves_verdict(block)
-            if settled or (earlier and block[-1].started - started > _DRAIN_CAP_S):
+            elapsed = self._lockstep.awake_s(started, block[-1].started)
+            if settled or (earlier and elapsed > _DRAIN_CAP_S):
                 self.windows["capacity"] = replace(window, settled=settled)
                 return block
             size, earlier = 2 * max(size, len(block)), block
@@ -134,7 +136,7 @@ class Phases:
         """Whether the block is too slow already, or made more than the devices could have used."""
         lockstep = self._lockstep
         made = self._steps.index(block[-1]) + 1
-        alive_s = block[-1].started - lockstep.launched
+        alive_s = lockstep.awake_s(lockstep.launched, block[-1].started)
         return pace.mean(block) >= 0.9 * lockstep.step_time or made * lockstep.step_time >= alive_s
 
     def _drain_steps(self, size: int) -> Window:
@@ -142,7 +144,7 @@ class Phases:
         cpu_before, began = hosts.cpu_seconds(), hosts.now()
         for _ in range(size):
             self._advance("drain")
-        cpu_after, elapsed = hosts.cpu_seconds(), hosts.now() - began
+        cpu_after, elapsed = hosts.cpu_seconds(), self._lockstep.awake_s(began, hosts.now())
         start += pace.after_running_dry(self._steps[start:]).start
         kept = pace.whole_bursts(self._steps[start:])
         steps = self._steps[start:][kept]

@@ -1,0 +1,152 @@
+"""Tell what limits an input-bound loader, and so what would help."""
+
+import math
+from typing import Literal, NamedTuple
+
+from feedbench.model.declared import Declared
+from feedbench.model.result import CpuUse, Host, Result, epoch_steps
+from feedbench.model.units import counted, duration
+
+_FULL = 0.8  # Of the cores, or of one.
+_ONE_THREAD = 1.35  # Cores. A process that holds the GIL may still use a little over one.
+_LOCKED = 0.3
+OTHERS_MATTER = 0.25  # Of the cores.
+
+
+class Limit(NamedTuple):
+    kind: Literal["cpu", "waiting", "serial", "startup"] | None
+    advice: str
+
+
+def slowest_host(result: Result) -> Host | None:
+    return result.hosts[result.slowest_host or 0] if result.hosts else None
+
+
+def cores(result: Result) -> float:
+    return sum(host.usable_cpus for host in result.hosts) or result.environment.usable_cpus
+
+
+def short_of_cores(result: Result) -> bool:
+    return (result.metrics.cores_needed or 0) > cores(result)
+
+
+def find(result: Result, declared: Declared) -> Limit:
+    host = slowest_host(result)
+    if _waits_mostly_at_epoch_starts(result):
+        gap = duration(result.metrics.epoch_gap_s or 0)
+        seen = f"Most of that is the {gap} at each epoch's start."
+        return Limit("startup", f"{seen} {at_epoch_start(result, declared)}")
+    if not host or not (use := host.cpu):
+        return Limit(None, "Its use of the cores could not be read, so the cause is unknown.")
+    # A process that is queued for a core counts as busy, or a busy host would pass for waiting.
+    if (
+        use.used + min(use.queued, use.others + use.steal + use.throttled)
+        >= _FULL * host.usable_cpus
+    ):
+        return Limit("cpu", _for_full_cores(use, host.usable_cpus))
+    kind: Literal["serial", "waiting"] = "waiting"
+    if max(use.busiest_rank, use.busiest_worker) >= _FULL:
+        kind, advice = "serial", _for_full_process(result, declared, use)
+    else:
+        advice = _for_waiting(result, declared, use)
+    if short_of_cores(result):
+        needed = counted(math.ceil(result.metrics.cores_needed or 0), "core")
+        advice += f" To keep up fully, it also needs {needed}, or less work a sample."
+    return Limit(kind, f"It uses {use.used:.2g} of {counted(host.usable_cpus, 'core')}, {advice}")
+
+
+def _waits_mostly_at_epoch_starts(result: Result) -> bool:
+    metrics, steps, steady = (
+        result.metrics,
+        epoch_steps(result),
+        result.series.windows.get("steady"),
+    )
+    if not (metrics.epoch_gap_s and metrics.step_s and steps and steady):
+        return False
+    waits_s = steps * metrics.step_s * (metrics.stall_fraction or 0)
+    elsewhere_s = waits_s - metrics.epoch_gap_s * steady.whole_epochs
+    return metrics.epoch_gap_s > elsewhere_s
+
+
+def at_epoch_start(result: Result, declared: Declared) -> str:
+    """Return the advice for a wait at each epoch's start."""
+    settings = result.scenario.settings
+    how = "Build the DataLoader once, with persistent_workers=True"
+    if result.scenario.reader:
+        how = (
+            "Set persistent=true"
+            if "persistent" in settings
+            else "Use a reader with persistent workers"
+        )
+    keep = f"{how}, so that its workers are not started again."
+    if declared.workers and not declared.persistent:
+        return keep + " If it fills a shuffle buffer first, shrink that." * declared.is_stream
+    if declared.persistent or settings.get("persistent") is True:
+        return (
+            "Its workers are persistent, but make no batch before the epoch starts. Build the "
+            "loader only once, and shrink any shuffle buffer or set-up that an epoch begins with."
+        )
+    buffer = "Shrink any shuffle buffer that refills, and do set-up such as indexing only once."
+    can_have_workers = declared.workers is None and not _is_tensorflow(result)
+    return buffer + " If it starts workers, make them persistent." * can_have_workers
+
+
+def _is_tensorflow(result: Result) -> bool:
+    return [*result.environment.frameworks] == ["tensorflow"]
+
+
+def _for_full_cores(use: CpuUse, usable: float) -> str:
+    if use.others + use.steal >= OTHERS_MATTER * usable and use.used < _FULL * usable:
+        return (
+            f"The cores are full, and it gets only {use.used:.2g} of {usable:g}. Stop the host's "
+            "other work, add cores, or do less work a sample."
+        )
+    return "The cores are full, so more workers will not help: add cores, or do less work a sample."
+
+
+def _for_full_process(result: Result, declared: Declared, use: CpuUse) -> str:
+    if use.busiest_worker >= max(_FULL, use.busiest_rank):
+        return f"and a worker is always busy. Use {_more(result, declared)}."
+    if declared.workers:
+        return (
+            "and the main process is always busy, while its workers wait. Move the work that it "
+            "does on each batch into the dataset or collate_fn; more workers will not help."
+        )
+    if declared.workers == 0:
+        return "all in the main process. Give it workers."
+    if _is_tensorflow(result) and not result.scenario.reader:
+        return (
+            "so one stage runs alone. Give the slowest map num_parallel_calls, and end with "
+            "prefetch. Python in a generator or a py_function holds the GIL, and needs processes."
+        )
+    if use.busiest_rank > _ONE_THREAD or result.scenario.reader:
+        return f"and its threads are busy. Use {_more(result, declared)}."
+    return (
+        "and the main process is always busy. Move that work to worker processes: threads help "
+        "only with code that releases the GIL."
+    )
+
+
+def _for_waiting(result: Result, declared: Declared, use: CpuUse) -> str:
+    if declared.workers and use.locked_workers >= _LOCKED:
+        return (
+            f"and its workers are blocked on a lock {use.locked_workers:.0%} of the time. If they "
+            "share one, give each its own, as with a connection; if they wait for threads of their "
+            "own, use more."
+        )
+    more = _more(result, declared)
+    if _is_tensorflow(result) and not result.scenario.reader:
+        more = "a larger num_parallel_calls"
+    return (
+        f"so it mostly waits, for storage, the network or a lock. Have more reads in flight, with "
+        f"{more}. If that changes nothing, they share a lock or the storage is at its limit."
+    )
+
+
+def _more(result: Result, declared: Declared) -> str:
+    """Return "more workers", with as many as would keep up if each added as much as the others."""
+    workers = result.scenario.workers if declared.workers is None else declared.workers
+    step_s, wanted_s = result.metrics.step_s, result.scenario.step_time
+    if not (workers and step_s and wanted_s) or step_s > 64 * wanted_s:
+        return "more workers" + " or threads" * (workers is None)
+    return f"more workers (about {math.ceil(workers * step_s / wanted_s):,}, not {workers})"

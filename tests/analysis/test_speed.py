@@ -4,7 +4,9 @@ import pytest
 from msgspec.structs import replace
 
 from feedbench.analysis.speed import speed_findings
-from feedbench.model.result import StepSeries, Storage, Window
+from feedbench.model.declared import Declared
+from feedbench.model.result import CpuUse, Host, StepSeries, Window
+from feedbench.report import summary
 from tests.support.results import SLOW, changed
 
 
@@ -27,18 +29,84 @@ from tests.support.results import SLOW, changed
     ],
 )
 def test_speed_findings(changes, codes):
-    assert [finding.code for finding in speed_findings(changed(**changes))] == codes
+    assert [*by_code(changed(**changes))] == codes
+
+
+def on_host(result, fetch_s=0.06, **cpu):
+    host = Host(index=0, name="", usable_cpus=2.0, fetch_s=fetch_s, cpu=CpuUse(**cpu))
+    return replace(result, hosts=[host])
+
+
+def by_code(result, **declared):
+    return {each.code: each for each in speed_findings(result, Declared(**declared))}
 
 
 @pytest.mark.parametrize(
-    ("cores", "cached", "advice"),
+    ("cpu", "workers", "limit", "advice"),
     [
-        (0.5, False, "so try more workers or faster storage."),
-        (0.5, True, "so try more workers."),
-        (1.8, False, "so add some, or do less work a sample."),
+        ({"used": 1.9, "busiest_worker": 1.0}, 2, "cpu", "more workers will not help"),
+        ({"used": 0.7, "queued": 1.3, "others": 1.3}, 2, "cpu", "Stop the host's other work"),
+        ({"used": 0.08}, 2, "waiting", "more workers (about 4, not 2)"),
+        ({"used": 0.08, "queued": 0.2, "others": 1.9}, 2, "waiting", "more reads in flight"),
+        ({"used": 0.1, "locked_workers": 0.7}, 4, "waiting", "blocked on a lock"),
+        ({"used": 1.0, "busiest_rank": 1.0}, 0, "serial", "Give it workers"),
+        ({"used": 1.1, "busiest_rank": 1.0}, 2, "serial", "into the dataset or collate_fn"),
+        ({"used": 1.1, "busiest_worker": 1.0}, 1, "serial", "more workers (about 2, not 1)"),
+        ({"used": 1.0, "busiest_rank": 1.05}, None, "serial", "worker processes"),
+        ({"used": 0.4, "queued": 0.6, "others": 1.6, "busiest_rank": 1.0}, 0, "serial", "workers"),
     ],
 )
-def test_advice_fits_the_run(cores, cached, advice):
-    result = changed(**SLOW, cores_needed=cores)
-    host = replace(result.environment, storage=Storage(page_cache_served=cached))
-    assert speed_findings(replace(result, environment=host))[0].message.endswith(advice)
+def test_advice_follows_the_limit(cpu, workers, limit, advice):
+    result = on_host(changed({"reader": None}, **SLOW), **cpu)
+    found = by_code(result, workers=workers)["input-bound"]
+    assert found.evidence["limited_by"] == limit
+    assert advice in found.message
+
+
+@pytest.mark.parametrize(
+    ("gap_s", "persistent", "limit", "advice"),
+    [
+        (1.9, False, "startup", "persistent_workers=True"),
+        (1.9, True, "startup", "shrink any shuffle buffer"),
+        (0.5, False, "waiting", "more workers"),
+    ],
+)
+def test_a_wait_at_each_epochs_start_is_the_limit_if_it_is_most(gap_s, persistent, limit, advice):
+    whole = {"windows": {"steady": Window(0, 20, whole_epochs=True)}}
+    result = on_host(changed({"reader": None}, whole, **SLOW, epoch_gap_s=gap_s), used=0.1)
+    found = by_code(result, workers=2, persistent=persistent)["input-bound"]
+    assert found.evidence["limited_by"] == limit
+    assert advice in found.message
+
+
+@pytest.mark.parametrize(
+    ("cpu", "cause"),
+    [
+        ({"used": 1.9, "queued": 3.0, "others": 0.05}, None),
+        ({"used": 0.5, "queued": 0.01, "others": 1.0}, None),
+        ({"used": 1.95, "throttled": 4.0}, None),
+        ({"used": 0.9, "queued": 1.1, "others": 1.1}, "other jobs used 1.1 cores"),
+        ({"used": 1.4, "steal": 0.6}, "the hypervisor took 0.6"),
+        ({"used": 1.0, "throttled": 0.8}, "quota held back 0.8"),
+    ],
+)
+def test_the_host_is_busy_only_if_the_launch_lost_time_to_it(cpu, cause):
+    found = by_code(on_host(changed(), **cpu)).get("host-busy")
+    assert cause in found.message if cause else not found
+
+
+def test_a_capacity_that_is_the_instruments_is_a_lower_bound():
+    result = on_host(changed(break_even_step_s=0.0005), fetch_s=0.00002)
+    assert [*by_code(result)] == ["instrument-limit"]
+    assert dict(summary.figures(result))["capacity"].startswith("at least ")
+    assert not by_code(on_host(changed(break_even_step_s=0.0025), fetch_s=0.002))
+
+
+@pytest.mark.parametrize(
+    ("fetch_s", "headline"), [(0.00002, "No verdict"), (0.0004, "Input-bound")]
+)
+def test_the_instruments_own_delay_is_not_blamed_on_the_loader(fetch_s, headline):
+    short = {"step_time": 0.0001}, {"rank_fetch_s": [fetch_s]}
+    result = changed(*short, step_s=0.0005, stall_fraction=0.8)
+    assert summary.headline(result).startswith(headline)
+    assert ("input-bound" in by_code(result)) == (headline == "Input-bound")

@@ -7,7 +7,7 @@ import pytest
 
 from feedbench.analysis import duplicates, shuffling
 from feedbench.analysis.samples import Samples
-from feedbench.diagnose import data
+from feedbench.diagnose import augmentation, coverage, mixing
 from feedbench.model.deliveries import Delivery
 from feedbench.model.evidence import Evidence
 from feedbench.model.result import Environment, Result
@@ -41,8 +41,8 @@ def codes(found, alone):
     frozen = shuffling.order_repeats(found) and shuffling.looks_shuffled(found, alone)
     findings = [
         duplicates.repeats(found, "error"),
-        data.missing(found, alone),
-        data.repeated_draws(found) or data.replayed_draws(found, alone),
+        coverage.missing(found, alone),
+        augmentation.repeated_values(found) or augmentation.fixed_at_launch(found, alone),
     ]
     return {each.code for each in findings if each} | ({"frozen-order"} if frozen else set())
 
@@ -55,12 +55,13 @@ def codes(found, alone):
         (lambda epoch, rank: range(rank, 300, 2), set()),
         (lambda epoch, rank: (shuffled(301, epoch) * 2)[:302][rank::2], {"padding"}),
         (lambda epoch, rank: (shuffled(301, epoch) * 2)[:304][rank::2], {"padding"}),
+        (lambda epoch, rank: [one % 301 for one in shuffled(302, epoch)][rank::2], {"padding"}),
         (lambda epoch, rank: shuffled(301, epoch), {"duplicates"}),
         (lambda epoch, rank: shuffled(301, 2 * epoch + rank)[:150], {"duplicates", "missing"}),
         (lambda epoch, rank: shuffled(301, epoch)[rank::4][:75], {"missing"}),
         (lambda epoch, rank: shuffled(301, 0)[:300][rank::2], {"frozen-order"}),
     ],
-    ids="even drop_last in_order pad pad_batch unsharded shard_late half frozen".split(),
+    ids="even drop_last in_order pad pad_batch pad_early unsharded shard_late half frozen".split(),
 )
 def test_which_samples_came(share, expected):
     alone = delivered(lambda epoch, rank: range(301), ranks=1, epochs=1, seed=1)
@@ -82,3 +83,37 @@ def test_repeated_augmentation(noise, other_launch, repeats):
     found = delivered(lambda epoch, rank: shuffled(320, epoch)[rank::2], noise=noise)
     alone = delivered(lambda *_: range(320), 1, 1, lambda *at: noise(*at) + other_launch, seed=1)
     assert codes(found, alone) == ({"repeated-augmentation"} if repeats else set())
+
+
+def of_labels(batches, name="1", size=lambda batch: 100):
+    noted = [Delivery(0, len(each), None, size(each), {name: each}, []) for each in batches]
+    scenario = Scenario(target="", module="", function="")
+    result = Result(status="ok", scenario=scenario, environment=Environment())
+    return Samples(Evidence(result, [noted], whole_epochs=1))
+
+
+def through_buffer(labels, size, seed):
+    chance, buffer, out = random.Random(seed), [], []
+    for label in labels:
+        buffer.append(label)
+        if len(buffer) == size:
+            out.append(buffer.pop(chance.randrange(size)))
+    out += chance.sample(buffer, len(buffer))
+    return [out[at : at + 16] for at in range(0, len(out), 16)]
+
+
+@pytest.mark.parametrize("classes", [2, 10, 100])
+@pytest.mark.parametrize(("buffer", "weak"), [(16, True), (1600, False)])
+def test_a_small_buffer_over_sorted_classes_is_a_weak_shuffle(classes, buffer, weak):
+    for seed in range(10):
+        batches = through_buffer([at * classes // 1600 for at in range(1600)], buffer, seed)
+        assert bool(mixing.weak_shuffle(mixing.measure(of_labels(batches)))) == weak
+
+
+def test_batches_that_are_alike_on_purpose_are_not_judged():
+    buckets = [[10 + at % 9] * 16 for at in range(90)]
+    assert mixing.measure(of_labels(buckets)).found == 1
+    assert not mixing.measure(of_labels(buckets, name="lengths"))
+    assert not mixing.measure(of_labels(buckets, size=sum))
+    four_of_each = [4 * random.Random(at).sample(range(40), 4) for at in range(90)]
+    assert not mixing.measure(of_labels(four_of_each))

@@ -24,6 +24,7 @@ def brief(monkeypatch):
 def faults(function, **options):
     result = feedbench.diagnose(f"{LOADERS}/faulty.py:{function}", **FED | options)
     speed = ("input-bound", "epoch-stall", "unsteady", "not-checked", "oversubscribed", "straggler")
+    speed += "host-busy", "instrument-limit", "suspended"
     return {each.code: each for each in result.findings if each.code not in (*speed, "slowed-step")}
 
 
@@ -82,6 +83,36 @@ def test_in_a_long_epoch_a_cache_is_projected_before_it_fills_and_told_from_a_le
 def test_descriptors():
     found = faults("open_files")["descriptor-leak"]
     assert found.evidence["descriptors_per_batch"] == pytest.approx(1, rel=0.3)
+
+
+def test_a_leak_that_meets_the_loaders_own_limit_leads_the_report():
+    leak, error = [*faults("own_descriptor_limit").values()]
+    assert (leak.code, leak.evidence["limit"], error.code) == (
+        "descriptor-leak",
+        100,
+        "loader-error",
+    )
+
+
+def test_an_error_that_needs_workers_names_the_file_that_they_share():
+    error = faults("shares_a_file")["loader-error"]
+    assert error.message.startswith("The loader raised Unreadable: nothing is left at ")
+    assert " in read_kept_file" in error.message
+    assert error.evidence["opened_before_fork"] == [f"{LOADERS}/faulty.py"]
+    assert error.evidence["only_with_workers"]
+
+
+def test_after_uneven_ranks_the_data_is_still_checked():
+    result = feedbench.diagnose(f"{LOADERS}/no_ids.py:uneven", gpus=2, **FED)
+    assert [each.code for each in result.findings] == ["uneven-ranks", "duplicates"]
+    assert {each.name: each.outcome for each in result.checks}["order"] == "passed"
+
+
+def test_a_cycle_replays_its_augmentation_and_is_not_told_to_run_more_epochs():
+    result = feedbench.diagnose(f"{LOADERS}/no_ids.py:cycled", step_time=0.003, steps=8)
+    [found] = [each for each in result.findings if each.code == "repeated-augmentation"]
+    assert found.evidence == {"period_batches": 20}
+    assert "--epochs" not in " ".join(each.detail for each in result.checks)
 
 
 def test_with_a_step_it_says_that_the_model_grows():

@@ -62,6 +62,33 @@ def test_samples_in_a_batch(batch, declared, samples):
     assert Counter("id").count(batch, declared) == samples
 
 
+@pytest.mark.parametrize(
+    ("batch", "samples", "is_unsure"),
+    [
+        ((zeros(128, 8), zeros(128, 8)), 8, False),
+        ((zeros(4, 8, 3), zeros(8)), 8, False),
+        ({"input_ids": zeros(1, 24), "position_ids": np.tile(np.arange(3), (1, 8))}, 8, False),
+        ({"input_ids": zeros(900), "cu_seqlens": np.arange(9)}, 8, False),
+        ({"input_ids": zeros(900), "cu_seqlens": np.arange(4)}, 3, False),
+        (zeros(1, 1024), 8, True),
+        ((zeros(40, 3), zeros(40)), 8, True),
+        (None, 0, False),
+        ([], 0, False),
+        ({}, 0, False),
+        ((None, None), 0, False),
+        ((zeros(0, 3), zeros(0)), 0, False),
+    ],
+)
+def test_the_loaders_own_size_is_preferred_to_a_leading_length(batch, samples, is_unsure):
+    counter = Counter("id")
+    assert (counter.count(batch, 8, is_own=True), counter.is_unsure) == (samples, is_unsure)
+
+
+def test_a_short_last_batch_with_time_first():
+    counter = Counter("id")
+    assert [counter.count(zeros(128, rows), 8, is_own=True) for rows in (8, 3)] == [8, 3]
+
+
 def test_another_field_can_hold_the_ids():
     assert Counter("key").count({"key": zeros(3), "x": zeros(900)}, 8) == 3
 

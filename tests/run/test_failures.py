@@ -15,6 +15,7 @@ QUICK = ("--step-time", 0.001, "--epochs", 2)
         ("plain.py:uneven", ("--gpus", 2), "uneven-ranks", "Rank 1 ended epoch 0 after 6 batches"),
         ("plain.py:dies", (), "worker-died", "SIGSEGV"),
         ("plain.py:loses_worker_silently", (), "worker-died", "SIGABRT"),
+        ("plain.py:loses_forkserver_worker", (), "worker-died", "SIGABRT"),
         ("plain.py:loses_pool_worker", (), "worker-died", "SIGABRT"),
         ("plain.py:loses_worker_and_goes_on", (), "worker-died", "status 7"),
         ("plain.py:grows", ("--memory-limit", "150MiB"), "out-of-memory", "(150 MiB)"),
@@ -41,10 +42,18 @@ def test_a_failure_has_one_cause_and_the_measurements_so_far(command, target, op
         ("nothing", "no batch in epoch 0"),
         ("not_batches", "NoneType"),
         ("two_loaders", "return only one"),
+        ("two_lists", "return only one"),
+        ("all_none", "all empty or None"),
+        ("empty_for_ever", "all empty or None"),
     ],
 )
 def test_a_function_that_gives_no_batches(command, function, words):
     assert words in command("run", f"plain.py:{function}").finding("loader-error")["message"]
+
+
+def test_a_worker_that_no_step_missed_still_fails_the_run(command):
+    done = command("run", "plain.py:loses_worker_unnoticed", "--steps=8", "--step-time=0.001")
+    assert (done.status, done.finding("worker-died")["evidence"]["signal"]) == (3, 15)
 
 
 def test_a_module_that_cannot_be_imported(command, tmp_path):

@@ -2,12 +2,14 @@
 
 import json
 import subprocess
+import time
 
+import psutil
 import pytest
 
 import feedbench
 from tests.support.paths import LOADERS
-from tests.support.processes import FEEDBENCH
+from tests.support.processes import FEEDBENCH, wait_for
 
 pytestmark = pytest.mark.slow
 
@@ -71,3 +73,29 @@ def test_nothing_is_said_of_the_page_cache_for_data_that_is_not_here(command, da
     assert done.status == 0 and "page cache" not in done.output
     assert done.result["environment"]["storage"]["page_cache_served"] is None
     assert done.result["metrics"]["storage_read_bytes"] is None
+
+
+@pytest.mark.parametrize(("function", "limit"), [("waits", "waiting"), ("computes", "serial")])
+def test_the_limit_is_read_from_real_processes(command, function, limit):
+    done = command("run", f"plain.py:{function}", "--step-time=0.005", "--epochs=2")
+    if done.result["environment"]["usable_cpus"] < 2 and function == "computes":
+        limit = "cpu"
+    assert done.finding("input-bound")["evidence"]["limited_by"] == limit
+
+
+def test_a_suspension_is_no_hang_and_no_wait_for_data(tmp_path):
+    started, saved = tmp_path / "started", tmp_path / "result.json"
+    options = "--step-time=0.02", "--epochs=1", "--timeout=1", f"--json={saved}"
+    target = f"{LOADERS}/plain.py:notes_its_start:out={started}"
+    with subprocess.Popen([*FEEDBENCH, "run", target, *options], stdout=subprocess.DEVNULL) as run:
+        wait_for(started.exists)
+        tree = [top := psutil.Process(run.pid), *top.children(recursive=True)]
+        for process in tree:
+            process.suspend()
+        time.sleep(1.5)
+        for process in tree:
+            process.resume()
+    result = feedbench.Result.load(saved)
+    [found] = [each for each in result.findings if each.code == "suspended"]
+    assert (result.status, found.evidence["suspended_s"] >= 1.4) == ("ok", True)
+    assert max(result.series.steps.wait_s[1:]) < found.evidence["suspended_s"] / 2

@@ -1,5 +1,7 @@
 """Limits and counters, from constructed cgroup files."""
 
+import pytest
+
 from feedbench.system.cgroup import Cgroup
 
 
@@ -48,3 +50,17 @@ def test_cgroup_v2_heeds_memory_high_and_counts_reclaimable_slab_as_free(tmp_pat
     }
     group = cgroup(tmp_path, "0::/job\n", files)
     assert (group.memory_limit(), group.memory_available()) == (800, 650)
+
+
+@pytest.mark.parametrize(
+    ("membership", "file", "text"),
+    [
+        ("0::/job", "job/cpu.stat", "nr_throttled 9\nthrottled_usec 2500000\n"),
+        ("3:cpu,cpuacct:/job", "cpu/job/cpu.stat", "nr_throttled 9\nthrottled_time 2500000000\n"),
+    ],
+)
+def test_throttling(tmp_path, membership, file, text):
+    (tmp_path / "cgroup").write_text(membership)
+    (tmp_path / file).parent.mkdir(parents=True)
+    (tmp_path / file).write_text(text)
+    assert Cgroup(tmp_path / "cgroup", tmp_path).throttled_s() == pytest.approx(2.5)

@@ -3,6 +3,7 @@
 import ctypes
 import multiprocessing
 import os
+import resource
 import signal
 import time
 
@@ -20,7 +21,7 @@ def epoch_of(epoch, each=lambda index: None, length=2048, rank=0, world_size=1):
         ids = order[start : start + 16]
         for index in ids.tolist():
             each(index)
-        yield {"id": ids, "x": np.sqrt(ids[:, None] + np.arange(8.0))}
+        yield {"id": ids, "x": np.sqrt(ids[:, None] + np.arange(8.0)), "label": ids % 10}
 
 
 def healthy(epoch, rank, world_size):
@@ -134,3 +135,25 @@ def killed():
 
 def leaking_step(batch):
     kept.append(np.ones(160_000, np.uint8))
+
+
+def own_descriptor_limit(epoch):
+    resource.setrlimit(resource.RLIMIT_NOFILE, (100, 100))
+    return open_files(epoch)
+
+
+class Unreadable(Exception):
+    pass
+
+
+def read_kept_file(_):
+    if multiprocessing.parent_process() and not kept[-1].read():
+        raise Unreadable("nothing is left")
+
+
+def shares_a_file(workers=1):
+    """Its worker fails on a file that was opened before the fork."""
+    kept.append(open(__file__, "rb", buffering=0))  # noqa: SIM115
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        read = (lambda index: pool.apply(read_kept_file, (index,))) if workers else read_kept_file
+        yield from epoch_of(0, read, 64)

@@ -213,3 +213,48 @@ def hears_of_a_death_first():
     yield from batches(3)
     reaper.worker.start()
     raise ConnectionResetError
+
+
+def two_lists():
+    return list(batches(10)), list(batches(5))
+
+
+def all_none():
+    return [None] * 10
+
+
+def empty_for_ever():
+    while True:
+        yield np.zeros((0, 3))
+
+
+def loses_forkserver_worker():
+    multiprocessing.get_context("forkserver").Process(target=os.abort).start()
+    yield from hangs()
+
+
+def loses_worker_unnoticed():
+    """Its buffer would outlast the run, so no step ever waits for the dead worker."""
+    worker = FORK.Process(target=signal.raise_signal, args=(signal.SIGTERM,))
+    worker.start()
+    os.waitid(os.P_PID, worker.pid, os.WEXITED | os.WNOWAIT)
+    yield from batches(10**6)
+
+
+def waits():
+    for batch in batches(20):
+        time.sleep(0.03)
+        yield batch
+
+
+def computes():
+    for batch in batches(20):
+        _burn(time.process_time() + 0.03)
+        yield batch
+
+
+def notes_its_start(out):
+    for step, batch in enumerate(batches(100)):
+        if step == 5:
+            Path(out).touch()
+        yield batch

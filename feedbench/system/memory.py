@@ -1,19 +1,25 @@
 """The memory of a whole process tree: proportional anonymous and swap, plus shared counted once."""
 
+import os
 import re
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 from feedbench.model.units import MIB
 from feedbench.system import procfs
+from feedbench.system.copying import Copying
 from feedbench.system.segments import Segments
 from feedbench.system.tree import ProcessTree
 
 _SETTLE_S = 0.01  # Until a vfork child execs, it shows all of its parent's memory as its own.
 _SMAPS_SIZE = re.compile(rb"^(\w+): +(\d+) kB", re.MULTILINE)
 _HOST_SHARED = re.compile(rb"\nShmem: +(\d+)")
+_HOST_ANONYMOUS = re.compile(rb"\nAnonPages: +(\d+)")
+_BYTES_A_THREAD = 1024 * MIB
+_MOST_THREADS = 32
 _MOST_POSTPONED = 3
 _MOST_KEPT_OPEN = 200  # The usual limit on descriptors is 1,024.
 
@@ -31,6 +37,7 @@ class Reading(NamedTuple):
 class _Share(NamedTuple):
     proportional: int
     resident: int
+    statm: int  # The resident size as statm gave it at the time.
     file: int
     mapped_shared: int
     inherited: int = 0  # The part of `proportional` that others have too.
@@ -50,11 +57,14 @@ class TreeMemory:
         self._held = 0
         self._host_shared = 0
         self._postponed = 0
+        self._statm_error = procfs.statm_error()
+        self.copying = Copying()
+        self.pooled_cpu_s = 0.0  # What hurried readings have spent in other threads.
         self.changed_at: float | None = None  # When a process came or went, if after `exact`.
 
     def rescan_shared(self) -> bool:
         """Look for the tree's segments again, if the host's shared memory has changed."""
-        host_shared = self._read_host_shared()
+        host_shared, _ = self._read_host()
         if abs(host_shared - self._host_shared) <= MIB:
             return False
         held = self._segments.held(self._tree.recent_pids(), set(self._tree.ever))
@@ -68,19 +78,31 @@ class TreeMemory:
         """
         now = time.monotonic()
         residents = self._residents(self._tree.recent_pids())
-        host_shared = self._read_host_shared()
+        host_shared, host_anonymous = self._read_host()
         if residents.keys() != self._shares.keys():
             self._follow_membership(residents)
-        sizes = {
-            pid: (max(0, share.proportional + residents[pid] - share.resident), residents[pid])
-            for pid, share in self._shares.items()
-        }
-        return self._reading(now, sizes, self._held - max(0, self._host_shared - host_shared))
+        sizes, noise = {}, self._statm_error.noise
+        for pid, share in self._shares.items():
+            # The peak is the highest of thousands of estimates, so any noise would raise it.
+            change = moved if abs(moved := residents[pid] - share.statm) > noise else 0
+            sizes[pid] = max(0, share.proportional + change), max(0, share.resident + change)
+        reading = self._reading(now, sizes, self._held - max(0, self._host_shared - host_shared))
+        self.copying.follow(host_anonymous - reading.total + reading.shared)
+        return reading
 
-    def exact(self, settled: bool, meanwhile: Callable[[], None]) -> Reading | None:
+    def unaccounted(self, estimate: Reading) -> dict[int, int]:
+        """Return by how much each process's share could rise, and leave its statm as it is."""
+        error = self._statm_error.most + self._statm_error.noise
+        return {
+            pid: max(0, resident - proportional) + error
+            for pid, (proportional, resident) in estimate.by_process.items()
+        }
+
+    def exact(self, settled: bool, hurried: bool, meanwhile: Callable[[], None]) -> Reading | None:
         """Return a reading, or `None` if a process that just began or ended would distort it.
 
-        Pass `settled` for a stopped tree. `meanwhile` is called after each process is read.
+        Pass `settled` for a stopped tree. A `hurried` reading of a large one takes several cores.
+        `meanwhile` is called after each process is read.
         """
         now = time.monotonic()
         present = self._residents(self._tree.pids())
@@ -90,16 +112,18 @@ class TreeMemory:
             self._postponed += 1
             return None
         self._postponed = 0
+        mark = self.copying.mark(pids)
+        threads = min(sum(present.values()) // _BYTES_A_THREAD, _MOST_THREADS) if hurried else 1
         rollups = {}
-        for pid in pids:
-            rollups[pid] = _rollup(pid)
+        for pid, rollup in zip(pids, self._rollups(pids, threads), strict=True):
+            rollups[pid] = rollup
             meanwhile()
-        host_shared = self._read_host_shared()
+        host_shared, _ = self._read_host()
         held = self._segments.held(pids, set(self._tree.ever))
         shares = {pid: self._share(pid, rollup, held) for pid, rollup in rollups.items() if rollup}
         alive = self._residents(self._tree.pids())
         for pid in (rollups.keys() & alive.keys()) - shares.keys():  # A setuid one, say.
-            shares[pid] = _Share(alive[pid], alive[pid], 0, 0)
+            shares[pid] = _Share(alive[pid], alive[pid], alive[pid], 0, 0)
         for pid in shares.keys() - alive.keys():
             share = shares.pop(pid)
             if share.resident - share.proportional > MIB:
@@ -107,7 +131,31 @@ class TreeMemory:
         self.changed_at = None if shares.keys() == alive.keys() else now
         self._shares, self._held, self._host_shared = shares, sum(held.values()), host_shared
         sizes = {pid: (share.proportional, share.resident) for pid, share in shares.items()}
+        # As the next estimate will have it: some may have grown since they were read.
+        known = sum(each.proportional + alive[pid] - each.statm for pid, each in shares.items())
+        self.copying.restart(mark, self._read_host()[1] - known)
         return self._reading(time.monotonic(), sizes, self._held)
+
+    def _rollups(self, pids: list[int], threads: int) -> Iterator[dict[str, int]]:
+        if threads <= 1:
+            yield from map(self._rollup_and_statm, pids)
+            return
+
+        def timed(pid: int) -> tuple[dict[str, int], float]:
+            began = time.thread_time()
+            return self._rollup_and_statm(pid), time.thread_time() - began
+
+        with ThreadPoolExecutor(min(threads, len(os.sched_getaffinity(0)))) as pool:
+            for rollup, cpu_s in pool.map(timed, pids):  # A read holds no GIL.
+                self.pooled_cpu_s += cpu_s
+                yield rollup
+
+    def _rollup_and_statm(self, pid: int) -> dict[str, int]:
+        rollup = _rollup(pid)
+        # Changes count from statm's own figure, or its error would be taken for one.
+        if rollup and self._statm_error.most and (statm := procfs.statm_anonymous(pid)) is not None:
+            rollup["statm"] = statm
+        return rollup
 
     def _follow_membership(self, residents: dict[int, int]) -> None:
         self.changed_at = time.monotonic()
@@ -117,7 +165,7 @@ class TreeMemory:
                 proportional = heir.proportional + gone.inherited
                 self._shares[gone.parent] = heir._replace(proportional=proportional)
         for pid in residents.keys() - self._shares.keys():
-            self._shares[pid] = _Share(0, residents[pid], 0, 0)
+            self._shares[pid] = _Share(0, residents[pid], residents[pid], 0, 0)
 
     def _share(self, pid: int, rollup: dict[str, int], held: dict[tuple[int, int], int]) -> _Share:
         # Before Linux 5.3 the proportional size is not split by kind.
@@ -126,8 +174,9 @@ class TreeMemory:
         proportional = anonymous + rollup.get("SwapPss", 0)
         inherited = max(0, anonymous - rollup.get("Private_Dirty", anonymous))
         parent = status.parent if (status := procfs.status(pid)) else 0
-        file = rollup.get("Pss_File", 0)
-        return _Share(proportional, rollup["Anonymous"], file, mapped, inherited, parent)
+        file, resident = rollup.get("Pss_File", 0), rollup["Anonymous"]
+        statm = rollup.get("statm", resident)
+        return _Share(proportional, resident, statm, file, mapped, inherited, parent)
 
     def _residents(self, pids: set[int]) -> dict[int, int]:
         if pids != self._first_seen.keys():
@@ -138,12 +187,14 @@ class TreeMemory:
                 for pid in sorted(pids)[:_MOST_KEPT_OPEN]
             }
         sizes = {pid: procfs.anonymous_in(statm.read()) for pid, statm in self._statms.items()}
-        sizes |= {pid: procfs.resident_anonymous(pid) for pid in pids - sizes.keys()}
+        sizes |= {pid: procfs.statm_anonymous(pid) for pid in pids - sizes.keys()}
         return {pid: size for pid, size in sizes.items() if size is not None}
 
-    def _read_host_shared(self) -> int:
-        found = _HOST_SHARED.search(self._meminfo.read() or b"")
-        return int(found[1]) * 1024 if found else 0
+    def _read_host(self) -> tuple[int, int]:
+        """Return the host's shared and anonymous memory."""
+        meminfo = self._meminfo.read() or b""
+        shared, anonymous = _HOST_SHARED.search(meminfo), _HOST_ANONYMOUS.search(meminfo)
+        return int(shared[1]) * 1024 if shared else 0, int(anonymous[1]) * 1024 if anonymous else 0
 
     def _reading(self, at: float, sizes: dict[int, tuple[int, int]], held: int) -> Reading:
         shares = self._shares.values()

@@ -2,6 +2,7 @@
 
 import ctypes
 import fcntl
+import functools
 import mmap
 import os
 import signal
@@ -14,6 +15,7 @@ from feedbench.system.logs import tolerate
 
 AVAILABLE = os.path.exists("/proc/self/stat")
 _TICKS_PER_S = os.sysconf("SC_CLK_TCK")
+_PROBED_PAGES = 16
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
 _PR_SET_PTRACER = 0x59616D61
@@ -27,6 +29,7 @@ class Status(NamedTuple):
     reaped_cpu_s: float
     started: int
     stopped: bool = False
+    faults: int = 0
 
 
 def read(path: str) -> bytes | None:
@@ -82,8 +85,8 @@ def status(pid: int) -> Status | None:
     fields = text.rpartition(b")")[2].split()  # The name before it may hold spaces.
     reaped = (int(fields[13]) + int(fields[14])) / _TICKS_PER_S
     parent, group, exit_status, started = (int(fields[at]) for at in (1, 2, 49, 19))
-    state = fields[0]
-    return Status(parent, group, state == b"Z", exit_status, reaped, started, state == b"T")
+    state, faults = fields[0], int(fields[7])
+    return Status(parent, group, state == b"Z", exit_status, reaped, started, state == b"T", faults)
 
 
 def statuses(pids: Iterable[int]) -> dict[int, Status]:
@@ -99,13 +102,42 @@ def cpu_seconds(pid: int) -> float | None:
 
 
 def resident_anonymous(pid: int) -> int | None:
-    """Return a process's anonymous RSS, with what it shares; `None` once it is exiting."""
+    """Return a process's anonymous RSS, with what it shares. It costs milliseconds a GiB."""
+    return counters(f"/proc/{pid}/smaps_rollup").get("Anonymous") or statm_anonymous(pid)
+
+
+def statm_anonymous(pid: int) -> int | None:
+    """Return the same cheaply, but only within `statm_error`; `None` once it is exiting."""
     return anonymous_in(read(f"/proc/{pid}/statm"))
 
 
 def anonymous_in(statm: bytes | None) -> int | None:
     fields = (statm or b"0").split()
     return (int(fields[1]) - int(fields[2])) * mmap.PAGESIZE if int(fields[0]) else None
+
+
+class StatmError(NamedTuple):
+    """How far a process's statm can be from the truth, and how far it wanders at a fixed size."""
+
+    most: int = 0
+    noise: int = 0
+
+    @classmethod
+    def on(cls, cpus: int) -> "StatmError":
+        """Each CPU holds back up to a batch of pages, and independently of the others."""
+        batch = max(32, 2 * cpus) * mmap.PAGESIZE
+        return cls(cpus * batch, int(min(cpus, 2 * cpus**0.5) * batch))
+
+
+@functools.cache
+def statm_error() -> StatmError:
+    """Try whether statm counts single pages: distributions backport that, so no version tells."""
+    sizes = set()
+    with mmap.mmap(-1, _PROBED_PAGES * mmap.PAGESIZE, mmap.MAP_PRIVATE) as pages:
+        for page in range(_PROBED_PAGES):
+            pages[page * mmap.PAGESIZE] = 1
+            sizes.add(statm_anonymous(os.getpid()))
+    return StatmError() if len(sizes) > _PROBED_PAGES / 2 else StatmError.on(os.cpu_count() or 1)
 
 
 def die_with_parent(number: int = signal.SIGKILL) -> None:

@@ -11,6 +11,7 @@ from feedbench.model.units import MIB, counted, long_time, size
 from feedbench.watch.record import ProcessHistory, Record
 
 _LEAST_BYTES = 8 * MIB
+_ENOUGH_EXACT = 24  # Readings for a fit: two in each window of its second half.
 _LEAST_COPIED = 32 * MIB
 _LEAST_DESCRIPTORS = 32
 _LONG_S = 8.0  # One life shorter than this may be all start-up.
@@ -19,8 +20,6 @@ _OR_CACHE = (
     "levels off after a whole epoch, or run `feedbench diagnose` on the loader."
 )
 
-_Series = Callable[[ProcessHistory], Sequence[Point]]
-
 
 class _ProcessTrend(NamedTuple):
     process: ProcessHistory
@@ -28,7 +27,7 @@ class _ProcessTrend(NamedTuple):
 
 
 def findings(record: Record) -> list[Finding]:
-    fits = _fits(record, lambda process: process.resident.points, _LEAST_BYTES)
+    fits = _fits(record, lambda process: _trend_of_process(record, process))
     found = [_leak(record, group) for group in _growing(record, fits)]
     found += _copy_on_write(record)
     memory = record.memory
@@ -36,7 +35,9 @@ def findings(record: Record) -> list[Finding]:
     if record.seconds >= _LONG_S and memory.time_s:
         points = list(zip(memory.time_s, memory.shared_bytes, strict=True))
         shared = after_start_up(points, _LEAST_BYTES)
-        total = after_start_up(record.totals.points, _LEAST_BYTES)
+        exact = list(zip(memory.time_s, memory.total_bytes, strict=True))
+        error = record.statm_error * max(memory.processes)
+        total = _memory_trend(record.totals.points, exact, error)
     if shared and shared.shape == "steady":
         advice = "Look for batches or tensors that are kept, and for segments left in /dev/shm."
         found.append(_leak_of_job(record, shared, "shared memory", advice))
@@ -46,17 +47,30 @@ def findings(record: Record) -> list[Finding]:
         found.append(_leak_of_job(record, total, "memory", advice))
     if not found:
         found += _no_verdict(record, fits, total)
-    descriptors = _fits(record, _descriptor_counts, _LEAST_DESCRIPTORS)
+    descriptors = _fits(record, _descriptor_trend)
     return found + [_descriptor_leak(group) for group in _growing(record, descriptors)]
 
 
-def _descriptor_counts(process: ProcessHistory) -> list[Point]:
-    return [(each.at, each.descriptors) for each in process.exact.points]
+def _trend_of_process(record: Record, process: ProcessHistory) -> Trend | None:
+    exact = [(each.at, max(each.proportional, each.resident)) for each in process.exact.points]
+    return _memory_trend(process.resident.points, exact, record.statm_error)
 
 
-def _fits(record: Record, series: _Series, least: float) -> list[_ProcessTrend]:
-    """Return the trend of that series in each process that has enough readings."""
-    trends = ((each, after_start_up(series(each), least)) for each in record.processes)
+def _memory_trend(estimates: Sequence[Point], exact: Sequence[Point], error: int) -> Trend | None:
+    """Fit the estimates, unless their `error` could pass for a leak or hide one."""
+    if error > _LEAST_BYTES / 2 and len(exact) >= _ENOUGH_EXACT:
+        return after_start_up(exact, _LEAST_BYTES)
+    return after_start_up(estimates, max(_LEAST_BYTES, 2 * error))
+
+
+def _descriptor_trend(process: ProcessHistory) -> Trend | None:
+    counts = [(each.at, each.descriptors) for each in process.exact.points]
+    return after_start_up(counts, _LEAST_DESCRIPTORS)
+
+
+def _fits(record: Record, fit: Callable[[ProcessHistory], Trend | None]) -> list[_ProcessTrend]:
+    """Return the trend in each process that has enough readings."""
+    trends = ((each, fit(each)) for each in record.processes)
     return [_ProcessTrend(process, rise) for process, rise in trends if rise]
 
 

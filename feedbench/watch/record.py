@@ -118,7 +118,7 @@ class Record:
     """All that watch recorded of a job. Times count from the start of the watch.
 
     `capacity` is the memory that the job could grow to. `totals` are cheap estimates, which come
-    far more often than the exact readings in `memory`.
+    far more often than the exact readings in `memory`, and may be off by `statm_error` a process.
     """
 
     seconds: float = 0.0
@@ -135,3 +135,4 @@ class Record:
     over_limit: int | None = None
     unreadable: str | None = None
     fault: str | None = None
+    statm_error: int = 0

@@ -9,8 +9,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 from feedbench.measure.supervisor import deaths
+from feedbench.measure.supervisor.cpu_budget import CpuBudget
 from feedbench.measure.supervisor.deaths import Death
-from feedbench.measure.supervisor.sampler import CpuBudget, Sampler, memory_series
+from feedbench.measure.supervisor.sampler import Sampler, memory_series
 from feedbench.system import procfs, segments
 from feedbench.system.logs import log
 from feedbench.system.memory import Reading, TreeMemory
@@ -59,7 +60,7 @@ class Recorder:
         self._stopping = False
         self._woken, self._wake = os.pipe()
         self._thread = threading.Thread(target=self._run, daemon=True)
-        self.record = Record()
+        self.record = Record(statm_error=procfs.statm_error().most)
 
     def start(self) -> None:
         self._exits.wake_on(self._woken)
@@ -118,8 +119,10 @@ class Recorder:
         settled = estimate.at - self._started > 0.05
         if estimate.total > self._sampler.limit or (settled and self._exact.is_due()):
             began = time.thread_time()
-            self._read_exactly(estimate)
+            self._record_exact(self._sampler.read_now(), estimate)
             self._exact.charge(began)
+        elif settled and (reading := self._sampler.read_if_copying(estimate)):
+            self._record_exact(reading, estimate)
         if self._sampler.over_limit and not self.record.over_limit:
             self.record.over_limit = self._sampler.over_limit
             self._tree.kill()
@@ -133,8 +136,7 @@ class Recorder:
             alike = [each for each, count in sizes.items() if count > 1]
             self._batch_bytes = max([self._batch_bytes, *alike])
 
-    def _read_exactly(self, estimate: Reading) -> None:
-        reading = self._sampler.read_now()
+    def _record_exact(self, reading: Reading, estimate: Reading) -> None:
         if reading.at < estimate.at:  # A process ended during the read, so this is an old one.
             return
         self._histories.add_exact(reading.at - self._started, reading)
@@ -143,7 +145,7 @@ class Recorder:
             self.record.capacity = min(self._sampler.limit, reading.total + room)
         unread = estimate.by_process.keys() - reading.by_process.keys()
         for pid in unread & self._unread:
-            if procfs.resident_anonymous(pid):
+            if procfs.statm_anonymous(pid):
                 self.record.unreadable = f"{name_of(pid)} (pid {pid})"
         self._unread = unread
 

@@ -31,7 +31,7 @@ class JobResources:
         if membership != self._membership:
             counter = self._cgroup.oom_counter()
             # Under cgroup v1, a process that is exiting seems to be in the root group.
-            if procfs.resident_anonymous(self._job) is not None:
+            if procfs.statm_anonymous(self._job) is not None:
                 self._membership, self._counter = membership, counter
                 self._kills = procfs.counters(str(counter)).get("oom_kill", 0) if counter else 0
         shm = f"/proc/{self._job}/root{segments.SHM}"
@@ -63,7 +63,7 @@ class JobResources:
     def memory_available(self) -> int | None:
         """Return how much more memory the job could take, or `None` once it has ended."""
         available = host.memory_available(self._cgroup)
-        return None if procfs.resident_anonymous(self._job) is None else available
+        return None if procfs.statm_anonymous(self._job) is None else available
 
     def _count_kills(self, at: float) -> None:
         if self._counter:

@@ -28,3 +28,10 @@ def test_torchs_batches_in_flight_are_counted():
 def test_cpu_time_includes_workers_that_have_ended(epochs):
     target = f"{LOADERS}/plain.py:short_lived_workers"
     assert feedbench.run(target, epochs=epochs, step_time=0.001).metrics.cpu_s_per_sample > 0.009
+
+
+def test_copy_on_write_counts_towards_the_limit():
+    target = f"{LOADERS}/workers.py:copies_on_write:workers=4,mib=64,pause_s=0.02"
+    result = feedbench.run(target, epochs=1, step_time=0.002, memory_limit="200MiB")
+    assert result.findings[0].code == "out-of-memory"
+    assert result.metrics.peak_memory_bytes > 200 * MIB

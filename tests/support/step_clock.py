@@ -14,5 +14,6 @@ STEP_S = 0.005
 
 
 def main():
-    diagnostics.time = SimpleNamespace(monotonic=count(0, STEP_S).__next__, sleep=time.sleep)
+    steps = count(0, STEP_S).__next__
+    diagnostics.time = SimpleNamespace(monotonic=steps, perf_counter=lambda: 0, sleep=time.sleep)
     supervisor.main()

@@ -241,3 +241,20 @@ def test_thousands_of_workers_leave_few_tracks():
         processes.add(second, Reading(second, 0, 0, 0, sizes))
     assert len(processes.all()) < 70
     assert job in {each.pid for each in processes.all()}
+
+
+@pytest.mark.parametrize("exact_every", [1, 60], ids=["many exact readings", "few"])
+def test_a_drift_of_statm_on_a_large_host_is_no_leak(exact_every):
+    drifting = process(lambda age: 300)
+    drifting.resident = process(lambda age: 240 + age / 2).resident
+    drifting.exact.points = drifting.exact.points[::exact_every]
+    assert codes(growth.findings(record(drifting))) == ["leak"]
+    assert not growth.findings(record(drifting, statm_error=128 * MIB))
+
+
+def test_a_leak_that_statm_hides_on_a_large_host_is_found():
+    leaking = process(lambda age: 300 + age / 4)
+    leaking.resident = process(lambda age: 300).resident
+    [leak] = growth.findings(record(leaking, statm_error=128 * MIB))
+    assert leak.evidence["pid"] == leaking.pid
+    assert leak.evidence["bytes_per_s"] == pytest.approx(MIB / 4, rel=0.1)

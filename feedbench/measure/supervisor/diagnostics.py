@@ -40,14 +40,19 @@ class DiagnosticLoop:
                 self._run_with_snapshots(diagnostics, "steady" if computes else "drain")
 
     def _run_with_snapshots(self, diagnostics: Diagnostics, phase: str) -> None:
-        """Step until the deadline. Snapshots thin out in the first epoch, of unknown length."""
+        """Step until the deadline. Snapshots thin out in the first epoch, of unknown length.
+
+        Their time does not count, or a large tree would be judged on a handful of steps.
+        """
         lockstep, stride = self._lockstep, 1
         samples, deadline = lockstep.steps[0].samples, time.monotonic() + diagnostics.seconds
         while time.monotonic() < deadline:
             step = lockstep.steps[-1]
             due = (len(lockstep.steps) - 1 - lockstep.epoch_starts[-1]) % stride == 0
             if due and diagnostics.takes_snapshots:
+                began = time.perf_counter()
                 self.snapshots.append(self._snapshot(step.epoch, samples))
+                deadline += time.perf_counter() - began
             if not step.epoch and len(self.snapshots) > 2 * _SNAPSHOTS_AN_EPOCH:
                 self.snapshots, stride = self.snapshots[::2], 2 * stride
             time.sleep(diagnostics.pause_s)

@@ -1,12 +1,12 @@
 """Sample a process tree's memory within a CPU budget. Runs in the supervisor, and in `watch`."""
 
-import math
 import threading
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
 from operator import attrgetter
 
+from feedbench.measure.supervisor.copy_alarm import CopyAlarm
+from feedbench.measure.supervisor.cpu_budget import CpuBudget
 from feedbench.model.result import MemorySeries
 from feedbench.system import procfs
 from feedbench.system.logs import log
@@ -25,38 +25,13 @@ _MAX_READINGS = 2000
 _total = attrgetter("total")
 
 
-@dataclass
-class CpuBudget:
-    """Paces a repeated task to a `share` of one core. It may run `credit_s` ahead of that share.
-
-    Whatever the task costs, it is due again between `least_s` and `most_s` after it ran.
-    """
-
-    share: float
-    credit_s: float
-    least_s: float = 0.0
-    most_s: float = math.inf
-    due_at: float = 0.0
-    _paid_at: float = 0.0
-
-    def is_due(self, loan_s: float = 0.0) -> bool:
-        return time.monotonic() + loan_s >= self.due_at
-
-    def charge(self, since: float) -> float:
-        """Pay for this thread's CPU time since that `time.thread_time()`, and return it."""
-        now, cpu_s = time.monotonic(), time.thread_time() - since
-        owed_until = max(self._paid_at, now - self.credit_s) + cpu_s / self.share
-        self._paid_at = min(owed_until, now + self.most_s)
-        self.due_at = max(self._paid_at, now + self.least_s)
-        return cpu_s
-
-
 class Sampler:
     def __init__(self, memory: TreeMemory, limit: int) -> None:
         self._memory = memory
         self.limit = limit
         self._exact_budget = CpuBudget(_EXACT_SHARE, _CREDIT_S)
         self._scan_budget = CpuBudget(_SCAN_SHARE, _CREDIT_S)
+        self._copy_alarm = CopyAlarm(memory, limit)
         self._last_exact = self.latest = Reading(0.0, 0, 0, 0, {})
         self._spacing_s = 0.0
         self._lock = threading.Lock()
@@ -80,10 +55,20 @@ class Sampler:
         """Return an exact reading outside the budget, for moments when nothing is being timed."""
         with self._lock:
             for _ in range(_TRIES * procfs.AVAILABLE):
-                if self._read_exactly(settled):
+                if self._read_exactly(settled, hurried=settled):
                     break
                 time.sleep(_TICK_S)
             return self._last_exact
+
+    def read_if_copying(self, estimate: Reading) -> Reading | None:
+        """Return an exact reading, if copy-on-write may have passed the limit or the peak."""
+        if self.over_limit or not (alarm := self._copy_alarm.check(estimate, self.peak or 0)):
+            return None
+        started, pooled_s = time.thread_time(), self._memory.pooled_cpu_s
+        reading = self._last_exact if self._read_exactly(hurried=True) else None
+        started -= self._memory.pooled_cpu_s - pooled_s
+        alarm.settle(reading.total if reading else 0, started)
+        return reading
 
     def _run(self) -> None:
         cost = 0.0
@@ -98,14 +83,15 @@ class Sampler:
             self.error = error
 
     def _tick(self) -> float:
-        """Take an estimate and any dearer reading that is due. Return the CPU time charged."""
+        """Take an estimate and any dearer reading that is due. Return the latter's CPU time."""
         started = time.thread_time()
         scanned = self._scan_budget.is_due() and self._memory.rescan_shared()
         scan_s = self._scan_budget.charge(started) if scanned else 0.0
         self._keep(estimate := self._memory.estimate())
-        if not self._is_exact_due(estimate):
-            return scan_s
         started = time.thread_time()
+        if not self._is_exact_due(estimate):
+            was_read = self.read_if_copying(estimate)
+            return scan_s + (time.thread_time() - started if was_read else 0.0)
         self._read_exactly()
         return scan_s + self._exact_budget.charge(started)
 
@@ -120,8 +106,8 @@ class Sampler:
         # Only an exact reading sees copy-on-write, so one is due even when nothing seems to move.
         return (age > 0.5 or (moved and age > 0.1)) and budget.is_due()
 
-    def _read_exactly(self, settled: bool = False) -> bool:
-        if reading := self._memory.exact(settled, self._tick_if_late):
+    def _read_exactly(self, settled: bool = False, hurried: bool = False) -> bool:
+        if reading := self._memory.exact(settled, hurried, self._tick_if_late):
             self._last_exact = reading
             self._keep(reading)
             if reading.total > self.limit:

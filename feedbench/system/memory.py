@@ -180,7 +180,8 @@ class TreeMemory:
 
     def _residents(self, pids: set[int]) -> dict[int, int]:
         if pids != self._first_seen.keys():
-            now = time.monotonic()
+            now, known = time.monotonic(), set(self._first_seen)
+            self._segments.note_members(pids - known, known - pids, set(self._tree.ever))
             self._first_seen = {pid: self._first_seen.get(pid, now) for pid in pids}
             self._statms = {
                 pid: self._statms.get(pid) or procfs.Polled(f"/proc/{pid}/statm")

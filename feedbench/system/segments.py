@@ -9,16 +9,16 @@ import os
 import re
 import shutil
 import stat
+import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from feedbench.system import procfs
 from feedbench.system.logs import tolerate
+from feedbench.system.namesakes import NamesByPid, is_in_use, pid_in
 
 SHM = "/dev/shm"
-_NAMED_BY_PID = re.compile(
-    r"(?:torch|paddle|pym|joblib_memmapping_folder|__KMP_REGISTERED_LIB|sem\.loky)[_-](\d+)"
-)
+_CLOSING_S = 0.5  # A killed process's last threads may still be closing its files.
 _SHARED_MAPPING = re.compile(
     rb"^\S+ ...s \S+ (\w+):(\w+) (\d+) +/(?:dev/shm/|dev/zero|memfd:|SYSV).*$", re.MULTILINE
 )
@@ -37,6 +37,7 @@ class Segments:
         self._earlier = {_id(found) for name in self._earlier_names for found in _files(name)}
         self._claimed: set[str] = set()
         self._present: set[str] = set()
+        self._by_pid = NamesByPid(SHM, self._earlier_names)
 
     def held(self, pids: Iterable[int], ever: set[int]) -> dict[FileId, int]:
         """Return the size of each segment that the run holds by a descriptor or by a name."""
@@ -58,8 +59,24 @@ class Segments:
         smaps = procfs.read(f"/proc/{pid}/smaps") or b""
         return sum(int(pss[1]) * 1024 for end in unknown(smaps) if (pss := _PSS.search(smaps, end)))
 
+    def note_members(self, began: set[int], ended: set[int], ever: set[int]) -> None:
+        """Note a change in the tree: a name that comes after its process has ended is another's."""
+        self._by_pid.note(began, set())
+        if ended:
+            self._update(ever)
+            self._by_pid.note(set(), ended)
+
     def remove(self, ever: set[int], changed: tuple[float, float] = (0, math.inf)) -> None:
-        """Delete the run's named segments that last `changed` between two wall-clock times."""
+        """Delete an ended run's names that last `changed` between two wall-clock times."""
+        self._update(ever)
+        deadline = time.monotonic() + _CLOSING_S
+        for name, pid in self._by_pid.own().items():
+            path = os.path.join(SHM, name)
+            while (in_use := is_in_use(path)) and time.monotonic() < deadline:
+                time.sleep(0.02)
+            with tolerate(OSError):
+                if in_use or os.lstat(path).st_ctime > changed[1]:
+                    self._by_pid.contest(pid)
         for name in self._own_names(ever):
             path = os.path.join(SHM, name)
             with tolerate(OSError):
@@ -80,25 +97,26 @@ class Segments:
                 if found.st_nlink == 0 or os.lstat(link).st_mode & stat.S_IWUSR:
                     yield found
 
-    def _own_names(self, ever: set[int]) -> list[str]:
+    def _own_names(self, ever: set[int]) -> set[str]:
+        self._update(ever)
+        return (self._present & self._claimed) | self._by_pid.own().keys()
+
+    def _update(self, ever: set[int]) -> None:
         with tolerate(FileNotFoundError), self._ledger.open("rb") as ledger:
             ledger.seek(self._ledger_read)
             self._claimed.update(os.fsdecode(line.rstrip(b"\n")) for line in ledger)
             self._ledger_read = ledger.tell()
-        present = set(_names()) - self._earlier_names
+        names = set(_names())
+        present = names - self._earlier_names
         # A name is noted just before it is made, so only one that has come and gone is forgotten.
         self._claimed -= self._present - present
         self._present = present
-        return [name for name in present if name in self._claimed or _pid_in(name) in ever]
+        self._by_pid.update(names, ever)
 
 
 def named_pids() -> set[int]:
     """Return the pids, of ended processes too, that appear in a segment's name."""
-    return {pid for name in _names() if (pid := _pid_in(name)) is not None}
-
-
-def _pid_in(name: str) -> int | None:
-    return int(found[1]) if (found := _NAMED_BY_PID.match(name)) else None
+    return {pid for name in _names() if (pid := pid_in(name)) is not None}
 
 
 def space(folder: str = SHM) -> tuple[int, int] | None:

@@ -47,4 +47,5 @@ class Evidence:
     cache_discarded: bool = False
     lines: list[list[LiveByLine]] = field(default_factory=list)
     stacks: str | None = None
+    profiler_errors: str = ""
     draws: list[list[Draws]] = field(default_factory=list)  # A list for each rank.

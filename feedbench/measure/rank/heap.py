@@ -1,4 +1,4 @@
-"""Have a rank, and each process that it forks, report the memory that is really in use.
+"""Have a rank, and each of its workers, report the memory that is really in use.
 
 The kernel's figures cannot tell that from memory which malloc keeps after it was freed, and they
 miss a small leak while it fills holes.
@@ -16,6 +16,7 @@ from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 
+from feedbench.measure.rank.descendants import call_in_each
 from feedbench.model.frames import LIBRARY, LiveByLine
 from feedbench.system import procfs
 from feedbench.system.logs import tolerate
@@ -23,7 +24,7 @@ from feedbench.system.logs import tolerate
 _REPORT = struct.Struct("2q")
 _FRAMES = 6
 _PLACES = 12
-_IMPORTS_S = 0.2  # Tracing starts this late, since a new worker often imports first.
+_IMPORTS_S = 0.2  # Tracing starts this long after the last import, which would swamp it.
 _MALLINFO = "arena ordblks smblks hblks hblkhd usmblks fsmblks uordblks fordblks keepcost".split()
 
 
@@ -33,6 +34,11 @@ class _MallInfo(ctypes.Structure):
 
 def report_use(scratch: str) -> None:
     """Keep writing malloc's figures to `scratch`. It does nothing before glibc 2.33."""
+    call_in_each(_start_reporting_use, scratch)
+    _start_reporting_use(scratch)
+
+
+def _start_reporting_use(scratch: str) -> None:
     if not (mallinfo := getattr(ctypes.PyDLL(None), "mallinfo2", None)):
         return
     mallinfo.restype = _MallInfo
@@ -41,7 +47,7 @@ def report_use(scratch: str) -> None:
         info = mallinfo()
         os.pwrite(file, _REPORT.pack(info.uordblks + info.hblkhd, sys.getallocatedblocks()), 0)
 
-    _keep_writing(Path(scratch, "heap"), report, 0.004)()
+    _keep_writing(Path(scratch, "heap"), report, 0.004)
 
 
 def read_use(scratch: str, pid: int) -> tuple[int, int] | None:
@@ -51,11 +57,15 @@ def read_use(scratch: str, pid: int) -> tuple[int, int] | None:
 
 
 def report_lines(scratch: str) -> Callable[[], None]:
-    """Have forked workers trace memory by line, and return the call that starts the rank's trace.
+    """Have workers trace memory by line, and return the call that starts the rank's trace.
 
     The rank starts late because its imports would swamp every snapshot.
     """
+    call_in_each(_start_reporting_lines, scratch)
+    return lambda: _start_reporting_lines(scratch)
 
+
+def _start_reporting_lines(scratch: str) -> None:
     def report(file: int) -> None:
         sizes: Counter[str] = Counter()
         counts: Counter[str] = Counter()
@@ -69,11 +79,13 @@ def report_lines(scratch: str) -> Callable[[], None]:
         os.write(file, json.dumps({at: (sizes[at], counts[at]) for at in top}).encode() + b"\n")
 
     def begin() -> None:
-        time.sleep(_IMPORTS_S)
+        modules = 0
+        while modules < (modules := len(sys.modules)):
+            time.sleep(_IMPORTS_S)
         tracemalloc.start(_FRAMES)
 
-    os.register_at_fork(after_in_child=tracemalloc.stop)
-    return _keep_writing(Path(scratch, "lines"), report, 0.08, begin)
+    tracemalloc.stop()  # A forked worker has its parent's traces.
+    _keep_writing(Path(scratch, "lines"), report, 0.08, begin)
 
 
 def read_lines(scratch: str) -> list[list[LiveByLine]]:
@@ -87,8 +99,8 @@ def _keep_writing(
     report: Callable[[int], None],
     least_pause_s: float,
     begin: Callable[[], None] = lambda: None,
-) -> Callable[[], None]:
-    """Have each forked process call `report` in a loop. Return the call that starts it here."""
+) -> None:
+    """Call `report` in a loop, in a thread, with this process's file in `folder`."""
 
     def run(file: int) -> None:
         begin()
@@ -98,10 +110,6 @@ def _keep_writing(
                 report(file)
                 time.sleep(max(least_pause_s, 3 * (time.thread_time() - began)))
 
-    def start() -> None:
-        file = os.open(folder / str(os.getpid()), os.O_WRONLY | os.O_CREAT)
-        threading.Thread(target=run, args=(file,), daemon=True, name="feedbench").start()
-
     folder.mkdir(exist_ok=True)
-    os.register_at_fork(after_in_child=start)
-    return start
+    file = os.open(folder / str(os.getpid()), os.O_WRONLY | os.O_CREAT)
+    threading.Thread(target=run, args=(file,), daemon=True, name="feedbench").start()

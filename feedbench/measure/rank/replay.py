@@ -1,5 +1,6 @@
 """For `diagnose`, trace or replay epochs. Runs in a rank."""
 
+import os
 import random
 import sys
 from collections.abc import Callable, Iterator
@@ -8,6 +9,8 @@ from typing import Any
 
 from feedbench.measure.protocol import Assignment
 from feedbench.measure.rank import heap
+from feedbench.measure.rank.descendants import call_in_each
+from feedbench.system import procfs
 
 StartEpoch = Callable[[int], Iterator[Any]]
 
@@ -20,6 +23,9 @@ def with_diagnostics(start_epoch: StartEpoch, assignment: Assignment) -> StartEp
     most_batches = steps and steps * assignment.scenario.gpus_per_rank
     if diagnostics.takes_snapshots:
         heap.report_use(assignment.scratch)
+    if diagnostics.profile:  # py-spy is the supervisor's child, and no worker inherits the leave.
+        procfs.allow_tracing_by(os.getppid())
+        call_in_each(procfs.allow_tracing_by, os.getppid())
     start_tracing = heap.report_lines(assignment.scratch) if diagnostics.traces_lines else None
 
     def batches(epoch: int) -> Iterator[Any]:

@@ -8,12 +8,22 @@ from feedbench.analysis.speed import is_input_bound
 from feedbench.diagnose.experiments import Experiments
 from feedbench.measure.supervisor.diagnostics import find_profiler
 from feedbench.model.codes import Code
+from feedbench.model.evidence import Evidence
 from feedbench.model.findings import Finding
 from feedbench.model.frames import LIBRARY
 from feedbench.model.result import Result
 from feedbench.pipelines.catalog import READERS, missing_packages
+from feedbench.system import procfs
 
 _SHOWN = 5
+_MOST_QUOTED = 300
+_REFUSED = re.compile(r"permission denied|not permitted|SYS_PTRACE", re.IGNORECASE)
+_YAMA_SCOPE = "/proc/sys/kernel/yama/ptrace_scope"
+_BY_YAMA_SCOPE = {
+    "2": "kernel.yama.ptrace_scope is 2, so it needs root, or --cap-add SYS_PTRACE in a container.",
+    "3": "kernel.yama.ptrace_scope is 3, which lets no process trace another until a reboot.",
+}
+_BY_POLICY = "A seccomp or security policy forbids tracing; in a container, --cap-add SYS_PTRACE."
 _FRAME = re.compile(r"\S \(.+:\d+\)$")
 _WAITING = re.compile(
     r"([\w.]+\.)?(wait|select|_?poll|_?recv\w*|get|acquire|accept|join|_feed|_worker) \("
@@ -30,12 +40,26 @@ def findings(experiments: Experiments, result: Result) -> Iterator[Finding]:
     elif [*result.environment.frameworks] == ["tensorflow"]:
         message = "py-spy cannot see into tf.data's ops. TensorFlow's profiler shows the slowest."
         yield Finding(Code.NOT_CHECKED, "info", message)
-    elif find_profiler() and (found := _functions(experiments.profiled().stacks or "")):
+    elif not find_profiler():
+        message = "For the loader's hottest functions, run pip install py-spy."
+        yield Finding(Code.NOT_CHECKED, "info", message)
+    elif found := _functions((profiled := experiments.profiled()).stacks or ""):
         yield found
     else:
-        no_access = "py-spy could not attach; a container needs --cap-add SYS_PTRACE"
-        why = no_access if find_profiler() else "run pip install py-spy"
-        yield Finding(Code.NOT_CHECKED, "info", f"For the loader's hottest functions, {why}.")
+        message = f"The loader's hottest functions are not known: {_why_no_stacks(profiled)}"
+        yield Finding(Code.NOT_CHECKED, "info", message)
+
+
+def _why_no_stacks(profiled: Evidence) -> str:
+    if profiled.result.status == "failed":
+        return f"the launch for py-spy failed. {profiled.result.findings[0].message}"
+    if _REFUSED.search(profiled.profiler_errors):
+        scope = (procfs.read(_YAMA_SCOPE) or b"").decode().strip()
+        return f"py-spy could not attach. {_BY_YAMA_SCOPE.get(scope, _BY_POLICY)}"
+    if profiled.stacks:
+        return "py-spy saw it only wait, so the work is in native threads or another program."
+    said = " ".join(profiled.profiler_errors.partition("Stack backtrace")[0].split())[:_MOST_QUOTED]
+    return f"py-spy said: {said}" if said else "py-spy recorded nothing, and gave no reason."
 
 
 def _stages(seconds: Mapping[str, float], reader: str) -> Finding:

@@ -1,6 +1,7 @@
 """Step an untimed launch for `diagnose`, with snapshots or a profiler. Runs in the supervisor."""
 
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -16,12 +17,21 @@ from feedbench.system import procfs
 from feedbench.system.logs import tolerate
 
 _SNAPSHOTS_AN_EPOCH = 24
+_HELPER = re.compile(rb"resource_tracker|multiprocessing\.forkserver|torch_shm_manager")
 _PROFILE_S = 2
 _PY_SPY = "record --subprocesses --nonblocking --function --idle --full-filenames --format raw"
 
 
 def find_profiler() -> str | None:
     return shutil.which("py-spy") or shutil.which("py-spy", path=sysconfig.get_path("scripts"))
+
+
+def _unreported_use(pid: int) -> tuple[int, int] | tuple[None, None]:
+    """Return the heap of a process that reports none: nil for a helper, and otherwise unknown."""
+    command, status = procfs.read(f"/proc/{pid}/cmdline") or b"", procfs.status(pid)
+    # A fork server's workers keep its command line.
+    is_forked = status and command == procfs.read(f"/proc/{status.parent}/cmdline")
+    return (0, 0) if _HELPER.search(command) and not is_forked else (None, None)
 
 
 class DiagnosticLoop:
@@ -68,7 +78,7 @@ class DiagnosticLoop:
                 with tolerate(OSError):
                     status, descriptors = procfs.status(pid), len(os.listdir(f"/proc/{pid}/fd"))
                     rank = ranks.get(status.group) if status else None
-                    in_use = heap.read_use(self._scratch, pid) or (None, None)
+                    in_use = heap.read_use(self._scratch, pid) or _unreported_use(pid)
                     processes[pid] = Process(rank, pid in ranks, *sizes, descriptors, *in_use)
         finally:
             host.tree.send_signal(signal.SIGCONT)
@@ -79,7 +89,10 @@ class DiagnosticLoop:
         command = [find_profiler() or "", *_PY_SPY.split(), "--pid", str(pid)]
         command += [f"--duration={_PROFILE_S}", f"--output={self._scratch}/stacks"]
         quiet = subprocess.DEVNULL
-        with subprocess.Popen(command, stdin=quiet, stdout=quiet, stderr=quiet) as profiler:
+        with (
+            open(f"{self._scratch}/profiler.log", "wb") as errors,
+            subprocess.Popen(command, stdin=quiet, stdout=quiet, stderr=errors) as profiler,
+        ):
             deadline = time.monotonic() + 10 * _PROFILE_S
             try:
                 while profiler.poll() is None and time.monotonic() < deadline:

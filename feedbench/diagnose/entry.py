@@ -117,6 +117,8 @@ def _why_not_checked(trends: MemoryTrends, result: Result) -> dict[str, str]:
         gaps |= dict.fromkeys(("growth", "copy-on-write", "descriptors"), why)
     elif len(trends.epochs) < 2:
         gaps["growth"] = "nothing grew, but only the start of one epoch was seen"
+    elif trends.has_unreported_heap:
+        gaps["growth"] = "nothing grew, but a process did not report its heap, so small leaks hide"
     if result.metrics.step_s is None:
         gaps["speed"] = "no step was timed"
     return gaps

@@ -115,6 +115,14 @@ class MemoryTrends:
     def can_fit(self) -> bool:
         return bool(self.epochs) and len(self.epochs[-1].inner) >= LEAST_POINTS
 
+    @property
+    def has_unreported_heap(self) -> bool:
+        """Whether a process is known only by its resident size, as another program's would be."""
+        last = self.epochs[-1]
+        return any(
+            all(each.processes[pid].heap is None for each in last.inner) for pid in last.pids
+        )
+
     @cached_property
     def batch_bytes(self) -> int:
         sizes = (each.size_bytes for rank in self.evidence.deliveries for each in rank)

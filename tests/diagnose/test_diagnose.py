@@ -4,8 +4,13 @@ import pytest
 
 import feedbench
 from feedbench.diagnose import experiments, hot_spots
+from feedbench.diagnose.experiments import Experiments
+from feedbench.diagnose.growth import MemoryTrends
 from feedbench.measure import launch
+from feedbench.measure.launcher import Launcher
+from feedbench.measure.resolve import resolve
 from feedbench.measure.supervisor.diagnostics import find_profiler
+from feedbench.model.progress import no_progress
 from tests.support import step_clock
 from tests.support.paths import LOADERS
 
@@ -62,6 +67,16 @@ def test_a_leak_that_resets_each_epoch_is_fitted_within_a_workers_life():
     leak = faults("native_leak_in_new_workers")["leak"].evidence
     assert (leak["kind"], leak["process"], leak["resets_each_epoch"]) == ("native", "workers", True)
     assert leak["bytes_per_sample"] == pytest.approx(20_000, rel=0.1)
+
+
+def test_a_leak_in_a_worker_that_was_not_forked_is_found():
+    target = f"{LOADERS}/workers.py:leaking_pool:method=forkserver"
+    with Launcher() as launcher:
+        launches = Experiments(resolve(target, FED), launcher, no_progress)
+        launches.epochs = 1
+        trends = MemoryTrends(launches.first)
+    assert trends.in_first_epoch() == ("workers", pytest.approx(4200, rel=0.1), True)
+    assert not trends.has_unreported_heap  # The fork server and the resource tracker need none.
 
 
 def test_a_cache_that_fits_is_information():

@@ -5,6 +5,8 @@ from types import SimpleNamespace
 
 import pytest
 
+from feedbench.diagnose import entry
+from feedbench.diagnose.growth import MemoryTrends
 from feedbench.diagnose.memory import MemoryDiagnosis
 from feedbench.model.deliveries import Delivery
 from feedbench.model.evidence import Evidence, MemorySnapshot, Process
@@ -144,3 +146,13 @@ def test_workers_that_copy_their_parents_pages_bit_by_bit_are_copy_on_write():
 )
 def test_workers_that_copy_little_or_once_are_no_copy_on_write(copied_mib):
     assert findings(with_two_workers(copied_mib)) == []
+
+
+@pytest.mark.parametrize("reports", [True, False])
+def test_growth_is_not_checked_in_a_worker_that_reports_no_heap(reports):
+    first = launch(lambda epoch, step: [rank(300), worker(200)])
+    for each in () if reports else first.snapshots:
+        each.processes[101] = each.processes[101]._replace(heap=None, objects=None)
+    unknown = SimpleNamespace(are_known=False)
+    gaps = entry._why_not_checked(None, MemoryTrends(first), unknown, first.result)
+    assert ("growth" not in gaps) == reports

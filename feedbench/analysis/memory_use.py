@@ -6,15 +6,36 @@ from collections.abc import Iterator
 from feedbench.analysis.trend import steady_rise
 from feedbench.model.codes import Code
 from feedbench.model.findings import Finding
-from feedbench.model.result import Result
+from feedbench.model.result import Environment, Result
 from feedbench.model.units import container_size, size
 
 _NEAR_SHM, _NEAR_LIMIT = 0.5, 0.8
+_NEAR_GROUP_KILL, _LATEST_SAFE_LIMIT = 0.5, 0.9
 _LEAST_GROWTH = 64 * 2**20
 
 
 def near_limits(result: Result) -> list[Finding]:
-    return [*_near_shm_size(result), *_near_memory_limit(result)] if result.status == "ok" else []
+    if result.status != "ok":
+        return []
+    peak, own_limit = result.metrics.peak_memory_bytes or 0, result.scenario.memory_limit
+    as_a_group = killed_as_a_group(result.environment, peak, own_limit)
+    return [*_near_shm_size(result), *_near_memory_limit(result), *as_a_group]
+
+
+def killed_as_a_group(host: Environment, peak: int, own_limit: int | None) -> list[Finding]:
+    """Say that no report would follow an out-of-memory kill. It is a warning if one is in reach."""
+    if not host.oom_group or not (limit := host.memory_limit_bytes):
+        return []
+    message = (
+        f"memory.oom.group is 1 here, so at {size(limit)} the kernel would kill the whole "
+        "container, feedbench included. The JSON file is saved as the run goes: keep it on a "
+        "volume that outlives the container."
+    )
+    too_late = (own_limit or 0) > _LATEST_SAFE_LIMIT * limit
+    message += " --memory-limit is too high to stop the run first." * too_late
+    in_reach = too_late or peak > _NEAR_GROUP_KILL * limit
+    facts = {"memory_bytes": peak, "limit_bytes": limit}
+    return [Finding(Code.OOM_GROUP, "warning" if in_reach else "info", message, facts)]
 
 
 def _near_shm_size(result: Result) -> Iterator[Finding]:

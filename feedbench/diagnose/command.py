@@ -8,7 +8,7 @@ from feedbench.measure.launch import Interrupted
 from feedbench.measure.resolve import resolve
 from feedbench.model.errors import FAULT_FOUND, RUN_FAILED
 from feedbench.model.findings import has_error
-from feedbench.report import terminal
+from feedbench.report import so_far, terminal
 from feedbench.report.outputs import Outputs
 
 
@@ -17,8 +17,11 @@ def main(options: Options) -> int:
     scenario = resolve(options.target, options.scenario)
     outputs = Outputs(json=options.json, html=options.html)
     try:
-        with terminal.progress_display() as shown:
-            result = run_checks(scenario, shown)
+        with (
+            terminal.progress_display() as shown,
+            so_far.saving(outputs, "diagnose", shown) as saved,
+        ):
+            result = run_checks(scenario, saved)
     except Interrupted as interrupted:
         result = interrupted.result
     outputs.deliver(result, view.headline(result), view.checks(result))

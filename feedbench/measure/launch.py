@@ -122,7 +122,7 @@ class Launch:
     def _answer(self, on_progress: OnProgress) -> Any:
         assert self._supervisor and self._supervisor.stdout
         while isinstance(message := protocol.read_pickle(self._supervisor.stdout), Progress):
-            on_progress(message)
+            on_progress(message._replace(unmeasured=self.result))
         return message
 
     def _end_processes(self) -> None:
@@ -159,5 +159,6 @@ def _collect_evidence(result: Result, scratch: str) -> Evidence:
         _CACHE_DISCARDED in ((snapshots and procfs.read(f"{scratch}/rank0.log")) or b""),
         heap.read_lines(scratch),
         stacks.decode(errors="replace") if stacks else None,
+        (procfs.read(f"{scratch}/profiler.log") or b"").decode(errors="replace"),
         [draws.read(scratch, rank) for rank in ranks],
     )

@@ -1,7 +1,10 @@
 """What a command is doing, for whoever shows it."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:  # Another Python imports this module, and may lack msgspec.
+    from feedbench.model.result import Result
 
 
 class Progress(NamedTuple):
@@ -9,6 +12,7 @@ class Progress(NamedTuple):
     done: int = 0
     memory_bytes: int = 0
     launch: str = ""
+    unmeasured: "Result | None" = None  # The launch's scenario and host, for a save meanwhile.
 
 
 OnProgress = Callable[[Progress], None]

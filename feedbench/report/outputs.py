@@ -1,7 +1,8 @@
 """Write the files that a command was asked for, and show its report. Runs in the command."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from rich.console import Console
@@ -48,6 +49,26 @@ class Outputs:
                 write_atomically(path, encode(make_record()))
             took_s = time.monotonic() - began
             self._save_at = max(self._save_at, began - _SAVE_CREDIT_S) + 10 * took_s
+
+    @contextmanager
+    def restored_on_error(self) -> Iterator[None]:
+        """Undo the block's saves if it raises: a refused option must not cost an earlier result."""
+        path, earlier = self._paths.get("json"), None
+        if not path or is_stream(path):
+            yield
+            return
+        with tolerate(OSError):
+            earlier = path.read_bytes()
+        saved_at = self._save_at
+        try:
+            yield
+        except BaseException:
+            with tolerate(OSError):
+                if self._save_at != saved_at and earlier is not None:
+                    write_atomically(path, earlier)
+                elif self._save_at != saved_at:
+                    path.resolve().unlink()
+            raise
 
     def deliver(
         self, result: Result, headline: str = "", rows: Sequence[tuple[str, str]] = ()

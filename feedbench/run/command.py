@@ -8,7 +8,7 @@ from feedbench.model.codes import Code
 from feedbench.model.errors import RUN_FAILED
 from feedbench.model.progress import no_progress
 from feedbench.model.result import Result
-from feedbench.report import terminal
+from feedbench.report import so_far, terminal
 from feedbench.report.outputs import Outputs
 from feedbench.run.entry import measure
 from feedbench.run.options import Options
@@ -19,8 +19,12 @@ def main(options: Options) -> int:
     outputs = Outputs(json=options.json, html=options.html)
     with meet() as cluster:
         try:
-            with terminal.progress_display() as shown, Launcher(cluster=cluster) as launcher:
-                result = measure(launcher, scenario, no_progress if cluster.index else shown)
+            with (
+                terminal.progress_display() as shown,
+                so_far.saving(outputs, "run", shown) as saved,
+                Launcher(cluster=cluster) as launcher,
+            ):
+                result = measure(launcher, scenario, no_progress if cluster.index else saved)
         except Interrupted as interrupted:
             result = interrupted.result
     if cluster.index and not _host_0_may_be_gone(result):

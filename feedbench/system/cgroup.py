@@ -46,6 +46,10 @@ class Cgroup:
             room.append(limit - max(0, used - cached))
         return min(room, default=None)
 
+    def oom_group(self) -> bool:
+        """Whether the kernel, out of memory, kills the whole group, as from Kubernetes 1.28."""
+        return any(_numbers(each, "memory.oom.group") == [1] for each in self._folders("memory"))
+
     def oom_kills(self) -> int | None:
         """Return the group's count. The host's is no stand-in, since it counts other jobs' too."""
         counter = self.oom_counter()

@@ -19,6 +19,7 @@ _VARIABLES = re.compile(
 )
 _MAX_DEFAULT_WORKERS = 8
 _MEMORY_MARGIN = 0.95  # The limit is polled, so it must trip before the kernel's does.
+_GROUP_MARGIN = 0.85  # Where the kernel's would kill feedbench too.
 
 
 def usable_cpus() -> float:
@@ -38,7 +39,8 @@ def memory_available(cgroup: Cgroup | None = None) -> int:
 
 
 def default_memory_limit() -> int:
-    return int((memory_available() or psutil.virtual_memory().available) * _MEMORY_MARGIN)
+    margin = _GROUP_MARGIN if Cgroup().oom_group() else _MEMORY_MARGIN
+    return int((memory_available() or psutil.virtual_memory().available) * margin)
 
 
 def describe() -> Environment:
@@ -58,6 +60,7 @@ def describe() -> Environment:
         usable_cpus=usable_cpus(),
         memory_bytes=memory,
         memory_limit_bytes=min(memory, Cgroup().memory_limit() or memory),
+        oom_group=Cgroup().oom_group(),
         shm_bytes=shm[0] if shm else None,
         gpus=nvml.visible(),
         allocator=_allocator(),

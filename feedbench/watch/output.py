@@ -48,9 +48,11 @@ class Output:
         # Leave out watch's own Python: the job may use another, or none.
         environment = replace(host.describe(), python="", packages={}, allocator=None)
         if options.pid is not None:
-            limit = Cgroup(Path(f"/proc/{options.pid}/cgroup")).memory_limit()
-            limit = limit or environment.memory_bytes
-            environment = replace(environment, memory_limit_bytes=limit, variables={})
+            group = Cgroup(Path(f"/proc/{options.pid}/cgroup"))
+            limit = group.memory_limit() or environment.memory_bytes
+            environment = replace(
+                environment, memory_limit_bytes=limit, oom_group=group.oom_group(), variables={}
+            )
         self._environment = environment
         self._complained = False
         with tolerate(OSError):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from feedbench.analysis.memory_use import killed_as_a_group
 from feedbench.model.codes import Code
 from feedbench.model.findings import Finding, gravest_first
 from feedbench.model.result import Environment, Metrics, ProcessSeries, Result, Series, StepSeries
@@ -24,6 +25,7 @@ def result_of(record: Record, scenario: Scenario, environment: Environment, fina
             times = [round(each.at, 3) for each in record.steps.groups]
             steps = StepSeries(time_s=times, step_s=[each.last_s for each in record.steps.groups])
     findings += _not_recorded(record, "pid" in scenario.settings, final)
+    findings += killed_as_a_group(environment, record.peak or 0, scenario.memory_limit)
     findings = gravest_first(findings)
     return Result(
         kind="watch",

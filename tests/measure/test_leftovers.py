@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from feedbench import Result
 from feedbench.measure import leftovers
 from feedbench.system import procfs
 from tests.support.paths import LOADERS
@@ -97,11 +98,14 @@ def test_the_command_clears_up_after_a_killed_supervisor(littering, tmp_path):
 def test_the_next_run_clears_up_when_both_were_killed(littering, tmp_path):
     process, left = littering
     supervisor, rank, worker, daemon = left["pids"]
+    wait_for((tmp_path / "result.json").exists)
     os.kill(supervisor, signal.SIGSTOP)
     process.kill()
     os.kill(supervisor, signal.SIGKILL)
     wait_for(lambda: not any(map(is_running, (supervisor, rank, worker))))
     assert daemon in remains(left, tmp_path)
+    saved = Result.load(tmp_path / "result.json")
+    assert (saved.status, saved.findings[0].code) == ("failed", "still-running")
     run_again(tmp_path)
     assert not remains(left, tmp_path)
 

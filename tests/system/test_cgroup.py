@@ -2,6 +2,7 @@
 
 import pytest
 
+from feedbench.system import host
 from feedbench.system.cgroup import Cgroup
 
 
@@ -50,6 +51,18 @@ def test_cgroup_v2_heeds_memory_high_and_counts_reclaimable_slab_as_free(tmp_pat
     }
     group = cgroup(tmp_path, "0::/job\n", files)
     assert (group.memory_limit(), group.memory_available()) == (800, 650)
+
+
+@pytest.mark.parametrize(("grouped", "limit"), [(0, 950), (1, 850)])
+def test_a_group_that_is_killed_whole_gets_a_wider_margin(tmp_path, monkeypatch, grouped, limit):
+    files = {
+        "pod/memory.oom.group": f"{grouped}\n",
+        "pod/memory.max": "1000\n",
+        "pod/job/memory.oom.group": "0\n",
+    }
+    group = cgroup(tmp_path, "0::/pod/job\n", files)
+    monkeypatch.setattr(host, "Cgroup", lambda: group)
+    assert (host.default_memory_limit(), host.describe().oom_group) == (limit, grouped)
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tools.calibration.common import Options, Unavailable
 
-PARTS = ("steps", "memory", "spikes", "cost", "decode", "growth", "speed", "gates")
+PARTS = ("steps", "memory", "spikes", "cost", "sampler", "decode", "growth", "speed", "gates")
 
 
 def main() -> None:

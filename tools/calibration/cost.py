@@ -127,7 +127,7 @@ def _bare_loop(reader: str, scratch: str, delivered: Any) -> None:
             delivered.value += len(batch["id"])
 
 
-def sampler_share(target: str, options: dict[str, Any]) -> float:
+def sampler_share(target: str, options: dict[str, Any], processes: int = 40) -> float:
     """The CPU time of the supervisor's other threads, from the first batch to the last."""
     marks: list[tuple[float, float]] = []
     found: list[int] = []
@@ -145,5 +145,5 @@ def sampler_share(target: str, options: dict[str, Any]) -> float:
 
     with Launcher() as launcher:
         result = succeeded(measure(launcher, resolve(target, options), follow))
-    assert max(result.series.memory.processes) >= 40
+    assert max(result.series.memory.processes) >= processes
     return (marks[-1][1] - marks[0][1]) / (marks[-1][0] - marks[0][0])

@@ -49,3 +49,20 @@ def spiking(seconds: float, spikes: int, processes: int, log: str) -> Batches:
         with open(log, "a") as file:
             print(held_s, file=file)
     yield from itertools.islice(batches, 10)
+
+
+def sharing(processes: int, mib: int, writes_after_s: int = 0) -> Batches:
+    """Its processes share `mib`. After a while, if one is given, each copies 2 MiB a second."""
+    array, fork = np.ones(mib * 2**20, np.uint8), multiprocessing.get_context("fork")
+    for _ in range(processes - 1):
+        fork.Process(target=_share, args=[array, writes_after_s], daemon=True).start()
+    yield from paced(0.02)
+
+
+def _share(array: np.ndarray, writes_after_s: int) -> None:
+    if writes_after_s:
+        time.sleep(writes_after_s)
+        for part in np.array_split(array, array.nbytes >> 19)[:64]:  # 32 MiB, if none stops it.
+            part += 1
+            time.sleep(0.25)
+    _stay(busy=not writes_after_s)

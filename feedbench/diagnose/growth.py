@@ -203,8 +203,20 @@ class MemoryTrends:
         ]
         gains = sorted(later - earlier for earlier, later in pairwise(copied))
         gradual = sum(gains[: len(gains) - workers])  # A garbage collection makes one jump in each.
+        if 2 * workers > len(gains):  # Too few snapshots to keep those jumps apart.
+            gradual = self._gradual_in_each_worker()
         floor = 14 * MIB + 5 * MIB * workers + 3 * self.batch_bytes * self.ranks
         return sum(gains) if gradual > floor else 0.0
+
+    def _gradual_in_each_worker(self) -> float:
+        epoch, gradual = self.epochs[0], 0.0
+        for pid in epoch.members("workers"):
+            own = [each.processes[pid] for each in epoch.steady]
+            copied = [each.proportional - each.resident for each in own]
+            gains = [later - earlier for earlier, later in pairwise(copied)]
+            # Its jump also raises the others' shares, by less than half as much in all.
+            gradual += sum(gains) - 1.5 * max(gains, default=0)
+        return gradual
 
     def descriptors(self) -> tuple[str, float] | None:
         """Return the role that leaks descriptors, if any, and how many it gains for each sample."""

@@ -156,3 +156,12 @@ def test_growth_is_not_checked_in_a_worker_that_reports_no_heap(reports):
     unknown = SimpleNamespace(are_known=False)
     gaps = entry._why_not_checked(None, MemoryTrends(first), unknown, first.result)
     assert ("growth" not in gaps) == reports
+
+
+@pytest.mark.parametrize(("gradual", "copied"), [(True, 96 * 47), (False, 0)])
+def test_copy_on_write_is_told_from_collections_with_more_workers_than_snapshots(gradual, copied):
+    def tree(epoch, step):
+        shares = [20 + (step if gradual else 40 * (step > each // 2)) for each in range(96)]
+        return [rank(300), *map(worker, shares)]
+
+    assert MemoryTrends(launch(tree)).copied_bytes() == pytest.approx(copied * MIB, rel=0.01)

@@ -202,7 +202,8 @@ class MemoryTrends:
             for snapshot in self.epochs[0].steady
         ]
         gains = sorted(later - earlier for earlier, later in pairwise(copied))
-        gradual = sum(gains[: len(gains) - workers])  # A garbage collection makes one jump in each.
+        # A garbage collection makes one jump in each.
+        gradual: float = sum(gains[: len(gains) - workers])
         if 2 * workers > len(gains):  # Too few snapshots to keep those jumps apart.
             gradual = self._gradual_in_each_worker()
         floor = 14 * MIB + 5 * MIB * workers + 3 * self.batch_bytes * self.ranks

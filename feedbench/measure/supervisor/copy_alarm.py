@@ -29,7 +29,7 @@ class CopyAlarm:
     def __init__(self, memory: TreeMemory, limit: int) -> None:
         self._memory = memory
         self._limit = limit
-        self._polls = CpuBudget(0.001, _CREDIT_S, least_s=0.2)
+        self._polls = CpuBudget(0.0003, _CREDIT_S, least_s=0.2)
         # What false alarms of each kind may cost.
         self._likely_over = CpuBudget(0.1, _CREDIT_S)
         self._maybe_over = CpuBudget(0.003, _CREDIT_S)
@@ -40,7 +40,8 @@ class CopyAlarm:
         to_limit = self._limit - total
         to_peak = int(_NEW_PEAK[0] * max(peak, total)) + _NEW_PEAK[1] - total
         likely = copying.on_host > to_limit and self._likely_over.is_due()
-        likely |= copying.on_host > to_peak and self._new_peak.is_due()
+        if copying.on_host > to_peak:  # On a busy host it often is, so these polls are paced.
+            likely |= self._new_peak.is_due() and self._polls.is_due(loan_s=_CREDIT_S)
         # Faults are polled even if the host shows nothing, since another job may be shrinking.
         if not likely and not self._polls.is_due():
             return None

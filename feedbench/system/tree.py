@@ -99,7 +99,10 @@ class ProcessTree:
         return {
             pid: os.waitstatus_to_exitcode(found.exit_status)
             for pid, found in procfs.statuses(self.pids()).items()
-            if found.zombie and found.exit_status and found.group == group != pid
+            # A large process takes a while to free its memory, but shows a SIGKILL at once.
+            if (found.zombie or found.exit_status == signal.SIGKILL)
+            and found.exit_status
+            and found.group == group != pid
         }
 
     def send_signal(self, number: int) -> None:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from feedbench.measure.supervisor.sampler import CpuBudget
+from feedbench.measure.supervisor.cpu_budget import CpuBudget
 from feedbench.measure.supervisor.suspensions import Span, Suspensions, overlap
 from feedbench.model.result import CpuUse
 from feedbench.system import procfs, scheduler

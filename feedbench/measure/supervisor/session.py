@@ -107,6 +107,7 @@ class Session:
             self._diagnostics.run(spec.diagnostics, computes=bool(self._cached_steps))
         else:
             self._time_phases(ranks_per_core)
+        log.debug("the last step is taken")
         local.sampler.read_now()
         local.watchdog.idle(0.01)
         local.watchdog.check()

@@ -150,6 +150,7 @@ class Raised(NamedTuple):
     error: str
     traceback: str
     fallback: tuple[str, str] | None = None  # The framework that ran on the CPU, and its reason.
+    open_at_fork: tuple[str, ...] = ()  # The files that its workers inherited for reading.
 
 
 class WorkerEnded(NamedTuple):

@@ -28,7 +28,6 @@ class Status(NamedTuple):
     exit_status: int
     reaped_cpu_s: float
     started: int
-    stopped: bool = False
     faults: int = 0
 
 
@@ -86,7 +85,7 @@ def status(pid: int) -> Status | None:
     reaped = (int(fields[13]) + int(fields[14])) / _TICKS_PER_S
     parent, group, exit_status, started = (int(fields[at]) for at in (1, 2, 49, 19))
     state, faults = fields[0], int(fields[7])
-    return Status(parent, group, state == b"Z", exit_status, reaped, started, state == b"T", faults)
+    return Status(parent, group, state == b"Z", exit_status, reaped, started, faults)
 
 
 def statuses(pids: Iterable[int]) -> dict[int, Status]:

@@ -153,8 +153,7 @@ def test_growth_is_not_checked_in_a_worker_that_reports_no_heap(reports):
     first = launch(lambda epoch, step: [rank(300), worker(200)])
     for each in () if reports else first.snapshots:
         each.processes[101] = each.processes[101]._replace(heap=None, objects=None)
-    unknown = SimpleNamespace(are_known=False)
-    gaps = entry._why_not_checked(None, MemoryTrends(first), unknown, first.result)
+    gaps = entry._why_not_checked(MemoryTrends(first), first.result)
     assert ("growth" not in gaps) == reports
 
 

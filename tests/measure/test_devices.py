@@ -25,7 +25,7 @@ from tests.support.fake_pynvml import GPU
     ],
 )
 def test_only_the_gpus_own_faults_are_device_errors(error, code):
-    finding = failure.raised(3, Raised("step-error", error, ""), 5, "", []).finding
+    finding = failure.raised(3, Raised("step-error", error, ""), 5, "").finding
     assert (finding.code, finding.evidence["rank"]) == (code, 3)
 
 

@@ -40,6 +40,7 @@ class Rank:
         self._supervisor = supervisor
         self._sending = threading.RLock()  # A loader's own thread may be the one to reap a worker.
         self._assignment: Assignment = supervisor.recv()
+        self._files = workers.FilesAtFork(self._assignment.scratch)
         self._baseline: int | None = None
         self._late_import_cpu_s = 0.0
         self._device: EmulatedDevice | RealDevice = EmulatedDevice()
@@ -170,7 +171,7 @@ class Rank:
         fallback = (error.framework, str(error)) if isinstance(error, CpuFallback) else None
         log.debug("rank %d raised", self._assignment.rank, exc_info=error)
         trace = "".join(traceback.format_exception(error))
-        self._send(protocol.Raised(code, summary, trace, fallback))
+        self._send(protocol.Raised(code, summary, trace, fallback, self._files.paths))
 
 
 def main() -> None:

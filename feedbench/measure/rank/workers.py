@@ -1,9 +1,10 @@
-"""Learn what only a worker's parent can know: how it ended, and what it named in /dev/shm.
+"""Learn what only a worker's parent can know: how it ended, what it inherited, and its segments.
 
 Runs in a rank. A framework reaps a dead worker before the supervisor could read its status, and
 then raises any of several exceptions, or none.
 """
 
+import fcntl
 import multiprocessing
 import multiprocessing.popen_fork
 import multiprocessing.synchronize
@@ -18,6 +19,8 @@ from typing import Any
 from feedbench.measure.protocol import WorkerDismissed, WorkerEnded
 from feedbench.system import procfs
 from feedbench.system.logs import tolerate
+
+_MOST_DESCRIPTORS = 64  # Listing more would slow the start of each worker.
 
 
 def watch_exits(tell: Callable[[WorkerEnded | WorkerDismissed], None]) -> None:
@@ -110,6 +113,24 @@ def record_segment_names(ledger: str) -> None:
     semaphore._make_name = staticmethod(name_and_record)
     posix.shm_open = open_and_record
     sys.addaudithook(audit)
+
+
+class FilesAtFork:
+    """Keeps in `paths` the files that were open for reading at the latest fork."""
+
+    def __init__(self, scratch: str) -> None:
+        self._not_data = "/dev/", "/proc/", "/sys/", "/memfd:", scratch
+        self.paths: tuple[str, ...] = ()
+        os.register_at_fork(before=self._list)
+
+    def _list(self) -> None:
+        paths = set[str]()
+        with tolerate(OSError):
+            for number in map(int, os.listdir("/proc/self/fd")[:_MOST_DESCRIPTORS]):
+                if os.path.isfile(link := f"/proc/self/fd/{number}"):
+                    mode = fcntl.fcntl(number, fcntl.F_GETFL) & os.O_ACCMODE
+                    paths |= set() if mode == os.O_WRONLY else {os.readlink(link)}
+        self.paths = tuple(sorted(path for path in paths if not path.startswith(self._not_data)))
 
 
 def keep_temporaries_in(folder: str) -> None:

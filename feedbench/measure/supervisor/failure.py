@@ -23,7 +23,6 @@ _DEVICE_FULL = re.compile(
 _DEVICE_FAULT = re.compile(
     r"cuDNN|CUDNN|DNN library|convolution algorithm|CUBLAS_STATUS|CUDA error|CUDA_ERROR|NCCL error"
 )
-_MOST_FILES = 16
 
 
 class RunFailed(Exception):
@@ -41,10 +40,7 @@ class TargetRejected(Exception):
         self.rejection = rejection
 
 
-def raised(
-    rank: int, report: Raised, batches: int, output: str, shared: Sequence[str]
-) -> RunFailed:
-    """Return the failure for an exception. `shared` has the files that the workers inherited."""
+def raised(rank: int, report: Raised, batches: int, output: str) -> RunFailed:
     error = _original_error(report.error)
     if error.startswith("SystemExit") and output.strip():  # argparse prints its reason.
         error += f" ({output.strip().splitlines()[-1]})"
@@ -71,14 +67,14 @@ def raised(
             f"The {culprit} raised {error}{place}, on rank {rank} after "
             f"{units.counted(batches, 'step')}. --json FILE keeps the traceback."
         )
-        if shared and code == Code.LOADER_ERROR:
+        if (shared := report.open_at_fork) and code == Code.LOADER_ERROR:
             more = f" and {len(shared) - 1:,} more" * (len(shared) > 1)
             message += (
                 f"\nIt opened {shared[0]}{more} before the workers were forked, so they share one "
                 "file position. If they read it, open it in each worker."
             )
     evidence = {"rank": rank, "error": error, "traceback": report.traceback, "output": output}
-    return RunFailed(code, message, **evidence, opened_before_fork=list(shared[:_MOST_FILES]))
+    return RunFailed(code, message, **evidence, opened_before_fork=[*report.open_at_fork])
 
 
 def _original_error(text: str) -> str:

@@ -16,7 +16,6 @@ from feedbench.measure.supervisor.sampler import Sampler
 from feedbench.measure.supervisor.suspensions import Suspensions
 from feedbench.system import procfs, segments
 from feedbench.system.cgroup import Cgroup
-from feedbench.system.descriptors import files_shared
 from feedbench.system.scratch import mentions_full_disk
 from feedbench.system.tree import ProcessTree
 
@@ -111,13 +110,11 @@ class Watchdog:
     def _stacks(self, rank: int) -> dict[int, str]:
         """Return the stacks of the rank and then of its workers, by pid."""
         member = self._ranks.members[rank]
-        pids = [member.process.pid, *self._workers(rank)[:_MOST_STACKS]]
-        return {pid: member.stack(pid) for pid in pids}
-
-    def _workers(self, rank: int) -> list[int]:
-        group = self._ranks.members[rank].process.pid
+        group = member.process.pid
         statuses = procfs.statuses(self._tree.pids())
-        return sorted(pid for pid, found in statuses.items() if found.group == group != pid)
+        workers = sorted(pid for pid, found in statuses.items() if found.group == group != pid)
+        pids = [group, *workers[:_MOST_STACKS]]
+        return {pid: member.stack(pid) for pid in pids}
 
     def listen(self, timeout: float = 0.0) -> None:
         for rank, message in self._ranks.receive(timeout):
@@ -151,9 +148,7 @@ class Watchdog:
         to_blame = space and (space[1] < 0.1 * space[0] or _NO_ROOM.search(report.traceback))
         if space and to_blame and "No space left" in report.error:
             return failure.RunFailed.of(deaths.shm_full(space[0], output=report.traceback))
-        member = self._ranks.members[rank]
-        shared = files_shared(member.process.pid, self._workers(rank), but=self._spec.scratch)
-        return failure.raised(rank, report, self._steps, member.output(), shared)
+        return failure.raised(rank, report, self._steps, self._ranks.members[rank].output())
 
     def _dead_worker(self, rank: int, only_fatal: bool) -> failure.RunFailed | None:
         group = self._ranks.members[rank].process.pid

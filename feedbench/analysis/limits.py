@@ -10,6 +10,7 @@ from feedbench.model.units import counted, duration
 _FULL = 0.8  # Of the cores, or of one.
 _ONE_THREAD = 1.35  # Cores. A process that holds the GIL may still use a little over one.
 _LOCKED = 0.3
+_FAR = 8  # Times the workers. Some other limit is likely to come before so many.
 OTHERS_MATTER = 0.25  # Of the cores.
 
 
@@ -147,6 +148,6 @@ def _more(result: Result, declared: Declared) -> str:
     """Return "more workers", with as many as would keep up if each added as much as the others."""
     workers = result.scenario.workers if declared.workers is None else declared.workers
     step_s, wanted_s = result.metrics.step_s, result.scenario.step_time
-    if not (workers and step_s and wanted_s) or step_s > 64 * wanted_s:
+    if not (workers and step_s and wanted_s) or step_s > _FAR * wanted_s:
         return "more workers" + " or threads" * (workers is None)
     return f"more workers (about {math.ceil(workers * step_s / wanted_s):,}, not {workers})"

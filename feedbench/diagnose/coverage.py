@@ -82,6 +82,8 @@ def by_count(samples: Samples, single: Samples) -> Finding | None:
     evidence = {"delivered": delivered, "expected": expected}
     seen = f"An epoch delivers {delivered:,} samples, against {expected:,} from one process."
     if _surplus(samples, single, delivered):
+        if samples.declared.is_stream and delivered <= (samples.declared.to_cover or 0):
+            return None  # By the stream's own length, it is the one process that read too little.
         by_workers = ranks == 1 or _surplus(samples, single, delivered / ranks)
         advice = duplicates.UNSHARDED_WORKERS if by_workers else duplicates.UNSHARDED_RANKS
         if not by_workers and samples.workers > 1 and samples.declared.is_stream:
@@ -148,6 +150,18 @@ def unread_shares(samples: Samples) -> Finding | None:
         f"size; or, if it is written for {shares} GPUs, pass --gpus {shares}."
     )
     return Finding(Code.MISSING, "error", message, {"shares": shares, "ranks": ranks})
+
+
+def short_stream(samples: Samples) -> Finding | None:
+    """Return a finding if all ranks together deliver less than a stream's own length."""
+    expected, delivered = samples.declared.to_cover or 0, samples.total(0)
+    if expected - delivered < max(_droppable(samples), 0.1 * expected):  # It may be an estimate.
+        return None
+    message = (
+        f"An epoch delivers {delivered:,} samples, but the stream's __len__ is {expected:,}. "
+        "Unless it filters them, check that it is split by the real number of ranks and workers."
+    )
+    return Finding(Code.MISSING, "warning", message, {"expected": expected, "delivered": delivered})
 
 
 def never_asked_for(samples: Samples) -> Finding | None:

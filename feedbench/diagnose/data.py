@@ -44,7 +44,9 @@ class DataDiagnosis:
         samples, passes = self._samples, self._passes()
         length = augmentation.period(self._first.deliveries[0])
         why = "no epoch ended; use less data or --epochs 3, or one pass if it is endless"
-        if length:
+        if self._first.result.status == "failed":
+            why = "the launch failed before an epoch ended"
+        elif length:
             why = "the loader never ends; have the function return one pass over the data"
         self.gaps = dict.fromkeys(CHECKS, why)
         yield duplicates.repeats(samples, "error")
@@ -68,7 +70,8 @@ class DataDiagnosis:
             self.gaps |= dict.fromkeys(CHECKS[:2], "it samples with replacement on purpose")
             return
         yield (repeats := duplicates.repeats(samples, "error"))
-        if unread := coverage.unread_shares(samples):
+        short = coverage.short_stream(samples) if samples.declared.is_stream else None
+        if unread := coverage.unread_shares(samples) or short:
             yield unread
         if samples.are_identified and not samples.ranks_index_apart:
             yield None if unread else self._missing_by_identity(compares)

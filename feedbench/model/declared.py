@@ -11,7 +11,7 @@ class Declared(NamedTuple):
     persistent: bool = False
     is_stream: bool = False
     dataset_length: int | None = None  # Of the dataset behind any Subset.
-    to_cover: int | None = None  # The samples that all ranks together should ask for.
+    to_cover: int | None = None  # All ranks together should deliver at least so many samples.
     shuffles: bool | None = None
     replaces: bool = False  # It samples with replacement on purpose.
     shares: int = 1  # It reads one of so many shares of the data.

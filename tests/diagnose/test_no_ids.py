@@ -23,6 +23,7 @@ CASES = {
     "torch_no_sampler": (2, {"duplicates": "Every rank reads all the data"}, set()),
     "torch_stream_twice": (1, {"duplicates": "400 samples, against 200"}, set()),
     "torch_stream_with_gaps": (1, {"missing": "100 are missing"}, set()),
+    "torch_split_for_four": (1, {"missing": "__len__ is 200"}, set()),
     "torch_epoch_per_worker": (1, {"epoch-length": "1,600 samples a rank"}, {"missing samples"}),
     "torch_too_many_shares": (2, {"missing": "4 shares, for 2 ranks"}, set()),
     "torch_short_sampler": (1, {"missing": "100 of the dataset's 200"}, set()),

@@ -51,13 +51,12 @@ def of_data_loader(loader: Any) -> Declared:
 
 
 def with_lengths(declared: Declared, loader: Any) -> Declared:
-    """Add a map-style dataset's lengths, which may be slow to ask for."""
+    """Add the dataset's lengths, which may be slow to ask for."""
     with tolerate(Exception):  # Any __len__ may refuse.
-        if not declared.is_stream:
-            samplers = list(islice(_samplers(loader), _MOST_SAMPLERS))
-            to_cover = None if any(map(_chooses_part, samplers)) else len(loader.dataset)
-            whole = len(subsets(loader.dataset)[-1])
-            return declared._replace(dataset_length=whole, to_cover=to_cover)
+        samplers = list(islice(_samplers(loader), _MOST_SAMPLERS))
+        to_cover = None if any(map(_chooses_part, samplers)) else len(loader.dataset)
+        whole = None if declared.is_stream else len(subsets(loader.dataset)[-1])
+        return declared._replace(dataset_length=whole, to_cover=to_cover)
     return declared
 
 

@@ -70,6 +70,8 @@ def _as_array(value: Any) -> Any:
         return value
     import numpy as np  # Not at the top: the loader's module may set its thread counts first.
 
+    if isinstance(value, np.generic):
+        return np.asarray(value)  # Asking for its interface makes Python's own tables grow.
     try:
         if hasattr(value, "is_shared"):  # torch, where NumPy lacks bfloat16.
             value = value.detach().cpu()

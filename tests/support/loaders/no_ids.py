@@ -90,6 +90,12 @@ def torch_stream_with_gaps():
     return stream(lambda worker, workers: shuffled(range(worker, COUNT, workers**2)))
 
 
+def torch_split_for_four():
+    loader = stream(lambda worker, _: shuffled(range(worker, COUNT, 4)))
+    type(loader.dataset).__len__ = lambda _: COUNT
+    return loader
+
+
 def torch_epoch_per_worker():
     return stream(lambda *_: random.choices(range(COUNT), k=4 * COUNT))
 

@@ -62,10 +62,17 @@ def same_draws(samples: Samples, ranks: list[list[Draws]]) -> Finding | None:
 
 def cached(samples: Samples, passes: list[Draws]) -> Finding | None:
     """Return a finding if samples are changed at random, yet come the same in every epoch."""
-    drew_once = len(passes) > 1 and in_use(passes[0]) and not in_use(passes[-1])
-    if not samples.content_repeats or not (drew_once or samples.declared.random_map):
+    if not samples.content_repeats:
         return None
-    why = "it draws random numbers only in the first" if drew_once else "a map has random ops"
+    draws = bool(passes and in_use(passes[0]))
+    if samples.declared.random_map:
+        why = "a map has random ops"
+    elif draws and not in_use(passes[-1]):
+        why = "it draws random numbers only in the first"
+    elif draws and not passes[0].is_stream:  # A stream's draws may be only its shuffle.
+        why = f"the dataset draws from {min(in_use(passes[0]))}"
+    else:
+        return None
     message = (
         f"Each sample has the same content in every epoch, though {why}. So its augmentation is "
         "cached, or seeded without the epoch: augment after the cache, with a new seed each epoch. "

@@ -152,6 +152,16 @@ def unread_shares(samples: Samples) -> Finding | None:
     return Finding(Code.MISSING, "error", message, {"shares": shares, "ranks": ranks})
 
 
+def repeated_file(samples: Samples) -> Finding | None:
+    if not (name := samples.declared.repeated_file):
+        return None
+    message = (
+        f"The list of files has {name} more than once, so its samples come again in each epoch. "
+        "Unless that is to weight them, look for patterns that overlap."
+    )
+    return Finding(Code.DUPLICATES, "warning", message, {"file": name})
+
+
 def short_stream(samples: Samples) -> Finding | None:
     """Return a finding if all ranks together deliver less than a stream's own length."""
     expected, delivered = samples.declared.to_cover or 0, samples.total(0)

@@ -49,7 +49,7 @@ class DataDiagnosis:
         elif length:
             why = "the loader never ends; have the function return one pass over the data"
         self.gaps = dict.fromkeys(CHECKS, why)
-        yield duplicates.repeats(samples, "error")
+        yield duplicates.repeats(samples, "error") or coverage.repeated_file(samples)
         yield coverage.unread_shares(samples)
         if length:
             yield augmentation.replayed(length, passes, samples.declared.random_map)
@@ -69,7 +69,7 @@ class DataDiagnosis:
         if duplicates.are_intended(samples):
             self.gaps |= dict.fromkeys(CHECKS[:2], "it samples with replacement on purpose")
             return
-        yield (repeats := duplicates.repeats(samples, "error"))
+        yield (repeats := duplicates.repeats(samples, "error") or coverage.repeated_file(samples))
         short = coverage.short_stream(samples) if samples.declared.is_stream else None
         if unread := coverage.unread_shares(samples) or short:
             yield unread

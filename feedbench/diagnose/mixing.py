@@ -30,12 +30,12 @@ class Mixing(NamedTuple):
 
 
 def measure(samples: Samples) -> Mixing | None:
-    """Return the mixing of the best mixed field that could be a label, if there is one."""
+    """Return the mixing of the worst mixed field that could be a label, if there is one."""
     ranks = [rank for ranks in samples.epochs for rank in ranks if rank]
     names = [name for name in ranks[0][0].digests if not _LENGTH.search(name)] if ranks else []
     found = [each for name in names if (each := _of_field(ranks, name))]
     named = [each for each in found if _LABEL.search(each.field)]
-    return max(named or found, key=lambda each: each.share, default=None)
+    return min(named or found, key=lambda each: each.share, default=None)
 
 
 def _of_field(ranks: list[list[Delivery]], name: str) -> Mixing | None:

@@ -18,4 +18,5 @@ class Declared(NamedTuple):
     batches: int | None = None
     memory_cache: bool = False
     random_map: bool = False  # A tf.data map changes samples at random.
+    repeated_file: str | None = None  # One that a tf.data source lists more often than others.
     descriptor_limit: int | None = None

@@ -117,3 +117,11 @@ def test_batches_that_are_alike_on_purpose_are_not_judged():
     assert not mixing.measure(of_labels(buckets, size=sum))
     four_of_each = [4 * random.Random(at).sample(range(40), 4) for at in range(90)]
     assert not mixing.measure(of_labels(four_of_each))
+
+
+def test_a_well_mixed_field_does_not_hide_the_labels():
+    fields = [{"1": shuffled(40, at)[:16], "2": [at // 45] * 16} for at in range(90)]
+    samples = of_labels([each["2"] for each in fields])
+    for delivery, both in zip(samples.epochs[0][0], fields, strict=True):
+        delivery.digests.update(both)
+    assert mixing.weak_shuffle(mixing.measure(samples)).evidence["field"] == "2"

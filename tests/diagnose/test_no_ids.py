@@ -31,6 +31,8 @@ CASES = {
     "torch_forked_generator": (1, {"repeated-augmentation": "worker and every epoch"}, set()),
     "torch_seeded_by_worker": (1, {"repeated-augmentation": "Every epoch draws"}, set()),
     "torch_cached": (1, {"repeated-augmentation": "only in the first"}, set()),
+    "torch_seeded_by_index": (1, {"repeated-augmentation": "draws from `numpy.random`"}, set()),
+    "tf_file_twice": (1, {"duplicates": "no_ids.py more"}, {"missing samples", "order", "mixing"}),
     "tf_healthy": (2, {}, set()),
     "tf_unsharded": (2, {"duplicates": "Every rank reads all the data"}, set()),
     "tf_sharded_late": (2, {"duplicates": "Shard before shuffling"}, {"mixing"}),

@@ -1,7 +1,9 @@
 """Read what a DataLoader or a tf.data graph says of itself. Runs in a rank."""
 
 import json
+import os
 import resource
+from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
 from math import prod
@@ -80,6 +82,7 @@ def of_source(source: Any) -> dict[str, Any]:
         found["shuffles"] = bool(shuffles) or None
         if all(len(each._inputs()) < 2 for each in stages):
             found["shares"] = prod(int(each._num_shards) for each in shards)
+        found["repeated_file"] = next(filter(None, map(_repeated_file, stages)), None)
         found["random_map"] = any(map(_maps_at_random, stages))
     return found
 
@@ -116,6 +119,16 @@ def _chooses_part(sampler: Any) -> bool:
     """Whether a sampler was told to leave samples out, as for a split or a shorter epoch."""
     named = kinds_of(sampler) & {"SubsetRandomSampler", "WeightedRandomSampler", "list", "range"}
     return bool(named or getattr(sampler, "_num_samples", None) or hasattr(sampler, "__array__"))
+
+
+def _repeated_file(stage: Any) -> str | None:
+    """Return a file that it lists twice, as overlapping patterns do, unless it repeats them all."""
+    tensors = stage._tensors if "TensorSliceDataset" in type(stage).__name__ else []
+    if len(tensors) != 1 or tensors[0].dtype.name != "string" or tensors[0].shape.rank != 1:
+        return None
+    counts = Counter(tensors[0].numpy().tolist())
+    [(name, most)] = counts.most_common(1)
+    return os.fsdecode(name) if most > min(counts.values()) and os.path.isfile(name) else None
 
 
 def _maps_at_random(stage: Any) -> bool:

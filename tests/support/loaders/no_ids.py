@@ -139,6 +139,15 @@ def torch_cached():
     return data().DataLoader(Cached(), BATCH, shuffle=True)
 
 
+def torch_seeded_by_index():
+    class Seeded(Photos):
+        def __getitem__(self, index):
+            np.random.seed(index)
+            return super().__getitem__(index)
+
+    return data().DataLoader(Seeded(), BATCH, shuffle=True)
+
+
 def torch_no_augmentation():
     return data().DataLoader(Photos(augment=float), BATCH, shuffle=True)
 
@@ -180,6 +189,13 @@ def tf_cached():
 def tf_small_buffer():
     rows, augment = tensors(SORTED)
     return rows.shuffle(8).map(augment).batch(BATCH)
+
+
+def tf_file_twice():
+    import tensorflow as tf
+
+    lines = tf.data.TextLineDataset([__file__, np.__file__, __file__]).take(COUNT)
+    return lines.map(lambda _: tf.random.uniform([4])).batch(BATCH)
 
 
 def paddle_padded(rank, world_size):

@@ -81,9 +81,10 @@ def _environment(examined: list[Framework]) -> Environment:
 
 def _driver() -> Driver:
     visible = nvml.visible()
+    whole = {gpu.index: gpu for gpu in nvml.installed()}  # A MIG instance has its parent's index.
     return Driver(
         fault=nvml.fault(),
         gpus_on_pci_bus=nvml.on_pci_bus(),
         visible=visible,
-        capabilities=[nvml.capability(gpu.uuid) for gpu in visible],
+        capabilities=[nvml.capability(whole.get(gpu.index, gpu).uuid) for gpu in visible],
     )

@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal, NamedTuple
 
+from msgspec.structs import replace
+
 from feedbench.doctor.reasons import build_name, label, last_stage
 from feedbench.doctor.snapshot import Framework, Snapshot
 from feedbench.model.codes import Code
@@ -21,6 +23,8 @@ class Change(NamedTuple):
 def changes(before: Snapshot, now: Snapshot, source: str) -> Finding | None:
     """Return one finding for all the changes, since one install usually made them all."""
     old, new = before.environment, now.environment
+    if before.kind != "doctor":  # A run lists only the GPUs or MIG instances that it could use.
+        new = replace(new, gpus=now.driver.visible)
     lost = [*_lost_builds(before, now), *_lost_gpus(old, new)]
     packages = _differences(old.packages, new.packages)
     other = _differences(_conditions(old), _conditions(new))

@@ -49,11 +49,13 @@ def _outcome(probe: Probe) -> str:
 
 def _gpu_rows(found: Snapshot) -> Iterator[tuple[str, str]]:
     gpus = found.environment.gpus
-    shown = {gpu.index for gpu in found.driver.visible}
-    for gpu in gpus:
-        parts = [gpu.name, *([size(gpu.memory_bytes)] if gpu.memory_bytes else [])]
-        parts += [] if gpu.index in shown else ["hidden by CUDA_VISIBLE_DEVICES"]
-        yield f"GPU {gpu.index}", ", ".join(parts)
+    is_listed = "CUDA_VISIBLE_DEVICES" in found.environment.variables
+    hidden = "hidden by CUDA_VISIBLE_DEVICES" if is_listed else "not used beside a MIG instance"
+    for whole in gpus:
+        shown = [each for each in found.driver.visible if each.index == whole.index]
+        for gpu in shown or [whole]:  # The GPU itself, or its MIG instances.
+            parts = [gpu.name, *([size(gpu.memory_bytes)] if gpu.memory_bytes else [])]
+            yield f"GPU {gpu.index}", ", ".join(parts if shown else [*parts, hidden])
     if gpus:
         cuda = f", for CUDA up to {gpus[0].cuda}" if gpus[0].cuda else ""
         yield "driver", gpus[0].driver + cuda

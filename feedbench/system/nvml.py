@@ -29,20 +29,22 @@ def installed() -> list[Gpu]:
 def visible(variables: Mapping[str, str] = os.environ) -> list[Gpu]:
     """Return the devices that CUDA numbers 0, 1, ... A MIG instance has its parent's index."""
     gpus = installed()
-    if len({gpu.name for gpu in gpus}) > 1 and variables.get("CUDA_DEVICE_ORDER") != "PCI_BUS_ID":
-        places = {uuid: place for place, uuid in enumerate(cuda_order.fastest_first())}
-        gpus.sort(key=lambda gpu: places.get(gpu.uuid, len(places)))
-    entries = variables.get("CUDA_VISIBLE_DEVICES")
-    if entries is None:
-        return gpus
-    chosen: list[Gpu] = []
-    for entry in entries.split(","):
-        if not (gpu := _named(entry.strip(), gpus)):
-            break
-        if gpu in chosen:
-            return []  # CUDA refuses the whole list.
-        chosen.append(gpu)
-    return chosen
+    order, entries = variables.get("CUDA_DEVICE_ORDER"), variables.get("CUDA_VISIBLE_DEVICES")
+    if len({gpu.name for gpu in gpus}) > 1 and order != "PCI_BUS_ID":
+        places = {uuid: place for place, uuid in enumerate(cuda_order.uuids())}
+        gpus.sort(key=lambda gpu: places.get(_bare_uuid(gpu), len(places)))
+    chosen = gpus if entries is None else _listed(entries, gpus)
+    instances = {gpu: [instance for instance, _ in _instances(gpu)] for gpu in gpus}
+    if not chosen or not any(instances.values()):
+        return chosen
+    # CUDA computes on a partitioned GPU's instances. How many it takes depends on the driver.
+    devices = {_bare_uuid(each): each for gpu in gpus for each in instances[gpu] or [gpu]}
+    taken = cuda_order.uuids(order, entries) if len(devices) > 1 else []
+    if taken and all(uuid in devices for uuid in taken):
+        return [devices[uuid] for uuid in taken]
+    # NVIDIA's rule for the first drivers with MIG: the first instance, and no whole GPU beside it.
+    offered = [each for gpu in chosen for each in instances.get(gpu, [gpu])]
+    return offered[:1] or chosen
 
 
 def usage(uuid: str) -> tuple[float | None, int | None]:
@@ -82,6 +84,22 @@ def fault() -> str | None:
     return None
 
 
+def _bare_uuid(gpu: Gpu) -> str:
+    return gpu.uuid.partition("-")[2]
+
+
+def _listed(entries: str, gpus: list[Gpu]) -> list[Gpu]:
+    """Return what a value of CUDA_VISIBLE_DEVICES names, up to its first unknown entry."""
+    chosen: list[Gpu] = []
+    for entry in entries.split(","):
+        if not (gpu := _named(entry.strip(), gpus)):
+            break
+        if gpu in chosen:
+            return []  # CUDA refuses the whole list.
+        chosen.append(gpu)
+    return chosen
+
+
 def _named(entry: str, gpus: list[Gpu]) -> Gpu | None:
     if number := re.match(r"\+?[0-9]+", entry):  # CUDA ignores what follows the digits.
         return gpus[int(number[0])] if int(number[0]) < len(gpus) else None
@@ -95,19 +113,24 @@ def _named(entry: str, gpus: list[Gpu]) -> Gpu | None:
 
 def _instances_named(entry: str, parent: Gpu) -> Iterator[Gpu]:
     """Yield the MIG instances named by a UUID, or as MIG-GPU-<parent>/<GPU>/<compute instance>."""
-    if (whole := _handle(parent.uuid)) is None:
-        return
     prefix, *numbers = entry.removeprefix("MIG-").split("/")
-    for slot in range(_ask(pynvml.nvmlDeviceGetMaxMigDeviceCount, whole) or 0):
-        handle = _ask(pynvml.nvmlDeviceGetMigDeviceHandleByIndex, whole, slot)
-        if not (instance := _describe(handle, parent.index)):
-            continue
+    for instance, handle in _instances(parent):
         queries = (pynvml.nvmlDeviceGetGpuInstanceId, pynvml.nvmlDeviceGetComputeInstanceId)
         if instance.uuid.startswith(entry) or (
             parent.uuid.startswith(prefix)
             and numbers == [str(_ask(query, handle)) for query in queries]
         ):
             yield instance
+
+
+def _instances(parent: Gpu) -> Iterator[tuple[Gpu, Any]]:
+    """Yield the GPU's MIG instances, with their handles. A container is shown only its own."""
+    if (whole := _handle(parent.uuid)) is None:
+        return
+    for slot in range(_ask(pynvml.nvmlDeviceGetMaxMigDeviceCount, whole) or 0):
+        handle = _ask(pynvml.nvmlDeviceGetMigDeviceHandleByIndex, whole, slot)
+        if instance := _describe(handle, parent.index):
+            yield instance, handle
 
 
 @functools.cache

@@ -261,6 +261,20 @@ def test_hidden_devices(site, gpus, doctor, monkeypatch):
     assert "CUDA_VISIBLE_DEVICES='' hides the 2 GPUs" in fallback(doctor(), "hidden-devices")
 
 
+def test_a_containers_mig_instance_is_shown_with_its_memory(site, gpus, doctor):
+    own = fake_pynvml.Card("MIG-77aa", "H100 MIG 1g.10gb", 10 * 2**30, instance_id=5)
+    gpus([fake_pynvml.Card("GPU-cc40", instances=[own])])
+    done = doctor()
+    assert "H100 MIG 1g.10gb, 10" in done.output
+    assert done.result["driver"]["capabilities"] == [[9, 0]]
+    environment = done.result["environment"] | {"gpus": done.result["driver"]["visible"]}
+    run = json.loads((FIXTURES / "run.json").read_text()) | {"environment": environment}
+    Path("run.json").write_text(json.dumps(run))
+    assert "environment-changed" not in doctor("--since", "run.json").output
+    own.name = "H100 MIG 3g.40gb"
+    assert "MIG 1g.10gb, is 1 x H100 MIG 3g.40gb" in doctor("--since", "run.json").output
+
+
 @pytest.mark.slow
 def test_a_gpu_without_a_working_driver_is_not_no_gpu(site, doctor, monkeypatch):
     framework(site, "torch", cuda="13.0")

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pynvml
 
 from feedbench.model.result import Gpu
-from feedbench.system import nvml
+from feedbench.system import cuda_order, nvml
 
 GIB = 2**30
 
@@ -22,7 +22,9 @@ class Card:
     lost: bool = False
 
 
-def install(monkeypatch, cards, *, cuda=13000, fault=None, text=str, memory_v2=True):
+def install(monkeypatch, cards, *, cuda=13000, fault=None, text=str, memory_v2=True, taken=()):
+    """`taken` are the UUIDs that CUDA itself lists. With none, it does not start."""
+
     def refuse(code=pynvml.NVML_ERROR_NOT_SUPPORTED):
         raise pynvml.NVMLError(code)
 
@@ -34,6 +36,8 @@ def install(monkeypatch, cards, *, cuda=13000, fault=None, text=str, memory_v2=T
     def memory(card, version=None):
         if version and not memory_v2:
             refuse(pynvml.NVML_ERROR_FUNCTION_NOT_FOUND)
+        if card.instances:  # As in a container, which may ask only its own instances.
+            refuse(pynvml.NVML_ERROR_NO_PERMISSION)
         return SimpleNamespace(total=card.memory, used=(2 if version else 3) * GIB)
 
     answers = {
@@ -49,7 +53,9 @@ def install(monkeypatch, cards, *, cuda=13000, fault=None, text=str, memory_v2=T
         "DeviceGetUtilizationRates": lambda card: (
             SimpleNamespace(gpu=87) if card.instance_id is None else refuse()
         ),
-        "DeviceGetCudaComputeCapability": lambda card: card.capability,
+        "DeviceGetCudaComputeCapability": lambda card: (
+            card.capability if card.instance_id is None else refuse()
+        ),
         "DeviceGetMaxMigDeviceCount": lambda card: 7,
         "DeviceGetMigDeviceHandleByIndex": lambda card, slot: (
             card.instances[slot] if slot < len(card.instances) else refuse()
@@ -59,6 +65,7 @@ def install(monkeypatch, cards, *, cuda=13000, fault=None, text=str, memory_v2=T
     }
     for name, answer in answers.items():
         monkeypatch.setattr(pynvml, f"nvml{name}", answer)
+    monkeypatch.setattr(cuda_order, "uuids", lambda *_: [uuid[4:] for uuid in taken])
     # Uncached, so that no answer outlives the test.
     for name in ("fault", "_handle"):
         function = getattr(nvml, name)

@@ -4,6 +4,7 @@ import subprocess
 import pynvml
 import pytest
 
+from feedbench.history import plugin
 from feedbench.model.result import Gpu
 from feedbench.system import cuda_order, nvml
 from tests.support.fake_pynvml import GIB, Card, install
@@ -18,7 +19,8 @@ LIBCUDA = """
 int cuInit(int flags) { return 0; }
 int cuDeviceGetCount(int *count) { *count = 2; return 0; }
 int cuDeviceGet(int *device, int ordinal) { *device = ordinal; return 0; }
-int cuDeviceGetUuid(char *uuid, int device) { memset(uuid, device ? 0x11 : 0x22, 16); return 0; }
+int cuDeviceGetUuid(char *uuid, int device) { memset(uuid, 0x33, 16); return 0; }
+int cuDeviceGetUuid_v2(char *uuid, int device) { memset(uuid, device ? 0x11 : 0x22, 16); return 0; }
 """
 
 
@@ -43,7 +45,10 @@ def test_a_gpu_that_fell_off_the_bus_is_left_out(monkeypatch):
 @pytest.mark.parametrize(
     ("value", "expected"),
     [
-        (None, "GPU-aa10 GPU-aa20 GPU-bb30 GPU-cc40"),
+        (None, "MIG-77aa"),
+        ("3", "MIG-77aa"),
+        ("0,GPU-c", "MIG-77aa"),
+        ("MIG-77bb,MIG-77aa", "MIG-77bb"),
         ("", ""),
         ("-1", ""),
         ("NoDevFiles", ""),
@@ -74,6 +79,27 @@ def test_a_mig_instance_has_its_own_memory_and_no_utilisation(monkeypatch):
     assert nvml.usage(instance.uuid) == (None, 2 * GIB)
 
 
+def test_with_no_mig_instance_every_gpu_is_visible(monkeypatch):
+    install(monkeypatch, CARDS[:3])
+    assert [gpu.uuid for gpu in nvml.visible({})] == ["GPU-aa10", "GPU-aa20", "GPU-bb30"]
+
+
+@pytest.mark.parametrize("own", SLICES, ids=["1g", "3g"])
+def test_a_containers_mig_instance_is_not_taken_for_its_parent(monkeypatch, own):
+    install(monkeypatch, [Card("GPU-cc40", instances=[own])])
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    monkeypatch.setenv("FEEDBENCH_DEVICE", "cuda")
+    [gpu] = nvml.visible()
+    assert (gpu.uuid, gpu.memory_bytes, nvml.usage(gpu.uuid)[1]) == (own.uuid, own.memory, 2 * GIB)
+    assert plugin._device()["gpu"] == own.name  # It names the series in the history.
+
+
+@pytest.mark.parametrize("taken", [["MIG-77bb"], ["MIG-77bb", "MIG-77aa"], ["GPU-aa20"]])
+def test_cuda_says_which_of_several_mig_instances_it_takes(monkeypatch, taken):
+    install(monkeypatch, CARDS, taken=taken)
+    assert [gpu.uuid for gpu in nvml.visible({})] == taken
+
+
 @pytest.mark.parametrize(("memory_v2", "used"), [(True, 2 * GIB), (False, 3 * GIB)])
 def test_usage_leaves_out_the_drivers_reserve_where_it_can(monkeypatch, memory_v2, used):
     install(monkeypatch, CARDS, memory_v2=memory_v2)
@@ -87,9 +113,10 @@ def test_mixed_models_are_numbered_as_cuda_numbers_them(monkeypatch, tmp_path):
     build = ["cc", "-shared", "-fPIC", "-x", "c", "-", "-o", tmp_path / "libcuda.so.1"]
     subprocess.run(build, input=LIBCUDA, text=True, check=True)
     monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path))
-    monkeypatch.setattr(cuda_order, "fastest_first", cuda_order.fastest_first.__wrapped__)
+    ask_cuda = cuda_order.uuids.__wrapped__
     slow, fast = ("GPU-" + "-".join(digit * n for n in (8, 4, 4, 4, 12)) for digit in "12")
     install(monkeypatch, [Card(slow, "Quadro P400"), Card(fast)])
+    monkeypatch.setattr(cuda_order, "uuids", ask_cuda)
     first = {"CUDA_VISIBLE_DEVICES": "0"}
     assert [gpu.uuid for gpu in nvml.visible(first)] == [fast]
     assert [gpu.uuid for gpu in nvml.visible(first | {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"})] == [slow]

@@ -44,6 +44,8 @@ def build(
 ) -> Iterator[Any]:
     task = Task.staged(rank, world_size, common)
     queue = queue or 2 * task.shard.batch_size
+    # Paddle takes no start method, and Python's default depends on its version.
+    multiprocessing.set_start_method("fork", force=True)
     if mode == "dataloader":
         yield from DataLoader(
             Batches(task, epoch),
@@ -57,7 +59,6 @@ def build(
     if mode == "single" or not task.workers:
         items = buffered(partial(_read, task, epoch, ids), queue)()
     else:
-        multiprocessing.set_start_method("fork", force=True)  # Its children cannot be pickled.
         shares = [ids[child :: task.workers] for child in range(task.workers)]
         children = [partial(_read, task, epoch, share) for share in shares]
         # Pipes would carry JSON, and the default queue holds 1,000 samples.

@@ -42,6 +42,12 @@ STRATEGIES = [
     *(("paddle:mode=dataloader", workload) for workload in WORKLOADS),
     *(("fast:cache=decoded,samples=13", workload) for workload in WORKLOADS),
 ]
+# Python 3.14's default start method, made to fail if a reader follows it.
+NO_FORK_SERVER = """
+import multiprocessing
+multiprocessing.set_start_method("forkserver")
+multiprocessing.context.ForkServerProcess._Popen = None
+"""
 
 
 def cases():
@@ -124,8 +130,14 @@ def test_a_workload_runs_on_its_own_generated_data(tmp_path, workload, gpus):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("reader", READERS)
-def test_a_reader_runs_in_real_ranks(untidy, reader):
-    result = feedbench.run(reader, data=untidy, gpus=2, epochs=2, step_time=0.001)
+def test_a_reader_runs_in_real_ranks_whatever_the_default_start_method(
+    untidy, reader, tmp_path, monkeypatch
+):
+    (tmp_path / "sitecustomize.py").write_text(NO_FORK_SERVER)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    # Paddle's default mode cannot run unless it forks, and test_real_steps.py runs it in ranks.
+    target = "paddle:mode=dataloader" if reader == "paddle" else reader
+    result = feedbench.run(target, data=untidy, gpus=2, workers=1, epochs=2, step_time=0.001)
     assert (result.status, result.metrics.samples) == ("ok", 24), result.findings
     assert result.environment.storage.classes == 2
 

@@ -42,5 +42,11 @@ class Stream(IterableDataset):
 
 def build(rank: int, world_size: int, shuffle: int = 1000, **common: Any) -> DataLoader:
     task = Task.staged(rank, world_size, common)
-    stream, workers = Stream(task, shuffle), task.workers
-    return DataLoader(stream, batch_size=None, num_workers=workers, persistent_workers=workers > 0)
+    # Forked, as the torch reader's workers are: Python's default depends on its version.
+    for_workers = {"persistent_workers": True, "multiprocessing_context": "fork"}
+    return DataLoader(
+        Stream(task, shuffle),
+        batch_size=None,
+        num_workers=task.workers,
+        **(for_workers if task.workers else {}),
+    )

@@ -64,6 +64,10 @@ class Reader:
         """Return the modules that only these settings import."""
         return ()
 
+    def uses_gpu(self, settings: Settings) -> bool:
+        """Whether it needs a GPU even when the step does not. If not, its ranks are shown none."""
+        return False
+
     def notes(self, scenario: Scenario) -> Iterator[tuple[Code, str]]:
         """Yield an `info` finding for each way in which its work differs from other readers'."""
         yield from ()

@@ -1,5 +1,6 @@
 """Notice which frameworks a loader imports, and when. Runs in a rank."""
 
+import functools
 import importlib.machinery
 import os
 import sys
@@ -7,9 +8,10 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from types import ModuleType
-from typing import Any
+from typing import Any, Self
 
 from feedbench.measure.protocol import Assignment
+from feedbench.measure.rank import placement
 from feedbench.model.scenario import FRAMEWORKS
 from feedbench.system import procfs
 
@@ -39,11 +41,45 @@ def _cuda_version(name: str, module: ModuleType) -> str | None:
     return next(majors, None) or "unknown"
 
 
+def adapt(assignment: Assignment) -> None:
+    """Fit the imported frameworks to this rank. Call it before the loader's code can use them."""
+    placement.choose_gpus(assignment)
+    if (group := _torch_distributed()) and not hasattr(group.init_process_group, "original"):
+        _replace_init_process_group(group, assignment)
+
+
 def join_torch_group(assignment: Assignment) -> None:
     """Give a bare `DistributedSampler(dataset)` the process group that it asks for."""
+    adapt(assignment)
+    if group := _torch_distributed():
+        group.init_process_group("gloo")
+
+
+def _torch_distributed() -> Any:
     group = getattr(sys.modules.get("torch"), "distributed", None)
-    if not group or not group.is_available() or group.is_initialized():
-        return
+    return group if group and group.is_available() else None
+
+
+def _replace_init_process_group(group: Any, assignment: Assignment) -> None:
+    """Let code written for torchrun call it, at any time, and get the ranks' own group."""
+    original, has_joined = group.init_process_group, False
+
+    @functools.wraps(original)
+    def join_unless_joined(*args: Any, **kwargs: Any) -> None:
+        nonlocal has_joined
+        if group.is_initialized():
+            pass
+        elif has_joined:  # The loader has destroyed the group, and makes its own.
+            original(*args, **kwargs)
+        else:
+            original(**_group_arguments(group, assignment))
+        has_joined = True
+
+    join_unless_joined.original = original  # type: ignore[attr-defined]
+    group.init_process_group = group.distributed_c10d.init_process_group = join_unless_joined
+
+
+def _group_arguments(group: Any, assignment: Assignment) -> dict[str, Any]:
     rank, world_size = assignment.rank, assignment.scenario.world_size
     if assignment.store:
         store = group.TCPStore(*assignment.store, world_size, rank == 0)
@@ -51,14 +87,7 @@ def join_torch_group(assignment: Assignment) -> None:
         store = group.FileStore(os.path.join(assignment.scratch, "torch-group"), world_size)
     on_gpu = assignment.scenario.device == "cuda" and sys.modules["torch"].cuda.is_initialized()
     backend = "cpu:gloo,cuda:nccl" if on_gpu else "gloo"
-    group.init_process_group(backend, store=store, rank=rank, world_size=world_size)
-    join = group.init_process_group
-
-    def join_unless_joined(*args: Any, **kwargs: Any) -> None:
-        if not group.is_initialized():
-            join(*args, **kwargs)
-
-    group.init_process_group = join_unless_joined  # Code written for torchrun calls it too.
+    return {"backend": backend, "store": store, "rank": rank, "world_size": world_size}
 
 
 class LateImports:
@@ -68,6 +97,13 @@ class LateImports:
         self._after = after
         self._pid = os.getpid()
         self._importing = False
+
+    def __enter__(self) -> Self:
+        sys.meta_path.insert(0, self)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        sys.meta_path.remove(self)
 
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None

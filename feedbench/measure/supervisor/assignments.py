@@ -8,8 +8,15 @@ import psutil
 
 from feedbench.measure.protocol import Assignment
 from feedbench.measure.spec import LaunchSpec
+from feedbench.model.scenario import Scenario
+from feedbench.pipelines.catalog import READERS
 
 _STORES = 2  # One is at MASTER_PORT, for Paddle and for a user's code. The other is torch's.
+# Without these, TensorFlow and JAX take most of a GPU's memory as they start, in every rank.
+_GPU_MEMORY_ON_DEMAND = {
+    "TF_FORCE_GPU_ALLOW_GROWTH": "true",
+    "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+}
 
 
 def free_ports(spec: LaunchSpec) -> list[int]:
@@ -48,7 +55,7 @@ def of_ranks(spec: LaunchSpec, ports: list[list[int]]) -> list[tuple[Assignment,
 def _common_variables(spec: LaunchSpec, port: int, endpoints: list[str]) -> dict[str, str]:
     scenario, cluster = spec.scenario, spec.cluster
     interface = _interface_of(cluster.addresses[cluster.index])
-    fallbacks = {"GLOO_SOCKET_IFNAME": interface, "PYTHONUNBUFFERED": "1"}
+    fallbacks = {"GLOO_SOCKET_IFNAME": interface, "PYTHONUNBUFFERED": "1"} | _GPU_MEMORY_ON_DEMAND
     if scenario.ranks > 1:
         fallbacks["OMP_NUM_THREADS"] = "1"
     inherited = {key: value for key, value in os.environ.items() if "TORCHELASTIC_" not in key}
@@ -61,7 +68,15 @@ def _common_variables(spec: LaunchSpec, port: int, endpoints: list[str]) -> dict
         "MASTER_PORT": str(port),
         "PADDLE_TRAINER_ENDPOINTS": ",".join(endpoints),
     }
-    return fallbacks | inherited | layout | spec.env.variables
+    hidden = {} if _may_use_gpus(scenario) else {"CUDA_VISIBLE_DEVICES": ""}
+    return fallbacks | inherited | layout | hidden | spec.env.variables
+
+
+def _may_use_gpus(scenario: Scenario) -> bool:
+    """A user's code keeps the GPUs: without them it could fall back to the CPU, unnoticed."""
+    if scenario.device == "cuda" or scenario.step or not scenario.reader:
+        return True
+    return READERS[scenario.reader].uses_gpu(scenario.settings)
 
 
 def _interface_of(address: str) -> str:

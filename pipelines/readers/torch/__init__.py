@@ -25,6 +25,9 @@ class _Torch(Reader):
     def more_needs(self, settings: Settings) -> tuple[str, ...]:
         return ("torchvision",) * _is_tutorial(settings)
 
+    def uses_gpu(self, settings: Settings) -> bool:
+        return bool(settings.get("pin"))
+
     def notes(self, scenario: Scenario) -> Iterator[tuple[Code, str]]:
         if _is_tutorial(scenario.settings):
             text = "Its pixels differ: Pillow antialiases, and torchvision draws its own crops."

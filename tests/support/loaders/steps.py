@@ -1,9 +1,14 @@
 """Users' own steps."""
 
 import torch
+from torch.distributed import init_process_group
+from torch.distributed.distributed_c10d import init_process_group as by_its_home
+
+init_process_group("nccl")  # As code written for torchrun does. The ranks' group is kept.
 
 
 def trains(device, rank, world_size):
+    by_its_home("nccl")
     torch.manual_seed(rank)
     model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(1, 1).to(device))
     optimiser = torch.optim.SGD(model.parameters(), 0.1)

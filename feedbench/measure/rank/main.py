@@ -73,7 +73,8 @@ class Rank:
     def _import_loader(self) -> Callable[..., Any]:
         scenario = self._assignment.scenario
         if scenario.device == "emulated":
-            return find_function(scenario.module, scenario.function)
+            with frameworks.LateImports(lambda *_: frameworks.adapt(self._assignment)):
+                return find_function(scenario.module, scenario.function)
         from feedbench.measure.rank.training import Training
 
         training = Training(self._assignment)

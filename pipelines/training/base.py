@@ -21,7 +21,7 @@ class TrainerConfig(NamedTuple):
 
 
 class Trainer(abc.ABC):
-    """A framework's training. Making one joins the other ranks, or raises `CpuFallback`."""
+    """A framework's training. Making or starting one may raise `CpuFallback`."""
 
     strategy: str
     device: Any  # This rank's first, as the framework names it.
@@ -30,6 +30,10 @@ class Trainer(abc.ABC):
         self.config = config
         self.on_gpu = config.device == "cuda"
         self._network: Any = None
+
+    @abc.abstractmethod
+    def start(self) -> None:
+        """Claim this rank's devices, and join the other ranks."""
 
     @abc.abstractmethod
     def copy(self, array: Any, replica: int) -> Any:
@@ -54,16 +58,21 @@ class Trainer(abc.ABC):
     def launch(self, step: StepFunction, batches: list[Any]) -> Any:
         return step(batches)
 
-    def allocations(self) -> int | None:
-        """Return how many tensors have been made on the GPU, if the framework counts them."""
-        return None
+    def watch_allocations(self) -> Callable[[], bool | None]:
+        """Return a call that says whether a tensor has since been made on the device, if known."""
+        return lambda: None
 
-    def require_gpu(self, compute: Callable[[], Any]) -> None:
+    def used_gpu(self, allocated: bool | None, loss: Any) -> bool:
+        """Whether a step may have run on the GPU. One that did may still return a host's loss."""
+        return bool(allocated) or not self.is_on_cpu(loss)
+
+    def check_device(self, compute: Callable[[], Any]) -> None:
+        """Compute on the device, and raise `CpuFallback` if it should be a GPU and is not."""
         try:
             result = compute()
         except Exception as error:
-            if "out of memory" in str(error).lower():
+            if not self.on_gpu or "out of memory" in str(error).lower():
                 raise
             raise CpuFallback(str(error)) from error
-        if self.is_on_cpu(result):
+        if self.is_on_cpu(result) and self.on_gpu:
             raise CpuFallback("an operation that was meant for the GPU ran on the CPU")

@@ -26,11 +26,13 @@ class PaddleTrainer(Trainer):
     def __init__(self, config: TrainerConfig) -> None:
         super().__init__(config)
         self.device = f"gpu:{config.local_rank}" if self.on_gpu else "cpu"
+
+    def start(self) -> None:
+        config = self.config
         os.environ["PADDLE_DISTRI_BACKEND"] = "nccl" if self.on_gpu else "gloo"
         if self.on_gpu:
             os.environ["FLAGS_selected_gpus"] = str(config.local_rank)  # noqa: SIM112
-            self.require_gpu(lambda: paddle.set_device(self.device) and paddle.ones([8]) * 2)
-        paddle.set_device(self.device)
+        self.check_device(lambda: paddle.set_device(self.device) and paddle.ones([8]) * 2)
         if config.world_size > 1:
             paddle.distributed.init_parallel_env()
 
@@ -59,7 +61,7 @@ class PaddleTrainer(Trainer):
 
     def wait(self) -> None:
         if self.on_gpu:
-            paddle.device.synchronize()
+            paddle.device.synchronize(self.device)  # The loader may have changed the default.
 
     def is_on_cpu(self, value: Any) -> bool:
         return isinstance(value, paddle.Tensor) and not value.place.is_gpu_place()

@@ -1,15 +1,18 @@
 """TensorFlow: MirroredStrategy in one process, and MultiWorkerMirroredStrategy across several."""
 
 import os
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.python.eager import context
 
 from feedbench.model import nests
 from feedbench.model.errors import CpuFallback
 from feedbench.pipelines.training.base import StepFunction, Trainer, TrainerConfig
 from feedbench.pipelines.training.models import CLASSES, Arrays, Model, Ops, Tensor
+from feedbench.system.logs import tolerate
 
 
 def _cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
@@ -28,40 +31,46 @@ _OPS = Ops(
 class TensorFlowTrainer(Trainer):
     def __init__(self, config: TrainerConfig) -> None:
         super().__init__(config)
-        self._claim_devices()
         kind = "GPU" if self.on_gpu else "CPU"
         self._devices = [f"/{kind}:{each}" for each in range(config.devices)]
         self.device = self._devices[0]
-        if config.world_size == 1:
-            self.strategy = "MirroredStrategy"
-            self.distribution = tf.distribute.MirroredStrategy(self._devices)
-        else:
-            self.strategy = "MultiWorkerMirroredStrategy"
-            workers = {"worker": os.environ["PADDLE_TRAINER_ENDPOINTS"].split(",")}
-            cluster = tf.distribute.cluster_resolver.SimpleClusterResolver(
-                tf.train.ClusterSpec(workers),
-                task_type="worker",
-                task_id=config.rank,
-                num_accelerators={"GPU": config.devices * self.on_gpu},
-            )
-            self.distribution = tf.distribute.MultiWorkerMirroredStrategy(cluster)
+        alone = config.world_size == 1
+        self.strategy = "MirroredStrategy" if alone else "MultiWorkerMirroredStrategy"
+        self._gpus = []
         if self.on_gpu:
+            first = config.local_rank * config.devices
+            self._gpus = tf.config.list_physical_devices("GPU")[first : first + config.devices]
+            if len(self._gpus) < config.devices:
+                raise CpuFallback("TensorFlow does not list the GPU, so it would use the CPU")
+
+    def start(self) -> None:
+        self._claim_devices()
+        with tf.init_scope():  # The user's first operation may be inside a tf.function.
+            self.distribution = self._distribution()
             with tf.device(self.device):
-                self.require_gpu(lambda: tf.matmul(tf.ones((8, 8)), tf.ones((8, 8))))
+                self.check_device(lambda: tf.matmul(tf.ones((8, 8)), tf.ones((8, 8))))
 
     def _claim_devices(self) -> None:
-        config = self.config
-        first = config.local_rank * config.devices
-        own = tf.config.list_physical_devices("GPU")[first : first + config.devices * self.on_gpu]
-        if self.on_gpu and len(own) < config.devices:
-            raise CpuFallback("TensorFlow does not list the GPU, so it would use the CPU")
-        tf.config.set_visible_devices(own, "GPU")
-        for gpu in own:
-            tf.config.experimental.set_memory_growth(gpu, True)  # Else it takes the whole GPU.
-        if not self.on_gpu:
-            stand_ins = [tf.config.LogicalDeviceConfiguration()] * config.devices
-            cpu = tf.config.list_physical_devices("CPU")[0]
+        tf.config.set_visible_devices(self._gpus, "GPU")
+        for gpu in self._gpus:
+            if not tf.config.get_logical_device_configuration(gpu):  # The user's memory limit.
+                tf.config.experimental.set_memory_growth(gpu, True)  # Else it takes the whole GPU.
+        cpu, count = tf.config.list_physical_devices("CPU")[0], self.config.devices
+        if not self.on_gpu and len(tf.config.get_logical_device_configuration(cpu) or ()) < count:
+            stand_ins = [tf.config.LogicalDeviceConfiguration()] * count
             tf.config.set_logical_device_configuration(cpu, stand_ins)
+
+    def _distribution(self) -> Any:
+        if self.config.world_size == 1:
+            return tf.distribute.MirroredStrategy(self._devices)
+        workers = {"worker": os.environ["PADDLE_TRAINER_ENDPOINTS"].split(",")}
+        cluster = tf.distribute.cluster_resolver.SimpleClusterResolver(
+            tf.train.ClusterSpec(workers),
+            task_type="worker",
+            task_id=self.config.rank,
+            num_accelerators={"GPU": len(self._gpus)},
+        )
+        return tf.distribute.MultiWorkerMirroredStrategy(cluster)
 
     def copy(self, array: Any, replica: int) -> Any:
         with tf.device(self._devices[replica]):
@@ -95,8 +104,20 @@ class TensorFlowTrainer(Trainer):
         return lambda batches: traced([nests.arrays(each) for each in batches])
 
     def wait(self) -> None:
-        if self.on_gpu:
-            tf.test.experimental.sync_devices()
+        # Not `sync_devices()`, which also visits the other ranks' devices, and fails there.
+        for device in self._devices:
+            with tf.device(device):
+                tf.raw_ops.SyncDevice()
+        context.async_wait()  # For a user's `set_synchronous_execution(False)`.
+
+    def watch_allocations(self) -> Callable[[], bool | None]:
+        # The loss alone would mislead: `strategy.reduce` leaves its result on the CPU.
+        memory, device = tf.config.experimental, self.device.removeprefix("/")
+        with tolerate(ValueError):  # From an allocator that keeps no statistics.
+            memory.reset_memory_stats(device)
+            held = memory.get_memory_info(device)["current"]
+            return lambda: memory.get_memory_info(device)["peak"] > held
+        return super().watch_allocations()
 
     def is_on_cpu(self, value: Any) -> bool:
         return isinstance(value, tf.Tensor) and "GPU:" not in value.device

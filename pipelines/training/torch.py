@@ -1,5 +1,6 @@
 """torch: DistributedDataParallel, with pinned copies on a stream of their own."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from torch import nn
 from feedbench.model import nests
 from feedbench.pipelines.training.base import StepFunction, Trainer, TrainerConfig
 from feedbench.pipelines.training.models import Model, Ops
+from feedbench.system.logs import tolerate
 
 _OPS = Ops(
     cast=lambda tensor, dtype: tensor.to(getattr(torch, dtype)),
@@ -25,8 +27,10 @@ class TorchTrainer(Trainer):
     def __init__(self, config: TrainerConfig) -> None:
         super().__init__(config)
         self.device = torch.device(f"cuda:{config.local_rank}" if self.on_gpu else "cpu")
+
+    def start(self) -> None:
+        self.check_device(lambda: torch.ones(8, device=self.device) * 2)
         if self.on_gpu:
-            self.require_gpu(lambda: torch.ones(8, device=self.device) * 2)
             torch.cuda.set_device(self.device)
             self._copies = torch.cuda.Stream()
             self._marks = [torch.cuda.Event(enable_timing=True) for _ in ("start", "end")]
@@ -78,8 +82,21 @@ class TorchTrainer(Trainer):
     def is_on_cpu(self, value: Any) -> bool:
         return isinstance(value, torch.Tensor) and not value.is_cuda
 
-    def allocations(self) -> int | None:
-        return torch.cuda.memory_stats().get("allocation.all.allocated") if self.on_gpu else None
+    def watch_allocations(self) -> Callable[[], bool | None]:
+        before = self._allocations()
+        # `start` has made a tensor, so 0 is from an allocator that does not count: cudaMallocAsync.
+        return lambda: self._allocations() > before if before else None
+
+    def _allocations(self) -> int:
+        with tolerate(RuntimeError):  # A plugged-in allocator has no statistics.
+            if self.on_gpu:
+                return torch.cuda.memory_stats().get("allocation.all.allocated", 0)
+        return 0
+
+    def used_gpu(self, allocated: bool | None, loss: Any) -> bool:
+        if allocated is False:  # A replayed CUDA graph makes no tensor, but returns one.
+            return isinstance(loss, torch.Tensor) and loss.is_cuda
+        return super().used_gpu(allocated, loss)
 
     def weights(self) -> list[list[Any]]:
         return [[each.detach().cpu().numpy() for each in self._network.parameters()]]

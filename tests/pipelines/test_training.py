@@ -12,7 +12,7 @@ pytestmark = pytest.mark.slow
 
 
 @pytest.mark.parametrize("framework", ["torch", "tensorflow", "paddle"])
-def test_every_model_learns_and_takes_a_short_batch(framework, tmp_path):
+def test_every_model_learns_and_the_gpu_paths_run(framework, tmp_path):
     probe = [sys.executable, SUPPORT / "model_probe.py", framework, tmp_path]
     done = subprocess.run(probe, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr

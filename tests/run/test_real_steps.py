@@ -68,6 +68,15 @@ def test_a_users_step_gets_tensors_and_a_process_group(command):
 
 
 @pytest.mark.slow
+def test_a_user_configures_tensorflow_before_it_starts(command, only_loopback):
+    file = "configures_tensorflow.py"
+    words = "--device=cpu", f"--step={file}:make_step", "--gpus=2", "--epochs=1"
+    done = command("run", f"{file}:build", *words)
+    assert done.status == 0, done.output
+    assert done.result["training"]["last_loss"] == 2  # A 1 from each rank.
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("step", "gpus", "status", "words"),
     [

@@ -1,9 +1,13 @@
-"""Train every model on one batch in one framework, and print the losses. Run as a script."""
+"""Train every model on one batch in one framework, and print the losses. Run as a script.
+
+It then checks the trainer's GPU paths, which saves importing the framework again.
+"""
 
 import importlib
 import json
 import sys
 
+import gpu_paths
 import numpy as np
 
 from feedbench.measure.protocol import Assignment
@@ -46,6 +50,7 @@ def batch(name, count):
 framework, scratch = sys.argv[1:]
 module = importlib.import_module(f"feedbench.pipelines.training.{framework}")
 trainer = module.create(TrainerConfig("cpu", 0, 0, 1, 1))
+trainer.start()
 frameworks.join_torch_group(
     Assignment(Scenario(target="", module="", function=""), 0, {}, {}, scratch)
 )
@@ -56,4 +61,6 @@ for name in ("classify", "segment", "detect", "speech", "voxels", "anything", "r
     step = trainer.build(model_for(name, workload, nests.arrays(full)), [full])
     losses[name] = [float(step([full])) for _ in range(4 if name == "resnet50" else 12)]
     assert np.isfinite(float(step([short])))
+    trainer.wait()
+gpu_paths.check(framework, module)
 print(json.dumps(losses))

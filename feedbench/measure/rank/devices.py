@@ -61,8 +61,10 @@ class RealDevice:
     def step(
         self, ready: Ready, opens_epoch: bool, batches: list[Any], send: Send, receive: Receive
     ) -> None:
-        self._first = self._first or batches
         with _blamed_on_step():
+            if not self._first:
+                self._first = batches
+                self._training.ensure_started()
             copied = self._training.copy(batches) if self._launched_at else None
         copied_at = time.monotonic()
         spent: tuple[float, float] | None

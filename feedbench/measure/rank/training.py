@@ -5,12 +5,14 @@ import importlib
 import importlib.util
 import inspect
 import math
+import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from feedbench.measure.protocol import Assignment
-from feedbench.measure.rank import frameworks
+from feedbench.measure.rank import frameworks, placement
 from feedbench.measure.rank.loader import find_function
 from feedbench.model import nests
 from feedbench.model.errors import CpuFallback, UsageError
@@ -34,15 +36,14 @@ class Training:
         self._own_step: Callable[..., Any] | None = None
         self._step: StepFunction | None = None
         self._failure: Exception | None = None
+        self._pid, self._started = os.getpid(), False
         self.framework: str | None = None
         self.model = f"{scenario.step.rpartition(':')[2]}, your own step" if scenario.step else ""
 
     def import_loader(self, module: str, name: str) -> Callable[..., Any]:
         """Import the loader, claiming devices as its framework loads, before code can use it."""
         scenario = self._scenario
-        hook = frameworks.LateImports(lambda framework, *_: self._create_trainer(framework))
-        sys.meta_path.insert(0, hook)
-        try:
+        with self._failure_first(), frameworks.LateImports(self._on_import):
             if scenario.step:
                 self._own_step = find_function(*scenario.step.rsplit(":", 1))
             if scenario.reader and (readers_own := READERS[scenario.reader].framework):
@@ -51,11 +52,13 @@ class Training:
             loaded = [each for each in FRAMEWORKS if each in sys.modules]
             if not self.framework and (loaded or not scenario.step or scenario.device == "cuda"):
                 self._import_framework(loaded[0] if loaded else _first_installed())
-        finally:
-            sys.meta_path.remove(hook)
-            if self._failure:  # Even if the user's import caught it.
-                raise self._failure
+            if scenario.reader:  # A user's function may yet configure the framework.
+                self._start()
         return function
+
+    def _on_import(self, framework: str, *_: object) -> None:
+        frameworks.adapt(self._assignment)
+        self._create_trainer(framework)
 
     def _import_framework(self, framework: str) -> None:
         if not self.framework:
@@ -66,18 +69,51 @@ class Training:
         if self.framework:
             return
         self.framework = framework
-        try:
+        with self._keeping_failure():
             if self._config.devices > 1 and framework != "tensorflow":
                 raise UsageError(
                     f"{framework} trains with a process for each GPU: use --feed per-gpu"
                 )
             module = importlib.import_module(f"feedbench.pipelines.training.{framework}")
             self._trainer = module.create(self._config)
+            if framework == "tensorflow":
+                # A strategy must precede the first operation, and follow the user's `tf.config`.
+                placement.before_tensorflow_starts(self._start)
+            else:
+                self._start()
             frameworks.join_torch_group(self._assignment)
-        except Exception as error:
-            is_fallback = isinstance(error, CpuFallback)
-            self._failure = CpuFallback(str(error), framework) if is_fallback else error
+
+    def ensure_started(self) -> None:
+        """Join the other ranks, which may be waiting, if the loader has not made this one do so."""
+        with self._failure_first():
+            self._start()
+
+    def _start(self) -> None:
+        if self._trainer and not self._started and os.getpid() == self._pid:  # Not in a worker.
+            self._started = True
+            with self._keeping_failure():
+                self._trainer.start()
+
+    @contextmanager
+    def _keeping_failure(self) -> Iterator[None]:
+        """Keep an error of the trainer's, since it passes through the user's code."""
+        try:
+            yield
+        except CpuFallback as error:
+            error.framework, self._failure = str(self.framework), error
             raise
+        except Exception as error:
+            self._failure = error
+            raise
+
+    @contextmanager
+    def _failure_first(self) -> Iterator[None]:
+        """Raise a kept error, even if the user's code caught it or raised another."""
+        try:
+            yield
+        finally:
+            if self._failure:
+                raise self._failure
 
     @property
     def strategy(self) -> str | None:
@@ -111,12 +147,12 @@ class Training:
             workload = self._scenario.workload if self._scenario.reader else None
             model = model_for(self._scenario.model, workload, nests.arrays(batches[0]))
             self.model, self._step = model.name, trainer.build(model, batches)
-        before = trainer and trainer.allocations()
+        if not trainer:
+            return self.launch(batches)
+        allocated = trainer.watch_allocations()
         loss = self.launch(batches)
-        if trainer and trainer.on_gpu:
-            counted = before is not None
-            if before == trainer.allocations() if counted else trainer.is_on_cpu(loss):
-                raise CpuFallback("the step made no tensor on the GPU", str(self.framework))
+        if not trainer.used_gpu(allocated(), loss) and trainer.on_gpu:
+            raise CpuFallback("the step made no tensor on the GPU", str(self.framework))
         return loss
 
     def _wrap_own_step(self, function: Callable[..., Any]) -> StepFunction:

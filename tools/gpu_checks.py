@@ -13,8 +13,9 @@ from functools import partial
 from pathlib import Path
 
 import feedbench
+from feedbench.measure.supervisor.gpu_sampler import GpuSampler
 from feedbench.model.result import Result
-from feedbench.model.units import duration
+from feedbench.model.units import duration, size
 from feedbench.pipelines.catalog import REFERENCE_READERS, WORKLOADS, missing_for, missing_packages
 from feedbench.report import summary
 from feedbench.system import host, nvml
@@ -22,6 +23,14 @@ from feedbench.system import host, nvml
 Outcome = tuple[bool, str]
 
 _EMULATION_ERROR = 0.1
+_MOST_BYTES_A_RANK = 2**30  # For a CUDA context, its libraries and a few small batches.
+_GPU_LOADERS = Path(__file__).with_name("gpu_loaders.py")
+_GPU_LOADER_BESIDE = {  # Each needs what this reader does.
+    "torch": "torch_pins_and_copies",
+    "dali": "dali_names_its_gpu",
+    "tfdata": "tensorflow_computes",
+    "paddle": "paddle_copies",
+}
 _FAULTY_STEPS = """
 import torch
 
@@ -83,6 +92,20 @@ def is_predicted(reader: str, device: str, keeps_up: bool, **options: object) ->
     return abs(error) <= _EMULATION_ERROR, f"{summary.headline(real).partition(' at ')[0]}; {text}"
 
 
+def emulation_takes(most_bytes: int, target: str, ranks: int, **options: object) -> Outcome:
+    """At most so much of any GPU's memory, and runs. Nothing else may be using the GPUs."""
+    sampler = GpuSampler(nvml.visible())
+    try:
+        result = feedbench.run(target, gpus=ranks, epochs=1, step_time=0.05, **options)
+    finally:
+        sampler.stop()
+    if result.status == "failed":
+        return False, summary.headline(result)
+    taken = [each.peak_memory_bytes or 0 for each in sampler.use(0, 0)]
+    text = f"{result.metrics.samples} samples; GPU memory {', '.join(map(size, taken)) or 'none'}"
+    return max(taken, default=0) <= most_bytes, text
+
+
 def fails_with(code: str, *words: str, **variables: str) -> Outcome:
     done = _feedbench("run", *words, "--device=cuda", "--json=/dev/stdout", **variables)
     result = json.loads(done.stdout)
@@ -136,6 +159,16 @@ def checks(device: str, scratch: str) -> Iterator[tuple[str, Callable[[], Outcom
         "emulation, input-bound",
         partial(is_predicted, main, device, False, workers=1, samples=2048),
     )
+    real = present if device == "cuda" else 0
+    for reader in readers:  # A CUDA context takes hundreds of MiB.
+        check = partial(emulation_takes, 64 * 2**20, reader, 2, batch_size=2, samples=64)
+        yield f"{reader} leaves the GPUs alone", check
+    for reader, function in _GPU_LOADER_BESIDE.items():
+        if not missing_for(reader):
+            # With a rank more than there are GPUs, the first GPU has two.
+            target, ranks = f"{_GPU_LOADERS}:{function}:present={real}", max(2, real + 1)
+            check = partial(emulation_takes, 2 * _MOST_BYTES_A_RANK, target, ranks)
+            yield f"own loader {function}", check
     if device == "cpu":
         return
     yield "hidden GPUs", partial(fails_with, "cpu-fallback", main, CUDA_VISIBLE_DEVICES="")
@@ -154,6 +187,8 @@ def main() -> None:
     parser.add_argument("words", nargs="*", help="run only the checks whose names hold one")
     parser.add_argument("--device", choices=("cuda", "cpu"), default="cuda")
     args = parser.parse_args()
+    if args.device == "cpu":
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""  # Else the loaders would use any that are there.
     started, failed = time.monotonic(), 0
     with tempfile.TemporaryDirectory() as scratch:
         for name, check in checks(args.device, scratch):

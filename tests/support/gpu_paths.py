@@ -1,6 +1,6 @@
-"""Run a trainer as rank 1 of `--device cuda` would, with CPU tensors and stand-ins for CUDA's calls.
+"""Run a trainer as rank 1 of `--device cuda` would, with CPU tensors and stand-ins for CUDA.
 
-The stand-ins have the real calls' signatures. What a GPU does with them is for tools/gpu_checks.py.
+Most keep the real call's signature. What a GPU does with them is for tools/gpu_checks.py.
 """
 
 import os

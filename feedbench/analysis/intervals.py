@@ -4,6 +4,7 @@ import math
 import statistics
 from collections.abc import Sequence
 
+from feedbench.analysis.student import critical_value
 from feedbench.model.comparison import Estimate, Ratio, Verdict
 
 CAPACITY = "capacity_samples_per_s"
@@ -28,8 +29,6 @@ def paired_ratio(
 
     From seven pairs on, the mean is trimmed (Tukey and McLaughlin), so that no one stall decides.
     """
-    from scipy.special import stdtrit
-
     logs = sorted(math.log(own / base) for own, base in zip(target, baseline, strict=True))
     count, cut = len(logs), len(logs) // 7
     kept = logs[cut : count - cut]
@@ -38,7 +37,7 @@ def paired_ratio(
         return Estimate(math.exp(centre))
     winsorised = [kept[0]] * cut + kept + [kept[-1]] * cut
     variance = statistics.variance(winsorised) * (count - 1) / (len(kept) * (len(kept) - 1))
-    half = min(100.0, float(stdtrit(len(kept) - 1, (1 + level) / 2)) * math.sqrt(variance))
+    half = min(100.0, critical_value(len(kept) - 1, (1 - level) / 2) * math.sqrt(variance))
     return Estimate(math.exp(centre), math.exp(centre - half), math.exp(centre + half))
 
 
@@ -61,14 +60,12 @@ def with_verdict(baseline: str, target: str, gpus: int, metric: str, of: Estimat
 
 
 def _interval(groups: list[Sequence[float]], centre: float) -> Estimate:
-    from scipy.special import stdtrit  # Here, since `feedbench run` has no use for SciPy.
-
     if min(map(len, groups)) < 2:
         return Estimate(math.exp(centre))
     errors = [statistics.variance(map(math.log, group)) / len(group) for group in groups]
     half = 0.0
     if sum(errors) > 1e-24:
         parts = (error**2 / (len(group) - 1) for error, group in zip(errors, groups, strict=True))
-        half = float(stdtrit(sum(errors) ** 2 / sum(parts), 0.975)) * math.sqrt(sum(errors))
+        half = critical_value(sum(errors) ** 2 / sum(parts), 0.025) * math.sqrt(sum(errors))
     half = min(half, 100.0)  # Two wildly different launches must not overflow.
     return Estimate(math.exp(centre), math.exp(centre - half), math.exp(centre + half))

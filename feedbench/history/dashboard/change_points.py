@@ -13,8 +13,8 @@ import numpy as np
 from asv.step_detect import solve_potts_approx
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
-from scipy.special import stdtrit
 
+from feedbench.analysis.student import critical_value
 from feedbench.history.dashboard.records import Metric, Reading
 
 Floats = NDArray[np.float64]
@@ -181,8 +181,9 @@ class Search:
         before, after = means
         # The host can upset all the launches of one result, so a change seen in one needs more.
         lone = np.minimum(cuts - starts, stops - cuts) == 1
-        quantiles = -stdtrit(max(freedom[0], _LEAST_FREEDOM), [self._chance / 2, self._chance / 8])
-        critical = quantiles[lone.astype(int)]
+        degrees = max(float(freedom[0]), _LEAST_FREEDOM)
+        usual, strict = (critical_value(degrees, self._chance / share) for share in (2, 8))
+        critical = np.where(lone, strict, usual)
         half_width, size = np.minimum(critical * np.sqrt(error), 100), np.abs(after - before)
         amount = np.abs(np.exp(after) - np.exp(before)) / max(self._metric.least_amount, 1e-100)
         strength = np.minimum(size / half_width, size / math.log1p(self._metric.least_share))

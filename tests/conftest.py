@@ -9,6 +9,7 @@ import socket
 import struct
 import subprocess
 import uuid
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -16,7 +17,9 @@ from hypothesis import settings
 from PIL import Image
 
 from feedbench.system.cgroup import Cgroup
-from tests.support.paths import LOADERS
+from tests.support.default_data import cache_a_little_of_each
+from tests.support.environments import build_wheel
+from tests.support.paths import LOADERS, ROOT
 from tests.support.processes import FEEDBENCH, Outcome
 from tests.support.stores import picture
 
@@ -25,7 +28,14 @@ pytest_plugins = ["tests.support.quick_guard"]
 settings.register_profile("quick", max_examples=60, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
 
-LONGEST = ("test_docs.py", "test_readers.py", "test_real_steps.py", "test_hosts.py")
+# These start first. The others are ordered by their number of slow tests.
+LONGEST = """
+pipelines/test_readers.py project/test_docs.py run/test_real_steps.py run/test_hosts.py
+released/test_released_runs.py pipelines/test_training.py diagnose/test_diagnose.py
+history/init/test_init.py released/test_released_history.py released/test_released_docs.py
+project/installs/test_beside_training.py history/test_asv.py history/dashboard/test_page.py
+project/installs/test_newest_python.py project/installs/test_lower_bounds.py
+""".split()
 QUICK_RELEASED = ("test_released_api.py", "test_released_files.py")
 
 
@@ -35,8 +45,10 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.path.parent.name == "released" and item.path.name not in QUICK_RELEASED:
             item.add_marker(pytest.mark.slow)
-    # The longest files start first, or one worker would end the suite alone.
-    items.sort(key=lambda item: item.path.name not in LONGEST)
+    # The shortest files come last, or one worker would end the suite alone.
+    places = {ROOT / "tests" / name: place for place, name in enumerate(LONGEST)}
+    slow = Counter(item.path for item in items if item.get_closest_marker("slow"))
+    items.sort(key=lambda item: (places.get(item.path, len(places)), -slow[item.path]))
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -59,6 +71,19 @@ def command(tmp_path):
         return Outcome(done.returncode, output, result)
 
     return run
+
+
+@pytest.fixture(scope="module")
+def little_default_data(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("FEEDBENCH_CACHE", str(tmp_path_factory.mktemp("cache")))
+        cache_a_little_of_each()
+        yield
+
+
+@pytest.fixture(scope="session")
+def wheel(tmp_path_factory):
+    return build_wheel(tmp_path_factory.mktemp("wheel"))
 
 
 @pytest.fixture(scope="session")

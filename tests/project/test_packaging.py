@@ -1,6 +1,5 @@
 import importlib.machinery
 import os
-import shutil
 import subprocess
 import sys
 import tomllib
@@ -13,13 +12,8 @@ from tests.support.paths import LOADERS, ROOT
 
 
 @pytest.mark.slow
-def test_a_wheel_built_from_the_sdist_runs_outside_the_checkout(tmp_path):
-    source, site = tmp_path / "source", tmp_path / "site"
-    skipped = shutil.ignore_patterns(".*", "*.egg-info", "__pycache__", "build", "dist")
-    shutil.copytree(ROOT, source, symlinks=True, ignore=skipped)
-    build = [sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path, source]
-    subprocess.run(build, check=True, capture_output=True)
-    [wheel] = tmp_path.glob("*.whl")
+def test_a_wheel_built_from_the_sdist_runs_outside_the_checkout(tmp_path, wheel):
+    site = tmp_path / "site"
     zipfile.ZipFile(wheel).extractall(site)
     assert [path.name for path in site.iterdir() if path.suffix != ".dist-info"] == ["feedbench"]
     for folder in ("datasets", "pipelines"):

@@ -2,7 +2,6 @@
 
 import importlib.util
 import json
-import os
 import shutil
 
 import pytest
@@ -10,6 +9,7 @@ import pytest
 from feedbench.history.dashboard.command import main
 from feedbench.history.dashboard.options import Options
 from tests.support.dashboard_histories import MARKUP, READERS, ConstructedHistory, eventful
+from tests.support.prerequisites import lacking
 
 pytestmark = pytest.mark.slow
 
@@ -17,7 +17,6 @@ pytestmark = pytest.mark.slow
 @pytest.fixture(scope="module")
 def playwright():
     """Playwright's API. A missing browser skips these tests, except in CI, where it fails them."""
-    lacking = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
     if not shutil.which("chromium"):
         lacking("needs Chromium: apt-get install chromium")
     if not importlib.util.find_spec("playwright"):

@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 UV := $(shell grep '^uv==' constraints.txt)
 
-.PHONY: setup bench calibrate test quick lint pins
+.PHONY: setup bench calibrate test quick bounds bytecode lint pins
 
 setup: $(VENV)/.installed
 
@@ -25,12 +25,21 @@ bench: setup
 calibrate: setup
 	$(BIN)/python -m tools.calibration $(PARTS) $(if $(PHOTOS),--photos "$$PHOTOS")
 
-test: lint
+test: lint bytecode
 	$(PYTEST)
 
 # The tests that need no framework, process tree or browser.
 quick: setup
 	$(PYTEST) -m 'not slow'
+
+# Each framework at its lower bound. It downloads several gigabytes, so `test` leaves it out.
+bounds: setup
+	$(BIN)/pytest tests/project/installs/framework_bounds.py
+
+# Where PYTHONDONTWRITEBYTECODE is set, as in many containers, every process that the tests start
+# would compile feedbench again.
+bytecode: setup
+	$(BIN)/python -m compileall -q feedbench datasets pipelines
 
 lint: setup
 	$(BIN)/ruff check .

@@ -5,6 +5,8 @@ import re
 import shutil
 import subprocess
 import sys
+import sysconfig
+import venv
 from pathlib import Path
 
 import pytest
@@ -13,24 +15,30 @@ from feedbench.datasets.detect import open_source
 from feedbench.datasets.source import Dataset
 from feedbench.model.codes import Code
 from tests.support.paths import ROOT
+from tests.support.quick_guard import FRAMEWORKS
 from tests.support.stores import picture
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 NOT_RUN = {
-    r"make |source |(uv )?pip install|git clone": "it installs, or is the test command itself",
+    r"make |source |(uv )?pip (install|list)|git clone": "it installs, or is the test command",
     r"python (-m )?tools": "it is a benchmark of minutes",
     r"torchrun |first=|srun ": "it needs several hosts; tests/run/test_hosts.py has two",
     r"FEEDBENCH_GRID": "it needs feedbench's own repository, as in tests/history/test_asv.py",
+    r"feedbench run examples/(lightning|hugging)\S+ --gpus": "test_recipes.py runs its target",
 }
 # Each makes a command quick, or stands in for what this host lacks.
 EDITS = {
     r"--gpus [\d,]+": "--gpus 1",
     r"--samples \d+": "--samples 64",
+    r"--step-time [\d.]+": "--step-time 0.001",
+    r"tfdata torch paddle (?=fast --data)": "",  # figures.md compares these too.
+    r"workers=1\|2\|4": "workers=1|2",
     r"(?<=--device )cuda|(?<=DEVICE=)cuda": "cpu",
     r"--model resnet50": "--batch-size 2",
     r"^(feedbench (run|diagnose|check|init) (?!.*--epochs).*)": r"\1 --epochs 2",
     r"^(feedbench compare .*?)( --rounds \d)?$": r"\1 --rounds 1 --epochs 1 --step-time 0",
+    r"(native_parser.py:build:\S+) (?=--epochs)": r"\1 --samples 64 ",
     r"(segmentation_reader.py:build)": r"\1:startup=0,samples=16",
     r"^(feedbench (run|compare) (?!.*(--samples|examples/|loader.py)).*)": r"\1 --samples 16",
     r"^(feedbench (check) .*)": r"\1 --max-time 1",
@@ -84,7 +92,7 @@ def shape(command):
 
 
 def shell(command, project):
-    path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+    path = f"{project.parent}/env/bin:{Path(sys.executable).parent}:{os.environ['PATH']}"
     variables = os.environ | {"HOME": str(project.parent), "PATH": path, "HF_HUB_OFFLINE": "1"}
     return subprocess.run(
         ["bash", "-c", command], cwd=project, env=variables, capture_output=True, text=True
@@ -123,8 +131,20 @@ def with_a_saved_dataset(project):
     subprocess.run([sys.executable, "-c", saving], cwd=project, check=True)
 
 
+def with_no_framework(project):
+    """Each `doctor` would import all three. The README's does."""
+    venv.create(root := project.parent / "env", symlinks=True)
+    [site] = root.glob("lib/python*/site-packages")
+    for entry in Path(sysconfig.get_path("purelib")).iterdir():
+        if not entry.name.startswith(FRAMEWORKS):
+            (site / entry.name).symlink_to(entry)
+    (root / "bin/feedbench").write_text(f'#!/bin/sh\nexec "{root}/bin/python" -m feedbench "$@"')
+    (root / "bin/feedbench").chmod(0o755)
+
+
 SETUP = {
     "dashboard.md": with_a_history,
+    "doctor.md": with_no_framework,
     "gpus.md": with_a_suite,
     "recipes.md": with_a_saved_dataset,
 }
@@ -136,6 +156,7 @@ def already_run():
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("little_default_data")
 @pytest.mark.parametrize("page", [page for page in PAGES if commands(page)], ids=lambda p: p.name)
 def test_a_pages_commands_run(page, project, already_run, request):
     if any(re.search("torchrun|cuda", command) for command in commands(page)):

@@ -85,5 +85,7 @@ def test_a_bare_loader_gives_every_rank_all_of_the_data(example):
 def test_feedbench_runs_a_recipe_from_the_root_of_the_repository(name, monkeypatch):
     monkeypatch.chdir(ROOT)  # Where a folder has the name of Hugging Face's package.
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
-    result = feedbench.run(f"examples/{name}.py:build", epochs=1, workers=1, step_time=0.001)
+    target = f"examples/{name}.py:build"
+    assert f"feedbench run {target} " in (ROOT / "docs/recipes.md").read_text()
+    result = feedbench.run(target, epochs=1, workers=1, step_time=0.001)
     assert (result.status, result.metrics.samples) == ("ok", 1024)

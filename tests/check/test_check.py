@@ -52,6 +52,7 @@ def test_more_memory_fails_and_nothing_in_the_repository_changes(repo, tmp_path)
     repo.git("add", "staged.txt")
     before, page = repo.fingerprint(), tmp_path / "check.md"
     words = "--base", "v1|<b>", "--markdown", str(page)
+    repo.variables["PYTHONDONTWRITEBYTECODE"] = ""  # If it were set, no .pyc file could appear.
     status, output, found = check(repo, "loader.py:build", *QUICK, *words)
     assert status == 1, output
     assert repo.fingerprint() == before

@@ -54,6 +54,7 @@ def repo(tmp_path_factory):
     (root / "benchmarks/tiny.py").write_text(SUITE.format(data=str(home / "one.jpg")))
 
     made = Repo(root)
+    made.variables["PYTHONDONTWRITEBYTECODE"] = ""  # Else each process compiles its checkout.
     made.commit("Lack the reader")
     with (root / "pipelines/catalog.py").open("a") as catalog:
         catalog.write(CATALOG)

@@ -49,6 +49,9 @@ class SimulatedGpu:
     def __init__(self):
         self.clock, self.busy_until, self.steps = 1.0, 0.0, 0
 
+    def ensure_started(self):
+        pass
+
     def copy(self, batches):
         return batches
 

@@ -23,11 +23,11 @@ if "PADDLE_TRAINER_ID" in os.environ:
     from feedbench.measure.rank import batch
     count = batch.Counter.count
 
-    def count_and_note(self, found, expected):
+    def count_and_note(self, found, *expected):
         with open(os.path.join(os.environ["SPY"], "ids" + os.environ["RANK"]), "a") as file:
             print(*map(int, found["id"]), file=file)
         assert not [name for name in os.environ if "TORCHELASTIC" in name]
-        return count(self, found, expected)
+        return count(self, found, *expected)
 
     batch.Counter.count = count_and_note
 """

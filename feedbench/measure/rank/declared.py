@@ -123,6 +123,7 @@ def _chooses_part(sampler: Any) -> bool:
 
 def _repeated_file(stage: Any) -> str | None:
     """Return a file that it lists twice, as overlapping patterns do, unless it repeats them all."""
+    stage = getattr(stage, "_filenames", stage)  # A TextLineDataset lists no input.
     tensors = stage._tensors if "TensorSliceDataset" in type(stage).__name__ else []
     if len(tensors) != 1 or tensors[0].dtype.name != "string" or tensors[0].shape.rank != 1:
         return None

@@ -33,17 +33,16 @@ def short_of_cores(result: Result) -> bool:
 
 def find(result: Result, declared: Declared) -> Limit:
     host = slowest_host(result)
-    if _waits_mostly_at_epoch_starts(result):
+    is_full = bool(host and host.cpu and _fills_cores(host.cpu, host.usable_cpus))
+    # With the cores full all epoch, a smaller buffer only moves the wait. A restart can be saved.
+    restarts = declared.workers and not declared.persistent
+    if _waits_mostly_at_epoch_starts(result) and (restarts or not is_full):
         gap = duration(result.metrics.epoch_gap_s or 0)
         seen = f"Most of that is the {gap} at each epoch's start."
         return Limit("startup", f"{seen} {at_epoch_start(result, declared)}")
     if not host or not (use := host.cpu):
         return Limit(None, "Its use of the cores could not be read, so the cause is unknown.")
-    # A process that is queued for a core counts as busy, or a busy host would pass for waiting.
-    if (
-        use.used + min(use.queued, use.others + use.steal + use.throttled)
-        >= _FULL * host.usable_cpus
-    ):
+    if is_full:
         return Limit("cpu", _for_full_cores(use, host.usable_cpus))
     kind: Literal["serial", "waiting"] = "waiting"
     if max(use.busiest_rank, use.busiest_worker) >= _FULL:
@@ -54,6 +53,11 @@ def find(result: Result, declared: Declared) -> Limit:
         needed = counted(math.ceil(result.metrics.cores_needed or 0), "core")
         advice += f" To keep up fully, it also needs {needed}, or less work a sample."
     return Limit(kind, f"It uses {use.used:.2g} of {counted(host.usable_cpus, 'core')}, {advice}")
+
+
+def _fills_cores(use: CpuUse, usable: float) -> bool:
+    """Time queued behind other work counts as use, or a busy host would pass for waiting."""
+    return use.used + min(use.queued, use.others + use.steal + use.throttled) >= _FULL * usable
 
 
 def _waits_mostly_at_epoch_starts(result: Result) -> bool:

@@ -79,6 +79,12 @@ def test_a_wait_at_each_epochs_start_is_the_limit_if_it_is_most(gap_s, persisten
     assert advice in found.message
 
 
+def test_a_buffer_that_refills_on_full_cores_is_limited_by_them():
+    whole = {"windows": {"steady": Window(0, 20, whole_epochs=True)}}
+    result = on_host(changed({"reader": None}, whole, **SLOW, epoch_gap_s=1.9), used=1.8)
+    assert by_code(result)["input-bound"].evidence["limited_by"] == "cpu"
+
+
 @pytest.mark.parametrize(
     ("cpu", "cause"),
     [

@@ -1,4 +1,4 @@
-"""What measuring costs: capacity against a bare loop's, and the sampler's CPU time."""
+"""What measuring costs: capacity against a bare loop's."""
 
 import contextlib
 import importlib
@@ -23,7 +23,6 @@ from feedbench.model.progress import Progress
 from feedbench.pipelines.catalog import REFERENCE_READERS
 from feedbench.pipelines.staging import StagedData, default_data
 from feedbench.run.entry import measure
-from feedbench.system import procfs
 from feedbench.system.segments import Segments
 from feedbench.system.tree import ProcessTree
 from tools.calibration.common import LOADERS, Options, Rows, judged, succeeded, supervisor_of
@@ -45,16 +44,6 @@ def rows(_: Options) -> Rows:
         "A batch of a loader that takes no time",
         f"{(instant.break_even_step_s or 0) * 1e3:.2f} ms",
     )
-    trees: dict[str, tuple[str, dict[str, Any]]] = {
-        "plain": (f"{LOADERS}:crowded:processes=40,busy=true", {"steps": 1500, "step_time": 0.01}),
-        "torch": ("torch", {"gpus": 4, "workers": 9, "batch_size": 8, "steps": 600}),
-    }
-    for name, (target, options) in trees.items():
-        share = sampler_share(target, options)
-        yield (
-            f"The sampler, with 40 {name} processes",
-            judged(f"{share:.1%} of a core", share < 0.02),
-        )
 
 
 def capacity_ratio(reader: str) -> float:
@@ -125,25 +114,3 @@ def _bare_loop(reader: str, scratch: str, delivered: Any) -> None:
     for epoch in count():
         for batch in loader.epoch(epoch):
             delivered.value += len(batch["id"])
-
-
-def sampler_share(target: str, options: dict[str, Any], processes: int = 40) -> float:
-    """The CPU time of the supervisor's other threads, from the first batch to the last."""
-    marks: list[tuple[float, float]] = []
-    found: list[int] = []
-
-    def follow(progress: Progress) -> None:
-        if progress.done and not found and (supervisor := supervisor_of()):
-            found.append(supervisor.pid)
-        for pid in found:
-            threads = [
-                each for each in Path(f"/proc/{pid}/task").iterdir() if each.name != str(pid)
-            ]
-            stats = [procfs.read(f"{each}/schedstat") for each in threads]
-            if spent_ns := sum(int(each.split()[0]) for each in stats if each):
-                marks.append((time.monotonic(), spent_ns / 1e9))
-
-    with Launcher() as launcher:
-        result = succeeded(measure(launcher, resolve(target, options), follow))
-    assert max(result.series.memory.processes) >= processes
-    return (marks[-1][1] - marks[0][1]) / (marks[-1][0] - marks[0][0])

@@ -21,14 +21,15 @@ def paced(seconds: float = 0.0, rank: int = 0, world_size: int = 1) -> Batches:
         yield batch
 
 
-def crowded(processes: int, busy: bool = False) -> Batches:
-    """With its rank, so many processes. Busy ones keep taking and freeing memory."""
+def crowded(processes: int) -> Batches:
+    """With its rank, so many processes."""
     for _ in range(processes - 1):
-        multiprocessing.get_context("fork").Process(target=_stay, args=[busy], daemon=True).start()
+        multiprocessing.get_context("fork").Process(target=_stay, args=[False], daemon=True).start()
     return paced(0.02)
 
 
 def _stay(busy: bool) -> None:
+    """A busy process keeps taking and freeing memory."""
     while True:
         held = b"x" * (2**22 * busy)
         time.sleep(0.5)

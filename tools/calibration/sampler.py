@@ -1,10 +1,16 @@
 """What the memory sampler costs on a tree of 100 processes, and how soon it sees copy-on-write."""
 
 import statistics
+import time
+from pathlib import Path
 
 import feedbench
-from tools.calibration.common import LOADERS, MIB, Options, Rows, judged
-from tools.calibration.cost import sampler_share
+from feedbench.measure.launcher import Launcher
+from feedbench.measure.resolve import resolve
+from feedbench.model.progress import Progress
+from feedbench.run.entry import measure
+from feedbench.system import procfs
+from tools.calibration.common import LOADERS, MIB, Options, Rows, judged, succeeded, supervisor_of
 
 COLUMNS = ("What", "Figure")
 _PROCESSES, _FEW = 100, 10
@@ -26,8 +32,27 @@ def rows(_: Options) -> Rows:
 
 
 def _share(processes: int) -> float:
+    """The CPU time of the supervisor's other threads, from the first batch to the last."""
     target = f"{LOADERS}:sharing:processes={processes},mib={_SHARED_MIB}"
-    return sampler_share(target, {"steps": 1500, "step_time": 0.01}, processes)
+    scenario = resolve(target, {"steps": 1500, "step_time": 0.01})
+    marks: list[tuple[float, float]] = []
+    found: list[int] = []
+
+    def follow(progress: Progress) -> None:
+        if progress.done and not found and (supervisor := supervisor_of()):
+            found.append(supervisor.pid)
+        for pid in found:
+            threads = [
+                each for each in Path(f"/proc/{pid}/task").iterdir() if each.name != str(pid)
+            ]
+            stats = [procfs.read(f"{each}/schedstat") for each in threads]
+            if spent_ns := sum(int(each.split()[0]) for each in stats if each):
+                marks.append((time.monotonic(), spent_ns / 1e9))
+
+    with Launcher() as launcher:
+        result = succeeded(measure(launcher, scenario, follow))
+    assert max(result.series.memory.processes) >= processes
+    return (marks[-1][1] - marks[0][1]) / (marks[-1][0] - marks[0][0])
 
 
 def _peak_over_limit() -> float:

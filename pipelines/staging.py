@@ -85,13 +85,14 @@ class StagedData:
             spent[stage] += time.perf_counter() - began
             return made
 
-        for row in range(0, len(self.dataset), 1 + len(self.dataset) // _TIMED_SAMPLES):
+        rows = range(0, len(self.dataset), 1 + len(self.dataset) // _TIMED_SAMPLES)
+        for row in rows:
             decoded = timed("decode", workload.decode, timed("read", self.dataset.apply, dict, row))
             sample = timed("augment", workload.augment, decoded, workload.random_draws(0, 0, row))
             timed("batch", workload.collate, [sample | {"id": row}], 1, np.empty)
             if not row and len(self.dataset) > 1:  # The first sample's time includes imports.
                 spent.update(dict.fromkeys(spent, 0.0))
-        return spent
+        return {stage: seconds / max(1, len(rows) - 1) for stage, seconds in spent.items()}
 
     def find_bad_sample(self) -> Finding | None:
         """Look for the sample that failed a reader: a framework's decoder does not name it."""

@@ -12,8 +12,8 @@ _NATURAL_TWINS = 0.05  # Real datasets hold a few samples of equal content.
 
 UNSHARDED_RANKS = (
     "Every rank reads all the data. A trainer such as Lightning's or Hugging Face's shards a bare "
-    "loader for you: then this is no fault, and the function should shard as it would. Otherwise "
-    "use a DistributedSampler, or shard by rank."
+    "loader for you: then measure the script itself, set to as many devices, with -- COMMAND. "
+    "Otherwise use a DistributedSampler, or shard by rank."
 )
 UNSHARDED_WORKERS = "Each worker seems to read the whole stream: split it among the workers."
 OVERLAPPING_RANKS = (

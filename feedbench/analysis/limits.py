@@ -45,8 +45,8 @@ def find(result: Result, declared: Declared) -> Limit:
     if is_full:
         return Limit("cpu", _for_full_cores(use, host.usable_cpus))
     kind: Literal["serial", "waiting"] = "waiting"
-    if max(use.busiest_rank, use.busiest_worker) >= _FULL:
-        kind, advice = "serial", _for_full_process(result, declared, use)
+    if busy := _busy_process(result, use):
+        kind, advice = "serial", _for_full_process(result, declared, use, busy)
     else:
         advice = _for_waiting(result, declared, use)
     if short_of_cores(result):
@@ -58,6 +58,18 @@ def find(result: Result, declared: Declared) -> Limit:
 def _fills_cores(use: CpuUse, usable: float) -> bool:
     """Time queued behind other work counts as use, or a busy host would pass for waiting."""
     return use.used + min(use.queued, use.others + use.steal + use.throttled) >= _FULL * usable
+
+
+def _busy_process(result: Result, use: CpuUse) -> str | None:
+    """Return "worker" or "main" if that process's computing is the limit."""
+    if stages := result.stages:  # A script's model keeps a core busy too, and these leave it out.
+        if sum(each.wait_s_per_sample - each.cpu_s_per_sample for each in stages) > 0:
+            return None
+        in_workers = sum(each.share for each in stages if each.process == "worker")
+        return "worker" if in_workers > 0.5 else "main"
+    if max(use.busiest_rank, use.busiest_worker) < _FULL:
+        return None
+    return "worker" if use.busiest_worker >= use.busiest_rank else "main"
 
 
 def _waits_mostly_at_epoch_starts(result: Result) -> bool:
@@ -109,9 +121,9 @@ def _for_full_cores(use: CpuUse, usable: float) -> str:
     return "The cores are full, so more workers will not help: add cores, or do less work a sample."
 
 
-def _for_full_process(result: Result, declared: Declared, use: CpuUse) -> str:
-    if use.busiest_worker >= max(_FULL, use.busiest_rank):
-        return f"and a worker is always busy. Use {_more(result, declared)}."
+def _for_full_process(result: Result, declared: Declared, use: CpuUse, busy: str) -> str:
+    if busy == "worker":
+        return f"and its workers spend their time computing. Use {_more(result, declared)}."
     if declared.workers:
         return (
             "and the main process is always busy, while its workers wait. Move the work that it "
@@ -127,7 +139,7 @@ def _for_full_process(result: Result, declared: Declared, use: CpuUse) -> str:
     if use.busiest_rank > _ONE_THREAD or result.scenario.reader:
         return f"and its threads are busy. Use {_more(result, declared)}."
     return (
-        "and the main process is always busy. Move that work to worker processes: threads help "
+        "and the main process does the work. Move it to worker processes: threads help "
         "only with code that releases the GIL."
     )
 
@@ -142,8 +154,9 @@ def _for_waiting(result: Result, declared: Declared, use: CpuUse) -> str:
     more = _more(result, declared)
     if _is_tensorflow(result) and not result.scenario.reader:
         more = "a larger num_parallel_calls"
+    how = "mostly" if max(use.busiest_rank, use.busiest_worker) < 0.5 else "partly"
     return (
-        f"so it mostly waits, for storage, the network or a lock. Have more reads in flight, with "
+        f"so it {how} waits, for storage, the network or a lock. Have more reads in flight, with "
         f"{more}. If that changes nothing, they share a lock or the storage is at its limit."
     )
 

@@ -18,9 +18,10 @@ def main() -> None:
         # A watched job inherits which signals are ignored, and a handler here would reset that.
         if sys.argv[1:2] != ["watch"]:
             _interrupt_once(received)
-        from feedbench.cli.app import app  # Not at the top: Ctrl-C may come while it loads.
+        # Not at the top: Ctrl-C may come while it loads.
+        from feedbench.cli.app import app, with_script_target
 
-        app(prog_name="feedbench")
+        app(with_script_target(sys.argv[1:]), prog_name="feedbench")
     except UsageError as error:
         _refuse(str(error), error)
     except OSError as error:  # A full disk under a redirected report, say.

@@ -19,7 +19,10 @@ from feedbench.model.scenario import OPTIONS, Scenario
 from feedbench.pipelines.catalog import READERS, WORKLOADS
 from feedbench.system import logs
 
-_COMMANDS = "run compare diagnose watch doctor inspect check history.init history.dashboard".split()
+_COMMANDS = (
+    "profile run compare diagnose watch doctor inspect check history.init history.dashboard".split()
+)
+_TAKE_SCRIPTS = ("profile", "run", "compare", "diagnose", "check", "init")
 _SET = typer.Option("--set", help="A setting of the target; repeatable.", metavar="KEY=VALUE")
 _VERBOSE = typer.Option("--verbose", help="Log what each process does, to stderr.")
 
@@ -43,6 +46,15 @@ _VERSION = typer.Option("--version", callback=_show_version, help="Show the vers
 @app.callback()
 def _main(version: Annotated[bool, _VERSION] = False) -> None:
     """Measure the input pipelines that feed ML training."""
+
+
+def with_script_target(words: list[str]) -> list[str]:
+    """Return the arguments with a user's command as one word, so that its flags stay its own."""
+    if not words or words[0] not in _TAKE_SCRIPTS or "--" not in words:
+        return words
+    from feedbench.measure.target import with_command
+
+    return with_command(words)
 
 
 def _add_command(package: str) -> None:

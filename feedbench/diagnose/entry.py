@@ -71,7 +71,8 @@ def _diagnose(experiments: Experiments) -> Result:
     by_length = any(each.code == Code.BATCH_GROWTH for each in found)
     data = DataDiagnosis(experiments.first, _reference(experiments), by_length)
     found += data.findings()
-    found += hot_spots.findings(experiments, result)
+    stages, slowest = hot_spots.findings(experiments, result)
+    found += slowest
     own = [each for each in result.findings if each.code not in _JUDGED_AGAIN]
     causes = failures.causes(experiments, own.pop(0), found) if result.status == "failed" else []
     findings = causes + gravest_first(each for each in found + own if each not in causes)
@@ -87,7 +88,13 @@ def _diagnose(experiments: Experiments) -> Result:
     )
     checks = [*_checks(findings, _why_not_checked(memory.trends, result) | data.gaps)]
     return replace(
-        result, kind="diagnose", metrics=metrics, series=series, findings=findings, checks=checks
+        result,
+        kind="diagnose",
+        metrics=metrics,
+        series=series,
+        findings=findings,
+        checks=checks,
+        stages=stages,
     )
 
 

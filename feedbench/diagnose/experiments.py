@@ -13,7 +13,7 @@ from feedbench.model.evidence import Evidence
 from feedbench.model.progress import OnProgress, labelled
 from feedbench.model.result import Result
 from feedbench.model.scenario import Scenario
-from feedbench.run.entry import evidence_of, measure
+from feedbench.run.entry import TimedStages, evidence_of, measure, time_stages
 
 LEAST_EPOCHS = 3
 _FIRST_S = 25.0
@@ -102,8 +102,9 @@ class Experiments:
         diagnostics = Diagnostics(_TRACED_S[1], traces_lines=True, pause_s=_TRACED_S[0] / steps)
         return self._launch("allocating lines", diagnostics, epochs=epochs)
 
-    def profiled(self) -> Evidence:
-        return self._launch("py-spy", Diagnostics(0.0, profile=True), epochs=None, **_EMULATED)
+    def stages(self, py_spy: bool) -> TimedStages:
+        shown = labelled(self._on_progress, "stages")
+        return time_stages(self.launcher, self.scenario, self.timed, shown, py_spy)
 
     def _launch(
         self, name: str, diagnostics: Diagnostics, variables: Mapping[str, str] = {}, **changes: Any

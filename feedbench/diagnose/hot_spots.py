@@ -2,7 +2,6 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
 
 from feedbench.analysis.speed import is_input_bound
 from feedbench.diagnose.experiments import Experiments
@@ -11,8 +10,7 @@ from feedbench.model.codes import Code
 from feedbench.model.evidence import Evidence
 from feedbench.model.findings import Finding
 from feedbench.model.frames import LIBRARY
-from feedbench.model.result import Result
-from feedbench.pipelines.catalog import READERS, missing_packages
+from feedbench.model.result import Result, Stage
 from feedbench.system import procfs
 
 _SHOWN = 5
@@ -30,24 +28,18 @@ _WAITING = re.compile(
 )
 
 
-def findings(experiments: Experiments, result: Result) -> Iterator[Finding]:
-    """Yield an input-bound reader's time by stage, or a user's loader's by function."""
+def findings(experiments: Experiments, result: Result) -> tuple[list[Stage], list[Finding]]:
+    """Return an input-bound loader's stages, with the slowest, and the functions hottest in it."""
     if result.status != "ok" or not is_input_bound(result):
-        return
-    if reader := result.scenario.reader:
-        if not missing_packages("cv2"):  # The workload's own code needs it, and tf.data does not.
-            yield _stages(experiments.launcher.stage(experiments.scenario).time_stages(), reader)
-    elif [*result.environment.frameworks] == ["tensorflow"]:
-        message = "py-spy cannot see into tf.data's ops. TensorFlow's profiler shows the slowest."
-        yield Finding(Code.NOT_CHECKED, "info", message)
-    elif not find_profiler():
-        message = "For the loader's hottest functions, run pip install py-spy."
-        yield Finding(Code.NOT_CHECKED, "info", message)
-    elif found := _functions((profiled := experiments.profiled()).stacks or ""):
-        yield found
-    else:
-        message = f"The loader's hottest functions are not known: {_why_no_stacks(profiled)}"
-        yield Finding(Code.NOT_CHECKED, "info", message)
+        return [], []
+    is_python = not result.scenario.reader and [*result.environment.frameworks] != ["tensorflow"]
+    timed = experiments.stages(py_spy=is_python and bool(find_profiler()))
+    if not is_python or not timed.evidence or not find_profiler():
+        return timed.stages, timed.findings
+    if not (found := _functions(timed.evidence.stacks or "")):
+        message = f"The loader's hottest functions are not known: {_why_no_stacks(timed.evidence)}"
+        found = Finding(Code.NOT_CHECKED, "info", message)
+    return timed.stages, [*timed.findings, found]
 
 
 def _why_no_stacks(profiled: Evidence) -> str:
@@ -60,20 +52,6 @@ def _why_no_stacks(profiled: Evidence) -> str:
         return "py-spy saw it only wait, so the work is in native threads or another program."
     said = " ".join(profiled.profiler_errors.partition("Stack backtrace")[0].split())[:_MOST_QUOTED]
     return f"py-spy said: {said}" if said else "py-spy recorded nothing, and gave no reason."
-
-
-def _stages(seconds: Mapping[str, float], reader: str) -> Finding:
-    shares = {stage: spent / sum(seconds.values()) for stage, spent in seconds.items()}
-    advice = {
-        "read": "Try faster storage, or larger files.",
-        "decode": "Try smaller stored samples, or fast:cache=decoded.",
-        "augment": "Try augmenting on the GPU.",
-        "batch": "Try normalising on the GPU.",
-    }[max(shares, key=shares.__getitem__)]
-    listed = ", ".join(f"{stage} {share:.0%}" for stage, share in shares.items())
-    caveat = ", with the workload's OpenCV and NumPy code and not the reader's own ops"
-    whose = caveat * READERS[reader].own_ops
-    return Finding(Code.TIME_SHARES, "info", f"On one thread{whose}: {listed}. {advice}", shares)
 
 
 def _functions(stacks: str) -> Finding | None:
@@ -95,10 +73,7 @@ def _functions(stacks: str) -> Finding | None:
     shares = {name: count / own.total() for name, count in own.most_common(_SHOWN)}
     shown = {name: share for name, share in shares.items() if share >= 0.02}
     listed = "; ".join(f"{name} {share:.0%}" for name, share in shown.items())
-    message = (
-        f"The loader's time, with what each function calls in libraries: {listed}. Start with the "
-        "first."
-    )
+    message = f"The loader's time, with what each function calls in libraries: {listed}."
     return Finding(Code.HOT_FUNCTIONS, "info", message, {"functions": shown})
 
 

@@ -14,6 +14,7 @@ from feedbench.measure import leftovers, protocol
 from feedbench.measure.protocol import PAUSE, Rejected, Turn, TurnTiming
 from feedbench.measure.rank import declared, delivery_log, draws, heap
 from feedbench.measure.spec import LaunchSpec
+from feedbench.measure.stages import task_log
 from feedbench.model.codes import Code
 from feedbench.model.errors import UsageError
 from feedbench.model.evidence import Evidence
@@ -161,4 +162,5 @@ def _collect_evidence(result: Result, scratch: str) -> Evidence:
         stacks.decode(errors="replace") if stacks else None,
         (procfs.read(f"{scratch}/profiler.log") or b"").decode(errors="replace"),
         [draws.read(scratch, rank) for rank in ranks],
+        task_log.read(scratch),
     )

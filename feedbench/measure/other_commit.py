@@ -77,6 +77,9 @@ def relocate(
     if not folder.is_dir():
         raise CommitLacksLoader(f"has no folder {repository.inside}")
     scenario = replace(scenario, module=_moved(repository, scenario.module, checkout))
+    scenario = replace(
+        scenario, command=[_moved_word(repository, each, checkout) for each in scenario.command]
+    )
     if scenario.step:
         module, _, function = scenario.step.rpartition(":")
         scenario = replace(scenario, step=f"{_moved(repository, module, checkout)}:{function}")
@@ -85,6 +88,17 @@ def relocate(
         if not Path(data).is_relative_to(repository.root):
             scenario = replace(scenario, data=data)
     return scenario, LaunchEnv(folder=str(folder), moved=(str(repository.root), str(checkout)))
+
+
+def _moved_word(repository: Repository, word: str, checkout: Path) -> str:
+    """Return a word of a command, or the checkout's script in place of the working tree's."""
+    if not word.endswith((".py", ".sh")) or word.startswith("-"):
+        return word
+    path = repository.root / repository.inside / word
+    if not os.path.isabs(word) and not os.path.isfile(path):
+        return word
+    moved = _moved(repository, str(path), checkout)
+    return word if moved == str(path) and os.path.isabs(word) else moved
 
 
 def _moved(repository: Repository, module: str, checkout: Path) -> str:

@@ -5,6 +5,8 @@ supervisor -> command   Progress, then a Result, Rejected or an OSError; a TurnT
 supervisor -> rank      Assignment; a Schedule for each step; TimeCachedStep; STOP at the end
 rank -> supervisor      Imported; Ready for each step; CachedStep; Finished after the last epoch;
                         WorkerDismissed; on a failure, Rejected, Raised or WorkerEnded
+
+A script first sends Chosen. If it trains by itself, it then sends Trained in place of Ready.
 """
 
 import os
@@ -23,7 +25,8 @@ class Diagnostics(NamedTuple):
     """What a launch for `diagnose` records. It ends after `seconds` if its epochs have not.
 
     With `replayed_steps`, every epoch replays that many steps of the first. `pause_s` slows a step.
-    `workers` replaces the number that a DataLoader was built with.
+    `workers` replaces the number that a DataLoader was built with. `profile` times the stages.
+    With `trains`, a script takes its own steps, and no device is emulated.
     """
 
     seconds: float
@@ -32,11 +35,13 @@ class Diagnostics(NamedTuple):
     pause_s: float = 0.0
     profile: bool = False
     workers: int | None = None
+    trains: bool = False
+    py_spy: bool = False
 
     @property
     def takes_snapshots(self) -> bool:
         """Whether the launch records memory snapshots and a hash of each sample."""
-        return not (self.traces_lines or self.profile)
+        return not (self.traces_lines or self.profile or self.trains)
 
 
 class Turn(NamedTuple):
@@ -116,6 +121,26 @@ class Imported(NamedTuple):
     frameworks: dict[str, dict[str, str | None]]
     baseline_bytes: int | None
     late_import_cpu_s: float
+
+
+class Chosen(NamedTuple):
+    """A script's training loader is found, in the process `pid`."""
+
+    kind: str
+    where: str
+    batch_size: int | None
+    pid: int
+
+
+class Trained(NamedTuple):
+    """A script has computed on one batch and then waited for the next, which it had `at`."""
+
+    phase: str
+    epoch: int
+    at: float
+    compute_s: float
+    wait_s: float
+    samples: int
 
 
 class Rejected(NamedTuple):

@@ -1,13 +1,15 @@
 """Turn a target and options into a Scenario, or say what is wrong. Runs in the command."""
 
 import json
+import os
 import shlex
+import shutil
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
 from feedbench.measure.spec import Interpreter
-from feedbench.measure.target import expand_sweeps, parse_step, parse_target
+from feedbench.measure.target import Target, expand_sweeps, parse_step, parse_target
 from feedbench.model.errors import UsageError, flag
 from feedbench.model.scenario import Scenario, validate
 from feedbench.pipelines.catalog import (
@@ -35,6 +37,7 @@ def resolve(text: str, options: Mapping[str, Any], python: Interpreter | None = 
     if "steps" in values and "epochs" in values:
         raise UsageError("--steps and --epochs both set how long to run; give one of them")
     module = target.module
+    _check_script(target, values, python)
     if target.reader:
         pip = f"{shlex.quote(python.executable)} -m pip" if python else "pip"
         settings = check_reader(target.reader, values, settings, pip, absent)
@@ -56,6 +59,7 @@ def resolve(text: str, options: Mapping[str, Any], python: Interpreter | None = 
         reader=target.reader,
         workload_version=workload.version if target.reader else None,
         settings=settings,
+        command=list(target.command),
         python=python.executable if python else None,
         **values,
     )
@@ -80,6 +84,26 @@ def with_fixed_work(scenario: Scenario) -> Scenario:
     least, most = FIXED_STEPS
     wanted = _TIMED_S / max(scenario.step_time, 1e-3) if scenario.step_time is not None else 0
     return replace(scenario, steps=min(most, max(least, round(wanted))))
+
+
+def _check_script(target: Target, values: Mapping[str, Any], python: Interpreter | None) -> None:
+    if not target.command:
+        if "loader" in values:
+            raise UsageError("--loader chooses among a script's loaders, so it needs -- COMMAND")
+        return
+    if python:
+        raise UsageError("--python is not for a script, whose command names its own Python")
+    if values.get("device", "emulated") != "emulated":
+        raise UsageError("--device is not for a script; `feedbench profile` times its own steps")
+    if unknown := [
+        *target.settings.keys() - {"workers", "batch_size"},
+        *{"seed", "data", "samples"} & {*values},
+    ]:
+        raise UsageError(f"{flag(unknown[0])} cannot be applied to a script; use its own flags")
+    program = target.command[0]
+    if os.sep not in program and not shutil.which(program):
+        hint = f" Write -- python {program}." * program.endswith(".py")
+        raise UsageError(f"there is no program {program!r} on PATH.{hint}")
 
 
 def _check_real_step(

@@ -4,6 +4,7 @@ import itertools
 import math
 import os
 import re
+import shlex
 import sys
 import tomllib
 from collections.abc import Iterable
@@ -18,6 +19,8 @@ MAX_LENGTH = 4096
 MAX_SWEEP = 64
 _SWEEP = re.compile(r"""(="(?:\\.|[^"\\])*"|='[^']*'|=[^,=]*\|[^,]*)""")
 _MANY_LINES = re.compile(r"""(\"{3}|'{3})((?!\1).)*\1""", re.DOTALL)
+_SCRIPT_SETTINGS = re.compile(r"script:[\w-]+=\S*")
+_SCRIPT = re.compile(r"(?:script(?::([\w-]+=\S*))? )?-- (.*)", re.DOTALL)
 _FILE = re.compile(r"(.+?\.py)(?::(.*))?", re.DOTALL)
 # A comma separates two settings only if a name and `=` follow it, and it is not inside quotes.
 # The `\s*+` after `=` never backtracks, since a long run of spaces would take cubic time.
@@ -38,6 +41,7 @@ class Target:
     function: str
     settings: dict[str, Any]
     reader: str | None = None
+    command: tuple[str, ...] = ()
 
 
 def parse_target(text: str, whose: str = "the target's") -> Target:
@@ -45,6 +49,10 @@ def parse_target(text: str, whose: str = "the target's") -> Target:
         raise UsageError(f"the target is longer than {MAX_LENGTH} characters")
     if "\0" in text:
         raise UsageError(f"the target {text!r} holds a null character")
+    if script := _SCRIPT.fullmatch(text):
+        return Target(
+            "", "the script's loader", parse_settings(script[1] or ""), command=_command(script[2])
+        )
     name, _, rest = text.partition(":")
     if name in READERS:
         return Target("", "build", parse_settings(rest), reader=name)
@@ -66,6 +74,35 @@ def parse_target(text: str, whose: str = "the target's") -> Target:
     return Target(module, function, parse_settings(rest))
 
 
+def _command(text: str) -> tuple[str, ...]:
+    try:
+        words = shlex.split(text)
+    except ValueError as error:
+        raise UsageError(f"the command {text!r} cannot be split into words: {error}") from None
+    if not words:
+        raise UsageError("give a command after --, such as: -- python train.py")
+    return tuple(words)
+
+
+def with_command(words: list[str]) -> list[str]:
+    """Return a command line with `-- COMMAND` made into a target, and joined to each `script:`.
+
+    Words after `--` that are targets themselves stay so, as with any program.
+    """
+    if "--" not in words:
+        return words
+    before, command = words[: (at := words.index("--"))], words[at + 1 :]
+    first = command[0] if command else ""
+    if first in READERS or (":" in first and not os.path.isfile(first)):
+        return words
+    text = f"-- {shlex.join(command)}"
+    named = [bool(_SCRIPT_SETTINGS.fullmatch(word)) for word in before]
+    joined = [
+        f"{word} {text}" if is_named else word for word, is_named in zip(before, named, strict=True)
+    ]
+    return joined if any(named) else [*before, f"script {text}"]
+
+
 def parse_step(text: object) -> str:
     """Return `--step` as `module:function`, with a file's path made absolute."""
     try:
@@ -79,6 +116,10 @@ def parse_step(text: object) -> str:
 
 def expand_sweeps(text: str) -> list[str]:
     """Return a sweep's targets: four for `torch:workers=1|2,prefetch=2|4`. A quoted `|` is text."""
+    if (script := _SCRIPT.fullmatch(text)) and script[1] is not None:
+        return [f"{each} -- {script[2]}" for each in expand_sweeps(f"script:{script[1]}")]
+    if script:
+        return [text]
     parts = [[part] for part in _SWEEP.split(text[: MAX_LENGTH + 1])]
     parts[1::2] = [
         [part] if part[1:2] in "\"'" else [f"={each}" for each in part[1:].split("|")]

@@ -23,6 +23,8 @@ class Code(StrEnum):
     UNEQUAL_WORK = "unequal-work"
     TIME_SHARES = "time-shares"
     HOT_FUNCTIONS = "hot-functions"
+    SLOWEST_STAGE = "slowest-stage"
+    SLOW_SAMPLES = "slow-samples"
     STEP_SHIFT = "step-shift"
     # Stored data, and what a reader does to it.
     BAD_FILE = "bad-file"
@@ -64,6 +66,8 @@ class Code(StrEnum):
     BROKEN_FRAMEWORK = "broken-framework"
     # Why a run failed.
     LOADER_ERROR = "loader-error"
+    SCRIPT_ERROR = "script-error"
+    NO_LOADER = "no-loader"
     STEP_ERROR = "step-error"
     WORKER_DIED = "worker-died"
     OUT_OF_MEMORY = "out-of-memory"

@@ -7,6 +7,7 @@ from feedbench.model.declared import Declared
 from feedbench.model.deliveries import Delivery, Draws
 from feedbench.model.frames import LiveByLine
 from feedbench.model.result import Result
+from feedbench.model.tasks import Task
 
 
 class Process(NamedTuple):
@@ -49,3 +50,4 @@ class Evidence:
     stacks: str | None = None
     profiler_errors: str = ""
     draws: list[list[Draws]] = field(default_factory=list)  # A list for each rank.
+    tasks: list[Task] = field(default_factory=list)

@@ -2,6 +2,8 @@
 
 import re
 
-LIBRARY = re.compile(r"site-packages|dist-packages|/lib/python3|/feedbench/measure/|^<")
+LIBRARY = re.compile(
+    r"site-packages|dist-packages|/lib/python3|/feedbench/(measure|model|system)/|^<"
+)
 
 LiveByLine = dict[str, tuple[int, int]]  # The bytes and the objects that each line holds.

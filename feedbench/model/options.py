@@ -41,7 +41,7 @@ def options_of(kind: Any) -> dict[str, Option]:
 
 
 def target_argument() -> Any:
-    return argument("A reader, or your own file.py:function.")
+    return argument("A reader, your own file.py:function, or -- and a command, which really runs.")
 
 
 def output_file(what: str) -> Any:

@@ -174,6 +174,25 @@ class Training(Struct, frozen=True, kw_only=True):
     replicas_agree: bool | None
 
 
+class ScriptLoader(Struct, frozen=True):
+    """The loader that was chosen in a script, and where it is made."""
+
+    kind: str
+    where: str
+    batch_size: int | None
+
+
+class Stage(Struct, frozen=True):
+    """What a sample spends in one stage, without the stages inside it."""
+
+    name: str
+    where: str | None
+    process: Literal["worker", "main"]
+    cpu_s_per_sample: float
+    wait_s_per_sample: float
+    share: float
+
+
 class Checked(Struct, frozen=True):
     name: str
     outcome: Literal["passed", "found", "not-checked"]
@@ -194,6 +213,8 @@ class Result(Stored, frozen=True, kw_only=True):
     slowest_host: int | None = None
     training: Training | None = None
     checks: list[Checked] = []
+    loader: ScriptLoader | None = None
+    stages: list[Stage] = []
 
 
 def epoch_steps(result: Result) -> int | None:

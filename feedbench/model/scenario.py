@@ -35,6 +35,7 @@ class Scenario:
     step_time_source: str = ""
     python: str | None = None
     hosts: int = 1
+    command: list[str] = field(default_factory=list)  # A script's, if that is the target.
 
     workload: str = option("classify", "One of those below (default: classify).", "NAME")
     data: str | None = option(None, "A folder, file or pattern (default: generated).", "PATH", text)
@@ -82,6 +83,9 @@ class Scenario:
     cold: bool = option(False, "Evict the data from the page cache first.", validate=boolean)
     skip_bad: bool = option(False, "Leave out files that cannot be read.", validate=boolean)
     id_key: str = option("id", "The field that holds sample ids (default: id).", "NAME", text)
+    loader: str | None = option(
+        None, "Of a script: FILE:LINE, a number, or a batch function.", "WHICH", text
+    )
     memory_limit: int | None = option(
         None, "Stop past this, such as 2GiB (default: what is free).", "SIZE", memory_size
     )

@@ -8,13 +8,20 @@ from feedbench.model.result import Result
 from feedbench.report import charts, summary
 
 
-def result_page(result: Result, headline: str = "", rows: Sequence[tuple[str, str]] = ()) -> bytes:
+def result_page(
+    result: Result,
+    headline: str = "",
+    rows: Sequence[tuple[str, str]] = (),
+    first_charts: Sequence[charts.Chart] = (),
+) -> bytes:
     return render(
         title=f"feedbench: {result.scenario.target}",
         headline=headline or summary.headline(result),
         tables=[rows, summary.figures(result), summary.conditions(result)],
         findings=result.findings,
-        drawn=charts.of_run(result),
+        drawn=[*first_charts, *charts.of_run(result)],
+        rankings=[{"title": "Where a sample's time goes", "rows": summary.stages(result)}]
+        * bool(result.stages),
     )
 
 

@@ -44,6 +44,8 @@ def _where(scenario: Scenario) -> str:
 
 
 def gpus(scenario: Scenario) -> str:
+    if scenario.device == "own":
+        return "the script's own"
     kind = {"emulated": "emulated GPU", "cpu": "CPU stand-in", "cuda": "real GPU"}[scenario.device]
     hosts = f" on each of {scenario.hosts} hosts" if scenario.hosts > 1 else ""
     return counted(scenario.gpus, kind) + hosts
@@ -87,6 +89,22 @@ def figures(result: Result) -> Rows:
     return rows + [row for host in result.hosts for row in _host_rows(result, host)]
 
 
+def stages(result: Result) -> list[list[str]]:
+    """Return the table of stages, with its header."""
+    rows = [
+        [
+            each.name,
+            f"{each.cpu_s_per_sample * 1000:,.2f}",
+            f"{each.wait_s_per_sample * 1000:,.2f}",
+            f"{each.share:.0%}",
+            each.process,
+            each.where or "",
+        ]
+        for each in result.stages
+    ]
+    return [["stage", "CPU, ms a sample", "waiting, ms", "share", "process", "where"], *rows]
+
+
 def _host_rows(result: Result, host: Host) -> Rows:
     rows = []
     if result.scenario.hosts > 1:
@@ -127,6 +145,7 @@ def conditions(result: Result) -> Rows:
     workload = f"{scenario.workload}, version {scenario.workload_version}"
     rows = [
         ("loader", scenario.target + (f" ({', '.join(given)})" if given else "")),
+        ("chose", f"the {chosen.kind} at {chosen.where}" if (chosen := result.loader) else ""),
         ("workload", workload if scenario.reader else ""),
         ("data", _data(result)),
         ("device", f"{gpus(scenario)}, {device(scenario)}"),
@@ -138,6 +157,8 @@ def conditions(result: Result) -> Rows:
 
 
 def device(scenario: Scenario) -> str:
+    if scenario.device == "own":
+        return "with its own model"
     words = f"{scenario.feed} feed"
     if scenario.device != "emulated":
         return f"{words}, real steps"

@@ -32,7 +32,7 @@ _ACTIVITIES = {
     "import": "starting the ranks",
     "first": "waiting for the first batch",
     "warm-up": "building the model and warming it up",
-    "cached": "timing the step on one cached batch",
+    "cached": "timing the step on cached batches",
     "cold": "timing the first epoch",
     "drain": "pulling batches with no compute",
     "refill": "letting buffers fill",
@@ -81,6 +81,7 @@ def show(
 ) -> None:
     """Show a launch. A command may give its own headline, and rows to go before the figures."""
     show_headline(headline or summary.headline(result), result.findings, out)
+    show_stages(result, out)
     show_rows(list(rows), out)
     show_rows(summary.figures(result), out)
     show_memory(result.series.memory, out, out.options.ascii_only)
@@ -92,6 +93,12 @@ def show_headline(text: str, findings: list[Finding], out: Console) -> None:
     severities = {finding.severity for finding in findings}
     colour = "red" if "error" in severities else "yellow" if "warning" in severities else "green"
     out.print(plain(text, f"bold {colour}"), soft_wrap=True)
+
+
+def show_stages(result: Result, out: Console) -> None:
+    if result.stages:
+        out.print()
+        show_grid(summary.stages(result), out)
 
 
 def show_memory(memory: MemorySeries, out: Console, ascii_only: bool) -> None:

@@ -1,22 +1,29 @@
 """Launch a loader once, and add that launch's findings. Runs in the command's process."""
 
 import dataclasses
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
+from feedbench.analysis import stages
 from feedbench.analysis.one_launch import launch_findings
+from feedbench.analysis.speed import is_input_bound
 from feedbench.analysis.training import training_findings
 from feedbench.measure.launch import Launch
 from feedbench.measure.launcher import Launcher
+from feedbench.measure.protocol import Diagnostics
 from feedbench.measure.resolve import resolve
 from feedbench.measure.spec import DEFAULT_ENV, LaunchEnv
 from feedbench.model.codes import Code
 from feedbench.model.evidence import Evidence
 from feedbench.model.findings import Finding
 from feedbench.model.progress import OnProgress, no_progress
-from feedbench.model.result import Result
+from feedbench.model.result import Result, Stage
 from feedbench.model.scenario import Scenario
+from feedbench.model.tasks import Task
+from feedbench.pipelines.catalog import READERS, missing_packages
+
+_STAGES_S = 3.0
 
 
 def run(target: str, **options: Any) -> Result:
@@ -55,6 +62,46 @@ def evidence_of(launch: Launch) -> Evidence:
     findings = [_explained(each, result.scenario) for each in result.findings]
     result = replace(result, findings=[*findings, *training_findings(result)])
     return dataclasses.replace(evidence, result=result)
+
+
+class TimedStages(NamedTuple):
+    stages: list[Stage]
+    findings: list[Finding]
+    tasks: list[Task] = []
+    evidence: Evidence | None = None
+
+
+def time_stages(
+    launcher: Launcher,
+    scenario: Scenario,
+    timed: Result,
+    on_progress: OnProgress,
+    py_spy: bool = False,
+) -> TimedStages:
+    """Return where a sample's time goes, from a launch of its own. `timed` has its speed."""
+    if scenario.reader:
+        if missing_packages("cv2"):  # The workload's own code needs it, and tf.data does not.
+            why = "To time a reader's stages, run pip install opencv-python-headless."
+            return TimedStages([], [Finding(Code.NOT_CHECKED, "info", why)])
+        seconds = launcher.stage(scenario).time_stages()
+        return TimedStages(
+            stages.of_one_thread(seconds),
+            [stages.time_shares(seconds, READERS[scenario.reader].own_ops)],
+        )
+    # One rank is enough, and leaves its workers the most cores.
+    alone = dataclasses.replace(
+        scenario, gpus=1, steps=None, epochs=None, device="emulated", step=None, model=None
+    )
+    diagnostics = Diagnostics(1.0 if py_spy else _STAGES_S, profile=True, py_spy=py_spy)
+    with launcher.start(alone, on_progress, diagnostics=diagnostics) as launch:
+        evidence = launch.finish()
+    found = stages.of_launch(evidence)
+    findings = list(found.findings(timed)) if is_input_bound(timed) else []
+    if not found.stages:
+        failed = evidence.result.status == "failed"
+        why = evidence.result.findings[0].message if failed else "Too few batches came."
+        findings.append(Finding(Code.NOT_CHECKED, "info", f"The stages were not timed. {why}"))
+    return TimedStages(found.stages, findings, evidence.tasks, evidence)
 
 
 def _explained(finding: Finding, scenario: Scenario) -> Finding:

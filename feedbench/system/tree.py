@@ -110,6 +110,14 @@ class ProcessTree:
             with tolerate(OSError):
                 os.kill(pid, number)
 
+    def kill_youngest_first(self) -> None:
+        """Kill stopped members so that none can react: the kernel wakes an orphaned group."""
+        statuses = procfs.statuses(self.pids())
+        for pid in sorted(statuses, key=lambda pid: (statuses[pid].started, pid), reverse=True):
+            if not _is_cleaner(pid):
+                with tolerate(OSError):
+                    os.kill(pid, signal.SIGKILL)
+
     def kill(self, groups: Iterable[int] = (), limit_s: float = 30.0) -> None:
         """Kill every member, and these process groups, which need no /proc to be found."""
         for group in groups:
@@ -130,14 +138,18 @@ class ProcessTree:
         return self.pids()
 
 
+def _is_cleaner(pid: int) -> bool:
+    command = procfs.read(f"/proc/{pid}/cmdline") or b""
+    return any(name in command for name in _CLEANERS)
+
+
 def kill_all(find: Callable[[], set[int]], limit_s: float) -> set[int]:
     """Kill what `find` returns until it returns nothing, and return all that it found."""
     started, found = time.monotonic(), set[int]()
     while (pids := find()) and (waited_s := time.monotonic() - started) < limit_s:
         found |= pids
         for pid in pids:
-            command = procfs.read(f"/proc/{pid}/cmdline") or b""
-            if waited_s > _CLEANERS_S or not any(name in command for name in _CLEANERS):
+            if waited_s > _CLEANERS_S or not _is_cleaner(pid):
                 with tolerate(OSError):
                     os.kill(pid, signal.SIGKILL)
         time.sleep(0.005)

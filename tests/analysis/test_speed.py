@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from feedbench.analysis.speed import speed_findings
 from feedbench.model.declared import Declared
-from feedbench.model.result import CpuUse, Host, StepSeries, Window
+from feedbench.model.result import CpuUse, Host, Stage, StepSeries, Window
 from feedbench.report import summary
 from tests.support.results import SLOW, changed
 
@@ -59,6 +59,21 @@ def by_code(result, **declared):
 def test_advice_follows_the_limit(cpu, workers, limit, advice):
     result = on_host(changed({"reader": None}, **SLOW), **cpu)
     found = by_code(result, workers=workers)["input-bound"]
+    assert found.evidence["limited_by"] == limit
+    assert advice in found.message
+
+
+@pytest.mark.parametrize(
+    ("cpu_s", "wait_s", "limit", "advice"),
+    [
+        (0.007, 0.003, "serial", "workers spend their time computing"),
+        (0.001, 0.009, "waiting", "in flight"),
+    ],
+)
+def test_a_scripts_busy_model_is_not_taken_for_its_loader(cpu_s, wait_s, limit, advice):
+    result = on_host(changed({"reader": None}, **SLOW), used=1.2, busiest_rank=1.0)
+    stages = [Stage("Read", None, "worker", cpu_s, wait_s, 1.0)]
+    found = by_code(replace(result, stages=stages), workers=1)["input-bound"]
     assert found.evidence["limited_by"] == limit
     assert advice in found.message
 

@@ -29,7 +29,7 @@ def brief(monkeypatch):
 def faults(function, **options):
     result = feedbench.diagnose(f"{LOADERS}/faulty.py:{function}", **FED | options)
     speed = ("input-bound", "epoch-stall", "unsteady", "not-checked", "oversubscribed", "straggler")
-    speed += "host-busy", "instrument-limit", "suspended"
+    speed += "host-busy", "instrument-limit", "suspended", "slowest-stage", "slow-samples"
     return {each.code: each for each in result.findings if each.code not in (*speed, "slowed-step")}
 
 
@@ -147,6 +147,7 @@ def test_a_slow_reader_gives_its_stages(untidy):
 @pytest.mark.skipif(not find_profiler(), reason="py-spy is not installed")
 def test_a_slow_loader_gives_its_hottest_function(command):
     done = command("diagnose", "faulty.py:slow", "--step-time=0.0001")
+    assert done.finding("slowest-stage")["evidence"]["stage"] == "busy_decode"
     if "could not attach" in done.output:
         pytest.skip("py-spy may not attach here")
     assert "busy_decode" in next(iter(done.finding("hot-functions")["evidence"]["functions"]))

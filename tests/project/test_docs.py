@@ -25,7 +25,7 @@ NOT_RUN = {
     r"python (-m )?tools": "it is a benchmark of minutes",
     r"torchrun |first=|srun ": "it needs several hosts; tests/run/test_hosts.py has two",
     r"FEEDBENCH_GRID": "it needs feedbench's own repository, as in tests/history/test_asv.py",
-    r"feedbench run examples/(lightning|hugging)\S+ --gpus": "test_recipes.py runs its target",
+    r"feedbench (?!watch).* -- python": "tests/profile/test_scripts.py runs each on a script",
 }
 # Each makes a command quick, or stands in for what this host lacks.
 EDITS = {
@@ -36,7 +36,7 @@ EDITS = {
     r"workers=1\|2\|4": "workers=1|2",
     r"(?<=--device )cuda|(?<=DEVICE=)cuda": "cpu",
     r"--model resnet50": "--batch-size 2",
-    r"^(feedbench (run|diagnose|check|init) (?!.*--epochs).*)": r"\1 --epochs 2",
+    r"^(feedbench (run|diagnose|profile|check|init) (?!.*--epochs).*)": r"\1 --epochs 2",
     r"^(feedbench compare .*?)( --rounds \d)?$": r"\1 --rounds 1 --epochs 1 --step-time 0",
     r"(native_parser.py:build:\S+) (?=--epochs)": r"\1 --samples 64 ",
     r"(segmentation_reader.py:build)": r"\1:startup=0,samples=16",
@@ -126,11 +126,6 @@ def with_a_suite(project):
     assert shell("feedbench init loader.py:build --epochs 1", project).returncode == 0
 
 
-def with_a_saved_dataset(project):
-    saving = "import datasets; datasets.Dataset.from_dict({'id': range(64)}).save_to_disk('FOLDER')"
-    subprocess.run([sys.executable, "-c", saving], cwd=project, check=True)
-
-
 def with_no_framework(project):
     """Each `doctor` would import all three. The README's does."""
     venv.create(root := project.parent / "env", symlinks=True)
@@ -146,7 +141,6 @@ SETUP = {
     "dashboard.md": with_a_history,
     "doctor.md": with_no_framework,
     "gpus.md": with_a_suite,
-    "recipes.md": with_a_saved_dataset,
 }
 
 

@@ -8,7 +8,6 @@ import multiprocessing
 import sys
 import tempfile
 from importlib import import_module
-from types import SimpleNamespace
 
 from feedbench.diagnose.data import DataDiagnosis
 from feedbench.measure.protocol import Assignment, Diagnostics
@@ -24,7 +23,7 @@ from tests.support.loaders import no_ids
 def run_rank(assignment):
     loader = Loader(getattr(no_ids, assignment.scenario.function), assignment)
     loader.data_loaders.hook_imported()
-    for _ in Rank(SimpleNamespace(recv=lambda: assignment))._steps(loader):
+    for _ in Rank(None, assignment)._steps(loader):
         pass
 
 

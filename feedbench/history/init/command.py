@@ -44,6 +44,8 @@ def _set_up(target: str, given: Mapping[str, Any], with_workflow: bool) -> Itera
     device = options.pop("device", "emulated")
     for kind in (device, "cpu", "emulated"):
         scenario, *_ = [resolve(target, options_for(kind, options) | {"gpus": n}) for n in counts]
+        if scenario.command:  # A script is tracked on emulated GPUs only.
+            break
     repository = Repository.around(Path.cwd())
     file = Path(scenario.module)
     tracked = file.is_absolute() and file.resolve().is_relative_to(repository.root)
@@ -55,6 +57,8 @@ def _set_up(target: str, given: Mapping[str, Any], with_workflow: bool) -> Itera
         path = Path(os.path.relpath(repository.root / _WORKFLOW))
         wanted[path] = _workflow(repository, words, device)
     yield from _write(wanted)
+    if any(os.path.isabs(word) and word.endswith((".py", ".sh")) for word in scenario.command):
+        yield "Name the script by a relative path, so that the suite works in other clones too."
     if tracked and not git(Path.cwd(), "ls-files", "--", f":(literal){file}"):
         yield f"Commit {os.path.relpath(file)}: asv measures commits, and skips those that lack it."
     if repository.is_shallow:

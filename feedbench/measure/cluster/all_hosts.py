@@ -5,7 +5,14 @@ from collections.abc import Callable
 from typing import Any
 
 from feedbench.measure.cluster.peers import Peers
-from feedbench.measure.protocol import CachedStep, Finished, Ready, Schedule, TimeCachedStep
+from feedbench.measure.protocol import (
+    CachedStep,
+    Finished,
+    Ready,
+    Schedule,
+    TimeCachedStep,
+    Trained,
+)
 from feedbench.measure.supervisor.suspensions import Span, overlap
 from feedbench.measure.supervisor.this_host import ThisHost
 
@@ -53,6 +60,12 @@ class AllHosts:
         self._local.ranks.send(TimeCachedStep(steps))
         own = self._local.watchdog.gather(0.0, self.startup_limit_s + steps * self.step_limit_s)
         return [CachedStep(*row) for row in self._gather_rows(own)]
+
+    def await_script(self) -> Trained | Finished:
+        """Return the next step of a script that trains by itself. It may validate in between."""
+        [report] = self._local.watchdog.gather(0.0, self.startup_limit_s)
+        self._gaps = self._local.suspensions.gaps()
+        return report
 
     def suspended_s(self, start: float, stop: float) -> float:
         """Return how long any host was suspended between two times, as of the latest reports."""

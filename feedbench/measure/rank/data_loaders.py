@@ -23,11 +23,17 @@ class DataLoaders:
         self.traces = bool(diagnostics and diagnostics.takes_snapshots)
         self.draws_log = draws.path(assignment.scratch, assignment.rank)
         self._workers = diagnostics.workers if diagnostics else None
+        self._timed_in = assignment.scratch if diagnostics and diagnostics.profile else None
         self._hooked: set[str] = set()
         self.latest = Declared()
         self.indices = Indices()
 
     def hook_imported(self) -> None:
+        if self._timed_in:
+            from feedbench.measure.stages import hooks  # Not in a rank that is timed.
+
+            hooks.start(self._timed_in)
+            hooks.hook_paddle_readers(self._timed_in)
         for name in {*_MODULES} - self._hooked:
             if kind := getattr(sys.modules.get(name), "DataLoader", None):
                 self._hooked.add(name)
@@ -43,6 +49,11 @@ class DataLoaders:
                 loader.num_workers = self._workers
             with tolerate(Exception):  # A subclass may lack any attribute.
                 self.latest = declared.of_data_loader(loader)
+            if self._timed_in:
+                from feedbench.measure.stages import hooks
+
+                with hooks.timing_workers(loader):
+                    return start(loader)
             if not self.traces:
                 return start(loader)
             self.latest = declared.with_lengths(self.latest, loader)

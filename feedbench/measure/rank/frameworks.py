@@ -93,7 +93,10 @@ def _group_arguments(group: Any, assignment: Assignment) -> dict[str, Any]:
 class LateImports:
     """An import hook that calls `after` with a framework's name, and its bytes and CPU time."""
 
-    def __init__(self, after: Callable[[str, int, float], None]) -> None:
+    def __init__(
+        self, after: Callable[[str, int, float], None], names: Sequence[str] = FRAMEWORKS
+    ) -> None:
+        self._names = names
         self._after = after
         self._pid = os.getpid()
         self._importing = False
@@ -109,7 +112,7 @@ class LateImports:
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> importlib.machinery.ModuleSpec | None:
         in_rank = os.getpid() == self._pid and threading.current_thread() is threading.main_thread()
-        if name not in FRAMEWORKS or self._importing or not in_rank:
+        if name not in self._names or self._importing or not in_rank:
             return None
         spec = importlib.machinery.PathFinder.find_spec(name, path)
         if not spec or not isinstance(spec.loader, importlib.machinery.SourceFileLoader):

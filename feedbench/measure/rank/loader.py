@@ -138,11 +138,13 @@ class Loader:
         self._own_size = next((size for size in sizes if type(size) is int), None)
         self.data_loaders.indices.start_epoch()
         stream = _iterate(source)
-        return (
-            draws.traced(stream, self.data_loaders.draws_log)
-            if self.data_loaders.traces
-            else stream
-        )
+        if self.data_loaders.traces:
+            return draws.traced(stream, self.data_loaders.draws_log)
+        if self._assignment.diagnostics and self._assignment.diagnostics.profile:
+            from feedbench.measure.stages.batches import Batches  # Not in a rank that is timed.
+
+            return Batches(self._assignment.scenario.id_key, self.batch_size).of(source, stream)
+        return stream
 
     def batch_size(self) -> tuple[int | None, bool]:
         """Return the size to expect, and whether it is that of the loader that was returned."""

@@ -21,7 +21,6 @@ from feedbench.measure.rank import batch, frameworks, replay, workers
 from feedbench.measure.rank.delivery_log import DeliveryLog
 from feedbench.measure.rank.devices import EmulatedDevice, RealDevice
 from feedbench.measure.rank.loader import Loader, NeedsData, find_function
-from feedbench.measure.rank.relocation import Relocation
 from feedbench.model.codes import Code
 from feedbench.model.errors import CpuFallback, UsageError
 from feedbench.system import procfs
@@ -36,24 +35,21 @@ class _Stopped(BaseException):
 
 
 class Rank:
-    def __init__(self, supervisor: Connection) -> None:
+    def __init__(self, supervisor: Connection, assignment: Assignment) -> None:
         self._supervisor = supervisor
         self._sending = threading.RLock()  # A loader's own thread may be the one to reap a worker.
-        self._assignment: Assignment = supervisor.recv()
+        self._assignment = assignment
         self._files = workers.FilesAtFork(self._assignment.scratch)
         self._baseline: int | None = None
         self._late_import_cpu_s = 0.0
         self._device: EmulatedDevice | RealDevice = EmulatedDevice()
 
-    def run(self) -> None:
+    def run(self, find: Callable[[], Callable[..., Any]] | None = None) -> None:
+        """Feed the devices until told to stop. In a script, `find` gives the loader's function."""
         try:
             workers.watch_exits(self._send)
-            workers.record_segment_names(os.path.join(self._assignment.scratch, "segments"))
-            workers.keep_temporaries_in(self._assignment.scratch)
-            if self._assignment.moved:
-                Relocation(*self._assignment.moved).install()
             try:
-                loader = Loader(self._import_loader(), self._assignment)
+                loader = Loader((find or self._import_loader)(), self._assignment)
                 self._report_imports(loader)
                 with tolerate(_Stopped):
                     self._feed(loader)
@@ -91,7 +87,8 @@ class Rank:
 
     def _report_imports(self, loader: Loader) -> None:
         def imported(_: str, more_bytes: int, cpu_s: float) -> None:
-            frameworks.join_torch_group(self._assignment)
+            if not self._assignment.scenario.command:  # A script has made its own, if it needs one.
+                frameworks.join_torch_group(self._assignment)
             loader.data_loaders.hook_imported()
             if self._baseline is not None:
                 self._baseline += more_bytes
@@ -165,7 +162,8 @@ class Rank:
 
     def _report_error(self, error: BaseException) -> None:
         # torch raises from its SIGCHLD handler, and would do so again in here.
-        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        with tolerate(ValueError):  # A script may iterate its loader in another thread.
+            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         multiprocessing.active_children()  # Polls each worker, which reports the dead ones.
         summary = "".join(traceback.format_exception_only(error)).strip()
         code = getattr(error, "finding_code", Code.LOADER_ERROR)
@@ -180,9 +178,15 @@ def main() -> None:
     supervisor = Connection(int(sys.argv.pop()))
     procfs.end_group_with(int(sys.argv.pop()))
     os.set_inheritable(supervisor.fileno(), False)
+    assignment: Assignment = supervisor.recv()
+    if assignment.scenario.command:
+        from feedbench.measure.script import handover
+
+        handover.become_command(supervisor, assignment)
+    workers.prepare(assignment)
     faulthandler.enable()
     faulthandler.register(signal.SIGUSR2)  # The supervisor asks a hung rank where it is.
-    Rank(supervisor).run()
+    Rank(supervisor, assignment).run()
     # The loader's own clean-up runs, but no thread is waited for.
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     children, deadline = multiprocessing.active_children(), time.monotonic() + _CHILDREN_END_S

@@ -23,7 +23,7 @@ def with_diagnostics(start_epoch: StartEpoch, assignment: Assignment) -> StartEp
     most_batches = steps and steps * assignment.scenario.gpus_per_rank
     if diagnostics.takes_snapshots:
         heap.report_use(assignment.scratch)
-    if diagnostics.profile:  # py-spy is the supervisor's child, and no worker inherits the leave.
+    if diagnostics.py_spy:  # py-spy is the supervisor's child, and no worker inherits the leave.
         procfs.allow_tracing_by(os.getppid())
         call_in_each(procfs.allow_tracing_by, os.getppid())
     start_tracing = heap.report_lines(assignment.scratch) if diagnostics.traces_lines else None

@@ -16,11 +16,20 @@ from collections.abc import Callable
 from multiprocessing.connection import wait
 from typing import Any
 
-from feedbench.measure.protocol import WorkerDismissed, WorkerEnded
+from feedbench.measure.protocol import Assignment, WorkerDismissed, WorkerEnded
+from feedbench.measure.rank.relocation import Relocation
 from feedbench.system import procfs
 from feedbench.system.logs import tolerate
 
 _MOST_DESCRIPTORS = 64  # Listing more would slow the start of each worker.
+
+
+def prepare(assignment: Assignment) -> None:
+    """Set up this process, before any of the user's code is imported."""
+    _record_segment_names(os.path.join(assignment.scratch, "segments"))
+    _keep_temporaries_in(assignment.scratch)
+    if assignment.moved:
+        Relocation(*assignment.moved).install()
 
 
 def watch_exits(tell: Callable[[WorkerEnded | WorkerDismissed], None]) -> None:
@@ -81,7 +90,7 @@ def _poll_at_exit(popen: Any) -> None:
     popen._launch, popen.poll = launch_and_watch, poll_in_turn
 
 
-def record_segment_names(ledger: str) -> None:
+def _record_segment_names(ledger: str) -> None:
     """List in `ledger` each name that Python code creates in /dev/shm: the run's to remove."""
     posix: Any = __import__("_posixshmem")
     shm_open = posix.shm_open
@@ -133,7 +142,7 @@ class FilesAtFork:
         self.paths = tuple(sorted(path for path in paths if not path.startswith(self._not_data)))
 
 
-def keep_temporaries_in(folder: str) -> None:
+def _keep_temporaries_in(folder: str) -> None:
     """Put multiprocessing's socket folders here, since it removes them only at a clean exit."""
     if len(folder) < 70:  # A socket's path has at most 107 bytes.
         multiprocessing.current_process()._config["tempdir"] = folder  # type: ignore[attr-defined]

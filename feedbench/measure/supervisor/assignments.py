@@ -48,7 +48,11 @@ def of_ranks(spec: LaunchSpec, ports: list[list[int]]) -> list[tuple[Assignment,
         own = dict.fromkeys(("RANK", "ROLE_RANK", "PADDLE_TRAINER_ID"), str(rank))
         own |= {"LOCAL_RANK": str(local), "PADDLE_CURRENT_ENDPOINT": endpoints[rank]}
         arguments = spec.explicit, spec.defaults, spec.scratch, spec.env.moved, store
-        ranks.append((Assignment(scenario, rank, *arguments, spec.diagnostics), common | own))
+        variables = common | own
+        if scenario.command and scenario.world_size == 1:
+            # With a rank's variables, a trainer would set up a distributed job.
+            variables = {"PYTHONUNBUFFERED": "1", **os.environ, **spec.env.variables}
+        ranks.append((Assignment(scenario, rank, *arguments, spec.diagnostics), variables))
     return ranks
 
 

@@ -19,6 +19,7 @@ from feedbench.system.logs import tolerate
 _SNAPSHOTS_AN_EPOCH = 24
 _HELPER = re.compile(rb"resource_tracker|multiprocessing\.forkserver|torch_shm_manager")
 _PROFILE_S = 2
+_TIMED_STEPS = 20
 _PY_SPY = "record --subprocesses --nonblocking --function --idle --full-filenames --format raw"
 
 
@@ -45,7 +46,9 @@ class DiagnosticLoop:
     def run(self, diagnostics: Diagnostics, computes: bool) -> None:
         with tolerate(OutOfEpochs):
             if diagnostics.profile:
-                self._profile()
+                if diagnostics.py_spy:
+                    self._profile()
+                self._drain(diagnostics.seconds)
             else:
                 self._run_with_snapshots(diagnostics, "steady" if computes else "drain")
 
@@ -83,6 +86,16 @@ class DiagnosticLoop:
         finally:
             host.tree.send_signal(signal.SIGCONT)
         return MemorySnapshot(reading.at - self._started, epoch, samples, reading.shared, processes)
+
+    def _drain(self, seconds: float) -> None:
+        """Pull batches while the ranks time their stages, and long enough to get past the first."""
+        began, steps = time.monotonic(), self._lockstep.steps
+        while (spent_s := time.monotonic() - began) < seconds * (
+            1 if len(steps) > _TIMED_STEPS else 4
+        ):
+            self._lockstep.advance("drain")
+            if spent_s > seconds / 4 and len(steps) > 100 * _TIMED_STEPS:
+                break
 
     def _profile(self) -> None:
         pid = next(iter(self._host.ranks.by_pid()))

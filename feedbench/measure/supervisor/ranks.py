@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from feedbench.measure.protocol import STOP, Assignment, Ready, decode, encode
+from feedbench.measure.script import handover
 from feedbench.measure.spec import LaunchEnv
 from feedbench.system import child, procfs
 from feedbench.system.logs import tolerate
@@ -53,6 +54,7 @@ class RankProcess:
 class Ranks:
     def __init__(self) -> None:
         self.members: dict[int, RankProcess] = {}
+        self.scripts: dict[int, int] = {}  # By rank, the pid that a user's command trains in.
         self._selector = selectors.DefaultSelector()
 
     def start(self, ranks: list[tuple[Assignment, dict[str, str]]], env: LaunchEnv) -> None:
@@ -60,6 +62,8 @@ class Ranks:
         if env.python:
             lent = child.lend(first.scratch, env.python.borrowed if first.scenario.reader else ())
             python = env.python.executable, lent
+        if first.scenario.command:
+            handover.install(child.lend(first.scratch))
         for assignment, variables in ranks:
             ours, theirs = Pipe()
             lifeline, _held_until_exit = os.pipe()
@@ -83,8 +87,9 @@ class Ranks:
                 ours.send(assignment)
 
     def by_pid(self) -> dict[int, int]:
-        """Return each rank's number by its pid, which is also that of its process group."""
-        return {member.process.pid: rank for rank, member in self.members.items()}
+        """Return each rank's number by its pid, which is also its group's, and by its script's."""
+        started = {member.process.pid: rank for rank, member in self.members.items()}
+        return started | {pid: rank for rank, pid in self.scripts.items()}
 
     def send(self, message: object) -> None:
         data = encode(message)

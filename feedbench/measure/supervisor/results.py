@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from feedbench.measure.protocol import CachedStep, Imported
+from feedbench.measure.protocol import CachedStep, Chosen, Imported
 from feedbench.measure.spec import LaunchSpec
 from feedbench.measure.supervisor.sampler import Sampler, memory_series
 from feedbench.measure.supervisor.timing import metrics
@@ -20,6 +20,7 @@ from feedbench.model.result import (
     Metrics,
     ProcessSeries,
     Result,
+    ScriptLoader,
     Series,
     StepSeries,
     Training,
@@ -56,6 +57,7 @@ class Measurements:
     hosts: list[Host]
     cached_steps: list[list[CachedStep]]  # Each rank's, at warm-up and at the end; or none.
     rank_of_pid: dict[int, int]
+    chosen: Chosen | None
 
 
 def batch_size(spec: LaunchSpec, imported: Mapping[int, Imported], first: Step) -> int:
@@ -124,6 +126,7 @@ def build(spec: LaunchSpec, measured: Measurements, findings: list[Finding]) -> 
         hosts=hosts,
         slowest_host=max(timed, key=lambda host: host.fetch_s or 0).index if timed else None,
         training=_training(measured),
+        loader=ScriptLoader(*measured.chosen[:3]) if measured.chosen else None,
     )
 
 
@@ -201,6 +204,13 @@ def _scenario_in_effect(spec: LaunchSpec, measured: Measurements) -> Scenario:
         used["batch_size"] = batch_size(spec, measured.imported, steps[0])
         if scenario.device == "emulated":
             used["step_time"], used["step_time_source"] = step_time(spec, used["batch_size"])
+    if spec.diagnostics and spec.diagnostics.trains:
+        used |= {
+            "device": "own",
+            "host_share": 0.0,
+            "step_time": measured.lockstep.step_time or None,
+        }
+        used["step_time_source"] = "measured on batches that were read ahead"
     if measured.cached_steps:
         used["step_time"], used["host_share"] = mean_cached_step(measured.cached_steps[-1])
         used["step_time_source"] = "measured on one cached batch"

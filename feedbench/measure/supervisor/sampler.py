@@ -60,6 +60,12 @@ class Sampler:
                 time.sleep(_TICK_S)
             return self._last_exact
 
+    def forget_since(self, at: float) -> None:
+        """Stop, and leave the readings from that time on out of the series and the peak."""
+        self.stop()
+        self.readings = [each for each in self.readings if each.at < at]
+        self.peak = max(map(_total, self.readings), default=None)
+
     def read_if_copying(self, estimate: Reading) -> Reading | None:
         """Return an exact reading, if copy-on-write may have passed the limit or the peak."""
         if self.over_limit or not (alarm := self._copy_alarm.check(estimate, self.peak or 0)):

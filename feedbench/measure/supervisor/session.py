@@ -10,9 +10,9 @@ import msgspec
 
 from feedbench.measure.cluster.all_hosts import AllHosts
 from feedbench.measure.cluster.peers import Peers
-from feedbench.measure.protocol import CachedStep, Rejected, Turn, TurnTiming
+from feedbench.measure.protocol import CachedStep, Rejected, Trained, Turn, TurnTiming
 from feedbench.measure.spec import LaunchSpec
-from feedbench.measure.supervisor import assignments, failure, results
+from feedbench.measure.supervisor import assignments, failure, results, scripts
 from feedbench.measure.supervisor.diagnostics import DiagnosticLoop
 from feedbench.measure.supervisor.this_host import ThisHost
 from feedbench.measure.supervisor.timing.lockstep import Lockstep
@@ -76,6 +76,8 @@ class Session:
 
     def stop(self) -> None:
         """Ask the ranks to end, so that the loader's own clean-up runs."""
+        if self._spec.scenario.command:
+            return  # A script's clean-up could save a barely trained model over a checkpoint.
         self._local.tree.send_signal(signal.SIGCONT)
         self._local.sampler.stop()
         self._local.ranks.stop()
@@ -95,6 +97,8 @@ class Session:
         local.ranks.start(assignments.of_ranks(spec, ports), spec.env)
         local.await_imports(max(120.0, 2 * hosts.startup_limit_s))
         self._announce("first")
+        if spec.diagnostics and spec.diagnostics.trains:
+            return self._follow_script()
         first = lockstep.begin()
         if scenario.device == "emulated":
             size = hosts.all_gather(results.batch_size(spec, local.watchdog.imported, first))[0]
@@ -114,6 +118,18 @@ class Session:
         local.watchdog.check_workers()
         if lockstep.uneven:
             raise lockstep.uneven
+        return None
+
+    def _follow_script(self) -> None:
+        hosts, sampler, steps = self._all_hosts, self._local.sampler, self._lockstep.steps
+        while isinstance(report := hosts.await_script(), Trained):
+            scripts.record(self._lockstep, report)
+            if report.phase == "cold":
+                scripts.write_room(self._spec.scratch, sampler.limit - sampler.latest.total)
+        self._local.freeze()
+        self._windows = scripts.windows(self._lockstep)
+        # The batches that were read ahead are our doing, and not the script's.
+        sampler.forget_since(next(step.started for step in steps if step.phase == "drain"))
 
     def _time_phases(self, ranks_per_core: float) -> None:
         spec, scenario, lockstep = self._spec, self._spec.scenario, self._lockstep
@@ -152,7 +168,10 @@ class Session:
 
     def _summary(self) -> Host:
         steps, ahead_s, timed = self._lockstep.steps, self._all_hosts.ahead_s, {}
-        for name, window in self._windows.items():
+        windows = self._windows
+        if not windows and steps and self._spec.diagnostics:
+            windows = {"steady": Window(0, len(steps))}
+        for name, window in windows.items():
             first, last = steps[window.start], steps[window.stop - 1]
             timed[name] = first.started - ahead_s, last.started + last.duration - ahead_s
         return self._local.summary(timed)
@@ -179,6 +198,7 @@ class Session:
             [host for host in hosts if host],
             self._cached_steps,
             self._local.ranks.by_pid(),
+            self._local.watchdog.chosen,
         )
         return results.build(self._spec, measured, findings)
 

@@ -1,6 +1,7 @@
 """One host's part of a launch: its ranks, and what watches them. Runs in the supervisor."""
 
 import platform
+import signal
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -48,8 +49,12 @@ class ThisHost:
         self.watchdog.await_imports(limit_s)
         self.sampler.read_now()
         self._read_before = self.tree.bytes_read()
-        if not self._spec.diagnostics:
+        diagnostics = self._spec.diagnostics
+        if not diagnostics:
             self._cpus.start()
+        elif diagnostics.trains or diagnostics.profile:
+            # A profile is over in seconds, and the sampler's credit would triple its cost.
+            self._cpus.start(least_s=0.5)
 
     def let_buffers_fill(self, pace_s: float) -> None:
         """Wait until memory has stopped growing and the workers have stopped working."""
@@ -86,7 +91,14 @@ class ThisHost:
             **more,
         )
 
+    def freeze(self) -> None:
+        for _ in range(2):  # The second time, for any that was being forked.
+            self.tree.send_signal(signal.SIGSTOP)
+
     def end(self) -> None:
+        if self._spec.scenario.command:
+            self.freeze()
+            self.tree.kill_youngest_first()
         self.sampler.stop()
         self._gpus.stop()
         self.tree.pids()  # A segment is known for ours by the pid in its name.

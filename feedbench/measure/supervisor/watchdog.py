@@ -8,9 +8,9 @@ from collections.abc import Callable
 from typing import Any
 
 from feedbench.measure import protocol
-from feedbench.measure.protocol import CachedStep, Finished, Ready, WorkerEnded
+from feedbench.measure.protocol import CachedStep, Finished, Ready, Trained, WorkerEnded
 from feedbench.measure.spec import LaunchSpec
-from feedbench.measure.supervisor import deaths, failure
+from feedbench.measure.supervisor import deaths, failure, scripts
 from feedbench.measure.supervisor.ranks import Ranks
 from feedbench.measure.supervisor.sampler import Sampler
 from feedbench.measure.supervisor.suspensions import Suspensions
@@ -48,18 +48,35 @@ class Watchdog:
         self._oom_kills = Cgroup().oom_kills()
         self._next_check = 0.0
         self._steps = 0
+        self.chosen: protocol.Chosen | None = None
         self.imported: dict[int, protocol.Imported] = {}
 
     def await_imports(self, limit_s: float) -> None:
         ranks = self._ranks.members
+        if self._spec.scenario.command:
+            self._await_training()
         self._await(lambda: [r for r in ranks if r not in self.imported], time.monotonic(), limit_s)
+
+    def _await_training(self) -> None:
+        """Wait for each script to reach its loader, and for longer once it has made one."""
+        scenario, scratch, began = self._spec.scenario, self._spec.scratch, time.monotonic()
+        limit_s, is_extended = scenario.timeout * max(1, scenario.ranks / 2), False
+        while late := self._ranks.members.keys() - self._ranks.scripts.keys():
+            self.listen(_CHECK_EVERY_S)
+            waited_s = time.monotonic() - began - self._suspensions.since(began)
+            if waited_s > limit_s and not is_extended and scripts.has_made_loader(scratch):
+                limit_s, is_extended = 5 * limit_s, True
+            if waited_s > limit_s:
+                raise scripts.timed_out(
+                    scenario, scratch, waited_s, self._ranks.members[min(late)].output()
+                )
 
     def gather(self, due: float, limit_s: float) -> list[Any]:
         """Return each rank's next report. The wait counts towards `limit_s` only from `due`."""
         ranks = self._ranks.members
         self._await(lambda: [r for r in ranks if not self._inboxes[r]], due, limit_s)
         reports = [self._inboxes[rank].popleft() for rank in ranks]
-        self._steps += isinstance(reports[0], Ready)
+        self._steps += isinstance(reports[0], Ready | Trained)
         return reports
 
     def idle(self, seconds: float) -> None:
@@ -77,6 +94,10 @@ class Watchdog:
             raise failure.RunFailed.of(deaths.over_limit(used, self._sampler.limit, explicit))
         for rank, member in self._ranks.members.items():
             if (status := member.process.poll()) is not None:
+                if self._spec.scenario.command and status >= 0:
+                    steps = self._steps if rank in self._ranks.scripts else None
+                    spec, output = self._spec, member.output()
+                    raise scripts.ended(spec.scenario, spec.scratch, status, steps, output)
                 raise self._death(f"Rank {rank}", rank, WorkerEnded(member.process.pid, status))
 
     def check_workers(self) -> None:
@@ -110,6 +131,8 @@ class Watchdog:
     def _stacks(self, rank: int) -> dict[int, str]:
         """Return the stacks of the rank and then of its workers, by pid."""
         member = self._ranks.members[rank]
+        if script := self._ranks.scripts.get(rank):  # Its other processes' handlers are the user's.
+            return {script: member.stack(script)}
         group = member.process.pid
         statuses = procfs.statuses(self._tree.pids())
         workers = sorted(pid for pid, found in statuses.items() if found.group == group != pid)
@@ -118,8 +141,10 @@ class Watchdog:
 
     def listen(self, timeout: float = 0.0) -> None:
         for rank, message in self._ranks.receive(timeout):
-            if isinstance(message, Ready | Finished | CachedStep):
+            if isinstance(message, Ready | Finished | CachedStep | Trained):
                 self._inboxes[rank].append(message)
+            elif isinstance(message, protocol.Chosen):
+                self.chosen, self._ranks.scripts[rank] = message, message.pid
             elif isinstance(message, protocol.Imported):
                 self.imported[rank] = message
             elif isinstance(message, protocol.Rejected):

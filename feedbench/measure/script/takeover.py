@@ -1,0 +1,128 @@
+"""Stop a script at its training loader, and be a rank that measures that loader.
+
+The script's own frames stay on the stack until the process is killed, so none of its `finally`
+blocks or exit handlers ever runs.
+"""
+
+import faulthandler
+import inspect
+import linecache
+import os
+import re
+import signal
+import sys
+import threading
+import traceback
+from collections.abc import Callable, Iterator
+from typing import Any, NoReturn
+
+from feedbench.measure.protocol import Assignment, encode
+from feedbench.measure.rank import declared
+from feedbench.measure.script import handover
+from feedbench.measure.script.finders import Found
+from feedbench.model.errors import UsageError, flag
+from feedbench.model.frames import LIBRARY
+from feedbench.system.logs import tolerate
+
+_SET_EPOCH = re.compile(r"^[^#]*set_(sampler_)?epoch")
+
+
+class Takeover:
+    def __init__(self, assignment: Assignment) -> None:
+        self._assignment = assignment
+        self.is_busy = False
+
+    def iterate(self, found: Found) -> NoReturn:
+        from feedbench.measure.rank.main import Rank  # Not in every Python that the command starts.
+
+        self.is_busy = True
+        if supervisor := handover.claim(self._assignment):
+            faulthandler.register(signal.SIGUSR2)
+            supervisor.send_bytes(encode(found.describe()))
+            Rank(supervisor, self._assignment).run(lambda: self._as_function(found))
+        while True:
+            threading.Event().wait()
+
+    expect = iterate
+
+    def call(self, found: Found) -> Any:
+        return found.start() if self.is_busy else self.iterate(found)
+
+    def _as_function(self, found: Found) -> Callable[..., Any]:
+        """Return a loader's function, with a parameter for each setting that can be changed."""
+        scenario, loader = self._assignment.scenario, found.loader
+        started = 1
+        with tolerate(ValueError):
+            started = int(os.environ.get("WORLD_SIZE", 1))
+        if started != scenario.world_size:
+            raise UsageError(
+                f"the command starts {started} processes, but feedbench starts the ranks itself. "
+                f"Give the command of one process, as `python train.py`, with --gpus {started}."
+            )
+        settings = _settings(loader) if found.kind.endswith("DataLoader") else {}
+        for name in self._assignment.explicit.keys() - settings.keys():
+            raise UsageError(
+                f"{flag(name)} cannot be applied to the {found.kind} at {found.where}. "
+                "Set it with the script's own flags."
+            )
+
+        if not _sets_epoch():  # A function that takes `epoch` has nothing called for it.
+            settings["epoch"] = 0
+
+        def build(epoch: int = 0, **given: int) -> Any:
+            for name, value in given.items():
+                _SETTERS[name](loader, value)
+            return _calls(found.start) if found.kind == "function" else loader
+
+        build.__dict__["__signature__"] = inspect.Signature(
+            [
+                inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=value)
+                for name, value in settings.items()
+            ]
+        )
+        return build
+
+
+def _sets_epoch() -> bool:
+    """Whether the script's code, or a trainer's on the stack, may call a sampler's `set_epoch`."""
+    modules = [*sys.modules.values()]
+    files = {inspect.getattr_static(each, "__file__", None) for each in modules}
+    own = {each for each in files if type(each) is str and not LIBRARY.search(each)}
+    calling = {each.filename for each in traceback.extract_stack()}
+    return any(
+        _SET_EPOCH.search(line)
+        for file in own | calling
+        if file.endswith(".py") and "/lent/feedbench/" not in file
+        for line in linecache.getlines(file)
+    )
+
+
+def _calls(call: Callable[[], Any]) -> Iterator[Any]:
+    while True:
+        yield call()
+
+
+def _settings(loader: Any) -> dict[str, int]:
+    settings = {"workers": loader.num_workers}
+    sampler = getattr(loader, "batch_sampler", None)
+    plain = ("BatchSampler", "DistributedBatchSampler", "_InfiniteIterableSampler")
+    if type(sampler).__name__ in plain and (size := declared.of_data_loader(loader).batch_size):
+        settings["batch_size"] = size
+    return settings
+
+
+def _set_workers(loader: Any, workers: int) -> None:
+    loader.num_workers = workers
+    if workers and loader.prefetch_factor is None:
+        loader.prefetch_factor = 2  # torch's default, which it sets only if there are workers.
+    if not workers:
+        loader.timeout = 0
+
+
+def _set_batch_size(loader: Any, size: int) -> None:
+    loader.batch_sampler.batch_size = size
+    if loader.batch_size:
+        vars(loader)["batch_size"] = size  # torch refuses to set it.
+
+
+_SETTERS = {"workers": _set_workers, "batch_size": _set_batch_size}

@@ -1,0 +1,137 @@
+"""Follow a user's script: its own steps, and why it gave no loader. Runs in the supervisor."""
+
+import statistics
+from collections import defaultdict
+from pathlib import Path
+
+from feedbench.measure.protocol import Trained
+from feedbench.measure.script.handover import NOTES, ROOM
+from feedbench.measure.supervisor import deaths
+from feedbench.measure.supervisor.failure import RunFailed
+from feedbench.measure.supervisor.timing import pace
+from feedbench.measure.supervisor.timing.lockstep import Lockstep, Step
+from feedbench.model.codes import Code
+from feedbench.model.result import Window
+from feedbench.model.scenario import Scenario
+from feedbench.model.units import counted
+from feedbench.system import procfs, segments
+from feedbench.system.logs import tolerate
+
+_TAIL_LINES = 12
+_MOST_LISTED = 4
+_CHOOSE = "Choose one with --loader FILE:LINE."
+
+
+def record(lockstep: Lockstep, report: Trained) -> None:
+    opens_epoch = not lockstep.steps or report.epoch != lockstep.steps[-1].epoch
+    if opens_epoch:
+        lockstep.epoch_starts.append(len(lockstep.steps))
+    started = report.at - report.compute_s - report.wait_s
+    lockstep.launched = lockstep.launched or started
+    compute_s = lockstep.awake_s(started, started + report.compute_s)
+    wait_s = lockstep.awake_s(report.at - report.wait_s, report.at)
+    times = started, max(0.0, compute_s), max(0.0, wait_s)
+    epoch = len(lockstep.epoch_starts) - 1
+    lockstep.steps.append(Step(report.phase, epoch, opens_epoch, *times, report.samples, (wait_s,)))
+
+
+def write_room(scratch: str, free_bytes: int) -> None:
+    """Tell the script how many bytes it may read ahead. Workers' batches lie in /dev/shm."""
+    shm = segments.space()
+    with tolerate(OSError):
+        Path(scratch, ROOM).write_text(str(min(free_bytes, shm[1] if shm else free_bytes) // 2))
+
+
+def windows(lockstep: Lockstep) -> dict[str, Window]:
+    """Return the steps that the figures come from, and set the step time to the cached one."""
+    steps = lockstep.steps
+    steady, drain = (
+        [at for at, step in enumerate(steps) if step.phase == name] for name in ("steady", "drain")
+    )
+    cached = [step for step in steps if step.phase == "cached"]
+    if len(cached) >= pace.MIN_STEPS and pace.is_mostly_one_step(cached):
+        cached.remove(max(cached, key=lambda step: step.duration))
+    lockstep.step_time = statistics.fmean(step.duration for step in cached)
+    start, stop = steady[0], min(steady[-1] + 1, drain[0])
+    longest = max(range(start, stop), key=lambda at: steps[at].compute_s)
+    if stop - start >= pace.MIN_STEPS and steps[longest].compute_s > 0.3 * pace.seconds(
+        steps[start:stop]
+    ):
+        # It compiled, evaluated or saved once, so take the longer side.
+        start, stop = (longest + 1, stop) if stop - longest > longest - start else (start, longest)
+    start += pace.after_running_dry(steps[start:stop]).start
+    kept = pace.whole_bursts(steps[start:stop])
+    found = {"steady": Window(start + kept.start, start + kept.stop)}
+    # The first half of the batches that were read ahead may have been waiting in a buffer.
+    first_round = [at for number, at in enumerate(drain) if at == drain[0] + number]
+    late = first_round[len(first_round) // 2 :]
+    if len(late) >= pace.MIN_STEPS:
+        kept = pace.whole_bursts(steps[late[0] : late[-1] + 1])
+        window = Window(late[0] + kept.start, late[0] + kept.stop)
+        if pace.mean(steps[window.start : window.stop]) > lockstep.step_time:
+            found["capacity"] = window
+    return found
+
+
+def _notes(scratch: str) -> dict[str, list[str]]:
+    notes: dict[str, list[str]] = defaultdict(list)
+    for line in (
+        (procfs.read(str(Path(scratch, NOTES))) or b"").decode(errors="replace").splitlines()
+    ):
+        kind, _, text = line.partition(" ")
+        notes[kind].append(text)
+    return notes
+
+
+def has_made_loader(scratch: str) -> bool:
+    return bool(_notes(scratch)["made"])
+
+
+def _why_no_loader(scenario: Scenario, scratch: str) -> str:
+    notes = _notes(scratch)
+    if notes["unfit"] and not notes["made"]:
+        return f"{notes['unfit'][-1]}. Use another version, or write the loader as a function."
+    if not notes["python"]:
+        return (
+            "No Python that it started loaded feedbench's hooks. They need PYTHONPATH, which -I, "
+            "-E, -S, sudo and containers drop: run feedbench in the same place as Python."
+        )
+    if passed := list(dict.fromkeys(notes["passed"]))[:_MOST_LISTED]:
+        return f"It passed over the loaders made at {'; '.join(passed)}. {_CHOOSE}"
+    if notes["made"]:
+        return f"It made one at {notes['made'][-1]}, but took no batch from it in Python."
+    if scenario.loader and ":" not in scenario.loader and not scenario.loader.isdigit():
+        return f"The script defines or imports no function {scenario.loader!r}."
+    return (
+        "It made no DataLoader, tf.data.Dataset or Paddle reader. If a function makes its batches, "
+        "name that with --loader, as in --loader get_batch."
+    )
+
+
+def _tail(output: str) -> str:
+    lines = [line.rpartition("\r")[2][:300] for line in output.rstrip().split("\n")[-_TAIL_LINES:]]
+    return (
+        "\nIts output ends:\n" + "\n".join(f"  {line}" for line in lines) if output.strip() else ""
+    )
+
+
+def ended(
+    scenario: Scenario, scratch: str, status: int, steps: int | None, output: str
+) -> RunFailed:
+    """Return the failure for a command that has ended. `steps` is `None` if it gave no loader."""
+    when = "before it trained" if steps is None else f"after {counted(steps, 'step')}"
+    code, advice = Code.SCRIPT_ERROR, "Check that it runs without feedbench."
+    if not status and steps is None:
+        code, advice = Code.NO_LOADER, _why_no_loader(scenario, scratch)
+    elif not status:
+        advice = "That is too few to time. Have it train for longer."
+    message = f"The command {deaths.how(status)} {when}. {advice}{_tail(output)}"
+    return RunFailed(code, message, exit_status=status, output=output)
+
+
+def timed_out(scenario: Scenario, scratch: str, waited_s: float, output: str) -> RunFailed:
+    message = (
+        f"The command had not begun to train after {waited_s:.0f} s, and was stopped. "
+        f"{_why_no_loader(scenario, scratch)} If it is only slow to start, raise --timeout."
+    )
+    return RunFailed(Code.NO_LOADER, message + _tail(output), waited_s=waited_s, output=output)

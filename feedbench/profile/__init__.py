@@ -1,0 +1,1 @@
+"""`feedbench profile`: where a step's and a sample's time goes."""

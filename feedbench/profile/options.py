@@ -1,0 +1,23 @@
+"""The options of `feedbench profile`, beside those of Scenario."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from feedbench.model.options import output_file, target_argument
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """Say whether training waits for data, and where each sample's time goes.
+
+    `feedbench profile -- python train.py` really runs the script, with its own model, for some
+    seconds of training. Whatever it writes until then stays written. It is then killed, so that
+    its `finally` blocks, exit handlers and signal handlers do not run.
+    """
+
+    target: str = target_argument()
+    scenario: dict[str, Any]
+    json: Path | None = output_file("the result as JSON, on failure too")
+    html: Path | None = output_file("a page with a timeline of the workers and the loop")
+    trace: Path | None = output_file("that timeline for Perfetto")

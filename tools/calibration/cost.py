@@ -67,7 +67,7 @@ def capacity_ratio(reader: str) -> float:
 
             def follow(progress: Progress) -> None:
                 if progress.phase == "cold" and not begun:
-                    begun.append(turns.enter_context(_taking_turns(tree)))
+                    begun.append(turns.enter_context(taking_turns(tree)))
                 if progress.phase == "drain":
                     window.append((time.monotonic(), delivered.value))
                 if progress.phase == "steady":
@@ -80,7 +80,7 @@ def capacity_ratio(reader: str) -> float:
 
 
 @contextlib.contextmanager
-def _taking_turns(bare: ProcessTree) -> Iterator[None]:
+def taking_turns(bare: ProcessTree) -> Iterator[None]:
     """The supervisor stops with its ranks, so that its work is never charged to the bare loop."""
     supervisor, done = supervisor_of(), threading.Event()
     assert supervisor

@@ -41,14 +41,14 @@ class Jpeg(NamedTuple):
 
 
 def rows(options: Options) -> Rows:
-    real = _real_photos(options)
+    real = real_photos(options)
     shipped = [Jpeg.of(photos.photo(index)) for index in range(_MOST_PHOTOS)]
     yield _row("as they are", [(each, min(shipped, key=each.distance)) for each in real])
     saved_again = [(each, _at_density(each, index)) for index, each in enumerate(real)]
     yield _row("at the quality that matches each photograph", saved_again)
 
 
-def _real_photos(options: Options) -> list[Jpeg]:
+def real_photos(options: Options) -> list[Jpeg]:
     if not options.photos:
         raise Unavailable("name a folder of real JPEGs with --photos, or PHOTOS= for make")
     paths = sorted(options.photos.expanduser().rglob("*.[jJ][pP]*[gG]"))

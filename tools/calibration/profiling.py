@@ -1,0 +1,74 @@
+"""What `profile` costs a script that reads real JPEGs, against the same script on its own."""
+
+import contextlib
+import shlex
+import signal
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from scipy import stats
+
+from feedbench.model.progress import Progress
+from feedbench.profile import entry
+from feedbench.system.segments import Segments
+from feedbench.system.tree import ProcessTree
+from tools.calibration.common import Options, Rows, judged, succeeded
+from tools.calibration.cost import taking_turns
+from tools.calibration.decode import real_photos
+
+COLUMNS = ("What", "Figure")
+_SCRIPT = Path(__file__).with_name("torch_script.py")
+_FILES = 20_000
+_PAIRS = 20
+_WARM_SAMPLES = 256
+
+
+def rows(options: Options) -> Rows:
+    photos = real_photos(options)
+    with tempfile.TemporaryDirectory() as scratch:
+        (folder := Path(scratch, "photos", "class")).mkdir(parents=True)
+        for index in range(_FILES):
+            if index < len(photos):
+                (folder / f"{index}.jpg").write_bytes(photos[index].content)
+            else:
+                (folder / f"{index}.jpg").hardlink_to(folder / f"{index % len(photos)}.jpg")
+        ratios = [_ratio(Path(scratch)) for _ in range(_PAIRS)]
+    mean = statistics.fmean(ratios)
+    low, high = stats.t.interval(0.95, _PAIRS - 1, mean, stats.sem(ratios))
+    figure = f"{mean:.1%} ({low:.1%} to {high:.1%})"
+    yield "A script's speed under `profile`, over its own", judged(figure, mean >= 0.97)
+
+
+def _ratio(scratch: Path) -> float:
+    """Both run at once, in short turns, while `profile` times the steady steps."""
+    tallies = scratch / "profiled", scratch / "bare"
+    command = sys.executable, str(_SCRIPT), str(scratch / "photos")
+    profiled, bare = ([*command, str(each)] for each in tallies)
+    counts: list[list[int]] = []
+    for each in tallies:
+        each.write_bytes(b"")
+    with contextlib.ExitStack() as ending, contextlib.ExitStack() as turns:
+        segments = Segments(scratch / "no ledger")
+        tree = ProcessTree(ending.enter_context(subprocess.Popen(bare)).pid)
+        ending.callback(lambda: segments.remove(tree.ever))
+        ending.callback(tree.kill)
+        while tallies[1].stat().st_size < _WARM_SAMPLES:
+            time.sleep(0.05)
+        tree.send_signal(signal.SIGSTOP)
+
+        def follow(progress: Progress) -> None:
+            if (progress.phase, len(counts)) in (("steady", 0), ("drain", 1)):
+                if counts:
+                    turns.close()
+                else:
+                    turns.enter_context(taking_turns(tree))
+                counts.append([each.stat().st_size for each in tallies])
+
+        scenario = entry.plan(f"-- {shlex.join(profiled)}", {})
+        succeeded(entry.profile(scenario, follow)[0])
+    with_profile, without = (after - before for before, after in zip(*counts, strict=True))
+    return with_profile / without

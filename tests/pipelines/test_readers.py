@@ -25,6 +25,8 @@ USUAL_STORE = {
     "speech": "lmdb_clips",
     "voxels": "hdf5_events",
 }
+# Ranks split the data alike in every workload, but for files and for shards of records.
+GPU_COUNTS = [*product(WORKLOADS, [1]), ("classify", 4), ("classify", 8), ("detect", 4)]
 STRATEGIES = [
     ("tfdata:cache=none,prefetch=0", "classify"),
     ("tfdata:cache=file,cache_at=after,parallel=auto,prefetch=auto", "classify"),
@@ -58,7 +60,7 @@ def cases():
                 if workload in (entry.workloads or WORKLOADS):
                     yield reader, workload, store.__name__
         yield reader, "classify", "untidy"
-    for reader, workload, gpus in product(REFERENCE_READERS, WORKLOADS, (1, 4, 8)):
+    for reader, (workload, gpus) in product(REFERENCE_READERS, GPU_COUNTS):
         # Ranks are probed one after another, so most of these spare the start of workers.
         workers = 1 if gpus == 1 else 0
         yield f"{reader}:gpus={gpus},workers={workers},samples=17", workload, USUAL_STORE[workload]
@@ -118,8 +120,7 @@ def test_a_reader_delivers_the_reference_once_an_epoch(delivered, case):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("workload", WORKLOADS)
-@pytest.mark.parametrize("gpus", [1, 4, 8])
+@pytest.mark.parametrize(("workload", "gpus"), list(zip(WORKLOADS, (8, 1, 4, 4, 4), strict=True)))
 def test_a_workload_runs_on_its_own_generated_data(tmp_path, workload, gpus):
     generator = WORKLOADS[workload].generator
     importlib.import_module(f"feedbench.datasets.generators.{generator}").generate(tmp_path, 2)

@@ -25,6 +25,8 @@ NOT_RUN = {
     r"python (-m )?tools": "it is a benchmark of minutes",
     r"torchrun |first=|srun ": "it needs several hosts; tests/run/test_hosts.py has two",
     r"FEEDBENCH_GRID": "it needs feedbench's own repository, as in tests/history/test_asv.py",
+    r"feedbench run examples/segmentation\S+ (?!.*--workers.*--feed)": "the last has all the flags",
+    r"feedbench run tfdata:cache=none": "it differs from the one before only in a setting",
     r"feedbench (?!watch).* -- python": "tests/profile/test_scripts.py runs each on a script",
 }
 # Each makes a command quick, or stands in for what this host lacks.

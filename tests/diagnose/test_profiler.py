@@ -21,7 +21,7 @@ from feedbench.system import procfs
 
 procfs._prctl = lambda option, pid: print(hex(option), pid, os.getpid(), flush=True)
 if __name__ == "__main__":
-    assignment = SimpleNamespace(diagnostics=Diagnostics(0.0, py_spy=True))
+    assignment = SimpleNamespace(diagnostics=Diagnostics(0.0, profile=True, py_spy=True))
     replay.with_diagnostics(iter, assignment)
     for method in ("fork", "spawn", "forkserver"):
         worker = multiprocessing.get_context(method).Process()

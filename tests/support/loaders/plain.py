@@ -83,8 +83,9 @@ def dies():
 
 
 def loses_worker_silently():
+    yield from batches(5)  # First, or the run may end before it has measured anything.
     FORK.Process(target=os.abort).start()
-    yield from hangs()
+    time.sleep(600)
 
 
 def loses_pool_worker():
@@ -229,8 +230,9 @@ def empty_for_ever():
 
 
 def loses_forkserver_worker():
+    yield from batches(5)
     multiprocessing.get_context("forkserver").Process(target=os.abort).start()
-    yield from hangs()
+    time.sleep(600)
 
 
 def loses_worker_unnoticed():

@@ -15,8 +15,11 @@ if TYPE_CHECKING:
     from feedbench.model.comparison import Comparison
     from feedbench.model.errors import UsageError
     from feedbench.model.result import Result
+    from feedbench.model.tuning import Tuning
     from feedbench.pipelines.fast_loader import FastLoader
+    from feedbench.profile.entry import profile
     from feedbench.run.entry import run
+    from feedbench.tune.entry import tune
 
 __version__ = "0.1.0"
 __all__ = [
@@ -24,10 +27,13 @@ __all__ = [
     "FastLoader",
     "Result",
     "Suite",
+    "Tuning",
     "UsageError",
     "compare",
     "diagnose",
+    "profile",
     "run",
+    "tune",
 ]
 
 # Loaded on first use, so that a rank process carries none of it.
@@ -36,10 +42,13 @@ _HOMES = {
     "FastLoader": "pipelines.fast_loader",
     "Result": "model.result",
     "Suite": "history.suite",
+    "Tuning": "model.tuning",
     "UsageError": "model.errors",
     "compare": "compare.entry",
     "diagnose": "diagnose.entry",
+    "profile": "profile.entry",
     "run": "run.entry",
+    "tune": "tune.entry",
 }
 
 

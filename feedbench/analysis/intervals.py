@@ -16,10 +16,18 @@ def estimate(values: Sequence[float]) -> Estimate:
     return _interval([values], statistics.fmean(map(math.log, values)))
 
 
-def ratio(target: Sequence[float], baseline: Sequence[float]) -> Estimate:
-    """Return the ratio with Welch's interval, since one side may be much noisier than the other."""
+def ratio(
+    target: Sequence[float],
+    baseline: Sequence[float],
+    level: float = 0.95,
+    earlier: Sequence[Sequence[float]] = ((), ()),
+) -> Estimate:
+    """Return the ratio with Welch's interval, since one side may be much noisier than the other.
+
+    Each side's `earlier` launches count towards its noise, but not towards its mean.
+    """
     means = [statistics.fmean(map(math.log, values)) for values in (target, baseline)]
-    return _interval([target, baseline], means[0] - means[1])
+    return _interval([target, baseline], means[0] - means[1], level, earlier)
 
 
 def paired_ratio(
@@ -59,13 +67,22 @@ def with_verdict(baseline: str, target: str, gpus: int, metric: str, of: Estimat
     return Ratio(baseline, target, gpus, metric, of.value, of.low, of.high, judged)
 
 
-def _interval(groups: list[Sequence[float]], centre: float) -> Estimate:
+def _interval(
+    groups: list[Sequence[float]],
+    centre: float,
+    level: float = 0.95,
+    earlier: Sequence[Sequence[float]] = ((), ()),
+) -> Estimate:
     if min(map(len, groups)) < 2:
         return Estimate(math.exp(centre))
-    errors = [statistics.variance(map(math.log, group)) / len(group) for group in groups]
+    sizes = [*map(len, groups)]
+    groups = [[*group, *more] for group, more in zip(groups, earlier, strict=False)]
+    variances = (statistics.variance(map(math.log, group)) for group in groups)
+    errors = [variance / size for variance, size in zip(variances, sizes, strict=True)]
     half = 0.0
     if sum(errors) > 1e-24:
         parts = (error**2 / (len(group) - 1) for error, group in zip(errors, groups, strict=True))
-        half = critical_value(sum(errors) ** 2 / sum(parts), 0.025) * math.sqrt(sum(errors))
+        freedom = sum(errors) ** 2 / sum(parts)
+        half = critical_value(freedom, (1 - level) / 2) * math.sqrt(sum(errors))
     half = min(half, 100.0)  # Two wildly different launches must not overflow.
     return Estimate(math.exp(centre), math.exp(centre - half), math.exp(centre + half))

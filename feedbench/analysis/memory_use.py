@@ -9,6 +9,8 @@ from feedbench.model.findings import Finding
 from feedbench.model.result import Environment, Result
 from feedbench.model.units import container_size, size
 
+# Each makes glibc's malloc keep less of what was freed.
+ALLOCATOR_SETTINGS = ({"MALLOC_MMAP_THRESHOLD_": "32768"}, {"MALLOC_ARENA_MAX": "1"})
 _NEAR_SHM, _NEAR_LIMIT = 0.5, 0.8
 _NEAR_GROUP_KILL, _LATEST_SAFE_LIMIT = 0.5, 0.9
 _LEAST_GROWTH = 64 * 2**20

@@ -20,9 +20,9 @@ from feedbench.pipelines.catalog import READERS, WORKLOADS
 from feedbench.system import logs
 
 _COMMANDS = (
-    "profile run compare diagnose watch doctor inspect check history.init history.dashboard".split()
-)
-_TAKE_SCRIPTS = ("profile", "run", "compare", "diagnose", "check", "init")
+    "profile tune run compare diagnose watch doctor inspect check history.init history.dashboard"
+).split()
+_TAKE_SCRIPTS = ("profile", "tune", "run", "compare", "diagnose", "check", "init")
 _SET = typer.Option("--set", help="A setting of the target; repeatable.", metavar="KEY=VALUE")
 _VERBOSE = typer.Option("--verbose", help="Log what each process does, to stderr.")
 

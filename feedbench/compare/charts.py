@@ -3,7 +3,8 @@
 from html import escape
 from typing import Any
 
-from feedbench.compare.ranking import MEMORY
+from feedbench.compare import names
+from feedbench.compare.ranking import PEAK
 from feedbench.model.comparison import Comparison, Estimate, Standing
 from feedbench.model.units import MIB, counted
 from feedbench.report.charts import Chart, colours_of
@@ -14,15 +15,16 @@ def of_comparison(comparison: Comparison, by_gpus: dict[int, list[Standing]]) ->
     metrics = comparison.ranked_on, "step_s"
     charts = [_scaling_chart(comparison, colours, metric) for metric in metrics]
     for gpus, rows in by_gpus.items():
-        measured = [row for row in rows if {comparison.ranked_on, MEMORY} <= row.metrics.keys()]
+        measured = [row for row in rows if {comparison.ranked_on, PEAK} <= row.metrics.keys()]
         charts.append(_trade_off_chart(gpus, measured, comparison.ranked_on, colours))
         charts.append(_memories_chart(gpus, rows, comparison, colours))
     return charts
 
 
 def _trace(row: Standing, colours: dict[str, str], mode: str, **points: Any) -> dict[str, Any]:
+    short = names.shorten(colours)[0][row.target]
     # Escaped, since plotly renders HTML tags in a name.
-    name = escape(row.target + "".join(f" ({note})" for note in row.notes), quote=False)
+    name = escape(short + "".join(f" ({note})" for note in row.notes), quote=False)
     colour = {"color": colours[row.target]}
     return {"name": name, "mode": mode, "line": colour, "marker": colour | {"size": 9}, **points}
 
@@ -52,11 +54,11 @@ def _scaling_chart(comparison: Comparison, colours: dict[str, str], metric: str)
 def _trade_off_chart(gpus: int, rows: list[Standing], speed: str, colours: dict[str, str]) -> Chart:
     traces = []
     for row in rows:
-        x = _with_bars("x", [row.metrics[MEMORY]], 1 / MIB)
+        x = _with_bars("x", [row.metrics[PEAK]], 1 / MIB)
         y = _with_bars("y", [row.metrics[speed]])
         traces.append(_trace(row, colours, "markers", **x, **y))
     title = f"Speed against memory, {counted(gpus, 'GPU')}"
-    return {"title": title, "x": "MiB above imports", "y": "samples/s", "traces": traces}
+    return {"title": title, "x": "peak MiB", "y": "samples/s", "traces": traces}
 
 
 def _memories_chart(

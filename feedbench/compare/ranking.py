@@ -1,22 +1,24 @@
 """Turn the launches of several targets into ratios and a ranking."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from msgspec.structs import replace
 
-from feedbench.analysis import intervals
+from feedbench.analysis import forecast, intervals
 from feedbench.analysis.intervals import CAPACITY, RATES
 from feedbench.analysis.memory_use import peaks_late
+from feedbench.analysis.speed import is_input_bound
 from feedbench.model.codes import Code
 from feedbench.model.comparison import Comparison, Ratio, Standing, Verdict
 from feedbench.model.findings import Finding
+from feedbench.model.forecast import Need
 from feedbench.model.result import Result
 
 Cell = tuple[str, int]
 Launches = dict[Cell, list[Result]]
 
-MEMORY = "added_memory_bytes"
-METRICS = (*RATES, "step_s", "cpu_s_per_sample", "first_batch_s", "peak_memory_bytes", MEMORY)
+MEMORY, PEAK = "added_memory_bytes", "peak_memory_bytes"
+METRICS = (*RATES, "step_s", "cpu_s_per_sample", "first_batch_s", PEAK, MEMORY)
 _FLOORS = {MEMORY: 4 * 2**20}  # Below this, a ratio would be one of noise.
 _ABOUT_DATA = (Code.BAD_FILE, Code.MISSING_SHARD, Code.DATA_LAYOUT, Code.EPOCH_TOO_SHORT)
 _NOTES = {
@@ -37,6 +39,7 @@ def assemble(launches: Launches) -> Comparison:
         ranking.append(_standing(cell, launches, speed, places))
         position += len(results)
     ranking = _ranks_in_order(ranking, "memory_rank", MEMORY, 1)
+    ranking = _ranks_in_order(ranking, "peak_rank", PEAK, 1)
     ranking = _ranks_in_order(ranking, "speed_rank", speed, -1)
     ranking.sort(
         key=lambda row: (row.gpus, -row.metrics[speed].value if speed in row.metrics else 0)
@@ -47,6 +50,7 @@ def assemble(launches: Launches) -> Comparison:
         ranking=ranking,
         ranked_on=speed,
         findings=list(_findings(launches)),
+        needs=_needs(launches),
     )
 
 
@@ -73,9 +77,23 @@ def _values(results: list[Result], metric: str, floored: bool = True) -> list[fl
     return [max(value, _FLOORS.get(metric, 0) * floored or 1e-12) for value in values]
 
 
+def _needs(launches: Launches) -> dict[str, list[Need]]:
+    """Return what each target needs, from its fewest GPUs, where ranks disturb each other least."""
+    found: dict[str, list[Need]] = {}
+    if any(gpus > 1 for _, gpus in launches):
+        for (target, _), results in sorted(launches.items(), key=lambda item: item[0][1]):
+            if target not in found and not has_failed(results) and (own := forecast.needs(results)):
+                found[target] = own
+    return found
+
+
 def _ratios(launches: Launches) -> Iterator[Ratio]:
-    baseline = next(iter(launches), ("", 0))[0]
+    """Yield each target over the first that ran at its GPU count."""
+    baselines: dict[int, str] = {}
+    for target, gpus in sorted(launches, key=lambda cell: has_failed(launches[cell])):
+        baselines.setdefault(gpus, target)
     for (target, gpus), results in launches.items():
+        baseline = baselines[gpus]
         for metric in METRICS if target != baseline else ():
             own = _values(results, metric)
             base = _values(launches.get((baseline, gpus), []), metric)
@@ -102,6 +120,8 @@ def _standing(cell: Cell, launches: Launches, speed: str, places: list[int]) -> 
     last = results[-1]
     speed_rank, speed_ties = _rank_and_ties(cell, launches, speed)
     memory_rank, memory_ties = _rank_and_ties(cell, launches, MEMORY)
+    peak_rank, peak_ties = _rank_and_ties(cell, launches, PEAK)
+    is_timed = bool(_values(results, "step_s") and last.scenario.step_time)
     notes = [_NOTES[finding.code] for finding in last.findings if finding.code in _NOTES]
     if last.status == "failed":
         notes.insert(0, f"failed: {last.findings[0].code}")
@@ -115,9 +135,17 @@ def _standing(cell: Cell, launches: Launches, speed: str, places: list[int]) -> 
         memory_rank=memory_rank,
         speed_ties=speed_ties,
         memory_ties=memory_ties,
+        peak_rank=peak_rank,
+        peak_ties=peak_ties,
+        fed=not _mostly(is_input_bound, results) if is_timed else None,
+        short_of_cores=is_timed and _mostly(forecast.lacks_cores, results),
         metrics={metric: intervals.estimate(each) for metric, each in values.items() if each},
         notes=list(dict.fromkeys(notes)),
     )
+
+
+def _mostly(holds: Callable[[Result], bool], results: list[Result]) -> bool:
+    return 2 * sum(map(holds, results)) >= len(results)
 
 
 def _findings(launches: Launches) -> Iterator[Finding]:

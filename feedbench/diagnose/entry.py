@@ -9,7 +9,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from feedbench.analysis.samples import Samples
-from feedbench.diagnose import failures, hot_spots
+from feedbench.diagnose import augmentation, failures, hot_spots
 from feedbench.diagnose.data import DataDiagnosis
 from feedbench.diagnose.experiments import Experiments
 from feedbench.diagnose.growth import MemoryTrends
@@ -61,6 +61,11 @@ def run_checks(scenario: Scenario, on_progress: OnProgress) -> Result:
             return _diagnose(experiments)
         except Interrupted as stopped:
             raise Interrupted(replace(stopped.result, kind="diagnose")) from None
+
+
+def repeated_draws(evidence: Evidence) -> Finding | None:
+    """Return a finding if a launch that traced its draws had the same ones in several workers."""
+    return augmentation.same_draws(Samples(evidence), evidence.draws)
 
 
 def _diagnose(experiments: Experiments) -> Result:

@@ -13,12 +13,11 @@ from feedbench.model.evidence import Evidence
 from feedbench.model.progress import OnProgress, labelled
 from feedbench.model.result import Result
 from feedbench.model.scenario import Scenario
-from feedbench.run.entry import TimedStages, evidence_of, measure, time_stages
+from feedbench.run.entry import EMULATED, TimedStages, evidence_of, measure, time_stages
 
 LEAST_EPOCHS = 3
 _FIRST_S = 25.0
 _TRACED_S = (1.5, 12.0)
-_EMULATED: dict[str, Any] = {"device": "emulated", "step": None, "model": None}
 
 
 class Experiments:
@@ -56,7 +55,7 @@ class Experiments:
         """Launch one rank with no workers and another seed, as far as the loader takes those."""
         if not self._single or self._single.whole_epochs < epochs <= self.first.whole_epochs:
             in_effect = self.first.result.scenario
-            changes: dict[str, Any] = {"gpus": 1, "samples": in_effect.samples, **_EMULATED}
+            changes: dict[str, Any] = {"gpus": 1, "samples": in_effect.samples, **EMULATED}
             changes |= {} if in_effect.seed is None else {"seed": (in_effect.seed + 1) % 2**31}
             # persistent_workers refuses no workers, and a dataset may need its worker_init_fn.
             for workers, name in enumerate(("one process", "one worker")):
@@ -94,7 +93,7 @@ class Experiments:
         return self._launch("the same batches again", diagnostics)
 
     def without_model(self) -> Evidence:
-        return self._launch("no model", Diagnostics(self._seconds), **_EMULATED)
+        return self._launch("no model", Diagnostics(self._seconds), **EMULATED)
 
     def traced(self, epochs: int) -> Evidence:
         """Launch with allocations traced, slowed so that an epoch lasts for several snapshots."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from feedbench.analysis.memory_use import ALLOCATOR_SETTINGS
 from feedbench.analysis.samples import Samples
 from feedbench.diagnose import memory_findings as words
 from feedbench.diagnose.experiments import LEAST_EPOCHS, Experiments
@@ -9,7 +10,6 @@ from feedbench.diagnose.growth import Growth, MemoryTrends
 from feedbench.model.findings import Finding
 from feedbench.model.units import MIB
 
-_ALLOCATOR_SETTINGS = ({"MALLOC_MMAP_THRESHOLD_": "32768"}, {"MALLOC_ARENA_MAX": "1"})
 _LEAST_CACHE_BYTES = 12 * MIB
 _LEAST_REPLAYED_STEPS = 12
 
@@ -123,7 +123,7 @@ class MemoryDiagnosis:
         levels = [each.level for each in self.trends.whole]
         if max(levels) - levels[0] < climb / 4:  # Only spikes, which a snapshot catches by luck.
             return None
-        for setting in _ALLOCATOR_SETTINGS:
+        for setting in ALLOCATOR_SETTINGS:
             tried = MemoryTrends(self._experiments.with_variables(setting))
             peak = max((each.peak for each in tried.whole), default=0)
             if len(tried.whole) == len(peaks) and peak < max(peaks) - 0.6 * climb:

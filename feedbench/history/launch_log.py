@@ -13,7 +13,6 @@ import msgspec
 from feedbench.model.atomic import write_atomically
 
 SUFFIX = ".launches"
-_LOG = "launches.log"  # In the folder of asv's environment.
 
 Key = tuple[str, str, int]  # The benchmark, the reader and the GPU count.
 Launch = tuple[float, float]  # The value, and the seconds that the host took for fixed work.
@@ -21,13 +20,22 @@ _Line = tuple[str, str, str, int, float, float]
 
 
 def append(key: Key, launch: Launch) -> None:
+    append_line(SUFFIX, [*key, *launch])
+
+
+def append_line(suffix: str, values: list[object]) -> None:
+    """Add a line for the sidecar with this suffix, to a log in the folder of asv's environment."""
     if "ASV_ENV_DIR" in os.environ:
-        with Path(os.environ["ASV_ENV_DIR"], _LOG).open("a") as log:
-            print(json.dumps([os.environ.get("ASV_COMMIT", ""), *key, *launch]), file=log)
+        with _log(os.environ["ASV_ENV_DIR"], suffix).open("a") as log:
+            print(json.dumps([os.environ.get("ASV_COMMIT", ""), *values]), file=log)
 
 
-def move_beside(result: Path, environment: str, commit: str) -> None:
-    log, sidecar = Path(environment, _LOG), result.with_suffix(SUFFIX)
+def _log(environment: str, suffix: str) -> Path:
+    return Path(environment, f"{suffix[1:]}.log")
+
+
+def move_beside(result: Path, environment: str, commit: str, suffix: str = SUFFIX) -> None:
+    log, sidecar = _log(environment, suffix), result.with_suffix(suffix)
     if log.exists():
         lines = [line for line in log.read_bytes().splitlines(True) if commit.encode() in line]
         earlier = sidecar.read_bytes() if sidecar.exists() else b""

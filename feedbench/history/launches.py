@@ -21,6 +21,7 @@ class Launches:
     folder: Path
     target: str
     options: Mapping[str, Any]
+    suite: str = ""  # As asv names it.
 
     def skip_if_unavailable(self) -> None:
         workload = str(self.options.get("workload", "classify"))
@@ -51,6 +52,7 @@ class Launches:
 
     def _launch(self) -> dict[str, Any]:
         # Imported here, since most calls only read a launch that is done.
+        from feedbench.history import needs_log
         from feedbench.history.at_commit import measure
         from feedbench.measure.other_commit import CommitLacksLoader
         from feedbench.system.host_speed import HostSpeed
@@ -66,6 +68,7 @@ class Launches:
             return {"failed": str(error)}
         if result.status == "failed":
             return {"failed": f"{result.findings[0].code}: {result.findings[0].message}"}
+        needs_log.append((self.suite, self.target, self.options["gpus"]), result)
         return {"metrics": result.to_dict()["metrics"], "host_s": speed.seconds}
 
 

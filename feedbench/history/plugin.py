@@ -16,7 +16,13 @@ from asv.machine import Machine, MachineCollection
 from asv.results import Results
 
 import feedbench
-from feedbench.history import env_vars, launch_log, matrix, publisher  # noqa: F401  (For asv.)
+from feedbench.history import (
+    env_vars,
+    launch_log,
+    matrix,
+    needs_log,
+    publisher,  # noqa: F401  (For asv.)
+)
 from feedbench.history.launches import unavailable
 from feedbench.measure.interpreter import inspect_python
 from feedbench.model.atomic import write_atomically
@@ -48,14 +54,15 @@ def setup() -> None:
 
 
 def _save_with_sidecars(results: Any, folder: str) -> None:
-    """Save the results, with the package list and launch log that the dashboard reads."""
+    """Save the results, with the package list and the logs that the dashboard reads."""
     _save_results(results, folder)
     if results.env_name in _measured_in:
         environment, installed = _measured_in[results.env_name]
         file = Path(folder, results._filename)
         listing = "".join(f"{name}=={version}\n" for name, version in installed.items())
         write_atomically(file.with_suffix(".packages"), listing.encode())
-        launch_log.move_beside(file, environment, results.commit_hash)
+        for suffix in (launch_log.SUFFIX, needs_log.SUFFIX):
+            launch_log.move_beside(file, environment, results.commit_hash, suffix)
 
 
 def _frameworks(installed: dict[str, str]) -> dict[str, str]:

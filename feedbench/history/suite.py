@@ -88,7 +88,11 @@ class Suite(abc.ABC):
     def _launches(self, reader: str, gpus: int) -> Launches:
         cell = repr((type(self).__module__, type(self).__name__, reader, gpus))
         folder = Path(hashlib.sha256(cell.encode()).hexdigest())  # A target may hold a path.
-        return Launches(folder, reader, {"gpus": gpus} | self.options(gpus))
+        return Launches(folder, reader, {"gpus": gpus} | self.options(gpus), self._name())
+
+    def _name(self) -> str:
+        module = type(self).__module__.partition(".")[2]  # asv leaves out the folder.
+        return ".".join(filter(None, [module, type(self).__name__]))
 
     def _sample(
         self,
@@ -100,8 +104,6 @@ class Suite(abc.ABC):
     ) -> Sample:
         figure, host_s = self._launches(reader, gpus).next(metric)
         if host_s and metric != "peak_memory_bytes":
-            module = type(self).__module__.partition(".")[2]  # asv leaves out the folder.
-            benchmark = ".".join(filter(None, [module, type(self).__name__, track]))
-            launch_log.append((benchmark, reader, gpus), (convert(figure), host_s))
+            launch_log.append((f"{self._name()}.{track}", reader, gpus), (convert(figure), host_s))
         # One sample a launch: steps of one launch are too alike to count as independent.
         return {"samples": [convert(figure)], "number": 1}

@@ -18,11 +18,14 @@ from asv.results import iter_results_for_machine_and_hash
 from rich import box
 from rich.table import Table
 
-from feedbench.history import plugin
+from feedbench.history import needs_log, plugin
 from feedbench.history.dashboard.project import PAGE
+from feedbench.history.dashboard.result_files import UNREADABLE, read_text
 from feedbench.history.launches import unavailable
 from feedbench.model import units
-from feedbench.report.terminal import console, plain
+from feedbench.report import forecast
+from feedbench.report.terminal import console, plain, show_grid
+from feedbench.system.logs import tolerate
 
 _COLUMNS: dict[str, tuple[str, Callable[[float], str]]] = {
     "track_step_time": ("step", units.duration),
@@ -33,7 +36,9 @@ _COLUMNS: dict[str, tuple[str, Callable[[float], str]]] = {
 }
 
 
-def _rows(results: Any, suite: str, params: list[list[str]]) -> Iterator[list[str]]:
+def _rows(
+    results: Any, suite: str, params: list[list[str]], needs: dict[needs_log.Key, needs_log.Needs]
+) -> Iterator[list[str]]:
     stored = set(results.get_all_result_keys())
     cells = list(itertools.product(*params))
     columns = [
@@ -45,7 +50,8 @@ def _rows(results: Any, suite: str, params: list[list[str]]) -> Iterator[list[st
             "failed" if value is None else "skipped" if math.isnan(value) else show(value)
             for value, (_, show) in zip(values, _COLUMNS.values(), strict=True)
         ]
-        yield [ast.literal_eval(reader), gpus, *shown]
+        cell = needs.get((suite, name := ast.literal_eval(reader), int(gpus)))
+        yield [name, gpus, *shown, "short of cores" * bool(cell and cell.short_of_cores)]
 
 
 def main() -> None:
@@ -60,20 +66,26 @@ def main() -> None:
     for results in iter_results_for_machine_and_hash(conf.results_dir, machine, commit):
         if results.env_name not in names:
             continue
-        readers = set()
+        readers, needs = set(), {}
+        with tolerate(*UNREADABLE):  # The dashboard says what is wrong with it.
+            sidecar = Path(conf.results_dir, results._filename).with_suffix(needs_log.SUFFIX)
+            needs = needs_log.parse(read_text(sidecar))
         for suite, params in suites.items():
             if not any(key.startswith(f"{suite}.") for key in results.get_all_result_keys()):
                 continue
             device = results.params.get("gpu") or results.params.get("device", "emulated")
             title = plain(f"{suite} at {commit[:8]}, device: {device}")
             table = Table("reader", title=title, title_justify="left", box=box.SIMPLE_HEAD)
-            for heading in ("GPUs", *(heading for heading, _ in _COLUMNS.values())):
+            for heading in ("GPUs", *(heading for heading, _ in _COLUMNS.values()), ""):
                 table.add_column(heading, justify="right")
-            for row in _rows(results, suite, params):
+            for row in _rows(results, suite, params, needs):
                 readers.add(row[0])
                 table.add_row(*map(plain, row))
             out.print()
             out.print(table)
+            if by_reader := needs_log.by_reader(needs, suite):
+                out.print(plain(forecast.NEEDS_TITLE))
+                show_grid(forecast.needs_table(by_reader), out)
         for reader in sorted(readers):
             if reason := unavailable(reader):
                 out.print(plain(f"{reader} was skipped ({reason})"))

@@ -12,7 +12,7 @@ from typing import Any, Self
 
 from feedbench.measure import leftovers, protocol
 from feedbench.measure.protocol import PAUSE, Rejected, Turn, TurnTiming
-from feedbench.measure.rank import declared, delivery_log, draws, heap
+from feedbench.measure.rank import declared, delivery_log, draws, heap, overrides
 from feedbench.measure.spec import LaunchSpec
 from feedbench.measure.stages import task_log
 from feedbench.model.codes import Code
@@ -163,4 +163,6 @@ def _collect_evidence(result: Result, scratch: str) -> Evidence:
         (procfs.read(f"{scratch}/profiler.log") or b"").decode(errors="replace"),
         [draws.read(scratch, rank) for rank in ranks],
         task_log.read(scratch),
+        overrides.read(scratch),
+        heap.read_kept(scratch, max(result.series.memory.processes, default=0)),
     )

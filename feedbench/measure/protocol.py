@@ -2,7 +2,7 @@
 
 command -> supervisor   LaunchSpec; after the Result, PAUSE and then any number of Turns
 supervisor -> command   Progress, then a Result, Rejected or an OSError; a TurnTiming for each Turn
-supervisor -> rank      Assignment; a Schedule for each step; TimeCachedStep; STOP at the end
+supervisor -> rank      Assignment; a Schedule for each step; TimeCachedStep; END_EPOCH; STOP
 rank -> supervisor      Imported; Ready for each step; CachedStep; Finished after the last epoch;
                         WorkerDismissed; on a failure, Rejected, Raised or WorkerEnded
 
@@ -19,6 +19,7 @@ from feedbench.system.logs import tolerate
 
 PAUSE = "pause"
 STOP = "stop"
+END_EPOCH = "end epoch"
 
 
 class Diagnostics(NamedTuple):

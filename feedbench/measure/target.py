@@ -103,6 +103,11 @@ def with_command(words: list[str]) -> list[str]:
     return joined if any(named) else [*before, f"script {text}"]
 
 
+def as_target(given: Any) -> Any:
+    """Return a target of the Python API, where a list of words is a command."""
+    return f"-- {shlex.join(map(str, given))}" if isinstance(given, list | tuple) else given
+
+
 def parse_step(text: object) -> str:
     """Return `--step` as `module:function`, with a file's path made absolute."""
     try:

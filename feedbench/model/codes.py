@@ -64,6 +64,11 @@ class Code(StrEnum):
     OVERLAPPING_INSTALLS = "overlapping-installs"
     BROKEN_REQUIREMENT = "broken-requirement"
     BROKEN_FRAMEWORK = "broken-framework"
+    # What `tune` could not do.
+    NOT_ENOUGH = "not-enough"
+    CHANGES_DATA = "changes-data"
+    OUT_OF_TIME = "out-of-time"
+    NOT_TUNABLE = "not-tunable"
     # Why a run failed.
     LOADER_ERROR = "loader-error"
     SCRIPT_ERROR = "script-error"

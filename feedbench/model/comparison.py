@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from feedbench.model.findings import Finding
+from feedbench.model.forecast import Need
 from feedbench.model.result import Result
 from feedbench.model.stored import Stored
 
@@ -43,6 +44,10 @@ class Standing(Struct, frozen=True, kw_only=True):
     memory_rank: int | None = None
     speed_ties: list[str] = []
     memory_ties: list[str] = []
+    peak_rank: int | None = None  # `memory_rank` is of the memory above the imports.
+    peak_ties: list[str] = []
+    fed: bool | None = None  # In most of its launches.
+    short_of_cores: bool = False
     metrics: dict[str, Estimate] = {}
     notes: list[str] = []
 
@@ -56,3 +61,4 @@ class Comparison(Stored, frozen=True, kw_only=True):
     ranking: list[Standing]
     ranked_on: str = "capacity_samples_per_s"
     findings: list[Finding] = []
+    needs: dict[str, list[Need]] = {}  # By target, if several GPUs were compared.

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from feedbench.model.built import Built
 from feedbench.model.declared import Declared
 from feedbench.model.deliveries import Delivery, Draws
 from feedbench.model.frames import LiveByLine
@@ -51,3 +52,5 @@ class Evidence:
     profiler_errors: str = ""
     draws: list[list[Draws]] = field(default_factory=list)  # A list for each rank.
     tasks: list[Task] = field(default_factory=list)
+    built: Built = field(default_factory=Built)  # Known only of a trial, as is the next.
+    malloc_kept_bytes: int = 0  # Freed by the loader, and not returned to the kernel.

@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec import Struct, field
 
 from feedbench.model.findings import Finding
+from feedbench.model.forecast import Forecast
 from feedbench.model.scenario import Scenario
 from feedbench.model.stored import Stored
 
@@ -160,6 +161,7 @@ class Host(Struct, frozen=True, kw_only=True):
     fetch_s: float | None = None
     gpus: list[GpuUse] = []
     cpu: CpuUse | None = None
+    drain_cpu: CpuUse | None = None  # While batches were pulled with no compute.
 
 
 class Training(Struct, frozen=True, kw_only=True):
@@ -215,6 +217,7 @@ class Result(Stored, frozen=True, kw_only=True):
     checks: list[Checked] = []
     loader: ScriptLoader | None = None
     stages: list[Stage] = []
+    forecast: Forecast | None = None
 
 
 def epoch_steps(result: Result) -> int | None:

@@ -36,6 +36,8 @@ class Scenario:
     python: str | None = None
     hosts: int = 1
     command: list[str] = field(default_factory=list)  # A script's, if that is the target.
+    # Arguments of the loader that were replaced, by the framework's names. See `is_trial`.
+    overrides: dict[str, Any] | None = None
 
     workload: str = option("classify", "One of those below (default: classify).", "NAME")
     data: str | None = option(None, "A folder, file or pattern (default: generated).", "PATH", text)
@@ -92,6 +94,11 @@ class Scenario:
     timeout: float = option(
         60.0, "Longest wait for a batch (default: 60).", "SECONDS", number(0.1, 10**6)
     )
+
+    @property
+    def is_trial(self) -> bool:
+        """Whether this is one of the brief launches from which `tune` and `--host` learn."""
+        return self.overrides is not None
 
     @property
     def ranks(self) -> int:

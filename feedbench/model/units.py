@@ -5,6 +5,7 @@ import re
 
 MIB = 2**20
 
+_SIZES = ("TiB", 2**40, 2), ("GiB", 2**30, 2), ("MiB", 2**20, 0), ("KiB", 2**10, 0)
 _SIZE = re.compile(r"(\d+\.?\d*|\.\d+)\s*(?:([kmgt])(i?))?b?", re.IGNORECASE)
 
 
@@ -19,7 +20,7 @@ def parse_size(text: str) -> int:
 
 
 def size(count: float) -> str:
-    for unit, scale, digits in (("GiB", 2**30, 2), ("MiB", 2**20, 0), ("KiB", 2**10, 0)):
+    for unit, scale, digits in _SIZES:
         if count >= scale:
             digits = max(digits, int(count < 9.95 * scale))
             return f"{count / scale:,.{digits}f} {unit}"

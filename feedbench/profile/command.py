@@ -16,7 +16,7 @@ def main(options: Options) -> int:
             terminal.progress_display() as shown,
             so_far.saving(outputs, "profile", shown) as saved,
         ):
-            result, tasks = entry.profile(scenario, saved)
+            result, tasks = entry.time_launches(scenario, saved)
     except Interrupted as interrupted:
         result, tasks = interrupted.result, []
     try:

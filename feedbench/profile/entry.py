@@ -1,7 +1,7 @@
 """Make the launches of `profile`, and gather them in one Result. Runs in the command."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from msgspec.structs import replace
@@ -14,10 +14,11 @@ from feedbench.measure.launch import Interrupted
 from feedbench.measure.launcher import Launcher
 from feedbench.measure.protocol import Diagnostics
 from feedbench.measure.resolve import resolve, with_fixed_work
+from feedbench.measure.target import as_target
 from feedbench.model.codes import Code
 from feedbench.model.errors import UsageError, flag
 from feedbench.model.findings import Finding
-from feedbench.model.progress import OnProgress, labelled
+from feedbench.model.progress import OnProgress, labelled, no_progress
 from feedbench.model.result import Result
 from feedbench.model.scenario import Scenario
 from feedbench.model.tasks import Task
@@ -27,6 +28,15 @@ from feedbench.run.entry import measure, time_stages
 _FOR_SCRIPTS = ("loader", "memory_limit", "timeout", "id_key")
 # A script's launch is too short for these, and `diagnose` makes them.
 _NOT_JUDGED = (Code.MEMORY_GROWTH, Code.OVERSUBSCRIBED, Code.UNSTEADY, Code.INSTRUMENT_LIMIT)
+
+
+def profile(target: str | Sequence[str], **options: Any) -> Result:
+    """Say where a step's and a sample's time goes. The Result's `stages` has the table.
+
+    The target is one of `run`, with its options, or a command as a list of words, which really
+    runs for some seconds: `["python", "train.py"]`.
+    """
+    return time_launches(plan(as_target(target), options), no_progress)[0]
 
 
 def plan(target: str, options: Mapping[str, Any]) -> Scenario:
@@ -43,7 +53,7 @@ def plan(target: str, options: Mapping[str, Any]) -> Scenario:
     return scenario
 
 
-def profile(scenario: Scenario, on_progress: OnProgress) -> tuple[Result, list[Task]]:
+def time_launches(scenario: Scenario, on_progress: OnProgress) -> tuple[Result, list[Task]]:
     try:
         with Launcher() as launcher:
             how = _of_script if scenario.command else _of_loader

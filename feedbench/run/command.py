@@ -1,21 +1,25 @@
 """Measure one loader on every host, and report on host 0. Runs in the command's process."""
 
-from feedbench.measure.cluster.rendezvous import meet
+from feedbench.measure.cluster.rendezvous import meet, require_one_host
 from feedbench.measure.launch import Interrupted
 from feedbench.measure.launcher import Launcher
 from feedbench.measure.resolve import resolve
 from feedbench.model.codes import Code
 from feedbench.model.errors import RUN_FAILED
+from feedbench.model.forecast import parse_host
 from feedbench.model.progress import no_progress
 from feedbench.model.result import Result
-from feedbench.report import so_far, terminal
+from feedbench.report import forecast, so_far, summary, terminal
 from feedbench.report.outputs import Outputs
-from feedbench.run.entry import measure
+from feedbench.run.entry import measure_for
 from feedbench.run.options import Options
 
 
 def main(options: Options) -> int:
     scenario = resolve(options.target, options.scenario)
+    host = None if options.host is None else parse_host(options.host)
+    if host:
+        require_one_host("run --host")
     outputs = Outputs(json=options.json, html=options.html)
     with meet() as cluster:
         try:
@@ -24,12 +28,16 @@ def main(options: Options) -> int:
                 so_far.saving(outputs, "run", shown) as saved,
                 Launcher(cluster=cluster) as launcher,
             ):
-                result = measure(launcher, scenario, no_progress if cluster.index else saved)
+                on_progress = no_progress if cluster.index else saved
+                result = measure_for(host, launcher, scenario, on_progress)
         except Interrupted as interrupted:
             result = interrupted.result
     if cluster.index and not _host_0_may_be_gone(result):
         line = f"feedbench: host {cluster.index}: {result.status}; host 0 reports"
         terminal.console(stderr=True).print(terminal.plain(line))
+    elif found := result.forecast:
+        here = "measured here", summary.headline(result)
+        outputs.deliver(result, forecast.headline(found), [*forecast.rows(found), here])
     else:
         outputs.deliver(result)
     return RUN_FAILED if result.status == "failed" else 0

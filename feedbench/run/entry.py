@@ -9,20 +9,23 @@ from feedbench.analysis import stages
 from feedbench.analysis.one_launch import launch_findings
 from feedbench.analysis.speed import is_input_bound
 from feedbench.analysis.training import training_findings
-from feedbench.measure.launch import Launch
+from feedbench.measure.launch import Interrupted, Launch
 from feedbench.measure.launcher import Launcher
 from feedbench.measure.protocol import Diagnostics
 from feedbench.measure.resolve import resolve
 from feedbench.measure.spec import DEFAULT_ENV, LaunchEnv
 from feedbench.model.codes import Code
 from feedbench.model.evidence import Evidence
-from feedbench.model.findings import Finding
+from feedbench.model.findings import INTERRUPTED, Finding
+from feedbench.model.forecast import PlannedHost, parse_host
 from feedbench.model.progress import OnProgress, no_progress
 from feedbench.model.result import Result, Stage
 from feedbench.model.scenario import Scenario
 from feedbench.model.tasks import Task
 from feedbench.pipelines.catalog import READERS, missing_packages
+from feedbench.run.sizing import size_host as size_host  # `tune` forecasts too.
 
+EMULATED: dict[str, Any] = {"device": "emulated", "step": None, "model": None}
 _STAGES_S = 3.0
 
 
@@ -33,9 +36,33 @@ def run(target: str, **options: Any) -> Result:
     set={"size": 224}`. A wrong one raises `UsageError`. A run that fails is returned, with
     `status == "failed"` and a finding that says why.
     """
-    scenario = resolve(target, options)
+    host = options.pop("host", None)
+    scenario, planned = resolve(target, options), None if host is None else parse_host(host)
     with Launcher() as launcher:
-        return measure(launcher, scenario)
+        return measure_for(planned, launcher, scenario, no_progress)
+
+
+def measure_for(
+    host: PlannedHost | None, launcher: Launcher, scenario: Scenario, on_progress: OnProgress
+) -> Result:
+    """Measure the scenario. For another host, measure one GPU here and forecast the rest."""
+    if not host:
+        return measure(launcher, scenario, on_progress)
+    result = measure(launcher, dataclasses.replace(scenario, gpus=1), on_progress)
+    if result.status == "failed":
+        return result
+    if scenario.device != "emulated":
+        used = result.scenario
+        step: dict[str, Any] = {"step_time": used.step_time, "host_share": used.host_share}
+        scenario = dataclasses.replace(scenario, **EMULATED | step)
+    try:
+        found = size_host(launcher, scenario, host, on_progress)
+    except KeyboardInterrupt:
+        findings = [INTERRUPTED, *result.findings]
+        raise Interrupted(replace(result, status="failed", findings=findings)) from None
+    if isinstance(found, Finding):
+        return replace(result, findings=[*result.findings, found])
+    return replace(result, forecast=found)
 
 
 def measure(
@@ -89,9 +116,7 @@ def time_stages(
             [stages.time_shares(seconds, READERS[scenario.reader].own_ops)],
         )
     # One rank is enough, and leaves its workers the most cores.
-    alone = dataclasses.replace(
-        scenario, gpus=1, steps=None, epochs=None, device="emulated", step=None, model=None
-    )
+    alone = dataclasses.replace(scenario, gpus=1, steps=None, epochs=None, **EMULATED)
     diagnostics = Diagnostics(1.0 if py_spy else _STAGES_S, profile=True, py_spy=py_spy)
     with launcher.start(alone, on_progress, diagnostics=diagnostics) as launch:
         evidence = launch.finish()

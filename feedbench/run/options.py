@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from feedbench.model.forecast import host_option
 from feedbench.model.options import output_file, target_argument
 
 
@@ -13,5 +14,6 @@ class Options:
 
     target: str = target_argument()
     scenario: dict[str, Any]
+    host: str | None = host_option()
     json: Path | None = output_file("the result as JSON, on failure too")
     html: Path | None = output_file("a page with charts")

@@ -64,6 +64,10 @@ class Reader:
         """Return the modules that only these settings import."""
         return ()
 
+    def keeping_order(self, settings: Settings, workers: int) -> Settings:
+        """Return settings under which any number of workers gives the order that `workers` do."""
+        return {}
+
     def uses_gpu(self, settings: Settings) -> bool:
         """Whether it needs a GPU even when the step does not. If not, its ranks are shown none."""
         return False

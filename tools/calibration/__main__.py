@@ -7,14 +7,16 @@ from pathlib import Path
 
 from tools.calibration.common import Options, Unavailable
 
-PARTS = "steps memory spikes cost sampler profiling decode growth speed gates".split()
+PARTS = (
+    "steps memory spikes cost sampler profiling decode growth speed gates tuning forecasts"
+).split()
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m tools.calibration", description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)} (all)")
     parser.add_argument(
-        "--photos", type=Path, help="a folder of real JPEGs, for `decode` and `profiling`"
+        "--photos", type=Path, help="a folder of real JPEGs, for the parts that decode"
     )
     parser.add_argument("--trials", type=int, default=20, help="of a gate's main cells (20)")
     parser.add_argument("--lanes", type=int, default=1, help="gate trials at a time (1)")

@@ -69,6 +69,6 @@ def _ratio(scratch: Path) -> float:
                 counts.append([each.stat().st_size for each in tallies])
 
         scenario = entry.plan(f"-- {shlex.join(profiled)}", {})
-        succeeded(entry.profile(scenario, follow)[0])
+        succeeded(entry.time_launches(scenario, follow)[0])
     with_profile, without = (after - before for before, after in zip(*counts, strict=True))
     return with_profile / without

@@ -235,6 +235,12 @@ function pointAt(series, commit) {
   return run < 0 ? null : series.points[run];
 }
 
+// Whether the cell was short of cores, and what would feed each number of GPUs.
+function needsAt(series, commit) {
+  const [short, needs] = series.needs[data.timelines[series.timeline].commits.lastIndexOf(commit)] ?? [false, []];
+  return { short, needs };
+}
+
 function showReaders(view, style, commit) {
   const chosen = view.workloadSeries.filter((series) => [ALL, undefined, String(series.gpus ?? view.gpus)].includes(view.gpus));
   const metrics = distinct(chosen.map((series) => series.metric)).sort((one, other) => one - other);
@@ -245,7 +251,8 @@ function showReaders(view, style, commit) {
     const most = highest(chosen.filter((each) => each.metric === series.metric).map((each) => pointAt(each, commit)));
     const bar = element("div", { className: "bar" });
     Object.assign(bar.style, { width: `${(100 * point[0]) / most}%`, background: style(series).colour });
-    return element("td", { title: pointText(metric, point) }, amount(metric, point[0]), point[1] === 1 ? " ○" : "", bar);
+    const short = needsAt(series, commit).short ? element("span", { className: "muted small" }, " short of cores") : "";
+    return element("td", { title: pointText(metric, point) }, amount(metric, point[0]), point[1] === 1 ? " ○" : "", short, bar);
   };
   const rows = distinct(chosen.map((series) => style(series, true).name)).map((name) => {
     const own = chosen.filter((series) => style(series, true).name === name);
@@ -279,6 +286,26 @@ function showScaling(view, style, commit) {
   });
 }
 
+// A reader's row is from its fewest GPUs, where ranks disturb each other least.
+function showNeeds(view, style, commit) {
+  const byGpus = view.workloadSeries.toSorted((one, other) => one.gpus - other.gpus);
+  const rows = new Map();
+  for (const series of byGpus) {
+    const { needs } = needsAt(series, commit);
+    if (needs.length && !rows.has(style(series).name)) rows.set(style(series).name, { line: style(series), needs });
+  }
+  byId("needed").hidden = !rows.size;
+  if (!rows.size) return;
+  const titles = ["Reader", ...[...rows.values()][0].needs.map(([gpus]) => counted(gpus, "GPU"))];
+  const head = element("tr", {}, ...titles.map((title) => element("th", { scope: "col" }, title)));
+  const body = [...rows].map(([name, { line, needs }]) =>
+    element("tr", {}, element("th", { scope: "row" }, swatch(line), name), ...needs.map(([, text]) => element("td", {}, text))),
+  );
+  byId("needs").replaceChildren(element("thead", {}, head), element("tbody", {}, ...body));
+  const short = byGpus.filter((series) => needsAt(series, commit).short).map((series) => `${style(series).name} on ${counted(series.gpus, "GPU")}`);
+  byId("short").textContent = short.length ? `Short of cores, so that the step mostly shows this machine: ${short.join("; ")}.` : "";
+}
+
 function show() {
   const view = currentView();
   const style = styles(view);
@@ -290,6 +317,7 @@ function show() {
   showHistory(view, style);
   showReaders(view, style, commit);
   showScaling(view, style, commit);
+  showNeeds(view, style, commit);
   drawCharts(undrawn);
 }
 

@@ -14,7 +14,8 @@ from plotly.offline import get_plotlyjs
 
 from feedbench.history.dashboard import change_text
 from feedbench.history.dashboard.changes import Dashboard, Effect, package_changes
-from feedbench.history.dashboard.records import METRICS, Cell, History, Reading, Timeline
+from feedbench.history.dashboard.records import METRICS, Cell, History, Reading, Run, Timeline
+from feedbench.report.forecast import NEEDS_TITLE, need
 
 
 def page(history: History, found: Dashboard) -> bytes:
@@ -29,6 +30,7 @@ def page(history: History, found: Dashboard) -> bytes:
         text=change_text,
         view=_view,
         day=_day,
+        needs_title=NEEDS_TITLE,
         style=asset("css"),
         plotly=get_plotlyjs(),
         charts=asset("charts.js"),
@@ -84,6 +86,7 @@ def _data(history: History, found: Dashboard) -> dict[str, Any]:
                     "metric": metrics.setdefault(cell.metric, len(metrics)),
                     "points": [_point(cell, run.readings.get(cell)) for run in runs],
                     "steps": marks[key],
+                    "needs": _needs(cell, runs),
                 }
             )
     return {
@@ -105,6 +108,15 @@ def _data(history: History, found: Dashboard) -> dict[str, Any]:
         ],
         "timelines": [_timeline_data(timeline, columns) for timeline in history.timelines],
         "series": series,
+    }
+
+
+def _needs(cell: Cell, runs: list[Run]) -> dict[int, Any]:
+    """Return, by run, whether the cell was short of cores, and what would feed each GPU count."""
+    return {
+        number: [found.short_of_cores, [[each.gpus, need(each)] for each in found.needs]]
+        for number, run in enumerate(runs)
+        if (found := run.needs.get(cell))
     }
 
 

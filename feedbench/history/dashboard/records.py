@@ -4,6 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from feedbench.history.needs_log import Needs
 from feedbench.model.units import size
 
 
@@ -107,6 +108,7 @@ class Run(Struct, frozen=True, eq=False):
     versions: dict[str, str]  # Python and asv's requirements.
     packages: dict[str, str] | None  # Everything installed, where that was recorded.
     readings: dict[Cell, Reading]
+    needs: dict[Cell, Needs] = {}  # For each cell of step time, where that was recorded.
 
 
 class Timeline(Struct, frozen=True, eq=False):

@@ -9,6 +9,7 @@ from typing import Any
 from feedbench.measure.protocol import Assignment
 from feedbench.measure.rank import declared, draws
 from feedbench.measure.rank.indices import Indices
+from feedbench.model.built import TRACES_DRAWS
 from feedbench.model.declared import Declared
 from feedbench.system.logs import tolerate
 
@@ -21,6 +22,8 @@ class DataLoaders:
     def __init__(self, assignment: Assignment) -> None:
         diagnostics = assignment.diagnostics
         self.traces = bool(diagnostics and diagnostics.takes_snapshots)
+        overrides = assignment.scenario.overrides or {}
+        self._traces_draws = self.traces or bool(overrides.get(TRACES_DRAWS))
         self.draws_log = draws.path(assignment.scratch, assignment.rank)
         self._workers = diagnostics.workers if diagnostics else None
         self._timed_in = assignment.scratch if diagnostics and diagnostics.profile else None
@@ -40,6 +43,7 @@ class DataLoaders:
                 kind.__iter__ = self._noting(kind.__iter__)
                 if self.traces:
                     self.indices.hook(name)
+                if self._traces_draws:
                     draws.trace_fetches(self.draws_log)
 
     def _noting(self, start: Callable[[Any], Any]) -> Callable[[Any], Any]:
@@ -54,9 +58,10 @@ class DataLoaders:
 
                 with hooks.timing_workers(loader):
                     return start(loader)
-            if not self.traces:
+            if self.traces:
+                self.latest = declared.with_lengths(self.latest, loader)
+            if not self._traces_draws:
                 return start(loader)
-            self.latest = declared.with_lengths(self.latest, loader)
             with self._tracing_workers(loader):
                 return start(loader)
 

@@ -22,6 +22,7 @@ from feedbench.system import procfs
 from feedbench.system.logs import tolerate
 
 _REPORT = struct.Struct("2q")
+_KEPT_EVERY_S = 0.5
 _FRAMES = 6
 _PLACES = 12
 _IMPORTS_S = 0.2  # Tracing starts this long after the last import, which would swamp it.
@@ -39,21 +40,38 @@ def report_use(scratch: str) -> None:
 
 
 def _start_reporting_use(scratch: str) -> None:
-    if not (mallinfo := getattr(ctypes.PyDLL(None), "mallinfo2", None)):
-        return
-    mallinfo.restype = _MallInfo
+    def figures(info: _MallInfo) -> bytes:
+        return _REPORT.pack(info.uordblks + info.hblkhd, sys.getallocatedblocks())
 
-    def report(file: int) -> None:
-        info = mallinfo()
-        os.pwrite(file, _REPORT.pack(info.uordblks + info.hblkhd, sys.getallocatedblocks()), 0)
+    _report_malloc(Path(scratch, "heap"), figures, 0.004)
 
-    _keep_writing(Path(scratch, "heap"), report, 0.004)
+
+def _report_malloc(folder: Path, figures: Callable[[_MallInfo], bytes], pause_s: float) -> None:
+    if mallinfo := getattr(ctypes.PyDLL(None), "mallinfo2", None):
+        mallinfo.restype = _MallInfo
+        _keep_writing(folder, lambda file: os.pwrite(file, figures(mallinfo()), 0), pause_s)
 
 
 def read_use(scratch: str, pid: int) -> tuple[int, int] | None:
     """Return the bytes that malloc has handed out in a process, and Python's count of blocks."""
     data = procfs.read(f"{scratch}/heap/{pid}") or b""
     return _REPORT.unpack(data) if len(data) == _REPORT.size else None
+
+
+def report_kept(scratch: str) -> None:
+    """Keep writing the freed bytes that malloc holds on to, seldom enough for a timed launch."""
+    call_in_each(_start_reporting_kept, scratch)
+    _start_reporting_kept(scratch)
+
+
+def _start_reporting_kept(scratch: str) -> None:
+    _report_malloc(Path(scratch, "kept"), lambda info: b"%20d" % info.fordblks, _KEPT_EVERY_S)
+
+
+def read_kept(scratch: str, processes: int) -> int:
+    """Return the total of the processes that reported last. Earlier epochs' workers are gone."""
+    files = sorted(Path(scratch).glob("kept/*"), key=os.path.getmtime, reverse=True)
+    return sum(int(file.read_bytes() or 0) for file in files[:processes])
 
 
 def report_lines(scratch: str) -> Callable[[], None]:
@@ -96,7 +114,7 @@ def read_lines(scratch: str) -> list[list[LiveByLine]]:
 
 def _keep_writing(
     folder: Path,
-    report: Callable[[int], None],
+    report: Callable[[int], object],
     least_pause_s: float,
     begin: Callable[[], None] = lambda: None,
 ) -> None:

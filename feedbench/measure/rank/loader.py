@@ -13,6 +13,7 @@ from typing import Any
 from feedbench.measure.protocol import Assignment
 from feedbench.measure.rank import batch, declared, draws
 from feedbench.measure.rank.data_loaders import DataLoaders
+from feedbench.measure.rank.overrides import Overrides
 from feedbench.model.errors import UsageError, flag, nearest
 from feedbench.model.scenario import LOADER_OPTIONS
 from feedbench.pipelines.catalog import READERS
@@ -99,6 +100,7 @@ class Loader:
         self._function = function
         self._assignment = assignment
         self.data_loaders = DataLoaders(assignment)
+        self.overrides = Overrides(assignment)
         self._own_size: int | None = None
         self._of_source: dict[str, Any] = {}
         self._takes_epoch = "epoch" in accepted

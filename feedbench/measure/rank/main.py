@@ -42,6 +42,7 @@ class Rank:
         self._files = workers.FilesAtFork(self._assignment.scratch)
         self._baseline: int | None = None
         self._late_import_cpu_s = 0.0
+        self._ends_epoch = False
         self._device: EmulatedDevice | RealDevice = EmulatedDevice()
 
     def run(self, find: Callable[[], Callable[..., Any]] | None = None) -> None:
@@ -81,6 +82,9 @@ class Rank:
         while not isinstance(message := decode(self._supervisor.recv_bytes(), Schedule), Schedule):
             if message == protocol.STOP:
                 raise _Stopped
+            if message == protocol.END_EPOCH:
+                self._ends_epoch = True
+                continue
             assert isinstance(self._device, RealDevice)
             self._send(self._device.time_cached_step(message))
         return message
@@ -90,6 +94,7 @@ class Rank:
             if not self._assignment.scenario.command:  # A script has made its own, if it needs one.
                 frameworks.join_torch_group(self._assignment)
             loader.data_loaders.hook_imported()
+            loader.overrides.hook_imported()  # Second, so that it acts first.
             if self._baseline is not None:
                 self._baseline += more_bytes
             self._late_import_cpu_s += cpu_s
@@ -150,8 +155,10 @@ class Rank:
                     batches,
                 )
                 asked = time.monotonic()
-                if len(batches) < scenario.gpus_per_rank:
-                    break  # Some iterators start again when asked past their end.
+                # Some iterators start again when asked past their end.
+                if self._ends_epoch or len(batches) < scenario.gpus_per_rank:
+                    self._ends_epoch = False
+                    break
             if epoch + 1 == scenario.epochs:
                 deliveries.flush()
             if empty:

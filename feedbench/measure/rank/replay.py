@@ -18,6 +18,8 @@ StartEpoch = Callable[[int], Iterator[Any]]
 def with_diagnostics(start_epoch: StartEpoch, assignment: Assignment) -> StartEpoch:
     """Return `start_epoch` with the tracing or replay that the assignment asks for, if any."""
     if not (diagnostics := assignment.diagnostics):
+        if assignment.scenario.is_trial:
+            heap.report_kept(assignment.scratch)
         return start_epoch
     steps, rewind = diagnostics.replayed_steps, _rewinder()
     most_batches = steps and steps * assignment.scenario.gpus_per_rank

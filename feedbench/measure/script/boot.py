@@ -2,7 +2,7 @@
 
 import sys
 
-from feedbench.measure.rank import frameworks, workers
+from feedbench.measure.rank import frameworks, overrides, workers
 from feedbench.measure.script import finders, handover
 from feedbench.measure.stages import hooks
 from feedbench.system.logs import log, tolerate
@@ -22,9 +22,12 @@ def start() -> None:
 
         use = Takeover(assignment)
     found = finders.Finders(assignment, use)
+    changes = overrides.Overrides(assignment)
 
     def on_import(*_: object) -> None:
         found.hook_imported()
+        if trains:  # Otherwise a rank takes the loader over, and changes it then.
+            changes.hook_imported()
         if trains or (assignment.diagnostics and assignment.diagnostics.profile):
             with tolerate(AttributeError):
                 hooks.hook_paddle_readers(assignment.scratch)

@@ -17,7 +17,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
 from feedbench.measure.protocol import Assignment, encode
-from feedbench.measure.rank import declared
+from feedbench.measure.rank import declared, overrides
 from feedbench.measure.script import handover
 from feedbench.measure.script.finders import Found
 from feedbench.model.errors import UsageError, flag
@@ -112,11 +112,7 @@ def _settings(loader: Any) -> dict[str, int]:
 
 
 def _set_workers(loader: Any, workers: int) -> None:
-    loader.num_workers = workers
-    if workers and loader.prefetch_factor is None:
-        loader.prefetch_factor = 2  # torch's default, which it sets only if there are workers.
-    if not workers:
-        loader.timeout = 0
+    overrides.set_arguments(loader, {"num_workers": workers})
 
 
 def _set_batch_size(loader: Any, size: int) -> None:

@@ -10,7 +10,8 @@ import msgspec
 
 from feedbench.measure.cluster.all_hosts import AllHosts
 from feedbench.measure.cluster.peers import Peers
-from feedbench.measure.protocol import CachedStep, Rejected, Trained, Turn, TurnTiming
+from feedbench.measure.protocol import END_EPOCH, CachedStep, Rejected, Trained, Turn, TurnTiming
+from feedbench.measure.rank import overrides
 from feedbench.measure.spec import LaunchSpec
 from feedbench.measure.supervisor import assignments, failure, results, scripts
 from feedbench.measure.supervisor.diagnostics import DiagnosticLoop
@@ -25,6 +26,7 @@ from feedbench.model.result import Host, Result, Window
 from feedbench.model.scenario import MAY_DIFFER_BY_HOST, OPTIONS
 from feedbench.system.logs import log, tolerate
 
+_START_MATTERS = 0.01  # Of an epoch.
 _CACHED_S = 2.0
 _LEAST_CACHED_STEPS, _MOST_CACHED_STEPS = 4, 200
 
@@ -135,8 +137,13 @@ class Session:
         spec, scenario, lockstep = self._spec, self._spec.scenario, self._lockstep
         phases = Phases(lockstep, scenario.steps, lockstep.host_share * ranks_per_core)
         self._windows = phases.windows
+        if scenario.is_trial:
+            self._local.count_reads_from_now()  # Or they would include indexing and late imports.
         if scenario.epochs:
             phases.run_epochs(scenario.epochs)
+        elif scenario.is_trial and not scenario.steps:
+            phases.run_briefly(spec.epoch_steps)
+            self._time_epoch_start()
         else:
             phases.run(spec.epoch_steps)
         if self._cached_steps:
@@ -145,6 +152,15 @@ class Session:
             wanted = round(_CACHED_S / lockstep.step_time)
             steps = min(max(wanted, _LEAST_CACHED_STEPS), _MOST_CACHED_STEPS)
             self._time_cached_step("cached", steps)
+
+    def _time_epoch_start(self) -> None:
+        """End an epoch early to time the next one's start, if that could weigh on a whole one."""
+        lockstep, batches = self._lockstep, overrides.read(self._spec.scratch).batches or 0
+        length, first_s = batches // self._spec.scenario.gpus_per_rank, lockstep.steps[0].wait_s
+        is_unseen = len(lockstep.epoch_starts) == 1 and length > len(lockstep.steps)
+        if is_unseen and first_s > _START_MATTERS * length * lockstep.step_time:
+            self._local.ranks.send(END_EPOCH)
+            lockstep.time_restart(length)
 
     def _check_same_options(self) -> None:
         names = [name for name in ("target", *OPTIONS) if name not in MAY_DIFFER_BY_HOST]

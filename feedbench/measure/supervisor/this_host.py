@@ -48,13 +48,16 @@ class ThisHost:
         self.sampler.start()
         self.watchdog.await_imports(limit_s)
         self.sampler.read_now()
-        self._read_before = self.tree.bytes_read()
+        self.count_reads_from_now()
         diagnostics = self._spec.diagnostics
         if not diagnostics:
             self._cpus.start()
         elif diagnostics.trains or diagnostics.profile:
             # A profile is over in seconds, and the sampler's credit would triple its cost.
             self._cpus.start(least_s=0.5)
+
+    def count_reads_from_now(self) -> None:
+        self._read_before = self.tree.bytes_read()
 
     def let_buffers_fill(self, pace_s: float) -> None:
         """Wait until memory has stopped growing and the workers have stopped working."""
@@ -79,6 +82,7 @@ class ThisHost:
             more["cpu"] = self._cpus.use(
                 [timed[name] for name in ("steady", "capacity") if name in timed]
             )
+            more["drain_cpu"] = self._cpus.use([timed["capacity"]] if "capacity" in timed else [])
         if timed is not None and self._read_before and (after := self.tree.bytes_read()):
             read, stored = (max(0, b - a) for a, b in zip(self._read_before, after, strict=True))
             more |= {"read_bytes": read, "storage_read_bytes": stored}

@@ -13,6 +13,10 @@ class _TfData(Reader):
             raise UsageError(message)
         return settings
 
+    def keeping_order(self, settings: Settings, workers: int) -> Settings:
+        is_fixed = settings.get("interleave") or settings.get("parallel")
+        return {} if is_fixed else {"interleave": max(1, workers)}
+
 
 READER = _TfData(
     "tf.data with native ops",

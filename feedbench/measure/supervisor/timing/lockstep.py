@@ -7,7 +7,7 @@ slowest rank never waits for this process, and a late wake-up is not added to th
 
 import statistics
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from feedbench.measure.protocol import Finished, Ready, Schedule
 from feedbench.measure.supervisor import failure
@@ -32,6 +32,13 @@ class Step:
     @property
     def duration(self) -> float:
         return self.compute_s + self.wait_s
+
+
+class Restart(NamedTuple):
+    """The wait for an epoch's first batch, after the epoch before it was cut short."""
+
+    seconds: float
+    epoch_steps: int  # Of a whole epoch.
 
 
 class Hosts(Protocol):
@@ -64,6 +71,7 @@ class Lockstep:
         self.cpu_at_launch: float | None = None
         self.cpu_at_epoch: dict[int, float | None] = {}
         self.epoch_starts: list[int] = []
+        self.restart: Restart | None = None
         self._latest_start = 0.0
 
     def begin(self) -> Step:
@@ -82,6 +90,14 @@ class Lockstep:
         computes = (each not in _NO_COMPUTE for each in phases)
         self.hosts.send(Schedule(start + same, same * share, start + new, new * share, *computes))
         return self._record(*phases, self.hosts.gather(start, first=False))
+
+    def time_restart(self, epoch_steps: int) -> None:
+        """Step into the next epoch. The steps are not kept, or the cut one would pass for whole."""
+        kept = len(self.steps)
+        while not (step := self.advance("drain")).opens_epoch:
+            pass
+        self.restart = Restart(max(step.fetch_s), epoch_steps)
+        del self.steps[kept:], self.epoch_starts[-1], self.cpu_at_epoch[step.epoch]
 
     def pause(self, pace_s: float) -> None:
         self.hosts.let_buffers_fill(pace_s)

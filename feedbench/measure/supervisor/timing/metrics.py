@@ -43,7 +43,8 @@ def _steady(lockstep: Lockstep, steps: list[Step], whole_epochs: bool) -> Figure
     gap = _epoch_gap(lockstep, steps)
     training_s = elapsed
     if gap and not whole_epochs and not any(step.opens_epoch for step in steps):
-        training_s += gap * len(steps) / lockstep.epoch_starts[1]
+        length = lockstep.restart.epoch_steps if lockstep.restart else lockstep.epoch_starts[1]
+        training_s += gap * len(steps) / length
     figures = {
         "step_s": pace.mean(steps),
         "step_p95_s": durations[math.ceil(0.95 * len(durations)) - 1],
@@ -55,6 +56,8 @@ def _steady(lockstep: Lockstep, steps: list[Step], whole_epochs: bool) -> Figure
 
 
 def _epoch_gap(lockstep: Lockstep, steady: list[Step]) -> float | None:
+    if lockstep.restart:
+        return max(0.0, lockstep.restart.seconds - pace.mean(steady))
     openers = [step for step in steady if step.opens_epoch]
     openers = openers or [step for step in lockstep.steps[1:] if step.opens_epoch]
     if not openers:

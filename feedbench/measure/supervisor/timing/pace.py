@@ -37,6 +37,13 @@ def is_mostly_one_step(steps: Sequence[Step]) -> bool:
     return max(step.duration for step in steps) > 0.6 * seconds(steps)
 
 
+def has_rare_stalls(steps: Sequence[Step], least_s: float) -> bool:
+    """Whether the longest step is long, and far longer than most of those that wait."""
+    average = mean(steps) if steps else 0.0
+    long = [step.duration for step in steps if step.duration >= average / 2]
+    return bool(long) and max(long) > max(least_s, 2.5 * statistics.median_low(long))
+
+
 def after_running_dry(steps: Sequence[Step]) -> slice:
     """Return the slice after a full buffer ran dry, if the waits then start and do not stop."""
     least_s = 0.05 * mean(steps) if steps else 0

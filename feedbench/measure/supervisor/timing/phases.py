@@ -1,5 +1,6 @@
 """Choose each step's phase, as docs/method.md explains. Runs in the supervisor."""
 
+import math
 from collections.abc import Callable
 
 from msgspec.structs import replace
@@ -21,6 +22,10 @@ _STEADY_S = 2.0
 _STEADY_CAP_S = 12.0
 _SHORT_EPOCH_STEPS = 32
 _FINISHED_EPOCH_STEPS = 128
+_BRIEF_BLOCK_STEPS = 4
+_BRIEF_S = 0.7
+_UNEVEN_S = 4.0
+_MOST_BRIEF_STEPS = 200
 _SETTLED = 0.01
 _UNSETTLED = 0.05
 
@@ -37,12 +42,14 @@ class Phases:
         self._steps = lockstep.steps
         self._fixed_steps = fixed_steps
         self._host_load = host_load
+        self._is_brief = False
         self.windows: dict[str, Window] = {}
 
     def run(self, epoch_steps: int | None = None) -> None:
         """Run the cold, drain and steady phases, finishing a first epoch known to be short."""
         try:
-            self._cold()
+            if not self._is_brief:
+                self._cold()
             if epoch_steps and epoch_steps <= _FINISHED_EPOCH_STEPS:
                 for _ in range(epoch_steps):
                     self._advance("drain")
@@ -53,6 +60,11 @@ class Phases:
             if cold_capacity := self.windows.pop("capacity", None):
                 self.windows["cold_capacity"] = cold_capacity
             self._run_warm()
+
+    def run_briefly(self, epoch_steps: int | None) -> None:
+        """Run as `run` does, with no cold phase, and windows that last about a second."""
+        self._is_brief, self._fixed_steps = True, pace.MIN_STEPS
+        self.run(epoch_steps)
 
     def run_epochs(self, epochs: int) -> None:
         """Train for exactly so many epochs. With three or more, the second measures capacity."""
@@ -115,6 +127,8 @@ class Phases:
         """Pull ever longer blocks with no compute, until one settled the loader's own pace."""
         least_s = _FIXED_DRAIN_BLOCK_S if self._fixed_steps else _DRAIN_BLOCK_S
         size, started = _DRAIN_BLOCK_STEPS, self._steps[-1].started
+        if self._is_brief:
+            size, least_s = _BRIEF_BLOCK_STEPS, _BRIEF_S
         earlier: list[Step] = []
         while True:
             window = drain_block(size)
@@ -125,7 +139,10 @@ class Phases:
             else:
                 steady = bool(earlier) and not pace.has_slowed(earlier, block)
                 steady = steady and not pace.is_mostly_one_step(block)
-                settled = long_enough and steady and self._proves_verdict(block)
+                is_enough = self._proves_verdict(block)
+                if self._is_brief:
+                    is_enough = self._is_enough_for_a_trial(block, started, is_enough)
+                settled = long_enough and steady and is_enough
             elapsed = self._lockstep.awake_s(started, block[-1].started)
             if settled or (earlier and elapsed > _DRAIN_CAP_S):
                 self.windows["capacity"] = replace(window, settled=settled)
@@ -138,6 +155,19 @@ class Phases:
         made = self._steps.index(block[-1]) + 1
         alive_s = lockstep.awake_s(lockstep.launched, block[-1].started)
         return pace.mean(block) >= 0.9 * lockstep.step_time or made * lockstep.step_time >= alive_s
+
+    def _is_enough_for_a_trial(self, block: list[Step], started: float, is_proved: bool) -> bool:
+        """Do without the proof after a while, but not so soon if batches still come at once."""
+        drained_s = self._lockstep.awake_s(started, block[-1].started)
+        is_paced = pace.mean(block) > 0.1 * self._lockstep.step_time
+        if self._is_uneven() or not (is_proved or is_paced):
+            return drained_s > _UNEVEN_S
+        return is_proved or drained_s > 2 * _BRIEF_S
+
+    def _is_uneven(self) -> bool:
+        """Whether a rare long wait would stall the GPU, which a second of steps could miss."""
+        inside = [step for step in self._steps[1 + _BRIEF_BLOCK_STEPS :] if not step.opens_epoch]
+        return pace.has_rare_stalls(inside, 2 * self._lockstep.step_time)
 
     def _drain_steps(self, size: int) -> Window:
         hosts, start = self._lockstep.hosts, len(self._steps)
@@ -176,6 +206,11 @@ class Phases:
         """Time the steady steps, letting buffers refill first only if the loader keeps up."""
         pace_s, step_time = pace.mean(drained), self._lockstep.step_time
         keeps_up = pace_s + self._host_load * step_time < 0.95 * step_time
+        if self._is_brief:  # The drain's last block was long enough to hold whole bursts.
+            steps = math.ceil(_BRIEF_S / step_time) if keeps_up else len(drained)
+            if self._is_uneven():
+                steps = math.ceil(_UNEVEN_S / max(step_time, pace_s))
+            self._fixed_steps = min(max(steps, pace.MIN_STEPS), _MOST_BRIEF_STEPS)
         if keeps_up:  # A full buffer would flatter one that does not, so that one refills last.
             self._lockstep.pause(pace_s)
         time_steady()

@@ -1,0 +1,47 @@
+"""Loaders for `tune`. Those with no framework start in a moment."""
+
+import time
+from collections import deque
+from concurrent.futures import ThreadPoolExecutor
+
+
+def pool(workers=1, wait=0.06):
+    def read():
+        time.sleep(wait)
+        return [0] * 4
+
+    with ThreadPoolExecutor(max(1, workers)) as threads:
+        ahead = deque(threads.submit(read) for _ in range(2 * workers + 1))
+        while True:
+            yield ahead.popleft().result()
+            ahead.append(threads.submit(read))
+
+
+def fixed(wait=0.001):
+    while True:
+        time.sleep(wait)
+        yield [0] * 4
+
+
+class SlowToStart:
+    """Each copy draws the same numbers. Its first sample takes 0.4 s."""
+
+    def __init__(self):
+        import numpy as np
+
+        self.generator, self.is_open = np.random.default_rng(0), False
+
+    def __len__(self):
+        return 4000
+
+    def __getitem__(self, index):
+        time.sleep(0.002 if self.is_open else 0.4)
+        self.is_open = True
+        return self.generator.random(4)
+
+
+def wrapped_data_loader():
+    from torch.utils.data import DataLoader
+
+    loader = DataLoader(SlowToStart(), 4)
+    return lambda: (batch for batch in loader)

@@ -50,16 +50,23 @@ def _name(trial: Trial) -> str:
 
 
 def table(tuning: Tuning) -> list[list[str]]:
-    """Return a row for each trial of the search, with the header as the first."""
+    """Return the search's trials, then the fresh launches that the verdict is from.
+
+    The header is the first row.
+    """
     rows = [["trial", "samples/s", "GPUs are", "peak memory", "notes"]]
-    skipped = [each for each in (tuning.baseline,) if each and each.status == "skipped"]
-    for trial in skipped + [each for each in tuning.trials if not each.confirms]:
+    baseline, best = tuning.baseline, tuning.best
+    shown = [baseline] if baseline and baseline.status == "skipped" else []
+    shown += [each for each in tuning.trials if not each.confirms]
+    shown += [baseline] if baseline and baseline.confirms else []
+    shown += [best] if best and best.confirms and best != baseline else []
+    for trial in shown:
         speed, peak = trial.metrics.samples_per_s, trial.metrics.peak_memory_bytes
         figures = ["-", "-"]
         if trial.status == "ok":
             figures = [f"{speed:,.0f}", "fed" if trial.fed else "input-bound"]
-        is_best = bool(tuning.best and trial.changes == tuning.best.changes)
-        notes = ["best"] * is_best + ["failed: " * (trial.status == "failed") + trial.note]
+        notes = ["best"] * (trial == best) + ["launched afresh"] * trial.confirms
+        notes.append("failed: " * (trial.status == "failed") + trial.note)
         rows.append(
             [_name(trial), *figures, size(peak) if peak else "-", "; ".join(filter(None, notes))]
         )
@@ -70,7 +77,8 @@ def conditions(tuning: Tuning) -> summary.Rows:
     if not tuning.results or not tuning.baseline:
         return []
     first, loader = tuning.results[0], tuning.loader
-    known = dict(summary.conditions(first))
+    best = tuning.results[tuning.trials.index(tuning.best)] if tuning.best else first
+    known = dict(summary.conditions(best))
     own = {name: value for name, value in tuning.baseline.settings.items() if value is not None}
     fresh = sum(each.confirms for each in tuning.trials)
     rows = [

@@ -220,6 +220,6 @@ def test_the_file_opens_again_and_users_text_stays_text_on_the_page(tmp_path):
     tuning.save(tmp_path / "tune.json")
     assert Tuning.load(tmp_path / "tune.json") == tuning
     marked = replace(tuning.trials[0], changes={"name": "<img src=x>"})
-    page = view.page(replace(tuning, trials=[marked], paste=["<img src=y>"])).decode()
+    page = view.page(replace(tuning, trials=[marked, *tuning.trials[1:]], paste=["<img src=y>"])).decode()
     assert "<img src=x" not in page and "<img src=y" not in page
     assert "Speed against memory" in page

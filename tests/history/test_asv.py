@@ -1,6 +1,7 @@
 """The suite under real asv, in a scratch repository with a reader that needs no framework."""
 
 import json
+import re
 import shutil
 import sys
 
@@ -75,7 +76,9 @@ def test_metrics_share_launches_and_a_missing_framework_is_a_visible_skip(repo):
     assert (repo.root / ".asv/html/index.html").exists()
     status, table = repo.run(sys.executable, "-m", "feedbench.history.table")
     assert table.count("skipped") == 6, table
-    assert " MiB" in table
+    assert re.search(r"Needed to keep(.*\n)+ *tiny( +[\d.,]+ cores, [\d.]+ [MG]iB){3}", table), (
+        table
+    )
 
 
 def test_continuous_measures_each_commits_own_code(repo):

@@ -1,11 +1,15 @@
 """Constructed histories that the dashboard's tests share."""
 
 import math
+import shutil
 
+from tests.support.paths import ROOT
 from tools.constructed_history import ConstructedHistory
 
 MARKUP = '</script><img src=x onerror="console.error(1)"> & <b>[red]{{ 7*7 }}'
 READERS = ("torch", "tfdata", "<i>loader</i>.py:build")
+# The first format of a `.needs` file: three launches of one cell, and one of another.
+NEEDS = ROOT / "tests/history/stored/first.needs"
 
 
 def eventful(root):
@@ -25,6 +29,8 @@ def eventful(root):
         version = "2.22.0" if upgraded else "2.21.0"
         path = history.measure(at, factor, launches=1 if at == 10 else 5, tensorflow=version)
         path.with_suffix(".packages").write_text(f"NumPy=={1 + upgraded}.0\nsix==1.17\n")
+        if at == 11:
+            shutil.copy(NEEDS, path.with_suffix(".needs"))
 
     for at in range(9):
         measure(at, False)

@@ -17,7 +17,7 @@ from feedbench.history.dashboard.options import Options
 from feedbench.history.dashboard.project import Project
 from feedbench.history.dashboard.results import read_runs
 from feedbench.model.errors import UsageError
-from tests.support.dashboard_histories import MARKUP, ConstructedHistory, eventful
+from tests.support.dashboard_histories import MARKUP, NEEDS, ConstructedHistory, eventful
 from tests.support.paths import ROOT
 from tests.support.processes import FEEDBENCH
 
@@ -119,11 +119,13 @@ def test_damaged_files_are_named_and_the_rest_is_shown(small):
         (small.results / f"bench/{name}.json").write_bytes(content)
     edit(small.files[0], lambda content: next(iter(content["results"].values()))[0].append(1))
     small.files[1].with_suffix(".packages").write_text("numpy==2.0\npill")
+    small.files[2].with_suffix(".needs").write_bytes(NEEDS.read_bytes()[:-9])
     (small.results / "benchmarks.json").write_text("{")
     found = build(small.root)
     assert named(found) == ["Change 3"]
     skipped = {note.partition(" was skipped: ")[0].rpartition("/")[2] for note in found.notes}
     ours = {small.files[0].name, f"{small.files[1].stem}.packages", "benchmarks.json"}
+    ours.add(f"{small.files[2].stem}.needs")
     assert skipped == {f"{name}.json" for name in DAMAGE} | ours
 
 

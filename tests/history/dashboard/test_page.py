@@ -115,6 +115,17 @@ def test_a_change_leads_to_its_chart_and_a_point_to_its_commit(visit, history, p
     playwright.expect(tab.locator("#selected")).to_contain_text("Change 2")
 
 
+def test_cells_short_of_cores_are_marked_beside_what_each_reader_needs(visit, history):
+    tab = visit(history, "#workload=Classify&gpus=8")
+    marked = tab.locator("#readers tbody tr", has_text="short of cores").locator("th")
+    assert [text.strip() for text in marked.all_inner_texts()] == ["torch"]
+    assert tab.inner_text("#short").endswith(": torch on 8 GPUs.")
+    needs = ["0.8 cores, 512 MiB", "3.0 cores, 2.00 GiB", "6.0 cores, 4.00 GiB"]
+    assert tab.locator("#needs td").all_inner_texts() == needs
+    older = visit(history, f"#workload=Classify&commit={history.commits[6][:8]}")
+    assert older.locator("#needed").is_hidden()
+
+
 def test_it_fits_a_phone_in_the_dark(visit, history):
     tab = visit(history, viewport={"width": 360, "height": 740}, color_scheme="dark")
     assert tab.evaluate("document.documentElement.scrollWidth") == 360

@@ -12,7 +12,7 @@ from feedbench.model.forecast import Forecast, Limit, Need, PlannedHost
 from feedbench.model.result import Result
 
 USUAL_GPUS = (1, 4, 8)
-_ERROR = 1.15  # Forecasts were tested to be this close, in docs/tuning.md.
+_ERROR = 1.15  # Forecasts were tested to be this close, in docs/calibration.md.
 _RANGED = (
     "step_s workers peak_memory_bytes workers_needed cores_needed memory_needed_bytes "
     "shm_needed_bytes read_needed_bytes_per_s"

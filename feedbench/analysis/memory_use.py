@@ -57,8 +57,8 @@ def _near_memory_limit(result: Result) -> Iterator[Finding]:
     if limit and peak > _NEAR_LIMIT * limit:
         message = (
             f"The peak of {size(peak)} is {peak / limit:.0%} of the {size(limit)} that the job may "
-            f"use, and a model needs room too. Give it --memory {container_size(1.5 * peak)}, or "
-            "lower the workers and buffers."
+            "use, and a model needs room too. Lower the workers and buffers, or raise the "
+            f"limit: for a container, to --memory {container_size(1.5 * peak)}."
         )
         facts = {"memory_bytes": peak, "limit_bytes": limit}
         yield Finding(Code.MEMORY_LOW, "warning", message, facts)

@@ -1,7 +1,9 @@
 """The search, its confirmation and its report, on loaders whose figures follow from a model."""
 
 import dataclasses
+import json
 import random
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -15,6 +17,7 @@ from feedbench.tune import paste, safety, view
 from feedbench.tune.confirm import Confirmation
 from feedbench.tune.outcome import Outcome
 from feedbench.tune.search import Search
+from tests.released.test_released_files import without_additions
 from tests.support.modelled import MIB, Modelled
 
 
@@ -220,6 +223,16 @@ def test_the_file_opens_again_and_users_text_stays_text_on_the_page(tmp_path):
     tuning.save(tmp_path / "tune.json")
     assert Tuning.load(tmp_path / "tune.json") == tuning
     marked = replace(tuning.trials[0], changes={"name": "<img src=x>"})
-    page = view.page(replace(tuning, trials=[marked, *tuning.trials[1:]], paste=["<img src=y>"])).decode()
+    page = view.page(
+        replace(tuning, trials=[marked, *tuning.trials[1:]], paste=["<img src=y>"])
+    ).decode()
     assert "<img src=x" not in page and "<img src=y" not in page
     assert "Speed against memory" in page
+
+
+def test_a_file_in_the_first_format_opens_whole(tmp_path):
+    stored = Path(__file__).with_name("first_format.json")
+    saved, opened = json.loads(stored.read_text()), Tuning.load(stored)
+    assert (opened.best.settings, opened.forecast.gpus) == ({"workers": 2}, 8)
+    opened.save(tmp_path / "again.json")
+    assert without_additions(json.loads((tmp_path / "again.json").read_text()), saved) == saved

@@ -33,7 +33,6 @@ COLUMNS = (
     "Time, of the grid's",
 )
 LOADERS = Path(__file__).with_name("tuning_loaders.py")
-STEP_S = 0.04
 _WITH_TORCH = "torchvision_local", "torch_remote", "torch_stalls", "hugging_face"
 _ROUNDS = 2
 _LOADTUNE = """
@@ -73,8 +72,13 @@ def rows(options: Options) -> Rows:
             yield from compared(name, data)
 
 
+def _step_s(name: str) -> float:
+    # At the others' step, the local JPEGs are fed with no workers, and any choice would pass.
+    return 0.02 if name == "torchvision_local" else 0.04
+
+
 def compared(name: str, data: str) -> Rows:
-    given = {"data": data, "step_time": STEP_S}
+    given = {"data": data, "step_time": _step_s(name)}
     began = time.monotonic()
     best = feedbench.tune(f"{LOADERS}:{name}", **given).best
     assert best
@@ -132,7 +136,7 @@ def _of_loadtune(name: str, data: str) -> Settings:
     with tempfile.TemporaryDirectory() as scratch:
         script = Path(scratch, "workload.py")
         script.write_text(
-            _LOADTUNE.format(folder=str(LOADERS.parent), step_s=STEP_S, name=name, data=data)
+            _LOADTUNE.format(folder=str(LOADERS.parent), step_s=_step_s(name), name=name, data=data)
         )
         printed = subprocess.check_output([sys.executable, script], cwd=scratch, text=True)
     knobs = json.loads(printed.splitlines()[-1])

@@ -68,7 +68,7 @@ class Launches:
             return {"failed": str(error)}
         if result.status == "failed":
             return {"failed": f"{result.findings[0].code}: {result.findings[0].message}"}
-        needs_log.append((self.suite, self.target, self.options["gpus"]), result)
+        needs_log.append((self.suite, self.target, result.scenario.gpus), result)
         return {"metrics": result.to_dict()["metrics"], "host_s": speed.seconds}
 
 

@@ -155,7 +155,9 @@ def markdown(comparison: Comparison) -> bytes:
         ]
     if comparison.needs:
         blocks += [f"### {forecast.NEEDS_TITLE}", md.grid(needs_table(comparison))]
-    notes = [*conditions(comparison), *((each.code, each.message) for each in comparison.findings)]
+    # Programs search this file for a target as it was given.
+    notes = [("target", whole) for whole, name in _short(comparison).items() if name != whole]
+    notes += [*conditions(comparison), *((each.code, each.message) for each in comparison.findings)]
     return md.document([*blocks, md.notes(notes)])
 
 

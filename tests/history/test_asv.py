@@ -76,9 +76,9 @@ def test_metrics_share_launches_and_a_missing_framework_is_a_visible_skip(repo):
     assert (repo.root / ".asv/html/index.html").exists()
     status, table = repo.run(sys.executable, "-m", "feedbench.history.table")
     assert table.count("skipped") == 6, table
-    assert re.search(r"Needed to keep(.*\n)+ *tiny( +[\d.,]+ cores, [\d.]+ [MG]iB){3}", table), (
-        table
-    )
+    assert " MiB" in table
+    needs = r"Needed to keep(.*\n)+ *tiny( +[\d.,]+ cores, [\d.]+ [MG]iB){3}"
+    assert re.search(needs, table), table
 
 
 def test_continuous_measures_each_commits_own_code(repo):

@@ -13,5 +13,6 @@ class Options:
     target: str = target_argument()
     scenario: dict[str, Any]
     workflow: bool = option(False, "Also write a GitHub Actions workflow.")
+    pages: bool = option(False, "As --workflow, and make the dashboard public on GitHub Pages.")
     gpus: str | None = option(None, "GPU counts, such as 1,4,8 (default: 1).", "N,...")
     steps: int | None = option(None, "Steps to time (default: 8 or more).", "N")

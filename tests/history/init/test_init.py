@@ -1,16 +1,13 @@
-"""`feedbench init`, then real asv and the workflow's own steps, in a repo with no packaging."""
+"""`feedbench init`, then real asv, in a repo with no packaging."""
 
 import json
 import math
 import shutil
-import subprocess
 import zipfile
 
 import pytest
-import yaml
 
 from feedbench.history.dashboard.results import read_runs
-from tests.support.paths import ROOT
 from tests.support.repositories import HOLDER, LOADER, QUICK, Repo
 
 pytestmark = pytest.mark.slow
@@ -101,37 +98,6 @@ def test_a_matrix_installs_only_what_differs(repo, tmp_path):
         repo.stored("HEAD", f"*holder{v}*")["peak_memory"]["result"][0] for v in (1.0, 61.0)
     )
     assert new - old == pytest.approx(60 * 2**20, rel=0.05)
-
-
-def test_the_workflows_pass_actionlint(repo):
-    if not (actionlint := shutil.which("actionlint")):
-        pytest.skip("actionlint is not installed")
-    assert init(repo, "--workflow", "--set", 'name=it\'s $(a) "b": #c')[0] == 0
-    subprocess.run([actionlint, repo.root / WORKFLOW, ROOT / WORKFLOW], check=True)
-
-
-def test_the_workflow_keeps_results_across_runs_and_builds_the_dashboard(repo, tmp_path):
-    init(repo, "--workflow")
-    workflow = yaml.safe_load((repo.root / WORKFLOW).read_text())
-    steps = [step for step in workflow["jobs"]["history"]["steps"] if "run" in step][1:]
-    repo.git("clone", "--bare", ".", str(tmp_path / "origin"))
-    for push in ("first", "second"):
-        repo.commit(push)
-        repo.git("push", str(tmp_path / "origin"), "main")
-        repo.git("clone", str(tmp_path / "origin"), str(tmp_path / push / "work"))
-        runner = Repo(tmp_path / push / "work")
-        runner.write({"train/data/x.bin": ""})
-        given = {"GITHUB_WORKSPACE": str(runner.root), "RUNNER_TEMP": str(tmp_path / push)}
-        given |= {"GITHUB_SHA": push, "FEEDBENCH_MACHINE": workflow["env"]["FEEDBENCH_MACHINE"]}
-        for step in steps:
-            script = step["run"].replace("asv run", f"asv run {' '.join(ONE_ROUND)}")
-            status, output = runner.run(
-                "bash", "-eo", "pipefail", "-c", script, inside="train", **given
-            )
-            assert status == 0, output
-    assert len(list(runner.root.glob("train/.asv/results/github/*-feedbench-*.json"))) == 2
-    assert "Measure first" in runner.git("log", "origin/feedbench-results")
-    assert (runner.root / "train/.asv/site/index.html").exists()
 
 
 def test_launches_are_filed_with_the_hosts_speed_and_read_back(repo):

@@ -2,7 +2,6 @@
 
 import csv
 import io
-from collections.abc import Callable
 
 from msgspec.structs import astuple
 from rich.console import Console
@@ -11,9 +10,10 @@ from feedbench.analysis.intervals import CAPACITY
 from feedbench.compare import charts, names
 from feedbench.compare.ranking import MEMORY, METRICS, PEAK
 from feedbench.model.comparison import Comparison, Estimate, Standing
-from feedbench.model.units import counted, duration
+from feedbench.model.units import MIB, counted, duration
 from feedbench.report import forecast, html, summary, terminal
 from feedbench.report import markdown as md
+from feedbench.report.numbers import with_interval
 
 _FED = {True: "fed", False: "input-bound", None: "-"}
 
@@ -50,12 +50,8 @@ def headline(comparison: Comparison) -> str:
     return ". ".join(parts) + "."
 
 
-def _spread(found: Estimate | None, show: Callable[[float], str]) -> str:
-    if not found:
-        return "-"
-    if found.low is None or found.high is None:
-        return show(found.value)
-    return f"{show(found.value)} ({show(found.low)} to {show(found.high)})"
+def _spread(found: Estimate | None, unit: str = "", decimals: int | None = None) -> str:
+    return with_interval(found, unit, decimals) if found else "-"
 
 
 def table(comparison: Comparison, rows: list[Standing]) -> list[list[str]]:
@@ -72,9 +68,9 @@ def table(comparison: Comparison, rows: list[Standing]) -> list[list[str]]:
         against = "-" if row.status == "failed" else "baseline"
         if ratio := ratios.get((row.target, row.gpus)):
             found = Estimate(ratio.ratio, ratio.low, ratio.high) if ratio.ratio else None
-            against = _spread(found, "{:.2f}".format) + (f" {ratio.verdict}" if found else "")
+            against = _spread(found, decimals=2) + (f" {ratio.verdict}" if found else "")
         step = row.metrics.get("step_s")
-        speeds = [_spread(row.metrics.get(speed), "{:,.0f}".format), against]
+        speeds = [_spread(row.metrics.get(speed)), against]
         speeds.append(duration(step.value) if step else "-")
         speeds.append(_FED[row.fed] + ", short of cores" * row.short_of_cores)
         added = row.metrics.get(MEMORY)
@@ -91,7 +87,7 @@ def needs_table(comparison: Comparison) -> list[list[str]]:
 
 
 def _memory(found: Estimate | None) -> str:
-    return _spread(found, lambda count: f"{count / 2**20:,.0f}") + " MiB" * bool(found)
+    return _spread(found and Estimate(*(each and each / MIB for each in astuple(found))), " MiB")
 
 
 def _rank(rank: int | None, ties: list[str]) -> str:
@@ -187,6 +183,7 @@ def page(comparison: Comparison) -> bytes:
         {
             "title": counted(gpus, "GPU"),
             "rows": table(comparison, rows),
+            "name_column": 1,
             "ties": tie_lines(comparison, rows),
         }
         for gpus, rows in groups.items()

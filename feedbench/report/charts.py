@@ -1,4 +1,4 @@
-"""The charts of a page, as the data that `page.html` hands to plotly."""
+"""The charts of a page, as the data that `page.js` hands to plotly."""
 
 from collections.abc import Iterable
 from html import escape
@@ -24,6 +24,16 @@ def colours_of(names: Iterable[str]) -> dict[str, str]:
     return dict(zip(dict.fromkeys(names), cycle(qualitative.D3), strict=False))
 
 
+def coloured(chart: Chart) -> Chart:
+    """Return the chart with a colour on every trace, which the page's legend needs."""
+    colours = colours_of(trace["name"] for trace in chart["traces"])
+    traces = []
+    for trace in chart["traces"]:
+        colour = {"color": trace.get("line", {}).get("color") or colours[trace["name"]]}
+        traces.append(trace | {part: colour | trace.get(part, {}) for part in ("line", "marker")})
+    return chart | {"traces": traces}
+
+
 def memory_chart(memory: MemorySeries, whole: str) -> Chart:
     lines = {whole: memory.total_bytes, "of which shared": memory.shared_bytes}
     return over_time("Memory over time", "MiB", 1 / MIB, "lines", memory.time_s, lines)
@@ -45,12 +55,9 @@ def process_chart(series: Series) -> Chart:
     colours = colours_of(each.name for each in series.processes)
     traces: list[dict[str, Any]] = []
     for each in series.processes:
-        name = escape(each.name, quote=False)
         traces.append(
             {
-                "name": name,
-                "legendgroup": name,
-                "showlegend": all(trace["name"] != name for trace in traces),
+                "name": escape(each.name, quote=False),
                 "hovertext": f"pid {each.pid}",
                 "mode": "lines",
                 "line": {"color": colours[each.name]},

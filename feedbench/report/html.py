@@ -1,11 +1,14 @@
 """Render an HTML page that needs no network: the shared shell, and the page of one launch."""
 
+import re
 from collections.abc import Sequence
 from importlib.resources import files
 from typing import Any
 
 from feedbench.model.result import Result
 from feedbench.report import charts, summary
+
+_CODE = re.compile(r"(?<!`)`([^`\n]+)`(?!`)")
 
 
 def result_page(
@@ -20,16 +23,28 @@ def result_page(
         tables=[rows, summary.figures(result), summary.conditions(result)],
         findings=result.findings,
         drawn=[*first_charts, *charts.of_run(result)],
-        rankings=[{"title": "Where a sample's time goes", "rows": summary.stages(result)}]
-        * bool(result.stages),
+        rankings=stage_table(result),
     )
+
+
+def stage_table(result: Result) -> list[dict[str, Any]]:
+    """Return the stages as the `rankings` of a page."""
+    table = {"title": "Where a sample's time goes", "rows": summary.stages(result)}
+    return [table] if result.stages else []
 
 
 def render(drawn: list[charts.Chart], **content: Any) -> bytes:
     import jinja2  # Not at the top: only --html needs these two.
     from plotly.offline import get_plotlyjs
 
-    source = files("feedbench.report").joinpath("page.html").read_text(encoding="utf-8")
-    template = jinja2.Environment(autoescape=True).from_string(source)
-    filled = [chart for chart in drawn if chart["traces"]]
-    return template.render(plotly=get_plotlyjs(), charts=filled, **content).encode(errors="replace")
+    source, style, script = (
+        files("feedbench.report").joinpath(f"page.{kind}").read_text(encoding="utf-8")
+        for kind in ("html", "css", "js")
+    )
+    environment = jinja2.Environment(autoescape=True)
+    environment.filters["split_at_code"] = _CODE.split  # Every second part was in backticks.
+    filled = [charts.coloured(chart) for chart in drawn if chart["traces"]]
+    page = environment.from_string(source).render(
+        plotly=get_plotlyjs(), style=style, script=script, charts=filled, **content
+    )
+    return page.encode(errors="replace")

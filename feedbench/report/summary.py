@@ -1,21 +1,38 @@
 """Put a Result into words, for every format: the verdict, the figures and how they were taken."""
 
 import math
+import re
 
 from feedbench.analysis.interference import capacity_is_the_instruments, step_is_the_instruments
 from feedbench.analysis.speed import is_input_bound
+from feedbench.model.findings import Finding
 from feedbench.model.result import Host, Result
 from feedbench.model.scenario import Scenario
 from feedbench.model.units import counted, duration, size
+from feedbench.report.numbers import number
 
 Rows = list[tuple[str, str]]
+
+_LONGEST_SENTENCE = 160
+_SENTENCE_END = re.compile(r"(?<!\be\.g|\bi\.e)\. |\n")
+
+
+def first_sentence(message: str) -> str:
+    """Return as much of a finding as suits a headline. The report has the whole of it below."""
+    sentence = _SENTENCE_END.split(message.strip())[0].rstrip(".:")
+    if len(sentence) > _LONGEST_SENTENCE:
+        return sentence[:_LONGEST_SENTENCE].rstrip() + "..."
+    return sentence + "."
+
+
+def failure(cause: Finding) -> str:
+    return f"Failed ({cause.code}): {first_sentence(cause.message)}"
 
 
 def headline(result: Result) -> str:
     metrics, scenario = result.metrics, result.scenario
     if result.status == "failed":
-        cause = result.findings[0]
-        return f"Failed ({cause.code}): {cause.message.splitlines()[0]}"
+        return failure(result.findings[0])
     if metrics.step_s is None:
         return f"No verdict: {counted(len(result.series.steps.step_s), 'step')} cannot be timed."
     if not scenario.step_time:
@@ -66,7 +83,10 @@ def figures(result: Result) -> Rows:
     for label, rate in (("training", m.samples_per_s), ("capacity", m.capacity_samples_per_s)):
         if rate is not None:
             bound = "at least " * (label == "capacity" and capacity_is_the_instruments(result))
-            rows.append((label, f"{bound}{rate:,.{0 if rate >= 100 else 1}f} samples/s"))
+            text = f"{bound}{number(rate)} samples/s"
+            if label == "capacity" and not bound and rate < (m.samples_per_s or 0):
+                text += ", timed on other steps than training, which ran faster"
+            rows.append((label, text))
         elif label == "capacity" and result.status == "ok":
             rows.append((label, "not measured: run without --epochs, or with more of them"))
     times = {

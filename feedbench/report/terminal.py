@@ -101,11 +101,12 @@ def show_stages(result: Result, out: Console) -> None:
         show_grid(summary.stages(result), out)
 
 
-def show_memory(memory: MemorySeries, out: Console, ascii_only: bool) -> None:
+def show_memory(memory: MemorySeries, out: Console, ascii_only: bool, of_what: str = "") -> None:
     if len(memory.time_s) > 1:
         out.print()
         bars = " .:-=+*#@" if ascii_only else " ▁▂▃▄▅▆▇█"
-        for line in memory_chart(memory, max(1, min(60, out.width - 16)), bars):
+        *lines, caption = memory_chart(memory, max(1, min(60, out.width - 16)), bars)
+        for line in (*lines, caption + of_what):
             out.print(plain(line))
 
 

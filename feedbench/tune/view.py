@@ -9,14 +9,14 @@ from feedbench.model.tuning import Trial, Tuning
 from feedbench.model.units import MIB, counted, size
 from feedbench.report import forecast, html, summary, terminal
 from feedbench.report.charts import Chart
+from feedbench.report.numbers import number, with_interval
 from feedbench.tune.trials import as_text
 
 
 def headline(tuning: Tuning) -> str:
     best, baseline = tuning.best, tuning.baseline
     if tuning.status == "failed" or not best or not baseline:
-        cause = tuning.findings[0]
-        return f"Failed ({cause.code}): {cause.message.splitlines()[0]}"
+        return summary.failure(tuning.findings[0])
     state = (
         f"{'fed' if best.fed else 'input-bound'}, in {size(best.metrics.peak_memory_bytes or 0)}"
     )
@@ -41,8 +41,7 @@ def headline(tuning: Tuning) -> str:
 
 
 def _times(ratio: Estimate) -> str:
-    spread = f" ({ratio.low:.2f} to {ratio.high:.2f})" if ratio.low and ratio.high else ""
-    return f"{ratio.value:.2f} times{spread}"
+    return with_interval(ratio, " times", decimals=2)
 
 
 def _name(trial: Trial) -> str:
@@ -64,7 +63,7 @@ def table(tuning: Tuning) -> list[list[str]]:
         speed, peak = trial.metrics.samples_per_s, trial.metrics.peak_memory_bytes
         figures = ["-", "-"]
         if trial.status == "ok":
-            figures = [f"{speed:,.0f}", "fed" if trial.fed else "input-bound"]
+            figures = [number(speed or 0), "fed" if trial.fed else "input-bound"]
         notes = ["best"] * (trial == best) + ["launched afresh"] * trial.confirms
         notes.append("failed: " * (trial.status == "failed") + trial.note)
         rows.append(

@@ -55,7 +55,7 @@ def test_the_table_has_the_peak_the_verdict_and_the_needs_under_short_names():
     one, eight = (view.table(comparison, rows) for rows in view.by_gpus(comparison).values())
     first = dict(zip(one[0], one[1], strict=True))
     assert (first["target"], first["GPUs are"]) == ("workers=2", "fed")
-    assert (first["peak memory"], first["above imports"]) == ("340 (340 to 340) MiB", "40 MiB")
+    assert (first["peak memory"], first["above imports"]) == ("340 MiB", "40.0 MiB")
     assert "input-bound, short of cores" in eight[1]
     assert view.needs_table(comparison)[1][::3] == ["workers=1", "6.0 cores, 2.50 GiB"]
     assert ("all targets", "train.py:build:size=8") in view.conditions(comparison)
@@ -82,7 +82,7 @@ def test_if_the_baseline_fails_the_first_target_that_ran_takes_its_place():
     comparison = assemble({("a", 1): [died], ("b", 1): launches(9, 9), ("c", 1): launches(18, 18)})
     assert {each.baseline for each in comparison.comparisons} == {"b"}
     against = [row[3] for row in view.table(comparison, comparison.ranking)[1:]]
-    assert against == ["2.00 (2.00 to 2.00) better", "baseline", "-"]
+    assert against == ["2.00 better", "baseline", "-"]
 
 
 def test_noise_does_not_earn_a_better_rank():

@@ -3,13 +3,15 @@
 import dataclasses
 import io
 
+import pytest
 from msgspec.structs import replace
 from rich.console import Console
 
 from feedbench import Result
+from feedbench.model.comparison import Estimate
 from feedbench.model.findings import Finding
 from feedbench.model.result import MemorySeries, Storage
-from feedbench.report import html, markdown, summary, terminal
+from feedbench.report import html, markdown, numbers, summary, terminal
 from tests.support.paths import STORED_RUN
 from tests.support.results import SLOW, changed
 
@@ -20,6 +22,36 @@ def test_the_headline_gives_verdict_break_even_and_cores():
         "break-even step 60.0 ms; 4 GPUs need at least 2 cores."
     )
     assert summary.headline(changed(**SLOW)).startswith("Input-bound at a 100 ms step")
+
+
+@pytest.mark.parametrize(
+    ("message", "shown"),
+    [
+        ("It died. Run `dmesg`.", "It died."),
+        ("It raised:\nTraceback", "It raised."),
+        ("Give a size, e.g. 2.5 GiB. Then retry.", "Give a size, e.g. 2.5 GiB."),
+        ("x" * 500, "x" * 160 + "..."),
+    ],
+)
+def test_a_failures_headline_is_one_sentence(message, shown):
+    failed = replace(changed(), status="failed", findings=[Finding("hang", "error", message)])
+    assert summary.headline(failed) == f"Failed (hang): {shown}"
+
+
+@pytest.mark.parametrize(
+    ("figures", "shown"),
+    [
+        ((1.37, 1.31, 1.44), "1.37 (1.31 to 1.44)"),
+        ((340.2, 340.1, 340.4), "340.2 (340.1 to 340.4)"),
+        ((340.2, 340.2, 340.2), "340"),
+        ((12000.4,), "12,000"),
+        ((99.99,), "100"),
+        ((0.0412,), "0.0412"),
+        ((1e-18, 1e-18, 1e-18), "0"),
+    ],
+)
+def test_a_figure_has_useful_digits(figures, shown):
+    assert numbers.with_interval(Estimate(*figures)) == shown
 
 
 def test_users_text_stays_text():

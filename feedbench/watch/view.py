@@ -3,21 +3,39 @@
 import io
 from pathlib import Path
 
+from msgspec.structs import replace
 from rich.console import Console
 
+from feedbench.model.codes import Code
+from feedbench.model.findings import Finding
 from feedbench.model.result import Result
 from feedbench.model.units import counted, duration, long_time, size
 from feedbench.report import charts, html, summary, terminal
 from feedbench.watch.record import Record
 
 
+def _is_the_jobs_own_end(finding: Finding) -> bool:
+    """Whether it has a worker's code only because the JSON has none for the main process."""
+    is_cause = finding.code == Code.WORKER_DIED and finding.severity == "error"
+    return is_cause and "job_status" not in finding.evidence
+
+
+def _findings(result: Result) -> list[Finding]:
+    return [
+        replace(each, code="job failed") if _is_the_jobs_own_end(each) else each
+        for each in result.findings
+    ]
+
+
 def headline(result: Result, record: Record) -> str:
     if result.status == "failed":
         cause = result.findings[0]
-        return f"Failed ({cause.code}): {cause.message}"
+        if _is_the_jobs_own_end(cause):
+            return f"Failed: {summary.first_sentence(cause.message)}"
+        return summary.failure(cause)
     if warnings := [each for each in result.findings if each.severity == "warning"]:
         codes = ", ".join(dict.fromkeys(each.code for each in warnings))
-        return f"Warning ({codes}): {warnings[0].message.partition('. ')[0].rstrip('.')}."
+        return f"Warning ({codes}): {summary.first_sentence(warnings[0].message)}"
     watched = long_time(record.seconds)
     if any(each.evidence.get("check") == "growth" for each in result.findings):
         return f"No verdict on memory growth after {watched}."
@@ -45,7 +63,7 @@ def text(result: Result, record: Record, saved: Path | None) -> str:
     terminal.show_headline(headline(result, record), result.findings, out)
     terminal.show_rows(figures(result, record) + [("record", str(saved))] * bool(saved), out)
     terminal.show_memory(result.series.memory, out, like.options.ascii_only)
-    terminal.show_findings(result.findings[result.status == "failed" :], out)
+    terminal.show_findings(_findings(result), out)
     return written.getvalue()
 
 
@@ -55,7 +73,7 @@ def page(result: Result, record: Record) -> bytes:
         title=f"feedbench: {result.scenario.target}",
         headline=headline(result, record),
         tables=[figures(result, record)],
-        findings=result.findings,
+        findings=_findings(result),
         drawn=[
             charts.memory_chart(series.memory, "whole job"),
             charts.process_chart(series),

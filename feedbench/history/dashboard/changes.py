@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from feedbench.history.dashboard.change_points import ChangePoint, Search
 from feedbench.history.dashboard.host_drift import at_usual_speed
-from feedbench.history.dashboard.records import Cell, Commit, History, Run, Timeline
+from feedbench.history.dashboard.records import Cell, Commit, History, Reading, Run, Timeline
 from feedbench.model.stored import Stored
 
 FALSE_ALARMS = 0.05  # The chance of any in a whole history, shared among all pairs of results.
@@ -133,11 +133,16 @@ def package_changes(before: Run, after: Run) -> tuple[PackageChange, ...]:
     return tuple(each for each in changes if each.before != each.after)
 
 
+def has_value(reading: Reading) -> bool:
+    """Whether the search for changes can use it."""
+    return reading.value is not None and 1e-100 < reading.value < 1e100
+
+
 def _series(timeline: Timeline) -> Iterator[_Series]:
     runs: dict[Cell, list[Run]] = defaultdict(list)
     for run in timeline.runs:
         for cell, reading in run.readings.items():
-            if reading.value is not None and 1e-100 < reading.value < 1e100:
+            if has_value(reading):
                 runs[cell].append(run)
     return (_Series(timeline, cell, each) for cell, each in runs.items() if len(each) > 1)
 

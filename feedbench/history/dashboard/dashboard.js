@@ -1,333 +1,137 @@
-// The dashboard's filters, table and tooltips. The view is kept in the address, after the #.
-// Users' text enters the page only as text nodes.
+// Shows the view that the address holds, and moves from one view to another.
 "use strict";
 
-const data = JSON.parse(document.getElementById("data").textContent);
-const MOST_LINES = 12;
-const ALL = "*";
-const plotlyLoaded = new Promise((resume) => addEventListener("DOMContentLoaded", resume));
-let undrawn = [];
-const byId = (id) => document.getElementById(id);
-const distinct = (values) => [...new Set(values)];
-const counted = (count, noun, plural = `${noun}s`) => `${count} ${count === 1 ? noun : plural}`;
+const darkScheme = matchMedia("(prefers-color-scheme: dark)");
+const changeLinks = [...document.querySelectorAll(".effect")];
+let view, chartsShow, chartsWidth;
 
-function element(tag, properties, ...children) {
-  const made = Object.assign(document.createElement(tag), properties);
-  made.append(...children);
-  return made;
-}
-
-for (const timeline of data.timelines) {
-  // A commit that was measured again after an upgrade has its earlier results just left of it.
-  const later = new Map();
-  timeline.x = [];
-  for (let run = timeline.commits.length - 1; run >= 0; run--) {
-    const commit = timeline.commits[run];
-    const count = later.get(commit) ?? 0;
-    timeline.x[run] = commit - 0.8 * (1 - 0.5 ** count);
-    later.set(commit, count + 1);
+// The lists are filled in place, so that one keeps the focus while it is used.
+function showFilters() {
+  const stops = view.stops.toReversed();
+  if (view.selected && !stops.includes(view.selected)) stops.unshift(view.selected);
+  const commits = [["", "Newest"], ...stops.map((stop) => [String(stop.x), stopName(stop)])];
+  const filters = [...view.filters, { key: "commit", options: commits }];
+  const chosen = { last: ALL, ...view.settings, commit: String(view.selected?.x ?? "") };
+  for (const select of byId("filters").querySelectorAll("select")) {
+    const { options = [] } = filters.find(({ key }) => key === select.name) ?? {};
+    select.parentElement.hidden = !options.length;
+    if (select.offered !== JSON.stringify(options)) select.replaceChildren(...options.map(([value, text]) => new Option(text, value)));
+    select.offered = JSON.stringify(options);
+    select.value = chosen[select.name];
   }
-}
-for (const series of data.series) {
-  const timeline = data.timelines[series.timeline];
-  series.machine = timeline.machine;
-  series.label = [series.reader || series.workload, timeline.variant].filter(Boolean).join(", ");
+  byId("missing").hidden = !view.missing.length;
+  byId("missing").textContent = `Not found here: ${view.missing.join(", ")}. The filters say what is shown instead.`;
 }
 
-// Each filter offers what the ones before it leave, so no choice gives an empty page.
-function currentView() {
-  const asked = new URLSearchParams(location.hash.slice(1));
-  const view = { filters: [], series: data.series };
-  const choose = (key, title, options, fallback = options[0][0]) => {
-    view[key] = options.some(([value]) => value === asked.get(key)) ? asked.get(key) : fallback;
-    view.filters.push({ key, title, options });
+function showLinks() {
+  const link = (id, changes) => {
+    byId(id).hidden = !changes;
+    if (changes) byId(id).href = address(view, changes);
   };
-  const narrow = (key, title, all, fallback) => {
-    const values = distinct(view.series.map((series) => series[key])).filter((value) => value !== null && value !== "");
-    if (!values.length) return;
-    if (key === "gpus") values.sort((one, other) => one - other);
-    const options = values.map((value) => [String(value), String(value)]);
-    if (all && values.length > 1) options.splice(key === "gpus" ? options.length : 0, 0, [ALL, all]);
-    choose(key, title, options, fallback);
-    const kept = (series) => view[key] === ALL || String(series[key] ?? view[key]) === view[key];
-    view.series = view.series.filter(kept);
-  };
-  const newest = (timeline) => timeline.commits.findLast((commit) => data.commits[commit].onBranch) ?? -1;
-  const busiest = data.timelines.toSorted((a, b) => newest(b) - newest(a) || b.commits.length - a.commits.length)[0];
-  narrow("machine", "Machine", "All, apart", busiest.machine);
-  narrow("workload", "Workload");
-  view.workloadSeries = view.series;
-  narrow("reader", "Reader", "All");
-  view.readerSeries = view.series;
-  narrow("gpus", "GPUs", "All");
-  const spans = [30, 100, 300].filter((count) => count < data.commits.length);
-  if (spans.length) choose("last", "Commits", [[ALL, "All"], ...spans.map((count) => [String(count), `Last ${count}`])]);
-  const found = asked.get("commit") ? data.commits.findIndex(({ hash }) => hash.startsWith(asked.get("commit"))) : -1;
-  view.commit = found < 0 ? null : found;
-  return view;
+  const step = (stop) => stop && selecting(view, stop);
+  link("older", step(view.stops.findLast((stop) => stop.x < view.compared.x)));
+  link("newer", step(view.stops.find((stop) => stop.x > view.compared.x)));
+  link("newest", view.selected && selecting(view, null));
 }
 
-function address(view, changes) {
-  const chosen = Object.fromEntries(view.filters.map(({ key }) => [key, view[key]]));
-  if (view.commit !== null) chosen.commit = data.commits[view.commit].hash.slice(0, 12);
-  return `#${new URLSearchParams(Object.entries({ ...chosen, ...changes }).filter(([, value]) => value !== null))}`;
-}
-
-function showFilters(view) {
-  const focused = document.activeElement?.name;
-  const labels = view.filters.map(({ key, title, options }) => {
-    const choices = options.map(([value, text]) => new Option(text, value, false, value === view[key]));
-    const onchange = (event) => (location.hash = address(view, { [key]: event.target.value }));
-    return element("label", {}, title, element("select", { name: key, onchange }, ...choices));
-  });
-  byId("filters").replaceChildren(...labels);
-  if (focused) byId("filters").elements[focused]?.focus();
-}
-
-// A reader keeps its colour whichever filters are set.
-function styles(view) {
-  const palette = token("--lines").split(/\s+/);
-  const name = (series) => (view.machine === ALL ? `${series.label}, ${series.machine}` : series.label);
-  const names = distinct(view.workloadSeries.map(name));
-  const counts = distinct(view.series.map((series) => series.gpus)).sort((one, other) => one - other);
-  return (series, withGpus) => {
-    const apart = withGpus && counts.length > 1 && series.gpus !== null;
-    return {
-      name: name(series) + (apart ? `, ${counted(series.gpus, "GPU")}` : ""),
-      colour: palette[names.indexOf(name(series)) % palette.length],
-      dash: apart ? ["solid", "dash", "dot"][counts.indexOf(series.gpus) % 3] : "solid",
-    };
+function chartActions(metric) {
+  return {
+    zoomed: view.zoomed,
+    span: view.span,
+    current: () => view.compared,
+    select(stop, { stepping = false } = {}) {
+      const chart = `history-${data.metrics.indexOf(metric)}`;
+      const before = byId(chart).getBoundingClientRect().top;
+      // Back should not retrace each press of an arrow.
+      go(address(view, { ...selecting(view, stop), metric: metric.name }), stepping && view.selected !== null);
+      scrollBy(0, byId(chart).getBoundingClientRect().top - before); // The table may have left from above it.
+      revealSelection();
+    },
+    zoom(from, to) {
+      const [first, last] = [Math.max(0, Math.round(from)), Math.min(data.commits.length - 1, Math.round(to))];
+      const whole = first === 0 && last === data.commits.length - 1;
+      if (first < last) go(address(view, whole ? { ...UNZOOMED, last: null } : zoomedTo(first, last)));
+    },
+    unzoom: () => go(address(view, UNZOOMED)),
   };
 }
 
-function swatch({ colour, dash }) {
-  const made = element("i", { className: "swatch" });
-  Object.assign(made.style, { color: colour, borderTopStyle: { dash: "dashed", dot: "dotted" }[dash] ?? "solid" });
-  return made;
-}
-
-function showLegend(id, lines, ...more) {
-  const named = new Map(lines.map((line) => [line.name, line]));
-  byId(id).replaceChildren(...[...named.values()].map((line) => element("span", {}, swatch(line), line.name)), ...more);
-}
-
-function commitText(index) {
-  const { hash, subject, author, day, url, onBranch } = data.commits[index];
-  const link = element(url ? "a" : "span", { className: "hash", ...(url && { href: url, rel: "noreferrer" }) }, hash.slice(0, 8));
-  const about = subject === null ? ["a commit that this clone lacks", day] : [clipped(subject, 200), author, day];
-  return [link, ` ${[...about, ...(onBranch ? [] : [`not on ${data.branch}`])].join(" · ")}`];
-}
-
-function pointText(metric, point) {
-  if (!isFigure(point)) return point;
-  const band = point.length > 2 ? `${amount(metric, point[2])} to ${amount(metric, point[3])}, ` : "";
-  return `${amount(metric, point[0])} (${band}${counted(point[1], "launch", "launches")})`;
-}
-
-function addTooltip(plot, metric, lines, heading) {
-  const tip = byId("tip");
-  plot.on("plotly_hover", ({ points: [{ x }], event }) => {
-    const rows = lines.flatMap((line) =>
-      line.places.filter((place) => place.x === x).map((place) => [swatch(line), `${line.name}: ${pointText(metric, place.point)}`]),
-    );
-    tip.replaceChildren(...[...heading(x), ...rows].map((parts) => element("p", {}, ...parts)));
-    tip.hidden = false;
-    const { clientX = 0, clientY = 0 } = event ?? {};
-    tip.style.left = `${Math.max(4, Math.min(clientX + 14, innerWidth - tip.offsetWidth - 20))}px`;
-    tip.style.top = `${clientY + tip.offsetHeight + 24 > innerHeight ? clientY - tip.offsetHeight - 14 : clientY + 14}px`;
-  });
-  plot.on("plotly_unhover", () => (tip.hidden = true));
-}
-
-function showCharts(id, lines, draw) {
-  byId(id).querySelectorAll(".js-plotly-plot").forEach((plot) => Plotly.purge(plot));
-  const panels = distinct(lines.map((line) => line.metric)).sort((one, other) => one - other).map((number) => {
-    const metric = data.metrics[number];
-    const unit = element("span", { className: "muted small" });
-    const plot = element("div", { className: "plot", role: "img", ariaLabel: `Chart of ${metric.title}` });
-    const figure = element("figure", { className: "panel" }, element("figcaption", {}, metric.title, unit), plot);
-    return { number, metric, unit, plot, figure };
-  });
-  byId(id).replaceChildren(...panels.map((panel) => panel.figure));
-  for (const { number, metric, unit, plot } of panels) {
-    undrawn.push(() => {
-      const name = draw(plot, metric, lines.filter((line) => line.metric === number));
-      unit.textContent = [name, `${metric.higherIsBetter ? "higher" : "lower"} is better`].filter(Boolean).join(", ");
-    });
-  }
-}
-
-// One chart at a time, so that the page answers in between.
-async function drawCharts(queue) {
-  await plotlyLoaded;
-  for (const draw of queue) {
-    await new Promise((resume) => setTimeout(resume));
-    if (queue !== undrawn) return;
-    draw();
-  }
-  document.body.dataset.drawn = location.hash;
-}
-
-function historyLine(series, style, first) {
-  const { commits, x } = data.timelines[series.timeline];
-  const places = series.points
-    .map((point, run) => ({ point, x: x[run], commit: commits[run], onBranch: data.commits[commits[run]].onBranch }))
-    .filter((place) => place.point !== null && place.commit >= first);
-  const steps = series.steps.map((step) => {
-    const there = places.filter((place) => place.commit === step.commit && isFigure(place.point));
-    return { ...step, place: step.sameCommit ? there.at(-1) : there[0] };
-  });
-  return { ...style(series, true), metric: series.metric, places, steps: steps.filter((step) => step.place) };
-}
-
-function showHistory(view, style) {
-  const first = Number(view.last) ? data.commits.length - Number(view.last) : 0;
-  const names = distinct(view.series.map((series) => style(series, true).name));
-  const shown = view.series.filter((series) => names.indexOf(style(series, true).name) < MOST_LINES);
-  const lines = shown.map((series) => historyLine(series, style, first));
-  const timelines = distinct(shown.map((series) => data.timelines[series.timeline]));
-  const events = timelines
-    .flatMap((timeline) => timeline.events.map((event) => ({ ...event, timeline, x: timeline.x[event.run], commit: timeline.commits[event.run] })))
-    .filter((event) => event.commit >= first)
-    .sort((one, other) => one.x - other.x);
-  const margin = Math.max(0.6, 0.015 * (data.commits.length - first));
-  const frame = { commits: data.commits, range: [first - margin, data.commits.length - 1 + margin], events, selected: view.commit };
-  const heading = (x) => [
-    commitText(Math.ceil(x)),
-    ...events.filter((event) => event.x === x).map((event) => [element("i", { className: "event" }, clipped(event.packages.join(", "), 300))]),
-  ];
-  showCharts("history", lines, (plot, metric, own) => {
-    const unit = drawHistory(plot, metric, own, frame);
-    addTooltip(plot, metric, own, heading);
-    plot.on("plotly_click", ({ points: [{ x }] }) => {
-      // Wait out a double click, which undoes a zoom.
-      clearTimeout(plot.selecting);
-      const commit = data.commits[Math.ceil(x)].hash.slice(0, 12);
-      plot.selecting = setTimeout(() => (location.hash = address(view, { commit })), 320);
-    });
-    plot.on("plotly_doubleclick", () => setTimeout(() => clearTimeout(plot.selecting)));
-    return unit;
-  });
-  const hidden = names.length - MOST_LINES;
-  showLegend("legend", lines, hidden > 0 ? element("b", {}, `${hidden} more are not drawn; narrow the filters.`) : "");
-  byId("setup").textContent = timelines.map((timeline) => `${timeline.machine}: ${timeline.hardware}; ${timeline.versions}.`).join(" ");
-  byId("events").hidden = !events.length;
-  byId("events").firstChild.textContent = counted(events.length, "change of packages", "changes of packages");
-  byId("events").lastChild.replaceChildren(
-    ...events.toReversed().map(({ commit, packages, timeline }) =>
-      element("li", {}, "At ", commitText(commit)[0], `${timelines.length > 1 ? ` on ${timeline.machine}` : ""}: ${packages.join(", ")}`),
-    ),
-  );
-}
-
-// Readers and GPU counts are compared at one commit, never each at its own newest.
-function comparedCommit(view) {
-  if (view.commit !== null) return view.commit;
-  const measured = distinct(
-    view.workloadSeries.flatMap((series) => data.timelines[series.timeline].commits.filter((_, run) => series.points[run] !== null)),
-  ).sort((one, other) => one - other);
-  return measured.findLast((commit) => data.commits[commit].onBranch) ?? measured.at(-1);
-}
-
-function pointAt(series, commit) {
-  const { commits } = data.timelines[series.timeline];
-  const run = commits.lastIndexOf(commit);
-  return run < 0 ? null : series.points[run];
-}
-
-// Whether the cell was short of cores, and what would feed each number of GPUs.
-function needsAt(series, commit) {
-  const [short, needs] = series.needs[data.timelines[series.timeline].commits.lastIndexOf(commit)] ?? [false, []];
-  return { short, needs };
-}
-
-function showReaders(view, style, commit) {
-  const chosen = view.workloadSeries.filter((series) => [ALL, undefined, String(series.gpus ?? view.gpus)].includes(view.gpus));
-  const metrics = distinct(chosen.map((series) => series.metric)).sort((one, other) => one - other);
-  const cell = (series) => {
-    const point = series && pointAt(series, commit);
-    if (!isFigure(point)) return element("td", { className: point === "failed" ? "worse" : "muted" }, point ?? "not measured");
-    const metric = data.metrics[series.metric];
-    const most = highest(chosen.filter((each) => each.metric === series.metric).map((each) => pointAt(each, commit)));
-    const bar = element("div", { className: "bar" });
-    Object.assign(bar.style, { width: `${(100 * point[0]) / most}%`, background: style(series).colour });
-    const short = needsAt(series, commit).short ? element("span", { className: "muted small" }, " short of cores") : "";
-    return element("td", { title: pointText(metric, point) }, amount(metric, point[0]), point[1] === 1 ? " ○" : "", short, bar);
-  };
-  const rows = distinct(chosen.map((series) => style(series, true).name)).map((name) => {
-    const own = chosen.filter((series) => style(series, true).name === name);
-    const cells = metrics.map((number) => cell(own.find((series) => series.metric === number)));
-    return element("tr", {}, element("th", { scope: "row" }, swatch(style(own[0], true)), name), ...cells);
-  });
-  const titles = [Number(view.gpus) ? `Reader, ${counted(Number(view.gpus), "GPU")}` : "Reader", ...metrics.map((number) => data.metrics[number].title)];
-  const head = element("tr", {}, ...titles.map((title) => element("th", { scope: "col" }, title)));
-  byId("readers").replaceChildren(element("thead", {}, head), element("tbody", {}, ...rows));
-  const back = view.commit === null ? [] : [" · ", element("a", { href: address(view, { commit: null }) }, "Show the newest")];
-  byId("selected").replaceChildren("At ", ...commitText(commit), ...back);
-}
-
-function showScaling(view, style, commit) {
-  const lines = new Map();
-  for (const series of view.readerSeries.toSorted((one, other) => one.gpus - other.gpus)) {
-    const point = pointAt(series, commit);
-    if (series.gpus === null || point === null) continue;
-    const key = JSON.stringify([series.timeline, series.reader, series.metric]);
-    if (!lines.has(key)) lines.set(key, { ...style(series), metric: series.metric, places: [] });
-    lines.get(key).places.push({ x: series.gpus, point });
-  }
-  const counts = distinct([...lines.values()].flatMap((line) => line.places.map((place) => place.x)));
-  const drawn = counts.length > 1 ? [...lines.values()] : [];
-  const note = drawn.length ? `at ${data.commits[commit].hash.slice(0, 8)}` : "This commit was not measured at two or more GPU counts.";
-  showLegend("scaling-legend", drawn, element("span", { className: "muted" }, note));
-  showCharts("scaling", drawn, (plot, metric, own) => {
-    const unit = drawScaling(plot, metric, own, counts);
-    addTooltip(plot, metric, own, (x) => [[counted(x, "GPU")]]);
-    return unit;
-  });
-}
-
-// A reader's row is from its fewest GPUs, where ranks disturb each other least.
-function showNeeds(view, style, commit) {
-  const byGpus = view.workloadSeries.toSorted((one, other) => one.gpus - other.gpus);
-  const rows = new Map();
-  for (const series of byGpus) {
-    const { needs } = needsAt(series, commit);
-    if (needs.length && !rows.has(style(series).name)) rows.set(style(series).name, { line: style(series), needs });
-  }
-  byId("needed").hidden = !rows.size;
-  if (!rows.size) return;
-  const titles = ["Reader", ...[...rows.values()][0].needs.map(([gpus]) => counted(gpus, "GPU"))];
-  const head = element("tr", {}, ...titles.map((title) => element("th", { scope: "col" }, title)));
-  const body = [...rows].map(([name, { line, needs }]) =>
-    element("tr", {}, element("th", { scope: "row" }, swatch(line), name), ...needs.map(([, text]) => element("td", {}, text))),
-  );
-  byId("needs").replaceChildren(element("thead", {}, head), element("tbody", {}, ...body));
-  const short = byGpus.filter((series) => needsAt(series, commit).short).map((series) => `${style(series).name} on ${counted(series.gpus, "GPU")}`);
-  byId("short").textContent = short.length ? `Short of cores, so that the step mostly shows this machine: ${short.join("; ")}.` : "";
-}
+const selectedChart = () => byId(`history-${view.metric}`);
 
 function show() {
-  const view = currentView();
+  const focused = document.activeElement;
+  view = currentView();
   const style = styles(view);
-  const commit = comparedCommit(view);
-  undrawn = [];
-  delete document.body.dataset.drawn;
-  byId("tip").hidden = true;
-  showFilters(view);
-  showHistory(view, style);
-  showReaders(view, style, commit);
-  showScaling(view, style, commit);
-  showNeeds(view, style, commit);
-  drawCharts(undrawn);
+  hideTooltip();
+  showFilters();
+  chartsWidth = byId("history").clientWidth;
+  const shows = JSON.stringify([view.filters.map(({ key }) => view.settings[key]), view.span, view.zoomed, darkScheme.matches, chartsWidth]);
+  if (shows !== chartsShow) showHistory(view, style, chartActions);
+  chartsShow = shows;
+  markSelection(view);
+  // A selected result's table opens under its chart, so that both are in view.
+  const above = view.selected ? selectedChart().parentElement : byId(data.commits.length > 1 ? "history-section" : "missing");
+  if (above.nextElementSibling !== byId("result")) above.after(byId("result"));
+  showSelected(view);
+  showLinks();
+  showReaders(view, style);
+  showScaling(view, style);
+  showNeeds(view, style);
+  drawCharts();
+  // What had the focus may have been moved, made anew or hidden.
+  const kept = byId(focused?.id);
+  if (focused?.id) (kept && !kept.hidden ? kept : selectedChart()).focus({ preventScroll: true });
 }
 
-addEventListener("hashchange", show);
-addEventListener("scroll", () => (byId("tip").hidden = true));
-matchMedia("(prefers-color-scheme: dark)").addEventListener("change", show);
-byId("changes")?.addEventListener("click", (event) => {
-  if (event.target.closest(".effect")) byId("explore").scrollIntoView();
+// Scrolls as little as shows the chart and the table, or the chart and the table's start.
+function revealSelection() {
+  const filters = byId("filters");
+  const top = (getComputedStyle(filters).position === "sticky" ? filters.offsetHeight : 0) + 8;
+  const toChart = selectedChart().parentElement.getBoundingClientRect().top - top;
+  const toTable = byId("result").getBoundingClientRect().bottom + 8 - innerHeight;
+  scrollBy(0, Math.min(toChart, Math.max(0, toTable)));
+}
+
+// For an address that was opened, or a change that was chosen.
+function arrive() {
+  if (!location.hash) return;
+  byId("explore").scrollIntoView();
+  if (view.selected && !view.missing.length) revealSelection();
+  (view.missing.length ? byId("missing") : selectedChart()).focus({ preventScroll: true });
+}
+
+function go(hash, replace = false, link = null) {
+  if (hash !== location.hash) {
+    // Back returns to this place, and to the change that was chosen there.
+    if (!replace) history.replaceState({ scrollY, link: changeLinks.indexOf(link) }, "");
+    history[replace ? "replaceState" : "pushState"](null, "", hash);
+  }
+  show();
+}
+
+addEventListener("popstate", ({ state }) => {
+  show();
+  if (!state) return arrive();
+  scrollTo(0, state.scrollY);
+  changeLinks[state.link]?.focus({ preventScroll: true });
 });
+addEventListener("click", (event) => {
+  const link = event.target.closest("a[href^='#']");
+  if (!link || event.ctrlKey || event.metaKey || event.shiftKey || event.altKey) return;
+  event.preventDefault();
+  go(link.hash, false, link);
+  if (changeLinks.includes(link)) arrive();
+  else if (view.selected) revealSelection();
+});
+byId("filters").addEventListener("change", ({ target: { name, value } }) => {
+  if (name !== "commit") return go(address(view, { [name]: value, ...(name === "last" && UNZOOMED) }));
+  go(address(view, selecting(view, [view.compared, ...view.stops].find((stop) => String(stop.x) === value))));
+  if (view.selected) revealSelection();
+});
+addEventListener("scroll", hideTooltip);
+addEventListener("resize", () => byId("history").clientWidth !== chartsWidth && show());
+darkScheme.addEventListener("change", show);
 // With one commit, the comparisons say more than the lines do.
-if (data.commits.length === 1) byId("explore").append(byId("history").parentElement);
+if (data.commits.length === 1) byId("explore").append(byId("history-section"));
 show();
-if (location.hash) byId("explore").scrollIntoView();
+arrive();

@@ -2,8 +2,9 @@
 
 import json
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from datetime import UTC, datetime
+from functools import partial
 from importlib.resources import files
 from itertools import pairwise
 from typing import Any
@@ -13,9 +14,12 @@ import jinja2
 from plotly.offline import get_plotlyjs
 
 from feedbench.history.dashboard import change_text
-from feedbench.history.dashboard.changes import Dashboard, Effect, package_changes
+from feedbench.history.dashboard.changes import Change, Dashboard, Effect, package_changes
 from feedbench.history.dashboard.records import METRICS, Cell, History, Reading, Run, Timeline
+from feedbench.history.dashboard.sources import source_of
 from feedbench.report.forecast import NEEDS_TITLE, need
+
+_SCRIPTS = ("view", "parts", "charts", "labels", "gestures", "history", "commit")
 
 
 def page(history: History, found: Dashboard) -> bytes:
@@ -28,13 +32,12 @@ def page(history: History, found: Dashboard) -> bytes:
         history=history,
         found=found,
         text=change_text,
-        view=_view,
+        view=partial(_view, history),
         day=_day,
         needs_title=NEEDS_TITLE,
         style=asset("css"),
         plotly=get_plotlyjs(),
-        charts=asset("charts.js"),
-        script=asset("js"),
+        scripts=[*(asset(f"{name}.js") for name in _SCRIPTS), asset("js")],
         data=data.replace("<", "\\u003c"),  # No text may end the script element.
     )
     return html.encode(errors="replace")
@@ -44,17 +47,31 @@ def _day(time: int) -> str:
     return datetime.fromtimestamp(time, UTC).date().isoformat()
 
 
-def _view(effect: Effect, commit: str) -> str:
-    """Return the URL fragment that selects the charts of this effect."""
+def _view(history: History, change: Change, effect: Effect) -> str:
+    """Return the URL fragment that selects the chart of this effect, at its first result."""
+    source = source_of(history, change, effect)
     chosen = {
         "machine": effect.machine,
         "workload": effect.workload,
         "reader": effect.reader,
         "gpus": effect.gpus,
-        "commit": commit[:12],
+        "commit": change.commit.hash[:12],
+        "earlier": _earlier(source.timeline.runs).get(source.number),
+        "metric": effect.metric,
     }
     given = {name: value for name, value in chosen.items() if value not in ("", None)}
     return "#" + urlencode(given, errors="replace")
+
+
+def _earlier(runs: list[Run]) -> dict[int, int]:
+    """Return, for each run whose commit was measured again, how many times that was."""
+    later: Counter[str] = Counter()
+    found = {}
+    for number, run in reversed(list(enumerate(runs))):
+        if later[run.commit]:
+            found[number] = later[run.commit]
+        later[run.commit] += 1
+    return found
 
 
 def _data(history: History, found: Dashboard) -> dict[str, Any]:
@@ -62,11 +79,11 @@ def _data(history: History, found: Dashboard) -> dict[str, Any]:
     marks = defaultdict(list)
     for change in found.changes:
         for each in change.effects:
-            key = each.machine, each.variant, each.benchmark, each.reader, each.gpus
-            marks[key].append(
+            source = source_of(history, change, each)
+            marks[source.timeline, source.cell].append(
                 {
-                    "commit": columns[change.commit.hash],
-                    "sameCommit": not change.commits,
+                    "run": source.number,
+                    "ratio": each.ratio,
                     "verdict": each.verdict,
                     "size": change_text.percent(each.ratio),
                 }
@@ -76,7 +93,6 @@ def _data(history: History, found: Dashboard) -> dict[str, Any]:
     for number, timeline in enumerate(history.timelines):
         runs = timeline.runs + timeline.off_branch
         for cell in dict.fromkeys(cell for run in runs for cell in run.readings):
-            key = timeline.machine, timeline.variant, cell.benchmark, cell.reader, cell.gpus
             series.append(
                 {
                     "timeline": number,
@@ -85,7 +101,7 @@ def _data(history: History, found: Dashboard) -> dict[str, Any]:
                     "gpus": cell.gpus,
                     "metric": metrics.setdefault(cell.metric, len(metrics)),
                     "points": [_point(cell, run.readings.get(cell)) for run in runs],
-                    "steps": marks[key],
+                    "steps": marks[timeline, cell],
                     "needs": _needs(cell, runs),
                 }
             )
@@ -103,7 +119,12 @@ def _data(history: History, found: Dashboard) -> dict[str, Any]:
             for each in history.commits.values()
         ],
         "metrics": [
-            {"title": each.title, "unit": each.unit, "higherIsBetter": each.inverted}
+            {
+                "name": each.name,
+                "title": each.title,
+                "unit": each.unit,
+                "higherIsBetter": each.inverted,
+            }
             for each in metrics
         ],
         "timelines": [_timeline_data(timeline, columns) for timeline in history.timelines],
@@ -131,14 +152,25 @@ def _timeline_data(timeline: Timeline, columns: dict[str, int]) -> dict[str, Any
         if (changes := package_changes(before, after))
     ]
     newest = (timeline.runs or timeline.off_branch)[-1]
+    runs = timeline.runs + timeline.off_branch
     return {
         "machine": timeline.machine,
         "hardware": timeline.setup.machine.description,
         "variant": timeline.variant,
-        "versions": ", ".join(map(" ".join, newest.versions.items())),
-        "commits": [columns[run.commit] for run in timeline.runs + timeline.off_branch],
+        "versions": _versions(newest),
+        "environments": [  # The versions, and the run from which they apply.
+            [_versions(run), number]
+            for number, run in enumerate(runs)
+            if not number or run.versions != runs[number - 1].versions
+        ],
+        "commits": [columns[run.commit] for run in runs],
+        "earlier": _earlier(runs),
         "events": events,
     }
+
+
+def _versions(run: Run) -> str:
+    return ", ".join(map(" ".join, run.versions.items()))
 
 
 def _point(cell: Cell, reading: Reading | None) -> list[float] | str | None:

@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 from asv import results as asv_results
 from asv import util
+from asv.benchmarks import Benchmarks
 from asv.commands import publish as asv_publish
 from asv.console import log
 from asv.publishing import OutputPublisher
@@ -18,6 +19,11 @@ from feedbench.model.atomic import write_atomically
 from feedbench.model.errors import UsageError
 
 _MENU_ITEM = '<li id="nav-li-graphdisplay">'
+_REGRESSIONS = '<div id="regressions-body">'
+_REGRESSIONS_NOTE = (
+    '<p style="margin: 1em 2em 0">These are the regressions that <a href="{page}">the dashboard</a>'
+    " found, including any that were undone later. It also gives their intervals.</p>\n"
+)
 _publish = asv_publish.Publish.run
 
 
@@ -27,27 +33,53 @@ class DashboardPublisher(OutputPublisher):
     description = "What changed, and the commit or upgrade that did it"
 
     @classmethod
-    def publish(cls, conf: Any, *_: Any) -> None:
+    def publish(cls, conf: Any, *published: Any) -> None:
         # Imported here, since every asv command imports this module.
-        from feedbench.history.dashboard.changes import summarize
+        from feedbench.history.dashboard.asv_tabs import AsvTabs
+        from feedbench.history.dashboard.changes import find_changes, summarize
         from feedbench.history.dashboard.page import page
         from feedbench.history.dashboard.project import PAGE, Project
 
         try:
-            history = Project.of(conf, Path()).history()
+            project = Project.of(conf, Path())
+            history = project.history()
+            others = {name: project.history(name or "HEAD") for name in project.branches[1:]}
         except (UsageError, msgspec.ValidationError) as error:
             log.warning(f"The dashboard was not written: {error}")
             return
+        found = summarize(history)
+        branches = {name: (each, find_changes(each)) for name, each in others.items()}
+        AsvTabs(conf, *published).show(branches | {project.branches[0]: (history, found.changes)})
         site = Path(conf.html_dir)
-        write_atomically(site / PAGE, page(history, summarize(history)))
+        write_atomically(site / PAGE, page(history, found))
         # asv's error page is what shows from file://, or when its CDN is out of reach.
         for name, anchor, link in (
             ("index.html", _MENU_ITEM, f'<li><a href="{PAGE}">Dashboard</a></li>\n'),
+            ("index.html", _REGRESSIONS, _REGRESSIONS_NOTE.format(page=PAGE)),
             ("error.html", "</body>", f'<p><a href="{PAGE}">The dashboard</a> works offline.</p>'),
         ):
             text = (site / name).read_text(encoding="utf-8")
             write_atomically(site / name, text.replace(anchor, link + anchor, 1).encode())
         log.info(f"Dashboard: {(site / PAGE).absolute()}")
+
+
+def _check_benchmarks(conf: Any) -> None:
+    from feedbench.history.dashboard import result_files
+
+    path = Path(conf.results_dir, "benchmarks.json")
+    try:
+        result_files.parse_benchmarks(path)
+        for name, benchmark in Benchmarks.load(conf).items():
+            asv_publish.check_benchmark_params(name, benchmark)
+        return
+    except KeyError as error:
+        cause = f"a benchmark has no {error}"
+    except (*result_files.UNREADABLE, TypeError) as error:
+        cause = result_files.cause_of(error)
+    raise util.UserError(
+        f"{path} cannot be read: {cause}. The site is left as it was. "
+        "`asv run --bench just-discover` writes the file again."
+    )
 
 
 def _publish_readable(conf: Any, *args: Any, **kwargs: Any) -> Any:
@@ -56,21 +88,27 @@ def _publish_readable(conf: Any, *args: Any, **kwargs: Any) -> Any:
 
     from feedbench.history.dashboard import result_files
 
+    # asv deletes the site first, so whatever would stop it is found before that.
+    folder = Path(conf.results_dir)
+    _check_benchmarks(conf)
+    results = result_files.result_paths(folder)
     damaged = set()
-    for path in result_files.result_paths(Path(conf.results_dir)):
+    for path in results:
         try:
             result_files.parse(path)
         except result_files.UNREADABLE as error:
             log.warning(f"{path} was skipped: {result_files.cause_of(error)}")
             damaged.add(path)
+    if results and len(damaged) == len(results):
+        raise util.UserError(f"No result in {folder} can be read, so the site is left as it was.")
     machines = []
-    for path in sorted(Path(conf.results_dir).glob("*/machine.json")):
+    for path in sorted(folder.glob("*/machine.json")):
         try:
-            if not isinstance(util.load_json(path, api_version=1)["machine"], str):
-                raise TypeError
+            result_files.parse_machine(path)
             machines.append(path)
-        except (*result_files.UNREADABLE, util.UserError, TypeError, KeyError):
-            log.warning(f"{path} is damaged, so only the dashboard shows that machine")
+        except result_files.UNREADABLE as error:
+            cause = result_files.cause_of(error)
+            log.warning(f"{path} was skipped: {cause}. Only the dashboard shows that machine.")
     every_path = asv_results.iter_results_paths
 
     def readable(_: str) -> Iterator[tuple[str, str, str]]:

@@ -109,6 +109,7 @@ class Run(Struct, frozen=True, eq=False):
     packages: dict[str, str] | None  # Everything installed, where that was recorded.
     readings: dict[Cell, Reading]
     needs: dict[Cell, Needs] = {}  # For each cell of step time, where that was recorded.
+    params: dict[str, str | int | float | None] = {}  # By which asv files it under a graph.
 
 
 class Timeline(Struct, frozen=True, eq=False):

@@ -53,12 +53,23 @@ class Benchmark(Struct):
     version: str | int | float | None = None
 
 
+class MachineFile(Struct):
+    version: Literal[1]
+    machine: str
+
+
 def result_paths(folder: Path) -> list[Path]:
     found = folder.glob("*/*.json")
     return sorted(path for path in found if path.name not in ("machine.json", "benchmarks.json"))
 
 
 def cause_of(error: Exception) -> str:
+    if isinstance(error, json.JSONDecodeError) and not error.doc.strip():
+        return "it is empty"
+    if isinstance(error, msgspec.ValidationError):
+        return f"its JSON has the wrong shape ({error})"
+    if isinstance(error, RecursionError):
+        return "its JSON is nested too deeply"
     if isinstance(error, json.JSONDecodeError | UnicodeDecodeError):
         return "it is not valid JSON, and may be half-written"
     return str(error.strerror if isinstance(error, OSError) else error)
@@ -82,6 +93,10 @@ def parse_benchmarks(path: Path) -> dict[str, Benchmark]:
     if isinstance(listed, dict):
         listed.pop("version", None)
     return msgspec.convert(listed, dict[str, Benchmark])
+
+
+def parse_machine(path: Path) -> MachineFile:
+    return msgspec.convert(json.loads(read_text(path)), MachineFile)
 
 
 def read_text(path: Path) -> str:

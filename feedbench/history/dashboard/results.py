@@ -6,7 +6,7 @@ import itertools
 import math
 import statistics
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TypeVar
 
@@ -133,13 +133,18 @@ class _Cells:
     def _cell(self, name: str, benchmark: Benchmark, values: tuple[str, ...]) -> Cell:
         suite, _, function = name.rpartition(".")
         short = suite.rpartition(".")[2]
-        axes = dict(zip(benchmark.param_names, map(_unquoted, values), strict=True))
-        count = axes.get("gpus", "")
-        gpus = int(axes.pop("gpus")) if count.isdecimal() and len(count) < 9 else None
-        parts = [text if axis == "reader" else f"{axis}={text}" for axis, text in axes.items()]
         metric = METRICS.get(function) or Metric(function, function, benchmark.unit)
         workload = (short if self._classes[short] == 1 else suite) or name
-        return Cell(name, workload, metric, ", ".join(parts), gpus)
+        return Cell(name, workload, metric, *reader_and_gpus(benchmark.param_names, values))
+
+
+def reader_and_gpus(names: Sequence[str], values: Sequence[str]) -> tuple[str, int | None]:
+    """Return a cell's `reader` and `gpus`, from asv's parameters."""
+    axes = dict(zip(names, map(_unquoted, values), strict=True))
+    count = axes.get("gpus", "")
+    gpus = int(axes.pop("gpus")) if count.isdecimal() and len(count) < 9 else None
+    parts = [text if axis == "reader" else f"{axis}={text}" for axis, text in axes.items()]
+    return ", ".join(parts), gpus
 
 
 def _unquoted(text: str) -> str:
@@ -182,7 +187,10 @@ def _run(
     }
     measured = max((row.started_at or 0 for row in rows.values()), default=0) / 1000
     commit_time = int(file.date // 1000)
-    return Run(file.commit_hash, commit_time, measured, setup, versions, packages, readings)
+    params = file.params | {f"env-{name}": value for name, value in file.env_vars.items()}
+    return Run(
+        file.commit_hash, commit_time, measured, setup, versions, packages, readings, params=params
+    )
 
 
 def _reading(

@@ -52,7 +52,10 @@ class ConstructedHistory:
         self.git("fast-import", feed=script)
         self.commits = self.git("rev-list", "--reverse", "main").split()
         shared = {"params": self._params, "param_names": ["reader", "gpus"], "version": "1"}
-        listed = {name: {"name": name, "unit": "seconds", **shared} for name in self._names}
+        listed = {
+            name: {"name": name, "unit": "bytes" if "memory" in name else "seconds", **shared}
+            for name in self._names
+        }
         _write(self.results / "benchmarks.json", {**listed, "version": 2})
         settings = {"version": 1, "project": "training", "repo": ".", "branches": ["HEAD"]}
         _write(root / "asv.conf.json", settings)

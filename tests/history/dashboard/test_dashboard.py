@@ -4,7 +4,6 @@ import json
 import math
 import shutil
 import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -17,6 +16,7 @@ from feedbench.history.dashboard.options import Options
 from feedbench.history.dashboard.project import Project
 from feedbench.history.dashboard.results import read_runs
 from feedbench.model.errors import UsageError
+from tests.history.dashboard.published import publish, regressions
 from tests.support.dashboard_histories import MARKUP, NEEDS, ConstructedHistory, eventful
 from tests.support.paths import ROOT
 from tests.support.processes import FEEDBENCH
@@ -28,6 +28,14 @@ DAMAGE = {
     "null": b"null",
     "list": b'{"version": 2, "results": []}',
     "deep": b"[" * 100_000,
+}
+CAUSES = {
+    "half": "it is not valid JSON, and may be half-written",
+    "empty": "it is empty",
+    "binary": "it is not valid JSON",
+    "null": "its JSON has the wrong shape (Expected `object`, got `null`)",
+    "list": "its JSON has the wrong shape",
+    "deep": "its JSON is nested too deeply",
 }
 
 
@@ -49,6 +57,10 @@ def build(root, **options):
 
 def named(found):
     return [change.commit.subject for change in found.changes]
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
 def edit(path, change):
@@ -121,7 +133,11 @@ def test_damaged_files_are_named_and_the_rest_is_shown(small):
     small.files[1].with_suffix(".packages").write_text("numpy==2.0\npill")
     small.files[2].with_suffix(".needs").write_bytes(NEEDS.read_bytes()[:-9])
     (small.results / "benchmarks.json").write_text("{")
+    stored = contents(small.results)
     found = build(small.root)
+    assert contents(small.results) == stored
+    for name, cause in CAUSES.items():
+        assert any(f"bench/{name}.json was skipped: {cause}" in note for note in found.notes)
     assert named(found) == ["Change 3"]
     skipped = {note.partition(" was skipped: ")[0].rpartition("/")[2] for note in found.notes}
     ours = {small.files[0].name, f"{small.files[1].stem}.packages", "benchmarks.json"}
@@ -179,18 +195,54 @@ def test_asv_publish_writes_the_page_from_a_shallow_clone_with_damaged_results(s
         (small.results / f"bench/{name}.json").write_bytes(content)
     shutil.copytree(small.results, clone / "results")
     shutil.copy(small.root / "asv.conf.json", clone)
-    edit(
-        clone / "asv.conf.json", lambda conf: conf.update(plugins=[".feedbench.history.publisher"])
-    )
-    command = [sys.executable, "-m", "asv", "publish"]
-    done = subprocess.run(command, cwd=clone, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
-    assert "binary.json" in done.stdout
+    stored = contents(clone / "results")
+    status, output = publish(clone)
+    assert status == 0, output
+    for name, cause in CAUSES.items():
+        assert f"{name}.json was skipped: {cause}" in output
+    assert "machine.json was skipped: it is not valid JSON" in output
+    assert contents(clone / "results") == stored
     page = (clone / "html/dashboard.html").read_text()
     assert "<h3>Change 3</h3>" in page
     assert "git fetch --unshallow" in page
     for name in ("index.html", "error.html"):
         assert 'href="dashboard.html"' in (clone / "html" / name).read_text()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("files", "content", "said"),
+    [
+        ("benchmarks.json", '{"version": 2, "a": {}}', "benchmarks.json cannot be read: a bench"),
+        ("bench/*-*.json", "", "No result in results can be read"),
+    ],
+)
+def test_asv_publish_keeps_the_site_if_damage_stops_it(small, files, content, said):
+    build(small.root)
+    for path in small.results.glob(files):
+        path.write_text(content)
+    before = contents(small.results), contents(small.root / "html")
+    status, output = publish(small.root)
+    assert (status, said in output) == (1, True), output
+    assert (contents(small.results), contents(small.root / "html")) == before
+
+
+@pytest.mark.slow
+def test_asvs_regressions_follow_its_branches_and_its_settings(tmp_path):
+    history = ConstructedHistory(tmp_path, ["Change"] * 7, readers=("kept", "accepted", "small"))
+    history.git("branch", "old", history.commits[5])
+    for at in (0, 1, 2, 4, 5, 6):
+        history.measure(at, lambda track, *_, at=at: 2 if at > 3 and "memory" in track else 1)
+    status, output = publish(
+        tmp_path,
+        branches=["main", "old"],
+        regressions_first_commits={".*accepted": history.commits[4]},
+        regressions_thresholds={".*small": 1.5},
+    )
+    assert status == 0, output
+    name = "suite.Classify.track_peak_memory('kept', 1)"
+    row = name, history.commits[2], history.commits[4], pytest.approx(2, rel=0.05)
+    assert regressions(tmp_path) == [row, row]
 
 
 @pytest.mark.parametrize(

@@ -1,10 +1,7 @@
-"""A page of each command, from a recorded Result and constructed figures."""
-
-from pathlib import Path
+"""The commands' pages, from a recorded Result and constructed figures."""
 
 from msgspec.structs import replace
 
-from feedbench import Tuning
 from feedbench.compare import view as compare_view
 from feedbench.compare.ranking import assemble
 from feedbench.diagnose import view as diagnose_view
@@ -15,7 +12,6 @@ from feedbench.model.tasks import NEXT, Task
 from feedbench.model.units import MIB
 from feedbench.profile import timeline
 from feedbench.report import html
-from feedbench.tune import view as tune_view
 from feedbench.watch import view as watch_view
 from feedbench.watch.record import Record
 from feedbench.watch.result import result_of
@@ -81,10 +77,6 @@ def killed(worker=False):
 
 def watch():
     return watch_view.page(*killed())
-
-
-def tune():
-    return tune_view.page(Tuning.load(Path(__file__).parents[1] / "tune/first_format.json"))
 
 
 def profile():

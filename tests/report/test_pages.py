@@ -12,7 +12,7 @@ pytestmark = pytest.mark.slow
 
 PHONE = {"viewport": {"width": 390, "height": 720}, "has_touch": True, "is_mobile": True}
 DESKTOP = {"viewport": {"width": 1280, "height": 800}}
-ALL = "compare", "diagnose", "watch", "tune", "profile"
+ALL = "compare", "diagnose", "watch", "profile"
 
 
 @pytest.fixture(scope="module")

@@ -24,7 +24,10 @@ def main(options: Options) -> int:
             result = run_checks(scenario, saved)
     except Interrupted as interrupted:
         result = interrupted.result
-    outputs.deliver(result, view.headline(result), view.checks(result))
+    try:
+        outputs.write(result, html=lambda: view.page(result))
+    finally:
+        view.show(result, outputs.console)
     if result.status == "failed":
         return RUN_FAILED
     return FAULT_FOUND if has_error(result.findings) else 0

@@ -11,7 +11,7 @@ import subprocess
 from typing import Any, Self
 
 from feedbench.measure import leftovers, protocol
-from feedbench.measure.protocol import PAUSE, Rejected, Turn, TurnTiming
+from feedbench.measure.protocol import GO, PAUSE, PRELOADED, Rejected, Turn, TurnTiming
 from feedbench.measure.rank import declared, delivery_log, draws, heap, overrides
 from feedbench.measure.spec import LaunchSpec
 from feedbench.measure.stages import task_log
@@ -50,6 +50,7 @@ class Launch:
         self.spec = spec
         self._supervisor: subprocess.Popen[bytes] | None = None
         self._evidence: Evidence | None = None
+        self._unread: list[Any] = []
         self.fail([])
 
     def __enter__(self) -> Self:
@@ -68,17 +69,36 @@ class Launch:
 
     def start(self, on_progress: OnProgress) -> None:
         """Start the ranks, and return once `result` is measured. Unless it failed, they live on."""
+        self.spawn()
+        self.await_result(on_progress)
+
+    def spawn(self) -> None:
+        """Start the supervisor, and return at once."""
         spec = self.spec
         log.debug("launching %s in %s", spec.scenario, spec.scratch)
         marked = os.environ | {leftovers.MARK: spec.scratch}
-        self._supervisor = supervisor = subprocess.Popen(
+        self._supervisor = subprocess.Popen(
             **child.popen_options(_SUPERVISOR, env=marked, pass_fds=spec.cluster.links),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             start_new_session=True,
         )
+        self._tell(spec)
+
+    def await_imports(self, on_progress: OnProgress) -> None:
+        """Wait until a preloading launch is ready for `go`, or has ended."""
+        if (answer := self._answer(on_progress)) != PRELOADED:
+            self._unread.append(answer)
+
+    def go(self) -> None:
+        if not self._unread:
+            self._tell(GO)
+
+    def await_result(self, on_progress: OnProgress) -> None:
+        supervisor = self._supervisor
+        assert supervisor
         try:
-            outcome = self._ask(spec, on_progress)
+            outcome = self._unread.pop() if self._unread else self._answer(on_progress)
         except KeyboardInterrupt:
             assert supervisor.stdin
             supervisor.stdin.close()
@@ -115,10 +135,13 @@ class Launch:
             self._evidence = _collect_evidence(self.result, self.spec.scratch)
         return self._evidence
 
-    def _ask(self, request: object, on_progress: OnProgress = no_progress) -> Any:
+    def _ask(self, request: object) -> Any:
+        self._tell(request)
+        return self._answer(no_progress)
+
+    def _tell(self, request: object) -> None:
         assert self._supervisor and self._supervisor.stdin
         protocol.write_pickle(self._supervisor.stdin, request)
-        return self._answer(on_progress)
 
     def _answer(self, on_progress: OnProgress) -> Any:
         assert self._supervisor and self._supervisor.stdout

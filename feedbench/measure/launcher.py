@@ -90,6 +90,20 @@ class Launcher:
             data = default_data(scenario.workload, on_progress)
         return self.start(dataclasses.replace(scenario, data=data), on_progress, env, diagnostics)
 
+    def preload(
+        self, scenario: Scenario, env: LaunchEnv, diagnostics: Diagnostics | None = None
+    ) -> Launch:
+        """Return a launch that is importing a user's loader, so that two can do so at once.
+
+        The scenario is that of an earlier launch's spec, which has any default data.
+        """
+        with _as_usage_errors(scenario.data), ExitStack() as on_error:
+            spec = dataclasses.replace(self._spec(scenario, env, diagnostics), preloads=True)
+            launch = on_error.enter_context(Launch(spec))
+            launch.spawn()
+            on_error.pop_all()
+            return launch
+
     def stage(self, scenario: Scenario, on_progress: OnProgress = no_progress) -> "StagedData":
         """Return a reader's data, which is generated, indexed and checked on first use."""
         settings = map(scenario.settings.get, WORKLOADS[scenario.workload].settings)

@@ -6,6 +6,7 @@ supervisor -> rank      Assignment; a Schedule for each step; TimeCachedStep; EN
 rank -> supervisor      Imported; Ready for each step; CachedStep; Finished after the last epoch;
                         WorkerDismissed; on a failure, Rejected, Raised or WorkerEnded
 
+A preloaded launch sends PRELOADED once its ranks have imported the loader, and then waits for GO.
 A script first sends Chosen. If it trains by itself, it then sends Trained in place of Ready.
 """
 
@@ -17,6 +18,8 @@ from feedbench.model.codes import Code
 from feedbench.model.scenario import Scenario
 from feedbench.system.logs import tolerate
 
+PRELOADED = "preloaded"
+GO = "go"
 PAUSE = "pause"
 STOP = "stop"
 END_EPOCH = "end epoch"
@@ -46,21 +49,26 @@ class Diagnostics(NamedTuple):
 
 
 class Turn(NamedTuple):
-    """Run a few steps. Given the loader's own step time, `pace_s`, first empty its buffers."""
+    """Run a few steps. Given the loader's own step time, `pace_s`, first empty its buffers.
+
+    `offset` chooses the core on which each process wakes.
+    """
 
     phase: str
     steps: int
     pace_s: float | None = None
+    offset: int = 0
 
 
 class TurnTiming(NamedTuple):
-    """What a Turn took. `epoch` is `None` if an epoch began in it."""
+    """What a Turn took. `epoch` is `None` if an epoch began in it. `reached` counts all steps."""
 
     steps: int
     samples: int
     seconds: float
     cpu_s: float
     epoch: int | None
+    reached: int = 0
 
 
 class Assignment(NamedTuple):
@@ -74,6 +82,7 @@ class Assignment(NamedTuple):
     moved: tuple[str, str] | None = None
     store: tuple[str, int] | None = None  # Where torch's ranks meet, if there are several hosts.
     diagnostics: Diagnostics | None = None
+    seed: int | None = None
 
 
 class Schedule(NamedTuple):

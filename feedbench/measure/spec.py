@@ -29,6 +29,7 @@ class LaunchEnv:
     folder: str | None = None
     moved: tuple[str, str] | None = None  # A repository, and the checkout to import in its place.
     variables: dict[str, str] = field(default_factory=dict)
+    seed: int | None = None  # For the global generators, which a loader may leave unseeded.
 
 
 @dataclass(frozen=True)
@@ -58,3 +59,4 @@ class LaunchSpec:
     cluster: Cluster
     diagnostics: Diagnostics | None
     epoch_steps: int | None = None
+    preloads: bool = False  # Whether it waits for GO after its imports.

@@ -11,7 +11,7 @@ from types import ModuleType
 from typing import Any, Self
 
 from feedbench.measure.protocol import Assignment
-from feedbench.measure.rank import placement
+from feedbench.measure.rank import placement, seeding
 from feedbench.model.scenario import FRAMEWORKS
 from feedbench.system import procfs
 
@@ -44,6 +44,7 @@ def _cuda_version(name: str, module: ModuleType) -> str | None:
 def adapt(assignment: Assignment) -> None:
     """Fit the imported frameworks to this rank. Call it before the loader's code can use them."""
     placement.choose_gpus(assignment)
+    seeding.seed_imported(assignment)
     if (group := _torch_distributed()) and not hasattr(group.init_process_group, "original"):
         _replace_init_process_group(group, assignment)
 

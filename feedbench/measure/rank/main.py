@@ -17,7 +17,7 @@ from typing import Any
 
 from feedbench.measure import protocol
 from feedbench.measure.protocol import Assignment, Imported, Ready, Schedule, decode, encode
-from feedbench.measure.rank import batch, frameworks, replay, workers
+from feedbench.measure.rank import batch, frameworks, replay, seeding, workers
 from feedbench.measure.rank.delivery_log import DeliveryLog
 from feedbench.measure.rank.devices import EmulatedDevice, RealDevice
 from feedbench.measure.rank.loader import Loader, NeedsData, find_function
@@ -51,6 +51,7 @@ class Rank:
             workers.watch_exits(self._send)
             try:
                 loader = Loader((find or self._import_loader)(), self._assignment)
+                seeding.restart_collector(self._assignment)
                 self._report_imports(loader)
                 with tolerate(_Stopped):
                     self._feed(loader)

@@ -17,6 +17,8 @@ from multiprocessing.connection import wait
 from typing import Any
 
 from feedbench.measure.protocol import Assignment, WorkerDismissed, WorkerEnded
+from feedbench.measure.rank import seeding
+from feedbench.measure.rank.frameworks import LateImports
 from feedbench.measure.rank.relocation import Relocation
 from feedbench.system import procfs
 from feedbench.system.logs import tolerate
@@ -30,6 +32,10 @@ def prepare(assignment: Assignment) -> None:
     _keep_temporaries_in(assignment.scratch)
     if assignment.moved:
         Relocation(*assignment.moved).install()
+    if assignment.seed is not None:
+        seeding.seed_imported(assignment)
+        hook = LateImports(lambda *_: seeding.seed_imported(assignment), ["numpy.random"])
+        sys.meta_path.insert(0, hook)
 
 
 def watch_exits(tell: Callable[[WorkerEnded | WorkerDismissed], None]) -> None:

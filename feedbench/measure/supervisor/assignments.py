@@ -52,7 +52,8 @@ def of_ranks(spec: LaunchSpec, ports: list[list[int]]) -> list[tuple[Assignment,
         if scenario.command and scenario.world_size == 1:
             # With a rank's variables, a trainer would set up a distributed job.
             variables = {"PYTHONUNBUFFERED": "1", **os.environ, **spec.env.variables}
-        ranks.append((Assignment(scenario, rank, *arguments, spec.diagnostics), variables))
+        assignment = Assignment(scenario, rank, *arguments, spec.diagnostics, spec.env.seed)
+        ranks.append((assignment, variables))
     return ranks
 
 

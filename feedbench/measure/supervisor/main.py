@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from feedbench.measure.protocol import PAUSE, read_pickle, write_pickle
+from feedbench.measure.protocol import GO, PAUSE, PRELOADED, read_pickle, write_pickle
 from feedbench.measure.spec import LaunchSpec
 from feedbench.measure.supervisor.failure import RunFailed
 from feedbench.measure.supervisor.session import Session
@@ -41,6 +41,11 @@ class _Command:
                 return None
         return read_pickle(sys.stdin.buffer)
 
+    def await_go(self) -> None:
+        write_pickle(sys.stdout, PRELOADED)
+        if self.next_request() != GO:
+            raise RunFailed.of(INTERRUPTED)
+
     def on_progress(self, progress: Progress) -> None:
         closed = select.select([sys.stdin], [], [], 0)[0]
         if closed or self._signalled or self.is_dead():
@@ -56,7 +61,7 @@ class _Command:
 
 def _supervise(spec: LaunchSpec, command: _Command) -> None:
     with contextlib.closing(Session(spec, command.on_progress)) as session:
-        outcome = session.measure()
+        outcome = session.measure(command.await_go if spec.preloads else lambda: None)
         if isinstance(outcome, Result) and outcome.status == "ok":
             write_pickle(sys.stdout, outcome)
             while request := command.next_request():

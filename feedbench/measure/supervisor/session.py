@@ -50,10 +50,10 @@ class Session:
         self._cached_steps: list[list[CachedStep]] = []
         self._turns: Turns | None = None
 
-    def measure(self) -> Result | Rejected:
+    def measure(self, after_imports: Callable[[], None]) -> Result | Rejected:
         """Start the ranks and run every phase. Return the Result, or why the loader was refused."""
         try:
-            self._measure()
+            self._measure(after_imports)
             self._peers.states = self._all_hosts.all_gather(msgspec.to_builtins(self._summary()))
         except failure.RunFailed as failed:
             log.debug("the run failed: %s", failed.finding.message)
@@ -87,7 +87,7 @@ class Session:
     def close(self) -> None:
         self._local.end()
 
-    def _measure(self) -> None:
+    def _measure(self, after_imports: Callable[[], None]) -> None:
         spec, scenario, lockstep = self._spec, self._spec.scenario, self._lockstep
         local, hosts = self._local, self._all_hosts
         self._check_same_options()
@@ -98,6 +98,7 @@ class Session:
         ports = hosts.all_gather(assignments.free_ports(spec))
         local.ranks.start(assignments.of_ranks(spec, ports), spec.env)
         local.await_imports(max(120.0, 2 * hosts.startup_limit_s))
+        after_imports()
         self._announce("first")
         if spec.diagnostics and spec.diagnostics.trains:
             return self._follow_script()

@@ -195,6 +195,15 @@ class Stage(Struct, frozen=True):
     share: float
 
 
+class StageChange(Struct, frozen=True):
+    """A sample's time in one stage, before and after a change. `before_s` is 0 for a new one."""
+
+    name: str
+    where: str | None
+    before_s: float
+    after_s: float
+
+
 class Checked(Struct, frozen=True):
     name: str
     outcome: Literal["passed", "found", "not-checked"]

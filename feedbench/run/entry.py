@@ -26,7 +26,7 @@ from feedbench.pipelines.catalog import READERS, missing_packages
 from feedbench.run.sizing import size_host as size_host  # `tune` forecasts too.
 
 EMULATED: dict[str, Any] = {"device": "emulated", "step": None, "model": None}
-_STAGES_S = 3.0
+PROFILE = Diagnostics(3.0, profile=True)
 
 
 def run(target: str, **options: Any) -> Result:
@@ -98,6 +98,11 @@ class TimedStages(NamedTuple):
     evidence: Evidence | None = None
 
 
+def to_profile(scenario: Scenario) -> Scenario:
+    """Return the scenario with one rank, which is enough, and leaves its workers the most cores."""
+    return dataclasses.replace(scenario, gpus=1, steps=None, epochs=None, **EMULATED)
+
+
 def time_stages(
     launcher: Launcher,
     scenario: Scenario,
@@ -115,10 +120,8 @@ def time_stages(
             stages.of_one_thread(seconds),
             [stages.time_shares(seconds, READERS[scenario.reader].own_ops)],
         )
-    # One rank is enough, and leaves its workers the most cores.
-    alone = dataclasses.replace(scenario, gpus=1, steps=None, epochs=None, **EMULATED)
-    diagnostics = Diagnostics(1.0 if py_spy else _STAGES_S, profile=True, py_spy=py_spy)
-    with launcher.start(alone, on_progress, diagnostics=diagnostics) as launch:
+    diagnostics = PROFILE._replace(seconds=1.0, py_spy=True) if py_spy else PROFILE
+    with launcher.start(to_profile(scenario), on_progress, diagnostics=diagnostics) as launch:
         evidence = launch.finish()
     found = stages.of_launch(evidence)
     findings = list(found.findings(timed)) if is_input_bound(timed) else []

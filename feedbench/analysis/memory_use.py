@@ -84,9 +84,13 @@ def still_growing(result: Result) -> list[Finding]:
     return [Finding(Code.MEMORY_GROWTH, "warning", message, {"bytes_per_sample": rise.rate})]
 
 
-def peaks_late(result: Result) -> bool:
-    """Whether the peak rose in the launch's second half, so that more steps could raise it."""
-    memory, steps = result.series.memory, result.series.steps
-    halfway = steps.time_s[len(steps.time_s) // 2]
-    earlier = max(memory.total_bytes[: bisect_right(memory.time_s, halfway) + 1], default=0)
-    return max(memory.total_bytes, default=0) > 1.05 * earlier + 4 * 2**20
+def peaks_late(result: Result, steps: int | None = None) -> bool:
+    """Whether the peak rose in the second half of the steps, so that more could raise it."""
+    steps = steps or len(result.series.steps.time_s)
+    return peak_until(result, steps) > 1.05 * peak_until(result, steps // 2 + 1) + 4 * 2**20
+
+
+def peak_until(result: Result, steps: int) -> int:
+    """Return the peak of the first steps, up to the first sample of memory after them."""
+    memory, until = result.series.memory, result.series.steps.time_s[steps - 1]
+    return max(memory.total_bytes[: bisect_right(memory.time_s, until) + 1], default=0)

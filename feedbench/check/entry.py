@@ -1,35 +1,33 @@
-"""Launch a commit and the working tree in pairs until the verdict is clear. Runs in the command."""
+"""Check the working tree against a commit, or search the commits since it. Runs in the command."""
 
-import random
-import time
-from dataclasses import replace
-from itertools import count
+from contextlib import ExitStack
 from pathlib import Path
 
-from feedbench.check import gates, pairs
-from feedbench.check.gates import Pair
+from msgspec.structs import replace
+
+from feedbench.check import gates
+from feedbench.check.bisection import Bisection
 from feedbench.check.options import Options
 from feedbench.check.outcome import Check
-from feedbench.measure import other_commit
-from feedbench.measure.launch import Launch, LoaderRejected
+from feedbench.check.sides import Side, SideLacksLoader, Sides
+from feedbench.check.span import UNSHALLOW, Span
+from feedbench.check.trial import SideFailed, Trial
 from feedbench.measure.launcher import Launcher
-from feedbench.measure.other_commit import CommitLacksLoader
 from feedbench.measure.resolve import FIXED_STEPS, resolve, with_fixed_work
-from feedbench.measure.spec import DEFAULT_ENV
-from feedbench.measure.turns import can_take_turns
 from feedbench.model.codes import Code
 from feedbench.model.errors import UsageError
-from feedbench.model.findings import INTERRUPTED, Finding, has_error
-from feedbench.model.progress import OnProgress, Progress, labelled
-from feedbench.model.result import Result
+from feedbench.model.findings import INTERRUPTED, Finding, gravest_first, has_error
+from feedbench.model.progress import OnProgress
+from feedbench.model.result import StageChange
 from feedbench.model.stored import SaveSoFar
-from feedbench.run.entry import result_of
 from feedbench.system.git import Repository
 
-WORKING_TREE = "working tree"
-_DEFAULT_S = 80.0
-_DEFAULT_PAIRS = 4  # However long they take: fewer can seldom decide.
-_NO_BYTECODE = {"PYTHONDONTWRITEBYTECODE": "1"}  # Keep .pyc files out of the working tree.
+_DIRTY = Finding(
+    Code.UNCOMMITTED_CHANGES,
+    "warning",
+    "The working tree has uncommitted changes, which --find did not measure. "
+    "Run check without --find for them.",
+)
 
 
 class Checker:
@@ -42,107 +40,71 @@ class Checker:
         self._limits[gates.MEMORY] = options.max_memory
         self._repository = repository = Repository.around(Path.cwd())
         if not (commit := repository.commit(options.base)):
-            fetch = " This clone is shallow: run git fetch --unshallow." * repository.is_shallow
+            fetch = UNSHALLOW * repository.is_shallow
             raise UsageError(f"--base {options.base} names no commit in {repository.root}.{fetch}")
-        self._commit = commit
-        self._pairs: list[Pair] = []
-        self._results: list[tuple[str, Result]] = []
+        self._span = Span.up_to_head(repository, options.base, commit) if options.find else None
+        self._commit = self._span.base if self._span else commit
+        self._notes = [_DIRTY] if options.find and repository.is_dirty else []
+        self._stages: list[StageChange] = []
+        self._bisection: Bisection | None = None
 
     def run(self, on_progress: OnProgress, save: SaveSoFar) -> Check:
-        base, findings = self._options.base, []
-        with Launcher(least_epoch_steps=FIXED_STEPS[0]) as self._launcher:
-            self._checkout = self._launcher.scratch.path / "base" / self._repository.root.name
+        options, span = self._options, self._span
+        with Launcher(least_epoch_steps=FIXED_STEPS[0]) as launcher, ExitStack() as checkouts:
+            sides = Sides(launcher, self._repository, self._scenario, options)
+            base = checkouts.enter_context(sides.exported(options.base, self._commit))
+            own = checkouts.enter_context(sides.exported("HEAD", span.head)) if span else Side()
+            trial = Trial(sides, base, own, self._limits)
             try:
-                findings += self._launch_pairs(on_progress, save)
-            except CommitLacksLoader as lack:
-                commit = self._commit[:8]
-                message = f"{base} ({commit}) {lack}, so there is nothing to compare with."
-                findings.append(Finding(Code.NO_BASELINE, "warning", message))
+                findings = self._decide(sides, trial, on_progress, save)
+            except SideLacksLoader as lack:
+                if lack.side is own:
+                    raise UsageError(f"{lack}, and --find measures only commits") from None
+                message = f"{lack}, so there is nothing to compare with."
+                findings = [Finding(Code.NO_BASELINE, "warning", message)]
+            except SideFailed as failed:
+                findings = [failed.finding]
             except KeyboardInterrupt:
-                findings.append(INTERRUPTED)
-        return self._outcome(findings)
+                findings = [INTERRUPTED]
+        return self._outcome(trial, findings)
 
-    def _outcome(self, findings: list[Finding]) -> Check:
-        base, found = self._options.base, gates.gates(self._pairs, self._limits, final=True)
-        return Check(
+    def _decide(
+        self, sides: Sides, trial: Trial, on_progress: OnProgress, save: SaveSoFar
+    ) -> list[Finding]:
+        def save_so_far() -> None:
+            save(lambda: self._outcome(trial, [INTERRUPTED]))
+
+        trial.decide(self._options.max_time, on_progress, save_so_far)
+        if not self._span:
+            self._stages = trial.slower_stages(on_progress)
+        elif gates.overall(trial.gates) == "regression":
+            self._bisection = Bisection(sides, self._span, trial, on_progress)
+            findings = self._bisection.run(self._options.max_time, save_so_far)
+            self._stages = self._bisection.slower_stages
+            return findings
+        else:
+            why = f"No regression was found between {trial.base.name} and HEAD to search for."
+            return [Finding(Code.NO_CULPRIT, "info", why)]
+        return []
+
+    def _outcome(self, trial: Trial, findings: list[Finding]) -> Check:
+        base, head, found = trial.base.name, trial.own.name, trial.gates
+        check = Check(
             outcome="failed" if has_error(findings) else gates.overall(found),
             target=self._scenario.target,
             base=base,
             base_commit=self._commit,
-            pairs=len(self._pairs),
+            pairs=len(trial.pairs),
             gates=found,
-            comparisons=gates.ratios(self._pairs, base, WORKING_TREE, self._scenario.gpus),
-            results=[result for _, result in self._results],
-            sides=[name for name, _ in self._results],
-            findings=findings,
+            comparisons=gates.ratios(trial.pairs, base, head, self._scenario.gpus),
+            results=[result for _, result in trial.results],
+            sides=[name for name, _ in trial.results],
+            findings=gravest_first([*findings, *self._notes]),
+            head=head,
+            slower_stages=self._stages,
         )
-
-    def _launch_pairs(self, on_progress: OnProgress, save: SaveSoFar) -> list[Finding]:
-        """Launch pairs until the gates are decided or time is up. Return why one failed, if so."""
-        seconds, started = self._options.max_time, time.monotonic()
-        self._repository.export(self._commit, self._checkout)
-        base_first, longest_s = True, 0.0
-        for number in count(1):
-            began = time.monotonic()
-            # Each goes first equally often, in an order that no periodic load can follow.
-            # The working tree starts, so that a misspelt target is not blamed on the base.
-            base_first = number > 1 and random.random() < 0.5 if number % 2 else not base_first
-            order = base_first, not base_first
-            names = [self._options.base if is_base else WORKING_TREE for is_base in order]
-            shown = [labelled(on_progress, f"pair {number}, {name}") for name in names]
-            results, from_turns = self._measure_pair(list(zip(order, shown, strict=True)))
-            self._results += zip(names, results, strict=False)
-            if results[-1].status == "failed":
-                cause = results[-1].findings[0]
-                message = f"In {self._results[-1][0]}: {cause.message}"
-                return [Finding(cause.code, "error", message, cause.evidence)]
-            first, second = map(dict.__or__, gates.figures_of(*results), from_turns)
-            self._pairs.append((first, second) if base_first else (second, first))
-            save(lambda: self._outcome([INTERRUPTED]))
-            now = time.monotonic()
-            longest_s = now - began if number <= 2 else max(longest_s, now - began)
-            late = now + longest_s > started + (seconds or _DEFAULT_S)
-            if late and (seconds or number >= _DEFAULT_PAIRS):
-                break
-            if gates.is_decided(gates.gates(self._pairs, self._limits, final=False)):
-                break
-        return []
-
-    def _measure_pair(self, sides: list[tuple[bool, OnProgress]]) -> tuple[list[Result], Pair]:
-        """Return the Results, which end at one that failed, and any figures from taking turns."""
-        from_turns: Pair = {}, {}
-        if self._scenario.reader and self._repository.is_feedbench:
-            results = [self._run_its_own_command(*sides[0])]
-            if results[0].status == "ok":
-                results.append(self._run_its_own_command(*sides[1]))
-            return results, from_turns
-        with self._start(*sides[0]) as first:
-            if first.result.status == "failed":
-                return [result_of(first)], from_turns
-            if waits := pairs.can_wait_for_another(first.result):
-                first.pause()
-            else:
-                first.finish()
-            with self._start(*sides[1]) as second:
-                if waits and can_take_turns(second.result):
-                    second.pause()
-                    from_turns = pairs.figures_from_turns([first, second])
-                return [result_of(first), result_of(second)], from_turns
-
-    def _start(self, is_base: bool, on_progress: OnProgress) -> Launch:
-        scenario, env = self._scenario, DEFAULT_ENV
-        if is_base:
-            scenario, env = other_commit.relocate(self._repository, scenario, self._checkout)
-        try:
-            return self._launcher.start(scenario, on_progress, replace(env, variables=_NO_BYTECODE))
-        except LoaderRejected as error:
-            if not is_base:
-                raise
-            raise CommitLacksLoader(f"cannot run it ({error})") from None
-
-    def _run_its_own_command(self, is_base: bool, on_progress: OnProgress) -> Result:
-        """Measure with that side's own feedbench, whose readers are the code under test."""
-        on_progress(Progress("import"))
-        code = self._checkout if is_base else self._repository.root
-        options = self._options.scenario | {"steps": self._scenario.steps}
-        return other_commit.measure(code, self._scenario.target, options, _NO_BYTECODE)
+        if bisection := self._bisection:
+            return replace(
+                check, search=bisection.search, first_bad_commit=bisection.first_bad_commit
+            )
+        return check

@@ -1,14 +1,14 @@
 """Decide from pairs of launches whether a change is within its limits."""
 
+import math
 import statistics
-from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 
 from feedbench.analysis import intervals
 from feedbench.analysis.intervals import CAPACITY
-from feedbench.analysis.memory_use import peaks_late
+from feedbench.analysis.memory_use import peak_until, peaks_late
 from feedbench.check.outcome import Gate, Outcome
-from feedbench.model.comparison import Ratio
+from feedbench.model.comparison import Estimate, Ratio
 from feedbench.model.result import Result
 
 Figures = dict[str, float]
@@ -18,17 +18,20 @@ MEMORY = "peak_memory_bytes"
 CPU = "cpu_s_per_sample"
 METRICS = ("step_s", CAPACITY, CPU, MEMORY)
 LEAST_PAIRS = 3
-_JOINT_LEVEL = 1 - 0.05 / len(METRICS)  # Bonferroni: all the intervals hold together at 95%.
-_EARLY_LEVEL = 0.999  # Each look at the figures is another chance of a false alarm.
+_FALSE_ALARM = 0.05 / len(METRICS)  # Bonferroni: any one gate can fail a change.
+_FALSE_PASS = 0.05  # Not divided, since a change must pass every gate.
+# Each look at the figures is another chance of an error, so the looks share those chances.
+_KEPT_FOR_THE_LAST_LOOK = 0.2
 
 
 def figures_of(first: Result, second: Result) -> Pair:
     """Return two launches' figures. If both still grew, peaks are taken after equal steps."""
     pair = _figures(first), _figures(second)
     unequal = first.metrics.samples != second.metrics.samples
-    if unequal and MEMORY in pair[0] and all(map(peaks_late, (first, second))):
+    if unequal and MEMORY in pair[0]:
         steps = min(len(result.series.steps.time_s) for result in (first, second))
-        pair[0][MEMORY], pair[1][MEMORY] = _peak_until(first, steps), _peak_until(second, steps)
+        if peaks_late(first, steps) and peaks_late(second, steps):
+            pair[0][MEMORY], pair[1][MEMORY] = peak_until(first, steps), peak_until(second, steps)
     return pair
 
 
@@ -36,27 +39,22 @@ def _figures(result: Result) -> Figures:
     return {name: value for name in METRICS if (value := getattr(result.metrics, name))}
 
 
-def _peak_until(result: Result, steps: int) -> int:
-    """Return the peak up to that step, so that a growing loader is not charged for more steps."""
-    memory, until = result.series.memory, result.series.steps.time_s[steps - 1]
-    return max(memory.total_bytes[: bisect_right(memory.time_s, until) + 1])
-
-
 def gates(pairs: Sequence[Pair], limits: Mapping[str, float], final: bool) -> list[Gate]:
-    """Return a Gate for each metric. A pair is the base's figures, then the working tree's."""
-    return [_gate(metric, pairs, limits[metric], final) for metric in METRICS]
+    """Return a Gate for each limit. A pair is the base's figures, then the working tree's.
+
+    The look is `final` if time is up, whatever the figures show. It spends all that is left.
+    """
+    return [_gate(metric, pairs, limit, final) for metric, limit in limits.items()]
 
 
 def _gate(metric: str, pairs: Sequence[Pair], limit: float, final: bool) -> Gate:
     base, own = _values(pairs, metric)
     if not base:
         return Gate(metric, limit, "unclear")
-    sides = (base, own) if metric == CAPACITY else (own, base)
-    cost = intervals.paired_ratio(*sides, _JOINT_LEVEL)
-    proof = cost if final else intervals.paired_ratio(*sides, _EARLY_LEVEL)
+    cost = _bounded(costs(pairs, metric), final)
     outcome: Outcome = "unclear"
-    if len(base) >= LEAST_PAIRS and proof.low and cost.high:
-        if cost.value > 1 + limit and proof.low > 1:
+    if len(base) >= LEAST_PAIRS and cost.low and cost.high:
+        if cost.value > 1 + limit and cost.low > 1:
             outcome = "regression"
         elif cost.high <= 1 + limit:
             outcome = "passed"
@@ -64,11 +62,50 @@ def _gate(metric: str, pairs: Sequence[Pair], limit: float, final: bool) -> Gate
     return Gate(metric, limit, outcome, *means, cost)
 
 
+def costs(pairs: Sequence[Pair], metric: str) -> list[float]:
+    """Return each pair's ratio, above 1 if the working tree is worse."""
+    both = zip(*_values(pairs, metric), strict=True)
+    return [base / own if metric == CAPACITY else own / base for base, own in both]
+
+
+def _bounded(ratios: list[float], final: bool) -> Estimate:
+    """Return the mean ratio with the tightest bounds of all looks so far, which hold together."""
+
+    def look(count: int, error: float) -> Estimate:
+        return intervals.paired_ratio(ratios[:count], [1] * count, 1 - 2 * error)
+
+    shares = {count: _share(count) for count in range(LEAST_PAIRS, len(ratios))}
+    is_last = final or len(ratios) < LEAST_PAIRS
+    shares[len(ratios)] = 1 - sum(shares.values()) if is_last else _share(len(ratios))
+    value = look(len(ratios), _FALSE_PASS).value
+    if len(ratios) < 2:
+        return Estimate(value)
+    low = max(look(count, share * _FALSE_ALARM).low or 0 for count, share in shares.items())
+    high = min(look(count, share * _FALSE_PASS).high or 0 for count, share in shares.items())
+    return Estimate(value, min(low, value), max(high, value))
+
+
+def _share(count: int) -> float:
+    """Return the share of the errors that the look after so many pairs spends: 32%, 16%, 9%..."""
+    of_all = 2 * LEAST_PAIRS * (LEAST_PAIRS + 1) / (count * (count + 1) * (count + 2))  # Sum: 1.
+    return (1 - _KEPT_FOR_THE_LAST_LOOK) * of_all
+
+
 def overall(found: Sequence[Gate]) -> Outcome:
     outcomes = {gate.outcome for gate in found}
     if "regression" in outcomes:
         return "regression"
     return "unclear" if "unclear" in outcomes else "passed"
+
+
+def clearest(found: Sequence[Gate]) -> Gate:
+    """Return the regression that stands out most from its noise."""
+
+    def clarity(gate: Gate) -> float:
+        assert gate.cost and gate.cost.low
+        return math.log(gate.cost.low) / math.log(gate.cost.value)
+
+    return max((gate for gate in found if gate.outcome == "regression"), key=clarity)
 
 
 def is_decided(found: Sequence[Gate]) -> bool:

@@ -32,8 +32,9 @@ class Options:
     )
     max_memory: float = option(0.1, "In peak memory (default: 10%).", "PERCENT", _percentage)
     max_time: float | None = option(
-        None, "Start no launch that would end later (default: 80).", "SECONDS", seconds
+        None, "Start no pair of launches that would end later (default: 300).", "SECONDS", seconds
     )
+    find: bool = option(False, "Name the first bad commit between --base and HEAD.")
     strict: bool = option(False, "Exit 1 if it is unclear.")
     steps: int | None = option(None, "Steps to time (default: 8 or more).", "N")
     json: Path | None = output_file("the result as JSON, on failure too")

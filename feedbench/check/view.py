@@ -4,7 +4,11 @@ from collections.abc import Callable
 
 from rich.console import Console
 
-from feedbench.check.outcome import Check, Gate
+from feedbench.check.gates import MEMORY
+from feedbench.check.outcome import Check, Search
+from feedbench.model.codes import Code
+from feedbench.model.comparison import Estimate
+from feedbench.model.findings import Finding
 from feedbench.model.units import counted, duration, size
 from feedbench.report import markdown as md
 from feedbench.report import summary, terminal
@@ -18,15 +22,20 @@ _SHOWN: dict[str, tuple[str, Callable[[float], str]]] = {
 _COLOURS = {"passed": "green", "unclear": "yellow", "regression": "red", "failed": "red"}
 
 
+def _cause(check: Check) -> Finding | None:
+    """Return the finding that left the check with no verdict."""
+    causes = (f for f in check.findings if f.severity == "error" or f.code == Code.NO_BASELINE)
+    return next(causes, None)
+
+
 def headline(check: Check) -> str:
-    if check.findings:
-        cause = check.findings[0]
+    if cause := _cause(check):
         return f"{check.outcome.title()} ({cause.code}): {cause.message.splitlines()[0]}"
     named = [gate for gate in check.gates if gate.outcome == check.outcome]
     if check.outcome == "passed":
         return f"Passed: {check.target} is within its limits against {check.base}."
     if check.outcome == "regression":
-        changes = (f"{_SHOWN[gate.metric][0]} {_change(gate)}" for gate in named)
+        changes = (f"{_SHOWN[gate.metric][0]} {_change(gate.cost)}" for gate in named)
         return f"Regression in {check.target} against {check.base}: {', '.join(changes)}."
     advice = "It was not measured: run without --epochs, or with more data."
     if any(gate.cost for gate in named):
@@ -37,8 +46,8 @@ def headline(check: Check) -> str:
     )
 
 
-def _change(gate: Gate) -> str:
-    if not (cost := gate.cost):
+def _change(cost: Estimate | None) -> str:
+    if not cost:
         return "not measured"
     if cost.low is None or cost.high is None:
         return f"{cost.value - 1:+.1%}"
@@ -47,32 +56,64 @@ def _change(gate: Gate) -> str:
 
 
 def _table(check: Check) -> list[list[str]]:
-    rows = [["metric", check.base, "working tree", "change", "limit", "outcome"]]
+    rows = [["metric", check.base, check.head, "change", "limit", "outcome"]]
     for gate in check.gates:
         label, show = _SHOWN[gate.metric]
         values = [show(value) if value else "-" for value in (gate.base, gate.working_tree)]
-        rows.append([label, *values, _change(gate), f"{gate.limit * 100:+g}%", gate.outcome])
+        rows.append([label, *values, _change(gate.cost), f"{gate.limit * 100:+g}%", gate.outcome])
     return rows
+
+
+def _tried(search: Search) -> list[list[str]]:
+    rows = [["commit", "subject", f"{_SHOWN[search.metric][0]}, against the base", "outcome"]]
+    for each in search.tried:
+        cost = f"{each.cost - 1:+.1%} in {counted(each.pairs, 'pair')}" if each.cost else each.why
+        rows.append([each.commit[:8], each.subject, cost, each.outcome])
+    return rows
+
+
+def _tables(check: Check) -> list[list[list[str]]]:
+    tables = [_table(check)] if check.pairs else []
+    return tables + ([_tried(check.search)] if check.search and check.search.tried else [])
+
+
+def _explanations(check: Check) -> list[str]:
+    """Return what is known of the cause: the commit, the stages, or why they are not known."""
+    lines = []
+    if (commit := check.first_bad_commit) and (search := check.search):
+        own = f"{_SHOWN[search.metric][0]} {_change(search.own_cost)}"
+        lines.append(f"The first bad commit is {commit} ({search.subject}): {own} by itself.")
+    lines += [each.message for each in check.findings if each is not _cause(check)]
+    for stage in check.slower_stages:
+        name = f"{stage.name} ({stage.where})" if stage.where else stage.name
+        was = f"up from {duration(stage.before_s)}" if stage.before_s else "up from almost nothing"
+        lines.append(f"Slower stage: {name} takes {duration(stage.after_s)} a sample, {was}.")
+    failed = {gate.metric for gate in check.gates if gate.outcome == "regression"}
+    if failed - {MEMORY} and not (check.slower_stages or check.findings):
+        lines.append("No one stage could be named. `feedbench profile` lists them all.")
+    return lines
 
 
 def _conditions(check: Check) -> summary.Rows:
     rows = [("base", f"{check.base} ({check.base_commit[:8]})")]
     if check.pairs:
-        own = dict(summary.conditions(check.results[check.sides.index("working tree")]))
+        own = dict(summary.conditions(check.results[check.sides.index(check.head)]))
         rows += [(label, own[label]) for label in ("loader", "device", "host")]
         pairs = counted(check.pairs, "pair")
-        rows.append(("intervals", f"95% for all four together, from {pairs} of launches"))
+        rows.append(("intervals", f"95% at each end, from {pairs} of launches"))
     return rows
 
 
 def show(check: Check, out: Console) -> None:
     out.print(terminal.plain(headline(check), f"bold {_COLOURS[check.outcome]}"), soft_wrap=True)
-    if check.pairs:
+    for line in _explanations(check):
+        out.print(terminal.plain(line), soft_wrap=True)
+    for table in _tables(check):
         out.print()
-        terminal.show_grid(_table(check), out)
+        terminal.show_grid(table, out)
     terminal.show_rows(_conditions(check), out)
 
 
 def as_markdown(check: Check) -> bytes:
-    table = md.grid(_table(check)) if check.pairs else ""
-    return md.document([f"**{md.escaped(headline(check))}**", table, md.notes(_conditions(check))])
+    text = f"**{md.escaped(headline(check))}**", *map(md.escaped, _explanations(check))
+    return md.document([*text, *map(md.grid, _tables(check)), md.notes(_conditions(check))])

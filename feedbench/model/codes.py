@@ -86,4 +86,6 @@ class Code(StrEnum):
     # Why there is no verdict.
     NOT_CHECKED = "not-checked"
     NO_BASELINE = "no-baseline"
+    NO_CULPRIT = "no-culprit"
+    UNCOMMITTED_CHANGES = "uncommitted-changes"
     STILL_RUNNING = "still-running"

@@ -2,7 +2,7 @@
 
 import os
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -62,6 +62,25 @@ class Repository:
     @property
     def is_shallow(self) -> bool:
         return git(self.root, "rev-parse", "--is-shallow-repository") == "true"
+
+    @property
+    def is_dirty(self) -> bool:
+        """Whether a tracked file differs from HEAD."""
+        return bool(git(self.root, "status", "--porcelain", "--untracked-files=no"))
+
+    def subject(self, commit: str) -> str:
+        text = git(self.root, "rev-list", "--max-count=1", "--format=%s", commit).partition("\n")[2]
+        return os.fsencode(text).decode(errors="replace")
+
+    def merge_base(self, one: str, other: str) -> str | None:
+        with tolerate(GitError):
+            return git(self.root, "merge-base", one, other)
+        return None
+
+    def commits(self, last: str, without: Iterable[str], *flags: str) -> list[str]:
+        """Return `last` and its ancestors, less those of `without`, as rev-list orders them."""
+        listed = git(self.root, "rev-list", *flags, last, "--not", *without, "--")
+        return [line.split()[0] for line in listed.splitlines()]
 
     def commit(self, name: str) -> str | None:
         with tolerate(GitError, ValueError):

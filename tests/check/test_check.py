@@ -1,6 +1,7 @@
 """`feedbench check` in real repositories."""
 
 import json
+import random
 import subprocess
 from collections import defaultdict
 
@@ -131,24 +132,26 @@ def test_bad_usage(repo, words, told):
 
 
 def test_a_pair_takes_turns_with_equal_work(repo, monkeypatch):
-    monkeypatch.setattr(pairs, "_DRAIN_S", 0.05)
+    monkeypatch.setattr(pairs, "_DRAIN_S", (0.05, 0.05))
     scenario = resolve(f"{repo.root}/loader.py:build", {"step_time": 0.001, "steps": 8})
     turns, take_turn = defaultdict(list), Launch.take_turn
 
     def spy(launch, turn):
         timing = take_turn(launch, turn)
-        if turn.phase == "drain":  # Steady turns follow on a host so busy that it is input-bound.
+        # Turns that line the sides up have no offset. Steady ones follow only on a busy host.
+        if turn.offset and turn.phase == "drain":
             turns[launch].append(timing)
         return timing
 
     monkeypatch.setattr(Launch, "take_turn", spy)
+    monkeypatch.setattr(random, "getrandbits", lambda _: 1)
     with Launcher() as launcher, launcher.start(scenario) as first:
         first.pause()
         with launcher.start(scenario) as second:
             second.pause()
-            pair = pairs.figures_from_turns([first, second])
+            pair = pairs.figures_from_turns([first, second], 0.1)
             assert [each.finish().result.status for each in (first, second)] == ["ok", "ok"]
-    timed = turns[first][1:], turns[second][1:]
+    timed = turns[first], turns[second]
     assert [each.steps for each in timed[0]] == [each.steps for each in timed[1]]
     assert sum(each.steps for each in timed[0]) % 16 == 0  # Whole epochs.
     cpu_s, samples = (
@@ -179,3 +182,44 @@ def test_a_side_that_grows_beside_one_that_fails_at_once_is_a_failed_check(repo)
     status, _, found = check(repo, "loader.py:build", "--epochs=2", "--step-time=0.02")
     assert (status, found["findings"][0]["code"]) == (3, "loader-error")
     assert [each["status"] for each in found["results"]] == ["ok", "failed"]
+
+
+def test_find_names_the_commit_and_leaves_a_dirty_tree_alone(repo):
+    base = repo.git("rev-parse", "HEAD")
+    repo.commit("Break it", {"holder.py": "raise KeyError('oops')"})
+    repo.commit("Mend it", {"holder.py": HOLDER.format(mib=1)})
+    bad = repo.commit("Hold [b]more", {"holder.py": HOLDER.format(mib=61)})
+    repo.write({"holder.py": HOLDER.format(mib=2)})
+    before, words = repo.fingerprint(), ("loader.py:build", *QUICK, "--find", "--base", base)
+    status, output, found = check(repo, *words, "--max-slowdown=1000%")
+    assert (status, found["first_bad_commit"]) == (1, bad), output
+    assert f"The first bad commit is {bad} (Hold [b]more)" in output
+    assert [each["code"] for each in found["findings"]] == ["uncommitted-changes"]
+    assert repo.fingerprint() == before
+
+
+def test_find_says_so_when_there_is_no_regression_to_search_for(repo):
+    repo.commit("Change nothing")
+    words = "loader.py:build", *QUICK, "--find", "--base=HEAD~1", "--max-time=0.1"
+    status, output, found = check(repo, *words)
+    assert (status, found["first_bad_commit"]) == (0, None)
+    assert "No regression was found between HEAD~1 and HEAD" in output
+
+
+def test_a_pair_starts_alike_and_the_next_draws_other_samples(repo, tmp_path):
+    log = tmp_path / "draws"
+    noted = f"""
+import gc, random
+import numpy as np
+
+def build():
+    young = gc.get_count()[1:]
+    print(random.random(), np.random.random(), young, file=open({str(log)!r}, "a"))
+    return [[1]] * 16
+"""
+    repo.commit("Note the draws", {"loader.py": noted})
+    repo.write({"loader.py": "kept = [[] for _ in range(2500)]" + noted})
+    check(repo, "loader.py:build", "--step-time=0.001", "--epochs=1", "--max-slowdown=1000%")
+    draws = log.read_text().splitlines()
+    assert draws[0::2] == draws[1::2]
+    assert len(set(draws)) == len(draws) / 2 > 1

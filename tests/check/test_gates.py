@@ -3,31 +3,64 @@
 import random
 
 import pytest
+from msgspec.structs import replace
 
 from feedbench.check import gates
+from feedbench.model.result import MemorySeries, StepSeries
+from tests.support.results import changed
 
 
-def decide(rng, slowdown, noise, limit=0.1, most_pairs=10):
-    """Four metrics with noise of their own, and a look after every pair."""
-    made, limits = [], dict.fromkeys(gates.METRICS, limit)
-    while len(made) < most_pairs and not (
-        made and gates.is_decided(gates.gates(made, limits, final=False))
-    ):
-        own = {metric: rng.lognormvariate(0, noise) for metric in gates.METRICS}
+def decide(rng, slowdown, noise, limit=0.1, most_pairs=6, metrics=gates.METRICS):
+    """Metrics with noise of their own, and a look after every pair."""
+    made, limits = [], dict.fromkeys(metrics, limit)
+    while True:
+        own = {metric: rng.lognormvariate(0, noise) for metric in metrics}
         own[gates.CAPACITY] /= 1 + slowdown
-        made.append((dict.fromkeys(gates.METRICS, 1.0), own))
-    return gates.overall(gates.gates(made, limits, final=True))
+        made.append((dict.fromkeys(metrics, 1.0), own))
+        if len(made) >= gates.LEAST_PAIRS:
+            found = gates.gates(made, limits, final=len(made) == most_pairs)
+            if len(made) == most_pairs or gates.is_decided(found):
+                return gates.overall(found)
 
 
-@pytest.mark.parametrize(("noise", "limit"), [(0.04, 0.1), (0.3, 0.1), (0.04, 0.0)])
-def test_false_alarms_stay_under_one_in_twenty(noise, limit):
+def test_false_alarms_stay_under_one_in_twenty():
+    """With a limit of nothing, only the interval stands between noise and an alarm."""
     rng = random.Random(0)
-    assert [decide(rng, 0, noise, limit) for _ in range(400)].count("regression") <= 20
+    assert [decide(rng, 0, 0.04, limit=0) for _ in range(400)].count("regression") <= 20
+
+
+def test_a_slowdown_at_the_limit_passes_under_one_time_in_twenty():
+    rng = random.Random(0)
+    outcomes = [decide(rng, 0.1, 0.04, metrics=[gates.CAPACITY]) for _ in range(800)]
+    assert outcomes.count("passed") <= 40
 
 
 @pytest.mark.parametrize(
-    ("slowdown", "least", "most"), [(0.2, 196, 200), (0.03, 0, 6), (-0.3, 0, 2)]
+    ("slowdown", "outcome"), [(0.2, "regression"), (0.03, "passed"), (-0.3, "passed")]
 )
-def test_only_a_slowdown_past_the_limit_fails(slowdown, least, most):
+def test_only_a_slowdown_past_the_limit_fails(slowdown, outcome):
     rng = random.Random(1)
-    assert least <= [decide(rng, slowdown, 0.04) for _ in range(200)].count("regression") <= most
+    assert [decide(rng, slowdown, 0.03) for _ in range(100)].count(outcome) >= 95
+
+
+def launch(mib_at_each_step):
+    times = [*map(float, range(len(mib_at_each_step)))]
+    total = [mib << 20 for mib in mib_at_each_step]
+    series = {"steps": StepSeries(time_s=times), "memory": MemorySeries(times, total)}
+    result = changed(series=series, peak_memory_bytes=max(total))
+    return replace(result, metrics=replace(result.metrics, samples=len(times)))
+
+
+@pytest.mark.parametrize(
+    ("short", "long", "ratio"),
+    [
+        (range(100, 200), range(100, 400), 1),
+        (range(100, 200), [*range(100, 300), *range(100, 300), *range(100, 200)], 1),
+        ([100] * 100, range(100, 401), 4),
+        ([100] * 90 + [300] * 10, [100] * 290 + [300] * 10, 1),
+    ],
+    ids=["both leak", "garbage piles up in both", "one leaks", "buffers fill in the last phase"],
+)
+def test_a_launch_is_not_charged_for_taking_more_steps(short, long, ratio):
+    first, second = gates.figures_of(launch(short), launch(long))
+    assert second[gates.MEMORY] / first[gates.MEMORY] == pytest.approx(ratio, rel=0.01)

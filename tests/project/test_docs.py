@@ -47,6 +47,7 @@ EDITS = {
     r"^(feedbench (check) .*)": r"\1 --max-time 1",
     r"\basv (run|continuous)": r"asv \1 --attribute rounds=1",
     r"OLD\.\.NEW": "HEAD~1..HEAD",
+    r"--base v[\d.]+": "--base HEAD~2",
     r"~/envs/\w+": sys.prefix,
     r"--nproc-per-node 8": "--standalone --nproc-per-node 1",
     r"--pid 4242": "--pid $(sleep 2 >/dev/null 2>&1 & echo $!)",

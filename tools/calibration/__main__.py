@@ -2,13 +2,15 @@
 
 import argparse
 import importlib
+import re
 import time
 from pathlib import Path
 
 from tools.calibration.common import Options, Unavailable
 
 PARTS = (
-    "steps memory spikes cost sampler profiling decode growth speed gates tuning forecasts"
+    "steps memory spikes cost sampler profiling decode growth speed gates bisection tuning "
+    "forecasts"
 ).split()
 
 
@@ -19,17 +21,19 @@ def main() -> None:
         "--photos", type=Path, help="a folder of real JPEGs, for the parts that decode"
     )
     parser.add_argument("--trials", type=int, default=20, help="of a gate's main cells (20)")
-    parser.add_argument("--lanes", type=int, default=1, help="gate trials at a time (1)")
+    parser.add_argument(
+        "--rows", type=re.compile, default="", help="a pattern, for gates and bisection"
+    )
     args = parser.parse_args()
     if unknown := set(args.parts) - set(PARTS):
         parser.error(f"there is no part {min(unknown)!r}; choose from {', '.join(PARTS)}")
-    if min(args.trials, args.lanes) < 1:
-        parser.error("--trials and --lanes must be 1 or more")
+    if args.trials < 1:
+        parser.error("--trials must be 1 or more")
     for name in args.parts or PARTS:
         part, started = importlib.import_module(f"tools.calibration.{name}"), time.monotonic()
         print(f"\n## {name}\n\n| {' | '.join(part.COLUMNS)} |\n{'|---' * len(part.COLUMNS)}|")
         try:
-            for row in part.rows(Options(args.photos, args.trials, args.lanes)):
+            for row in part.rows(Options(args.photos, args.trials, args.rows)):
                 print(f"| {' | '.join(row)} |", flush=True)
         except Unavailable as reason:
             print(f"\nNot measured: {reason}")

@@ -1,6 +1,7 @@
 """What the parts share. Each has `COLUMNS`, and `rows(options)` yields its table."""
 
 import os
+import re
 import subprocess
 import sys
 import time
@@ -23,7 +24,10 @@ MIB = 2**20
 class Options(NamedTuple):
     photos: Path | None
     trials: int
-    lanes: int
+    rows: re.Pattern[str]
+
+    def wants(self, labels: Sequence[str]) -> bool:
+        return bool(self.rows.search(" ".join(labels).replace("`", "")))
 
 
 class Unavailable(Exception):

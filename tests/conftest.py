@@ -35,7 +35,7 @@ profile/test_scripts.py released/test_released_runs.py pipelines/test_training.p
 diagnose/test_diagnose.py history/init/test_init.py released/test_released_history.py
 released/test_released_docs.py project/installs/test_beside_training.py history/test_asv.py
 history/dashboard/test_page.py project/installs/test_newest_python.py
-project/installs/test_lower_bounds.py
+project/installs/test_lower_bounds.py report/test_pages.py
 """.split()
 QUICK_RELEASED = ("test_released_api.py", "test_released_files.py")
 

@@ -10,7 +10,7 @@ from feedbench.model.result import MemorySeries, StepSeries
 from tests.support.results import changed
 
 
-def decide(rng, slowdown, noise, limit=0.1, most_pairs=6, metrics=gates.METRICS):
+def decide(rng, slowdown, noise, limit=0.1, most_pairs=10, metrics=gates.METRICS):
     """Metrics with noise of their own, and a look after every pair."""
     made, limits = [], dict.fromkeys(metrics, limit)
     while True:
@@ -23,10 +23,11 @@ def decide(rng, slowdown, noise, limit=0.1, most_pairs=6, metrics=gates.METRICS)
                 return gates.overall(found)
 
 
-def test_false_alarms_stay_under_one_in_twenty():
-    """With a limit of nothing, only the interval stands between noise and an alarm."""
+@pytest.mark.slow
+@pytest.mark.parametrize(("noise", "limit"), [(0.04, 0.1), (0.3, 0.1), (0.04, 0.0)])
+def test_false_alarms_stay_under_one_in_twenty(noise, limit):
     rng = random.Random(0)
-    assert [decide(rng, 0, 0.04, limit=0) for _ in range(400)].count("regression") <= 20
+    assert [decide(rng, 0, noise, limit) for _ in range(400)].count("regression") <= 20
 
 
 def test_a_slowdown_at_the_limit_passes_under_one_time_in_twenty():
@@ -36,9 +37,17 @@ def test_a_slowdown_at_the_limit_passes_under_one_time_in_twenty():
 
 
 @pytest.mark.parametrize(
+    ("slowdown", "least", "most"), [(0.2, 196, 200), (0.03, 0, 6), (-0.3, 0, 2)]
+)
+def test_only_a_slowdown_past_the_limit_fails(slowdown, least, most):
+    rng = random.Random(1)
+    assert least <= [decide(rng, slowdown, 0.04) for _ in range(200)].count("regression") <= most
+
+
+@pytest.mark.parametrize(
     ("slowdown", "outcome"), [(0.2, "regression"), (0.03, "passed"), (-0.3, "passed")]
 )
-def test_only_a_slowdown_past_the_limit_fails(slowdown, outcome):
+def test_a_change_far_from_the_limit_is_decided(slowdown, outcome):
     rng = random.Random(1)
     assert [decide(rng, slowdown, 0.03) for _ in range(100)].count(outcome) >= 95
 

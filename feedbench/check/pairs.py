@@ -18,9 +18,10 @@ _FED_SHARE = 0.25  # While the device sets the step time, the host's speed hardl
 _KEEPS_UP = 0.7  # Of the step time.
 
 
-def leaves_room(result: Result) -> bool:
-    """Whether there is enough memory for a second launch beside this one."""
-    return 3 * (result.metrics.peak_memory_bytes or 0) < host.memory_available()
+def can_wait_for_another(result: Result) -> bool:
+    """Whether this launch can take turns, and leaves enough memory for a second one beside it."""
+    room = 3 * (result.metrics.peak_memory_bytes or 0) < host.memory_available()
+    return room and turns.can_take_turns(result)
 
 
 def _keeps_up_easily(result: Result) -> bool:

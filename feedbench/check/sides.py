@@ -81,7 +81,7 @@ class Sides:
             launches = self._in_order(order, shown, stack)
             if (first := next(launches)).result.status == "failed":
                 return [result_of(first)], from_turns
-            if waits := pairs.leaves_room(first.result) and can_take_turns(first.result):
+            if waits := pairs.can_wait_for_another(first.result):
                 first.pause()
             else:
                 first.finish()
@@ -102,11 +102,10 @@ class Sides:
                 launch.go()
             for launch in preloaded:
                 launch.await_result(on_progress)
-            for at, side in enumerate(both):
-                if preloaded:
-                    launch = preloaded[at]
-                else:
-                    launch = stack.enter_context(self._start(side, seed, on_progress, PROFILE))
+            one_by_one = (
+                stack.enter_context(self._start(side, seed, on_progress, PROFILE)) for side in both
+            )
+            for side, launch in zip(both, preloaded or one_by_one, strict=True):
                 listed = stages.of_launch(launch.finish()).stages
                 found.append([_in_the_repository(stage, side) for stage in listed])
         return found
@@ -180,7 +179,7 @@ def _new_seed() -> int:
 def _can_preload(result: Result) -> bool:
     """Whether it is a user's function, of which two launches will be alive together anyway."""
     is_function = not (result.scenario.reader or result.scenario.command)
-    return is_function and can_take_turns(result) and pairs.leaves_room(result)
+    return is_function and pairs.can_wait_for_another(result)
 
 
 def _in_the_repository(stage: Stage, side: Side) -> Stage:

@@ -3,10 +3,9 @@
 import math
 import random
 import re
-import statistics
 import time
 
-from tools.calibration.common import Options, Rows, judged
+from tools.calibration.common import Options, Rows, judged, median_and_longest
 from tools.calibration.projects import Project, other_job, project
 
 COLUMNS = ("Search", "Named the commit", "Named another", "Median and longest, s")
@@ -38,5 +37,5 @@ def rows(options: Options) -> Rows:
                     is_right = made.commits[first_bad].startswith(named)
                     right, wrong = right + is_right, wrong + (not is_right)
                 seconds.append(time.monotonic() - started)
-        took = f"{statistics.median(seconds):.0f} and {max(seconds):.0f}"
+        took = median_and_longest(seconds)
         yield [name, judged(f"{right} of {trials}", right == trials), str(wrong), took]

@@ -2,6 +2,7 @@
 
 import os
 import re
+import statistics
 import subprocess
 import sys
 import time
@@ -78,3 +79,7 @@ def supervisor_of(command: int | None = None) -> psutil.Process | None:
         except psutil.Error:
             continue
     return None
+
+
+def median_and_longest(seconds: Sequence[float]) -> str:
+    return f"{statistics.median(seconds):.0f} and {max(seconds):.0f}"

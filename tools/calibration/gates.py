@@ -1,7 +1,6 @@
 """How often `check` and `asv continuous` fail a loader of real JPEGs, at each true slowdown."""
 
 import math
-import statistics
 import sys
 import time
 from collections import Counter
@@ -9,7 +8,7 @@ from collections.abc import Callable, Iterator
 from itertools import product
 from typing import NamedTuple
 
-from tools.calibration.common import Options, Rows, judged
+from tools.calibration.common import Options, Rows, judged, median_and_longest
 from tools.calibration.projects import LOADERS, Project, other_job, project
 
 COLUMNS = ("Gate", "Loader", "Host", "More work", "Outcomes", "Median and longest, s")
@@ -58,7 +57,7 @@ def rows(options: Options) -> Rows:
                 outcomes[gate.run(made)] += 1
                 seconds.append(time.monotonic() - started)
         text = ", ".join(f"{count} {outcome}" for outcome, count in outcomes.most_common())
-        took = f"{statistics.median(seconds):.0f} and {max(seconds):.0f}"
+        took = median_and_longest(seconds)
         yield [*labels, judged(text, _meets_its_aim(gate, percent, outcomes)), took]
 
 

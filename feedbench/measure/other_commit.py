@@ -3,7 +3,7 @@
 import os
 import subprocess
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -32,28 +32,36 @@ def measure(
     with Scratch() as scratch:
         saved, refusal = Path(scratch, "result.json"), Path(scratch, "refusal")
         words = "run", target, f"--json={saved}", *as_flags(options)
-        with subprocess.Popen(
-            [sys.executable, "-P", "-m", "feedbench", *words],
-            env=os.environ
-            | {"PYTHONPATH": str(checkout), REFUSAL_VARIABLE: str(refusal), **variables},
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            errors="replace",
-        ) as command:
-            try:
-                output = command.communicate()[0].strip()
-            finally:
-                command.terminate()
-        log.debug("feedbench in %s said: %s", checkout, output)
+        noted = {REFUSAL_VARIABLE: str(refusal), **variables}
+        status, output = run_module(checkout, ["feedbench", *words], noted)
         if not saved.exists():
-            if command.returncode == BAD_USAGE and _is_lacking(refusal, target, options):
+            if status == BAD_USAGE and _is_lacking(refusal, target, options):
                 raise CommitLacksLoader(f"cannot run it: {output}")
-            raise UsageError(f"feedbench run {target} ended with {command.returncode}: {output}")
+            raise UsageError(f"feedbench run {target} ended with {status}: {output}")
         result = Result.load(saved)
     measured = Path(result.environment.feedbench_path).resolve()
     if not measured.is_relative_to(checkout.resolve()):
         raise UsageError(f"{measured} was measured, not the commit's own code in {checkout}")
     return result
+
+
+def run_module(
+    checkout: Path, words: Sequence[str], variables: Mapping[str, str]
+) -> tuple[int, str]:
+    """Run `python -m` with the checkout's own feedbench, and return its status and output."""
+    with subprocess.Popen(
+        [sys.executable, "-P", "-m", *words],
+        env=os.environ | {"PYTHONPATH": str(checkout), **variables},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        errors="replace",
+    ) as command:
+        try:
+            output = command.communicate()[0].strip()
+        finally:
+            command.terminate()
+    log.debug("feedbench in %s said: %s", checkout, output)
+    return command.returncode, output
 
 
 def _is_lacking(refusal: Path, target: str, options: Mapping[str, Any]) -> bool:

@@ -51,13 +51,14 @@ class Diagnostics(NamedTuple):
 class Turn(NamedTuple):
     """Run a few steps. Given the loader's own step time, `pace_s`, first empty its buffers.
 
-    `offset` chooses the core on which each process wakes.
+    `offset` chooses the core on which each process wakes. With `cores`, all stay on those.
     """
 
     phase: str
     steps: int
     pace_s: float | None = None
     offset: int = 0
+    cores: tuple[int, ...] = ()
 
 
 class TurnTiming(NamedTuple):

@@ -58,12 +58,13 @@ def alternate(
     total_s: float,
     before_turn: Callable[[], None] = lambda: None,
     are_lined_up: bool = False,
+    cores: tuple[int, ...] = (),
 ) -> list[TurnTiming]:
     """Return the total of each side's turns, or nothing if they could not do equal work."""
 
     def take(side: Launch, turn: Turn) -> TurnTiming | None:
         before_turn()
-        return side.take_turn(turn)
+        return side.take_turn(turn._replace(cores=cores))
 
     results = [side.result for side in sides]
     paces = [result.metrics.break_even_step_s or 0 for result in results]
@@ -72,7 +73,7 @@ def alternate(
         epoch_steps(result) if result.series.windows["capacity"].whole_epochs else None
         for result in results
     }
-    if steps * max(paces) > _LONGEST_TURN_S or len(lengths) > 1:
+    if (steps * max(paces) > _LONGEST_TURN_S and not cores) or len(lengths) > 1:
         return []
     epoch = lengths.pop()
     total = max(_LEAST_TURNS * steps, round(total_s / max(paces)))

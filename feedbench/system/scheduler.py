@@ -28,6 +28,14 @@ def queued_seconds(pid: int) -> dict[int, float]:
     return queued
 
 
+def confine(pid: int, cores: Collection[int]) -> None:
+    """Keep all of a process's threads on these cores, and so those that they start."""
+    with tolerate(OSError):
+        for thread in os.listdir(f"/proc/{pid}/task"):
+            with tolerate(OSError):
+                os.sched_setaffinity(int(thread), cores)
+
+
 def waits_on_lock(pid: int) -> bool:
     """Whether a process's main thread is blocked on a mutex, a semaphore or a file lock."""
     place = procfs.read(f"/proc/{pid}/wchan") or b""

@@ -260,3 +260,10 @@ def notes_its_start(out):
         if step == 5:
             Path(out).touch()
         yield batch
+
+
+def notes_its_cores(out):
+    for batch in batches(20):
+        _burn(time.process_time() + 0.005)
+        Path(out).write_text(str(os.sched_getaffinity(0)))
+        yield batch

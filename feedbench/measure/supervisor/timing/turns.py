@@ -7,6 +7,7 @@ import time
 from feedbench.measure.protocol import Turn, TurnTiming
 from feedbench.measure.supervisor.timing import pace
 from feedbench.measure.supervisor.timing.lockstep import Lockstep
+from feedbench.system import scheduler
 from feedbench.system.logs import tolerate
 from feedbench.system.tree import ProcessTree
 
@@ -23,6 +24,9 @@ class Turns:
     def take(self, turn: Turn) -> TurnTiming:
         lockstep, cpu_before = self._lockstep, self._cpu_s
         lockstep.skip(time.monotonic() - self._stopped_at)
+        if turn.cores:
+            for pid in self._tree.pids():
+                scheduler.confine(pid, turn.cores)
         self._wake(turn.offset)
         for _ in range(_DEEPEST_BUFFER // pace.MIN_STEPS if turn.pace_s else 0):
             block = [lockstep.advance("drain") for _ in range(pace.MIN_STEPS)]

@@ -84,10 +84,7 @@ def _explanations(check: Check) -> list[str]:
         own = f"{_SHOWN[search.metric][0]} {_change(search.own_cost)}"
         lines.append(f"The first bad commit is {commit} ({search.subject}): {own} by itself.")
     lines += [each.message for each in check.findings if each is not _cause(check)]
-    for stage in check.slower_stages:
-        name = f"{stage.name} ({stage.where})" if stage.where else stage.name
-        was = f"up from {duration(stage.before_s)}" if stage.before_s else "up from almost nothing"
-        lines.append(f"Slower stage: {name} takes {duration(stage.after_s)} a sample, {was}.")
+    lines += map(summary.stage_change, check.slower_stages)
     failed = {gate.metric for gate in check.gates if gate.outcome == "regression"}
     if failed - {MEMORY} and not (check.slower_stages or check.findings):
         lines.append("No one stage could be named. `feedbench profile` lists them all.")

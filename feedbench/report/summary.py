@@ -6,7 +6,7 @@ import re
 from feedbench.analysis.interference import capacity_is_the_instruments, step_is_the_instruments
 from feedbench.analysis.speed import is_input_bound
 from feedbench.model.findings import Finding
-from feedbench.model.result import Host, Result
+from feedbench.model.result import Host, Result, StageChange
 from feedbench.model.scenario import Scenario
 from feedbench.model.units import counted, duration, size
 from feedbench.report.numbers import number
@@ -123,6 +123,16 @@ def stages(result: Result) -> list[list[str]]:
         for each in result.stages
     ]
     return [["stage", "CPU, ms a sample", "waiting, ms", "share", "process", "where"], *rows]
+
+
+def stage_change(stage: StageChange, loader: str = "") -> str:
+    name = f"{stage.name} ({stage.where})" if stage.where else stage.name
+    before, after = (
+        duration(s) if s else "almost nothing" for s in (stage.before_s, stage.after_s)
+    )
+    kind, way = ("Slower", "up") if stage.after_s > stage.before_s else ("Faster", "down")
+    of = f" of {loader}" if loader else ""
+    return f"{kind} stage{of}: {name} takes {after} a sample, {way} from {before}."
 
 
 def _host_rows(result: Result, host: Host) -> Rows:

@@ -18,7 +18,7 @@ $(VENV)/.installed: pyproject.toml constraints.txt
 
 # The table, the site and the dashboard are made even if a cell failed; the failure is then make's own.
 bench: setup
-	$(BIN)/asv run --bench Classify --attribute rounds=1 --append-samples --show-stderr; status=$$?; \
+	$(BIN)/asv run --bench 'Classify.track_(?!relative)' --attribute rounds=1 --append-samples --show-stderr; status=$$?; \
 	$(BIN)/asv publish && $(BIN)/python -m feedbench.history.table && exit $$status
 
 # PARTS names some of them, and PHOTOS a folder of real JPEGs.

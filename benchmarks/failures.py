@@ -18,6 +18,7 @@ class CacheGrowth(suite.Suite):
         ],
         [1],
     )
+    track_relative_cpu = None
 
     def options(self, gpus: int) -> dict[str, object]:
         epochs = suite.fixed_epochs(gpus, batch_size=8, samples=256)
@@ -27,6 +28,7 @@ class CacheGrowth(suite.Suite):
 class SortedBatches(suite.Suite):
     version = "1"
     params = (["torch:order=sorted", "torch:order=shuffled"], [1])
+    track_relative_cpu = None
 
     def options(self, gpus: int) -> dict[str, object]:
         return {"workload": "speech", "step_time": 0.02, **suite.fixed_epochs(gpus, batch_size=16)}
@@ -35,6 +37,7 @@ class SortedBatches(suite.Suite):
 class NativeLeak(suite.Suite):
     version = "1"
     params = ([f"{_PARSER}:features={each}" for each in ("1", "3", "12", "12,free=true")], [1])
+    track_relative_cpu = None
 
     def options(self, gpus: int) -> dict[str, object]:
         return {"step_time": 0.005, **suite.fixed_epochs(gpus, batch_size=16, samples=2048)}
@@ -43,6 +46,7 @@ class NativeLeak(suite.Suite):
 class SingleReader(suite.Suite):
     version = "1"
     params = (["paddle:mode=single", "paddle:mode=multiprocess"], [1, 4])
+    track_relative_cpu = None
 
     def options(self, gpus: int) -> dict[str, object]:
         epochs = suite.fixed_epochs(gpus, batch_size=1)

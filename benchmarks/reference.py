@@ -1,6 +1,7 @@
 """The reference pipelines. Raise a class's `version` when its options or its workload change.
 
-Batches are small, so that five rounds of the default grid take under 25 minutes on two cores.
+To keep the default grid short on two cores, batches are small, and only Classify has relative CPU,
+which needs nine launches of its own.
 """
 
 from feedbench.history import suite
@@ -18,6 +19,7 @@ class Classify(suite.Suite):
 class Segment(suite.Suite):
     version = "1"
     params = suite.grid("paddle", gpus=(1,))
+    track_relative_cpu = None
 
     def options(self, gpus: int) -> dict[str, object]:
         return {"workload": "segment", **suite.fixed_epochs(gpus, batch_size=2)}
@@ -26,6 +28,7 @@ class Segment(suite.Suite):
 class Detect(suite.Suite):
     version = "1"
     params = suite.grid("tfdata", gpus=(1,))
+    track_relative_cpu = None
 
     def options(self, gpus: int) -> dict[str, object]:
         return {"workload": "detect", **suite.fixed_epochs(gpus, batch_size=4, samples=64)}
@@ -34,6 +37,7 @@ class Detect(suite.Suite):
 class Speech(suite.Suite):
     version = "1"
     params = suite.grid("torch", gpus=(1,))
+    track_relative_cpu = None
 
     def options(self, gpus: int) -> dict[str, object]:
         return {"workload": "speech", **suite.fixed_epochs(gpus, batch_size=4, samples=128)}
@@ -42,6 +46,7 @@ class Speech(suite.Suite):
 class Voxels(suite.Suite):
     version = "1"
     params = suite.grid("torch", gpus=(1,))
+    track_relative_cpu = None
 
     def options(self, gpus: int) -> dict[str, object]:
         return {"workload": "voxels", **suite.fixed_epochs(gpus, batch_size=8, samples=128)}

@@ -8,6 +8,7 @@ from typing import Any
 # The plugin sets these, to tell the benchmark process of `asv find` and of `asv --verbose`.
 FIND = "FEEDBENCH_ASV_FIND"
 VERBOSE = "FEEDBENCH_ASV_VERBOSE"
+PROFILE = "FEEDBENCH_ASV_PROFILE"  # Set for the last round of each commit.
 
 
 def chosen_device() -> str:

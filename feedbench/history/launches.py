@@ -11,9 +11,7 @@ from typing import Any
 from asv_runner.benchmarks.mark import SkipNotImplemented
 
 from feedbench.history import env_vars
-from feedbench.model.errors import UsageError
 from feedbench.pipelines.catalog import READERS, missing_for
-from feedbench.system import logs
 
 
 @dataclass(frozen=True)
@@ -22,6 +20,8 @@ class Launches:
     target: str
     options: Mapping[str, Any]
     suite: str = ""  # As asv names it.
+    profiles: bool = False  # Whether the first launch is followed by one that times the stages.
+    is_relative: bool = False  # Whether they measure relative CPU, and nothing else.
 
     def skip_if_unavailable(self) -> None:
         workload = str(self.options.get("workload", "classify"))
@@ -35,10 +35,10 @@ class Launches:
         """
         self.folder.mkdir(exist_ok=True)
         with (self.folder / f"{metric}.calls").open("ab") as tally:
-            saved = self.folder / f"{tally.tell()}.json"
+            saved = self.folder / f"{(number := tally.tell())}.json"
             tally.write(b".")
         if not saved.exists():
-            saved.write_text(json.dumps(self._launch()))
+            saved.write_text(json.dumps(self._launch(is_first=not number)))
         outcome = json.loads(saved.read_text())
         # `asv find` steps over a commit that fails, but takes a skipped one for the fastest.
         if "skipped" in outcome and not os.environ.get(env_vars.FIND):
@@ -50,26 +50,17 @@ class Launches:
             raise SkipNotImplemented(f"{metric} was not measured")
         return outcome["metrics"][metric], outcome["host_s"]
 
-    def _launch(self) -> dict[str, Any]:
+    def _launch(self, is_first: bool) -> dict[str, Any]:
         # Imported here, since most calls only read a launch that is done.
-        from feedbench.history import needs_log
-        from feedbench.history.at_commit import measure
-        from feedbench.measure.other_commit import CommitLacksLoader
-        from feedbench.system.host_speed import HostSpeed
+        from feedbench.history import outcomes
+        from feedbench.system import logs
 
         if os.environ.get(env_vars.VERBOSE):
             logs.enable()
-        options, speed = env_vars.options_for(env_vars.chosen_device(), self.options), HostSpeed()
-        try:
-            result = measure(self.target, options, speed)
-        except CommitLacksLoader as lack:
-            return {"skipped": f"this commit {lack}"}
-        except UsageError as error:
-            return {"failed": str(error)}
-        if result.status == "failed":
-            return {"failed": f"{result.findings[0].code}: {result.findings[0].message}"}
-        needs_log.append((self.suite, self.target, result.scenario.gpus), result)
-        return {"metrics": result.to_dict()["metrics"], "host_s": speed.seconds}
+        if self.is_relative:
+            return outcomes.of_relative_launch(self.target, self.options)
+        profiles = self.profiles and is_first and bool(os.environ.get(env_vars.PROFILE))
+        return outcomes.of_usual_launch(self.suite, self.target, self.options, profiles)
 
 
 def unavailable(target: str, workload: str = "classify", gpus: int = 1) -> str | None:

@@ -7,10 +7,12 @@ module, so it must not move.
 
 import os
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from asv import environment, util
+from asv.commands import run as asv_run
 from asv.console import log
 from asv.machine import Machine, MachineCollection
 from asv.results import Results
@@ -22,8 +24,10 @@ from feedbench.history import (
     matrix,
     needs_log,
     publisher,  # noqa: F401  (For asv.)
+    stage_log,
 )
 from feedbench.history.launches import unavailable
+from feedbench.history.time_left import TimeLeft
 from feedbench.measure.interpreter import inspect_python
 from feedbench.model.atomic import write_atomically
 from feedbench.model.errors import UsageError
@@ -32,12 +36,14 @@ from feedbench.system import nvml
 from feedbench.system.packages import packages
 
 _FRAMEWORKS = ("torch", "tensorflow", "tensorflow-cpu", "paddlepaddle", "paddlepaddle-gpu")
-_save_results = Results.save
+_save_results, _load_results = Results.save, Results.load
+_run_benchmarks = asv_run.run_benchmarks
 _measured_in: dict[str, tuple[str, dict[str, str]]] = {}  # Each environment's folder and packages.
 
 
 def setup() -> None:
-    Results.save = _save_with_sidecars
+    Results.save, Results.load = _save_with_sidecars, staticmethod(_load_or_explain)
+    asv_run.run_benchmarks = partial(_run_rounds, TimeLeft())
     if "find" in sys.argv[1:]:
         os.environ[env_vars.FIND] = "1"
     if {"-v", "--verbose"} & set(sys.argv[1:]):
@@ -53,6 +59,33 @@ def setup() -> None:
         MachineCollection.save(name, Machine.get_defaults() | {"machine": name})
 
 
+def _run_rounds(time_left: TimeLeft, benchmarks: Any, env: Any, **options: Any) -> Any:
+    """Run a commit's rounds. asv calls this once for each round if it interleaves them."""
+    has_last = 1 in (options.get("run_rounds") or [1])
+    os.environ[env_vars.PROFILE] = "1" * (has_last and isinstance(env, RunningPython))
+    given = (options.get("extra_params") or {}).get("rounds")
+    with time_left.shown_for(benchmarks, given and int(given), bool(options.get("quick"))):
+        return _run_benchmarks(benchmarks, env, **options)
+
+
+def _load_or_explain(path: str, machine_name: str | None = None) -> Any:
+    from feedbench.history.dashboard import result_files
+
+    try:
+        return _load_results(path, machine_name)
+    except Exception as refusal:  # asv checks little, so a damaged file can raise anything.
+        if "is stored in a" in str(refusal):  # It is whole, but of another version of asv.
+            raise
+        try:
+            result_files.parse(Path(path))
+        except result_files.UNREADABLE as error:
+            raise util.UserError(
+                f"{path} cannot be read: {result_files.cause_of(error)}. It is left as it was. "
+                "Restore it, or delete it to measure its commit again."
+            ) from None
+        raise
+
+
 def _save_with_sidecars(results: Any, folder: str) -> None:
     """Save the results, with the package list and the logs that the dashboard reads."""
     _save_results(results, folder)
@@ -61,7 +94,7 @@ def _save_with_sidecars(results: Any, folder: str) -> None:
         file = Path(folder, results._filename)
         listing = "".join(f"{name}=={version}\n" for name, version in installed.items())
         write_atomically(file.with_suffix(".packages"), listing.encode())
-        for suffix in (launch_log.SUFFIX, needs_log.SUFFIX):
+        for suffix in (launch_log.SUFFIX, needs_log.SUFFIX, stage_log.SUFFIX):
             launch_log.move_beside(file, environment, results.commit_hash, suffix)
 
 

@@ -1,8 +1,8 @@
-"""An asv suite's base class: five metrics of `(reader, gpus)`. Runs in the benchmark process."""
+"""An asv suite's base class: the metrics of `(reader, gpus)`. Runs in the benchmark process."""
 
 import abc
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -14,6 +14,8 @@ Sample = dict[str, Any]
 Method = TypeVar("Method", bound=Callable[..., Sample])
 
 ROUNDS = 5  # asv's test can never find 6 launches different from 6; use 5, or 7 and more.
+RELATIVE_ROUNDS = 9  # With 7, a single stray launch can hide a change from asv's test.
+_RELATIVE = "track_relative_cpu"
 _LEAST_EPOCH_STEPS = 16
 
 
@@ -30,9 +32,9 @@ def fixed_epochs(gpus: int, batch_size: int, samples: int = 0) -> dict[str, obje
     return {"batch_size": batch_size, "samples": steps * batch_size * gpus, "steps": steps}
 
 
-def _tracked(unit: str) -> Callable[[Method], Method]:
+def _tracked(unit: str, rounds: int = ROUNDS) -> Callable[[Method], Method]:
     def mark(method: Method) -> Method:
-        method.__dict__.update(unit=unit, rounds=ROUNDS)  # asv reads `rounds` only from here.
+        method.__dict__.update(unit=unit, rounds=rounds)  # asv reads `rounds` only from here.
         return method
 
     return mark
@@ -42,12 +44,20 @@ class Suite(abc.ABC):
     """A set of asv benchmarks that share launches. Higher is worse in each, as asv assumes.
 
     A subclass sets `params` to its targets and GPU counts, and `version`: asv's default is a hash
-    of the source, and it drops the history of any other version.
+    of the source, and it drops the history of any other version. It gets `track_relative_cpu`
+    too, at its fewest GPUs, unless it sets that to `None`.
     """
 
     version: str
+    params: Sequence[Sequence[Any]]
     param_names = ("reader", "gpus")
     timeout = 1800  # Seconds with no output. feedbench's own limits end a stuck run well before.
+
+    def __init_subclass__(cls, **keywords: Any) -> None:
+        super().__init_subclass__(**keywords)
+        given = getattr(cls, _RELATIVE, Suite)
+        if getattr(given, "__module__", None) == __name__ and (counts := cls._gpu_counts()):
+            setattr(cls, _RELATIVE, _relative_cpu_at(cls.params[0], min(counts)))
 
     @abc.abstractmethod
     def options(self, gpus: int) -> dict[str, object]:
@@ -85,10 +95,19 @@ class Suite(abc.ABC):
     def track_first_batch(self, reader: str, gpus: int) -> Sample:
         return self._sample("track_first_batch", reader, gpus, "first_batch_s")
 
-    def _launches(self, reader: str, gpus: int) -> Launches:
-        cell = repr((type(self).__module__, type(self).__name__, reader, gpus))
+    @classmethod
+    def _gpu_counts(cls) -> list[int]:
+        match getattr(cls, "params", None):
+            case [_, [*counts]]:
+                return counts
+        return []
+
+    def _launches(self, reader: str, gpus: int, is_relative: bool = False) -> Launches:
+        cell = repr((type(self).__module__, type(self).__name__, reader, gpus, is_relative))
         folder = Path(hashlib.sha256(cell.encode()).hexdigest())  # A target may hold a path.
-        return Launches(folder, reader, {"gpus": gpus} | self.options(gpus), self._name())
+        options = {"gpus": gpus} | self.options(gpus)
+        profiles = gpus == min(self._gpu_counts(), default=gpus)
+        return Launches(folder, reader, options, self._name(), profiles, is_relative)
 
     def _name(self) -> str:
         module = type(self).__module__.partition(".")[2]  # asv leaves out the folder.
@@ -107,3 +126,15 @@ class Suite(abc.ABC):
             launch_log.append((f"{self._name()}.{track}", reader, gpus), (convert(figure), host_s))
         # One sample a launch: steps of one launch are too alike to count as independent.
         return {"samples": [convert(figure)], "number": 1}
+
+
+def _relative_cpu_at(readers: Sequence[str], gpus: int) -> Callable[[Suite, str, int], Sample]:
+    """Return the benchmark for one GPU count, since more ranks do not change a sample's cost."""
+
+    @_tracked("kernels", RELATIVE_ROUNDS)
+    def track_relative_cpu(self: Suite, reader: str, gpus: int) -> Sample:
+        figure, _ = self._launches(reader, gpus, is_relative=True).next("relative_cpu")
+        return {"samples": [figure], "number": 1}
+
+    track_relative_cpu.__dict__["params"] = readers, [gpus]
+    return track_relative_cpu

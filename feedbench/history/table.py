@@ -61,7 +61,9 @@ def main() -> None:
     machine = Machine.load().machine
     names = {each.name for each in get_environments(conf, None)}
     suites = {
-        name.rpartition(".")[0]: each["params"] for name, each in Benchmarks.load(conf).items()
+        name.rpartition(".")[0]: each["params"]
+        for name, each in Benchmarks.load(conf).items()
+        if name.rpartition(".")[2] in _COLUMNS
     }
     for results in iter_results_for_machine_and_hash(conf.results_dir, machine, commit):
         if results.env_name not in names:

@@ -69,8 +69,9 @@ def test_metrics_share_launches_and_a_missing_framework_is_a_visible_skip(repo):
     assert status == 0, output
     assert "not installed: no_such_framework" in output
     results = repo.stored("HEAD")
-    assert len(results) == 5
+    assert len(results) == 6
     assert all(len(each["samples"][0]) == 2 and each["version"] == "1" for each in results.values())
+    assert results["relative_cpu"]["result"][0] > 0
     assert results["peak_memory"]["result"][0] > 100 * 2**20
     assert repo.asv("publish")[0] == 0
     assert (repo.root / ".asv/html/index.html").exists()
@@ -105,6 +106,9 @@ def test_find_names_the_commit(repo):
 
 def test_a_commit_that_lacks_a_reader_skips_it(repo):
     status, output = repo.asv("run", "HEAD~2^!", "--quick", "-b", "step_time", "-e")
+    assert status == 0, output
+    assert "'tiny' is not a reader" in output
+    status, output = repo.asv("run", "HEAD~2^!", "--quick", "-b", "relative_cpu.*tiny", "-e")
     assert status == 0, output
     assert "'tiny' is not a reader" in output
 

@@ -45,3 +45,21 @@ def test_asv_skips_counts_that_the_host_lacks_but_never_a_host_with_no_gpu(monke
     both = {"step_time": 0.1, "model": "resnet50"}
     assert options_for("cuda", both) == {"model": "resnet50", "device": "cuda"}
     assert options_for("emulated", both) == {"step_time": 0.1, "device": "emulated"}
+
+
+def test_a_suite_gets_relative_cpu_at_its_fewest_gpus_unless_it_declines():
+    class Wide(suite.Suite):
+        params = ["a", "b"], [4, 2, 8]
+
+    class Narrow(Wide):
+        params = ["c"], [8]
+
+    class Without(Wide):
+        track_relative_cpu = None
+
+    class StillWithout(Without):
+        params = ["d"], [1]
+
+    assert Wide.track_relative_cpu.params == (["a", "b"], [2])
+    assert Narrow.track_relative_cpu.params == (["c"], [8])
+    assert StillWithout.track_relative_cpu is None

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from feedbench.history.dashboard.changes import Cause, Change, Dashboard, Effect, PackageChange
 from feedbench.history.dashboard.records import Cell, History, Timeline
 from feedbench.model.units import counted, duration, size
+from feedbench.report.summary import stage_change
 
 _LISTED = 8
 _SINGLE_LAUNCHES_NEEDED = 5  # With fewer, the search has no measure of the noise.
@@ -94,6 +95,18 @@ def doubts(change: Change) -> list[str]:
     return said
 
 
+def stages(change: Change) -> list[str]:
+    """Say which stages moved, once for each loader, however many of its series show it."""
+    moved = {
+        (_joined(effect.workload, effect.reader), stage.name): stage
+        for effect in change.effects
+        for stage in effect.stages
+    }
+    is_one_loader = len({(each.workload, each.reader) for each in change.effects}) == 1
+    said = [stage_change(stage, "" if is_one_loader else of) for (of, _), stage in moved.items()]
+    return said[:_LISTED]
+
+
 def series(effect: Effect, with_machine: bool) -> str:
     machine = effect.machine if with_machine else ""
     return _joined(effect.workload, effect.reader, _gpus(effect.gpus), effect.variant, machine)
@@ -131,7 +144,7 @@ def lines(history: History, found: Dashboard) -> Iterator[str]:
             )
         if len(change.effects) > _LISTED:
             yield f"  and {len(change.effects) - _LISTED} more series"
-        yield from (f"  {each}" for each in doubts(change))
+        yield from (f"  {each}" for each in [*stages(change), *doubts(change)])
     if found.notes:
         yield ""
         yield from found.notes

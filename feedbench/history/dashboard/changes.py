@@ -7,9 +7,19 @@ from typing import Literal
 
 from msgspec import Struct
 
+from feedbench.analysis.stage_changes import slower_stages
 from feedbench.history.dashboard.change_points import ChangePoint, Search
 from feedbench.history.dashboard.host_drift import at_usual_speed
-from feedbench.history.dashboard.records import Cell, Commit, History, Reading, Run, Timeline
+from feedbench.history.dashboard.records import (
+    RELATIVE_CPU,
+    Cell,
+    Commit,
+    History,
+    Reading,
+    Run,
+    Timeline,
+)
+from feedbench.model.result import StageChange
 from feedbench.model.stored import Stored
 
 FALSE_ALARMS = 0.05  # The chance of any in a whole history, shared among all pairs of results.
@@ -42,6 +52,7 @@ class Effect(Struct, frozen=True):
     verdict: Literal["better", "worse"]
     results_before: int
     results_after: int
+    stages: tuple[StageChange, ...] = ()  # Those that account for a change of speed.
 
 
 class Cause(Struct, frozen=True):
@@ -80,6 +91,7 @@ class _Candidate(Struct, frozen=True):
     series: _Series
     points: dict[Cause, ChangePoint]  # The causes at which it is significant.
     odds: dict[Cause, float]  # Log-likelihoods.
+    cuts: dict[Cause, int]  # The number of the first run after each.
 
 
 _Group = tuple[list[_Candidate], dict[Cause, float]]  # With the sum of their odds.
@@ -113,7 +125,7 @@ def find_changes(history: History) -> list[Change]:
         follows = group[0].series.cell.metric.family == "other"
         significant = [each for each in ranked if all(each in one.points for one in group)]
         cause = next((each for each in significant if follows and each in effects), significant[0])
-        effects[cause] += [_effect(each.series, each.points[cause]) for each in group]
+        effects[cause] += [_effect(each, cause) for each in group]
         if not (follows and cause in plausible):
             plausible[cause] = list(dict.fromkeys(plausible.get(cause, []) + ranked))
     changes = [_change(cause, found, plausible[cause]) for cause, found in effects.items()]
@@ -139,12 +151,14 @@ def has_value(reading: Reading) -> bool:
 
 
 def _series(timeline: Timeline) -> Iterator[_Series]:
-    runs: dict[Cell, list[Run]] = defaultdict(list)
+    runs: dict[tuple[Cell, str], list[Run]] = defaultdict(list)
     for run in timeline.runs:
         for cell, reading in run.readings.items():
             if has_value(reading):
-                runs[cell].append(run)
-    return (_Series(timeline, cell, each) for cell, each in runs.items() if len(each) > 1)
+                # The reference kernel is partly Python, so each version has its own unit.
+                unit = run.versions["python"] if cell.metric is RELATIVE_CPU else ""
+                runs[cell, unit].append(run)
+    return (_Series(timeline, cell, each) for (cell, _), each in runs.items() if len(each) > 1)
 
 
 def _independent(all_series: list[_Series]) -> Iterable[_Series]:
@@ -152,7 +166,8 @@ def _independent(all_series: list[_Series]) -> Iterable[_Series]:
     trials = {}
     for series in sorted(all_series, key=lambda each: len(each.runs)):
         cell = series.cell
-        figure = "speed" if cell.metric.family == "speed" else cell.benchmark
+        shares_launches = cell.metric.family == "speed" and cell.metric is not RELATIVE_CPU
+        figure = "speed" if shares_launches else cell.benchmark
         trials[series.timeline, cell.workload, cell.reader, cell.gpus, figure] = series
     return trials.values()
 
@@ -161,15 +176,15 @@ def _candidates(history: History, series: _Series, chance: float) -> Iterator[_C
     readings = at_usual_speed([run.readings[series.cell] for run in series.runs])
     search = Search(readings, series.cell.metric, chance)
     for number in range(len(search.cuts)):
-        points, odds = {}, {}
+        points, odds, cuts = {}, {}, {}
         for cut, likelihood in search.places(number).items():
             # Another commit stays possible even if the change is not significant there alone.
             cause = _cause(history, *series.runs[cut - 1 : cut + 1])
-            odds[cause] = likelihood
+            odds[cause], cuts[cause] = likelihood, cut
             if point := search.change_at(cut, number):
                 points[cause] = point
         if points:
-            yield _Candidate(series, points, odds)
+            yield _Candidate(series, points, odds, cuts)
 
 
 def _cause(history: History, before: Run, after: Run) -> Cause:
@@ -203,7 +218,8 @@ def _merge_by_commit(candidates: list[_Candidate]) -> list[_Group]:
     return groups
 
 
-def _effect(series: _Series, point: ChangePoint) -> Effect:
+def _effect(candidate: _Candidate, cause: Cause) -> Effect:
+    series, point = candidate.series, candidate.points[cause]
     cell, metric = series.cell, series.cell.metric
     before, after = (1 / each if metric.inverted else each for each in (point.before, point.after))
     return Effect(
@@ -224,7 +240,19 @@ def _effect(series: _Series, point: ChangePoint) -> Effect:
         verdict="worse" if point.after > point.before else "better",
         results_before=point.results_before,
         results_after=point.results_after,
+        stages=_moved_stages(series, candidate.cuts[cause], point.after / point.before),
     )
+
+
+def _moved_stages(series: _Series, cut: int, cost: float) -> tuple[StageChange, ...]:
+    key = series.cell.suite, series.cell.reader
+    before, after = (run.stages.get(key, []) for run in series.runs[cut - 1 : cut + 1])
+    if series.cell.metric.family != "speed":
+        return ()
+    if cost > 1:
+        return tuple(slower_stages(before, after, cost - 1))
+    undone = slower_stages(after, before, 1 / cost - 1)
+    return tuple(StageChange(each.name, each.where, each.after_s, each.before_s) for each in undone)
 
 
 def _size(effect: Effect) -> float:

@@ -68,8 +68,10 @@ function showScaling(view, style) {
     if (!lines.has(key)) lines.set(key, { ...style(series), metric: series.metric, places: [] });
     lines.get(key).places.push({ x: series.gpus, point });
   }
-  const counts = distinct([...lines.values()].flatMap((line) => line.places.map((place) => place.x)));
-  const drawn = counts.length > 1 ? [...lines.values()] : [];
+  const countsOf = (some) => distinct(some.flatMap((line) => line.places.map((place) => place.x)));
+  const all = [...lines.values()];
+  const drawn = all.filter(({ metric }) => countsOf(all.filter((line) => line.metric === metric)).length > 1);
+  const counts = countsOf(drawn);
   const note = drawn.length ? `at ${data.commits[stop.commit].hash.slice(0, 8)}${stop.earlier ? ", before the upgrade" : ""}` : "This commit was not measured at two or more GPU counts.";
   showLegend("scaling-legend", drawn, element("span", { className: "muted" }, note));
   showCharts("scaling", drawn, (plot, metric, own) => {

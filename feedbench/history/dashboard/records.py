@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from feedbench.history.needs_log import Needs
+from feedbench.model.result import Stage
 from feedbench.model.units import size
 
 
@@ -25,6 +26,7 @@ class Metric(Struct, frozen=True):
     inverted: bool = False  # Stored as seconds a sample, shown as samples a second.
 
 
+RELATIVE_CPU = Metric("relative_cpu", "Relative CPU", "kernels", "speed", 0.05, drift=0.015)
 METRICS = {
     "track_step_time": Metric("step_s", "Step time", "seconds", "speed", 0.05, 2e-4, 0.005),
     "track_peak_memory": Metric(
@@ -37,6 +39,7 @@ METRICS = {
         "cpu_s_per_sample", "CPU per sample", "seconds", "speed", 0.10, 1e-6
     ),
     "track_first_batch": Metric("first_batch_s", "First batch", "seconds", "other", 0.3, 0.05, 0.1),
+    "track_relative_cpu": RELATIVE_CPU,
 }
 
 
@@ -86,6 +89,10 @@ class Cell(Struct, frozen=True, cache_hash=True):
     reader: str
     gpus: int | None
 
+    @property
+    def suite(self) -> str:
+        return self.benchmark.rpartition(".")[0]
+
 
 class Reading(Struct, frozen=True, gc=False):
     """One cell's median over its launches: None if they failed, NaN if they were skipped."""
@@ -110,6 +117,7 @@ class Run(Struct, frozen=True, eq=False):
     readings: dict[Cell, Reading]
     needs: dict[Cell, Needs] = {}  # For each cell of step time, where that was recorded.
     params: dict[str, str | int | float | None] = {}  # By which asv files it under a graph.
+    stages: dict[tuple[str, str], list[Stage]] = {}  # By suite and reader, where recorded.
 
 
 class Timeline(Struct, frozen=True, eq=False):

@@ -13,7 +13,7 @@ from typing import TypeVar
 from msgspec.structs import replace
 from packaging.utils import canonicalize_name
 
-from feedbench.history import launch_log, needs_log
+from feedbench.history import launch_log, needs_log, stage_log
 from feedbench.history.dashboard import result_files
 from feedbench.history.dashboard.records import METRICS, Cell, Machine, Metric, Reading, Run, Setup
 from feedbench.history.dashboard.result_files import UNREADABLE, Benchmark, Row, cause_of
@@ -48,13 +48,15 @@ def read_runs(folder: Path) -> tuple[list[Run], list[str]]:
         packages = _sidecar(path.with_suffix(".packages"), _parse_packages, notes)
         launches = _sidecar(path.with_suffix(launch_log.SUFFIX), launch_log.parse, notes)
         needs = _sidecar(path.with_suffix(needs_log.SUFFIX), needs_log.parse, notes)
-        runs.append(_with_needs(_run(file, rows, cells, packages, launches or {}), needs or {}))
+        stages = _sidecar(path.with_suffix(stage_log.SUFFIX), stage_log.parse, notes)
+        run = _with_needs(_run(file, rows, cells, packages, launches or {}), needs or {})
+        runs.append(replace(run, stages=stages or {}))
     return [run for run in runs if run.readings], notes + cells.notes()
 
 
 def _with_needs(run: Run, needs: dict[needs_log.Key, needs_log.Needs]) -> Run:
     keys = {
-        cell: (cell.benchmark.rpartition(".")[0], cell.reader, cell.gpus or 0)
+        cell: (cell.suite, cell.reader, cell.gpus or 0)
         for cell in (run.readings if needs else ())
         if cell.metric.name == "step_s"
     }

@@ -18,7 +18,7 @@ from feedbench.history.dashboard.records import (
 )
 from feedbench.history.dashboard.timelines import build_timelines
 
-STEP, MEMORY, CAPACITY, CPU, FIRST = (
+STEP, MEMORY, CAPACITY, CPU, FIRST, RELATIVE = (
     Cell(f"loader.Loader.{timeline}", "Loader", metric, "loader.py:build", 1)
     for timeline, metric in METRICS.items()
 )
@@ -241,3 +241,16 @@ def test_another_machine_or_device_is_another_line(other, joined):
         bench.measure(at, mib=150, setup=other)
     assert len({timeline.machine for timeline in bench.history().timelines}) == (1 if joined else 2)
     assert bench.named() == ([4] if joined else [])
+
+
+def test_relative_cpu_is_not_compared_across_versions_of_python():
+    def changes(python_after):
+        bench = Bench()
+        for commit in range(8):
+            run = bench.measure(commit)
+            run.versions["python"] = python_after if commit >= 4 else "3.11"
+            run.readings[RELATIVE] = Reading(5.4 if commit >= 4 else 5.0, 9, spread=0.02)
+        return [(each.commit.position, each.effects[0].metric) for each in bench.changes()]
+
+    assert changes("3.11") == [(4, "relative_cpu")]
+    assert changes("3.12") == []

@@ -110,3 +110,19 @@ def test_launches_are_filed_with_the_hosts_speed_and_read_back(repo):
     [(figure, host_s)] = reading.by_launch
     assert (figure, notes) == (reading.value, [])
     assert host_s > 0
+    [(key, stages)] = run.stages.items()
+    assert key == ("loader.Loader", "load er.py:build")
+    assert not any(str(repo.root) in (stage.where or "") for stage in stages)
+
+
+def test_a_damaged_result_stops_a_run_with_its_cause_and_is_left_as_it_was(repo):
+    init(repo)
+    assert repo.asv("run", "HEAD~1^!", *ONE_ROUND, inside="train")[0] == 0
+    [file] = repo.root.glob("train/.asv/results/*/*feedbench*.json")
+    for damage, cause in (("null", "wrong shape"), ('{"version": 2, "res', "half-written")):
+        file.write_text(damage)
+        status, output = repo.asv("run", "HEAD~1^!", *ONE_ROUND, inside="train")
+        assert (status, file.read_text()) == (1, damage)
+        assert f"{file.name} cannot be read" in output
+        assert cause in output
+        assert "Traceback" not in output

@@ -1,0 +1,89 @@
+"""Say how long an `asv run` has to go. Runs in asv's own process.
+
+asv's percentage counts benchmarks, but only the first of those that share launches takes time.
+"""
+
+import math
+import statistics
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+from unittest.mock import patch
+
+from asv import runner
+from asv.console import log
+
+from feedbench.model.units import long_time
+
+_EVERY_S = 30
+
+
+class Planned(NamedTuple):
+    runs: float  # Its rounds, times the commits and environments.
+    launches: int  # In each run. It is 0 for a benchmark that reads another's.
+
+
+def plan(benchmarks: Any, steps: float, rounds: int | None, is_quick: bool) -> dict[str, Planned]:
+    """Return what asv will run. It counts a step for every benchmark in the most rounds of any."""
+    each_has = {name: rounds or each.get("rounds", 1) for name, each in benchmarks.items()}
+    passes = steps / len(each_has) / max(each_has.values())
+    planned, launching = {}, set()
+    for name in sorted(each_has):
+        chosen = benchmarks.benchmark_selection.get(name)
+        cells = math.prod(map(len, benchmarks[name]["params"])) if chosen is None else len(chosen)
+        group = name.rpartition(".")[0], name.endswith(".track_relative_cpu")
+        runs = passes * (1 if is_quick else each_has[name])
+        planned[name] = Planned(runs, 0 if group in launching else cells)
+        launching.add(group)
+    return planned
+
+
+def sentence(planned: Mapping[str, Planned], took: Mapping[str, list[float]]) -> str | None:
+    """Return the progress, given the seconds that each run so far took."""
+    timed = {name: took[name] for name in planned if took.get(name)}
+    done = sum(planned[name].launches * len(each) for name, each in timed.items())
+    if not done:
+        return None
+    usual_s = sum(sum(each) for name, each in timed.items() if planned[name].launches) / done
+    left_s = sum(
+        max(runs - len(timed.get(name, ())), 0)
+        * (statistics.median(timed[name]) if name in timed else launches * usual_s)
+        for name, (runs, launches) in planned.items()
+    )
+    total = max(done, round(sum(runs * launches for runs, launches in planned.values())))
+    is_guess = any(each.launches and name not in timed for name, each in planned.items())
+    how_near = "at a guess" if is_guess else "about"
+    return f"{done:,} of {total:,} launches are done, with {how_near} {long_time(left_s)} left"
+
+
+class TimeLeft:
+    """Follows one asv command through its commits and rounds."""
+
+    def __init__(self) -> None:
+        self._took: dict[str, list[float]] = defaultdict(list)
+        self._steps = 0  # asv counts more: those of the commits that it skips.
+        self._said_at = time.monotonic()
+
+    @contextmanager
+    def shown_for(self, benchmarks: Any, rounds: int | None, is_quick: bool) -> Iterator[None]:
+        run_benchmark, step = runner.run_benchmark, log.step
+
+        def timed(benchmark: Any, *args: Any, **kwargs: Any) -> Any:
+            began = time.monotonic()
+            result = run_benchmark(benchmark, *args, **kwargs)
+            self._took[benchmark["name"]].append(time.monotonic() - began)
+            return result
+
+        def step_and_say() -> None:  # Between benchmarks, where no line of asv's is half-written.
+            if time.monotonic() - self._said_at > _EVERY_S:
+                steps = log._total - (log._count - self._steps)
+                if said := sentence(plan(benchmarks, steps, rounds, is_quick), self._took):
+                    log.info(said)
+                    self._said_at = time.monotonic()
+            self._steps += 1
+            step()
+
+        with patch.object(runner, "run_benchmark", timed), patch.object(log, "step", step_and_say):
+            yield

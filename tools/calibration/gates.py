@@ -1,6 +1,7 @@
 """How often `check` and `asv continuous` fail a loader of real JPEGs, at each true slowdown."""
 
 import math
+import re
 import sys
 import time
 from collections import Counter
@@ -23,7 +24,8 @@ def _check(made: Project) -> str:
 
 
 def _continuous(made: Project) -> str:
-    done = made.asv("continuous", "--factor=1.05", "--bench=track_cpu_per_sample", *made.commits)
+    done = made.asv("continuous", "--factor=1.05", "--bench=track_relative_cpu", *made.commits)
+    print(*re.findall(r"\d[\d.]*±[\d.]+", done.stdout)[:2], done.returncode, file=sys.stderr)
     return {0: "passed", 1: "regression"}.get(done.returncode, "failed")
 
 
@@ -42,7 +44,7 @@ _CONTINUOUS = _Gate("asv continuous", _continuous, 0.5, 0, 0.1)
 def _cells() -> Iterator[tuple[_Gate, str, str, int]]:
     yield from product([_CHECK], LOADERS, ("idle", "busy"), (0, 10))
     yield from product([_CHECK], LOADERS, ["idle"], (6, 7, 8))
-    yield from product([_CONTINUOUS], LOADERS, ("idle", "changing"), (0, 10))
+    yield from product([_CONTINUOUS], ("pillow", *LOADERS), ("idle", "changing"), (0, 10))
 
 
 def rows(options: Options) -> Rows:

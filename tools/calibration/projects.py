@@ -30,9 +30,17 @@ class Project:
         self.root = root
         self.commits: list[str] = []
         self._target = "loader.py:build", f"--data={photos}"
+        root.mkdir()
+        self.git("init", "--quiet")
 
     def git(self, *words: str) -> str:
         return subprocess.check_output(["git", *_AUTHOR, *words], cwd=self.root, text=True).strip()
+
+    def commit(self, subject: str, loader: str) -> None:
+        (self.root / "loader.py").write_text(loader)
+        self.git("add", "loader.py")
+        self.git("commit", "--allow-empty", "--message", subject)
+        self.commits.append(self.git("rev-parse", "HEAD"))
 
     def check(self, *flags: str) -> Any:
         base = f"--base={self.commits[0]}"
@@ -46,6 +54,10 @@ class Project:
     def _run(self, *words: str) -> subprocess.CompletedProcess[str]:
         variables = os.environ | {"HOME": str(self.root.parent)}
         return subprocess.run(words, cwd=self.root, env=variables, capture_output=True, text=True)
+
+
+def source_of(loader: str) -> str:
+    return (Path(__file__).with_name("photo_loaders") / f"{loader}_photos.py").read_text()
 
 
 @contextmanager
@@ -71,17 +83,11 @@ def _cost_of_blending_all(loader: str, photos: Path) -> float:
 
 @contextmanager
 def _blending(loader: str, shares: Sequence[float], photos: Path) -> Iterator[Project]:
-    source = (Path(__file__).with_name("photo_loaders") / f"{loader}_photos.py").read_text()
     with tempfile.TemporaryDirectory() as folder:
         made = Project(Path(folder, "project"), photos)
-        made.root.mkdir()
-        made.git("init", "--quiet")
         for number, share in enumerate(shares):
-            text = source.replace("BLENDED = 0.0", f"BLENDED = {share}")
-            (made.root / "loader.py").write_text(text)
-            made.git("add", ".")
-            made.git("commit", "--allow-empty", "--message", f"Change {number}")
-            made.commits.append(made.git("rev-parse", "HEAD"))
+            text = source_of(loader).replace("BLENDED = 0.0", f"BLENDED = {share}")
+            made.commit(f"Change {number}", text)
         yield made
 
 

@@ -28,6 +28,21 @@ class Finder:
 
 sys.meta_path.append(Finder)
 """
+STAGED = """
+import time
+
+def fetch(number):
+    time.sleep(0.002)
+    return number
+
+def augment(number):
+    time.sleep({seconds})
+    return number
+
+def build():
+    for number in range(16):
+        yield [augment(fetch(number))]
+"""
 
 
 @pytest.fixture
@@ -182,6 +197,16 @@ def test_a_side_that_grows_beside_one_that_fails_at_once_is_a_failed_check(repo)
     status, _, found = check(repo, "loader.py:build", "--epochs=2", "--step-time=0.02")
     assert (status, found["findings"][0]["code"]) == (3, "loader-error")
     assert [each["status"] for each in found["results"]] == ["ok", "failed"]
+
+
+def test_a_slowdown_is_traced_to_its_stage(repo, tmp_path):
+    repo.commit("Add stages", {"staged.py": STAGED.format(seconds=0.001)})
+    repo.write({"staged.py": STAGED.format(seconds=0.015)})
+    page = tmp_path / "check.md"
+    status, output, found = check(repo, "staged.py:build", *QUICK, "--markdown", str(page))
+    assert (status, [each["name"] for each in found["slower_stages"]]) == (1, ["augment"]), output
+    assert "Slower stage: augment (" in output
+    assert "Slower stage: augment" in page.read_text()
 
 
 def test_find_names_the_commit_and_leaves_a_dirty_tree_alone(repo):

@@ -12,6 +12,13 @@ READERS = ("torch", "tfdata", "<i>loader</i>.py:build")
 NEEDS = ROOT / "tests/history/stored/first.needs"
 
 
+def add_profile(result, name):
+    """Put a real DataLoader's `.stages` file, in its first format, beside a result of torch."""
+    stored = (NEEDS.parent / f"{name}.stages").read_text()
+    renamed = stored.replace('"loader.Loader", "loader.py:build"', '"suite.Classify", "torch"')
+    result.with_suffix(".stages").write_text(renamed)
+
+
 def eventful(root):
     """Commit 4 slows torch, an upgrade at 8 enlarges tfdata, and other results are imperfect."""
     subjects = [MARKUP if at == 4 else f"Change {at}" for at in range(12)]
@@ -29,6 +36,7 @@ def eventful(root):
         version = "2.22.0" if upgraded else "2.21.0"
         path = history.measure(at, factor, launches=1 if at == 10 else 5, tensorflow=version)
         path.with_suffix(".packages").write_text(f"NumPy=={1 + upgraded}.0\nsix==1.17\n")
+        add_profile(path, "blended" if at >= 4 else "first")
         if at == 11:
             shutil.copy(NEEDS, path.with_suffix(".needs"))
 

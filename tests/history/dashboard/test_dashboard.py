@@ -17,7 +17,13 @@ from feedbench.history.dashboard.project import Project
 from feedbench.history.dashboard.results import read_runs
 from feedbench.model.errors import UsageError
 from tests.history.dashboard.published import publish, regressions
-from tests.support.dashboard_histories import MARKUP, NEEDS, ConstructedHistory, eventful
+from tests.support.dashboard_histories import (
+    MARKUP,
+    NEEDS,
+    ConstructedHistory,
+    add_profile,
+    eventful,
+)
 from tests.support.paths import ROOT
 from tests.support.processes import FEEDBENCH
 
@@ -90,6 +96,29 @@ def test_the_command_names_the_commit_and_the_upgrade(tmp_path):
     assert str(tmp_path) not in page.read_text()
 
 
+@pytest.mark.parametrize(
+    ("profiles", "factor", "said"),
+    [
+        (("first", "blended"), 1.4, "Slower stage: Blend (loader.py:13) takes 1.36 ms a sample"),
+        (("blended", "first"), 0.7, "Faster stage: Blend (loader.py:13) takes almost nothing"),
+        (("first", "first"), 1.4, None),
+        ((None, "blended"), 1.4, None),
+    ],
+)
+def test_a_change_of_speed_names_the_stage_that_moved(tmp_path, capsys, profiles, factor, said):
+    history = ConstructedHistory(tmp_path, [f"Change {at}" for at in range(6)])
+    for at in range(6):
+        cost = factor if at >= 3 else 1
+        result = history.measure(at, lambda track, *_, cost=cost: cost if "per_" in track else 1)
+        if name := profiles[at >= 3]:
+            add_profile(result, name)
+    [change] = build(history.root).changes
+    stages = {stage.name for effect in change.effects for stage in effect.stages}
+    assert stages == ({"Blend"} if said else set())
+    lines = [line for line in capsys.readouterr().out.splitlines() if " stage: " in line]
+    assert [said in line for line in lines] == [True] * bool(said)
+
+
 def test_history_stored_by_the_first_release_opens(tmp_path):
     root = ConstructedHistory(tmp_path, ["Start"]).root
     shutil.copytree(
@@ -132,6 +161,7 @@ def test_damaged_files_are_named_and_the_rest_is_shown(small):
     edit(small.files[0], lambda content: next(iter(content["results"].values()))[0].append(1))
     small.files[1].with_suffix(".packages").write_text("numpy==2.0\npill")
     small.files[2].with_suffix(".needs").write_bytes(NEEDS.read_bytes()[:-9])
+    small.files[3].with_suffix(".stages").write_text('["1", "suite", "torch", 1, [{"name": ')
     (small.results / "benchmarks.json").write_text("{")
     stored = contents(small.results)
     found = build(small.root)
@@ -141,7 +171,7 @@ def test_damaged_files_are_named_and_the_rest_is_shown(small):
     assert named(found) == ["Change 3"]
     skipped = {note.partition(" was skipped: ")[0].rpartition("/")[2] for note in found.notes}
     ours = {small.files[0].name, f"{small.files[1].stem}.packages", "benchmarks.json"}
-    ours.add(f"{small.files[2].stem}.needs")
+    ours |= {f"{small.files[2].stem}.needs", f"{small.files[3].stem}.stages"}
     assert skipped == {f"{name}.json" for name in DAMAGE} | ours
 
 

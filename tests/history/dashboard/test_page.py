@@ -87,6 +87,7 @@ def test_it_opens_on_the_changes_and_marks_every_kind_of_point(visit, history):
     assert sorted(titles) == [MARKUP, "tensorflow 2.21.0 → 2.22.0, numpy 1.0 → 2.0"]
     assert tab.locator("#legend span").all_inner_texts() == list(READERS)
     assert tab.locator("main img").count() == 0
+    assert tab.inner_text(".change .stage").startswith("Slower stage of Classify, torch: Blend (")
     # Column 1 is a commit that git has lost. The upgrade is a second result in column 9.
     torch, tfdata, _ = traces(tab, "Peak memory", "line")
     assert tfdata["x"] == [0, *range(2, 9), 8.6, 9, 10, 11, 12]

@@ -134,7 +134,8 @@ def _relative_cpu_at(readers: Sequence[str], gpus: int) -> Callable[[Suite, str,
     @_tracked("kernels", RELATIVE_ROUNDS)
     def track_relative_cpu(self: Suite, reader: str, gpus: int) -> Sample:
         figure, _ = self._launches(reader, gpus, is_relative=True).next("relative_cpu")
-        return {"samples": [figure], "number": 1}
+        # asv prints every digit of a unit that it does not know.
+        return {"samples": [float(f"{figure:.4g}")], "number": 1}
 
     track_relative_cpu.__dict__["params"] = readers, [gpus]
     return track_relative_cpu

@@ -64,6 +64,17 @@ def seconds(stored: Stored, rate: int = RATE, span: Span = WHOLE) -> float:
     return (stop - start) / rate
 
 
+def length_s(encoded: bytes) -> float:
+    """Return a whole file's length, which may pass the limit on one clip."""
+    with _opened(encoded) as file:
+        return file.frames / file.samplerate
+
+
+def rate_of(encoded: bytes) -> int:
+    with _opened(encoded) as file:
+        return file.samplerate
+
+
 def _frames(span: Span, rate: int, frames: int) -> tuple[int, int]:
     if not 0 < rate <= MAX_RATE:
         raise ValueError(f"expected a sample rate from 1 to {MAX_RATE:,}, but found {rate}")

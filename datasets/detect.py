@@ -1,146 +1,194 @@
-"""Detect a dataset's format from its content, and index it. Runs in the command or FastLoader."""
+"""Decide which format a dataset has, and index it. Runs in the command or FastLoader."""
 
-import gzip
 import importlib
 import os
-import re
-import zlib
-from collections import Counter, defaultdict
+from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
-from feedbench.datasets import fields, listing
+from feedbench.datasets import conventions, fields, kinds
 from feedbench.datasets.errors import DatasetError, cause, shown
-from feedbench.datasets.formats import coco, folders, tfrecord
-from feedbench.datasets.packed import Packer
-from feedbench.datasets.source import Found, Source
+from feedbench.datasets.formats import folders, previews
+from feedbench.datasets.formats.boxes import coco, voc, yolo
+from feedbench.datasets.formats.file_table import FileTable
+from feedbench.datasets.formats.manifests import manifest
+from feedbench.datasets.found import Found, Hints, counting
+from feedbench.datasets.packed import pack
+from feedbench.datasets.source import Source
+from feedbench.datasets.stores import files, locations
 
 # A kind of file, and the module whose `scan` indexes it. Of equally many files, the first wins.
 _FORMATS = {
     "lmdb": "lmdb_store",
     "tfrecord": "tfrecord",
     "tar": "tar",
+    "parquet": "columnar",
+    "arrow": "columnar",
     "hdf5": "arrays",
     "npz": "arrays",
     "image": "folders",
     "audio": "folders",
-    "table": "manifest",
-    "json": "coco",
+    "video": "videos",
+    "tokens": "text.token_files",
+    "table": "manifests.manifest",
+    "json": "boxes.coco",
+    "xml": "boxes.voc",
+    "yaml": "boxes.yolo",
 }
-_SIGNATURES = {
-    "lmdb": rb".{16}\xde\xc0\xef\xbe",
-    "tar": rb".{257}ustar",
-    "hdf5": rb"\x89HDF\r\n",
-    "npz": rb"PK\x03\x04.{26}[^\0]{1,200}?\.npy",
-    "image": rb"\xff\xd8\xff|\x89PNG|GIF8|RIFF....WEBP",
-    "audio": rb"RIFF....WAVE|fLaC|OggS|ID3",
-}
-# Such files are not opened, since there may be millions. Their content is checked when it is read.
-_TRUSTED_SUFFIXES = {
-    **dict.fromkeys(fields.IMAGE_SUFFIXES, "image"),
-    **dict.fromkeys(fields.AUDIO_SUFFIXES, "audio"),
-    **dict.fromkeys(("csv", "tsv", "jsonl", "ndjson"), "table"),
-    "json": "json",
-    "npz": "npz",
-    **dict.fromkeys(("txt", "xml", "md", "py", "yaml", "yml", "db", "pkl", "mat", "cls"), ""),
-}
-# A file that is named like one of these and is not one is damaged, rather than stray.
-_NAMES = {
-    "tfrecord": rb".*(\.(tfrecords?|tfrec|record)|-\d+-of-\d+)(\.gz)?",
-    "tar": rb".*\.(tar|tgz|tar\.gz)",
-    "hdf5": rb".*\.(h5|hdf5)",
-    "lmdb": rb"(.*/)?data\.mdb",
-}
-_WORTH_A_REMARK = ("lmdb", "tfrecord", "tar", "hdf5", "npz", "table")
-_JSON_TABLE = re.compile(rb"\{.*\}[^\S\n]*\n\s*\{")
+# The kinds that hold one field, and so are passed over when another is wanted.
+_ONLY_FOR = {"image": "image", "audio": "audio", "video": "video", "tokens": "document"}
+_TEXT = ("parquet", "arrow", "tokens", "table", "json")
+# Beside the data itself, these only describe it. So does a stray .npy or .bin.
+_DESCRIPTIONS = (("xml", "yaml"), ("json",), ("table",), ("tokens",))
+_ON_DISK_ONLY = {"lmdb": "LMDB", "hdf5": "HDF5", "npz": "npz"}
+_WORTH_A_REMARK = (
+    "lmdb",
+    "tfrecord",
+    "tar",
+    "parquet",
+    "arrow",
+    "hdf5",
+    "npz",
+    "table",
+    *_ONLY_FOR,
+)
+_NOT_DATA = (b"tokenizer", b"config", b"dataset_info", b"state.json", b"vocab", b"special_tokens")
+NO_HINTS = Hints()
 
 
-def open_source(data: str, scratch: Path, wanted: tuple[str, ...] = ()) -> Source:
+def open_source(
+    data: str, scratch: Path, wanted: tuple[str, ...] = (), hints: Hints = NO_HINTS
+) -> Source:
     """Return an index of `data`. If it holds several kinds of file, the `wanted` fields decide."""
-    paths, missing = listing.expand(data)
-    found, ignored = _sort_by_kind(data, paths, scratch)
+    data, access = locations.admitted(data)
+    if hints.root:
+        root, more = locations.admitted(hints.root)
+        hints, access = replace(hints, root=locations.absolute(root)), access + more
+    listing = locations.find(data)
     try:
-        source = _scan(found, wanted, ignored)
+        by_kind = kinds.sort(listing, counting(listing.paths, hints.on_progress, "index", 4096))
+        found = Found(data, listing.root, by_kind.files, scratch, wanted, hints)
+        source = _scan(found, by_kind)
     except OSError as error:
         raise DatasetError(f"{os.fsdecode(error.filename or data)}: {cause(error)}") from None
-    source.origin = os.path.abspath(os.path.expanduser(data))
-    source.missing = sorted({*source.missing, *missing})
+    source.origin, source.chosen = locations.absolute(data), hints.keys
+    source.missing = sorted({*source.missing, *listing.missing})
     if not len(source):
         raise DatasetError(source.damage[0] if source.damage else f"{data} holds no samples")
+    first = (
+        source.path(next(iter(source.columns)), 0)
+        if isinstance(source, FileTable)
+        else listing.root
+    )
+    source.access = access if files.is_url(first) else ()
+    _check_hints_were_used(source, hints)
+    conventions.learn(source, found)
     return source
 
 
-def _sort_by_kind(data: str, paths: list[str], scratch: Path) -> tuple[Found, Counter[str]]:
-    """Return the files by their kind, and a count of the ignored ones by their suffix."""
-    top = os.path.commonpath(paths)
-    root = os.fsencode(os.path.join(top if os.path.isdir(top) else os.path.dirname(top), ""))
-    alone = not os.path.isdir(top)
-    packers: defaultdict[str, Packer] = defaultdict(Packer)
-    ignored: Counter[str] = Counter()
-    for path in listing.walk(paths):
-        suffix = path.rpartition(b"/")[2].rpartition(b".")[2].lower().decode("latin-1")
-        kind = _TRUSTED_SUFFIXES.get(suffix)
-        if kind is None or alone:
-            kind = _kind_by_content(path, alone) or kind
-        if not kind and alone and suffix == "txt":
-            kind = "table"
-        if kind:
-            packers[kind].add(path[len(root) :])
-        else:
-            ignored[os.path.splitext(os.fsdecode(path))[1] or "with no suffix"] += 1
-    files = {kind: packer.packed() for kind, packer in packers.items()}
-    return Found(data, root, files, scratch), ignored
-
-
-def _kind_by_content(path: bytes, alone: bool) -> str | None:
-    head = _head(path, 2**16 if alone else 512)
-    if tfrecord.is_header(head[:12]):
-        return "tfrecord"
-    for kind, signature in _SIGNATURES.items():
-        if re.match(signature, head, re.DOTALL):
-            return kind
-    if alone and (text := head.lstrip(b"\xef\xbb\xbf \t\r\n")).startswith((b"{", b"[")):
-        return "table" if _JSON_TABLE.match(text) or text.startswith(b"[") else None
-    return next((kind for kind, name in _NAMES.items() if re.fullmatch(name, path.lower())), None)
-
-
-def _head(path: bytes, size: int) -> bytes:
-    if not os.path.isfile(path):
-        return b""
-    try:
-        with open(path, "rb") as file:
-            head = file.read(size)
-            if head.startswith(b"\x1f\x8b"):
-                file.seek(0)
-                return gzip.GzipFile(fileobj=file).read(512)
-            return head
-    except (OSError, EOFError, zlib.error):
-        return b""
-
-
-def _scan(found: Found, wanted: tuple[str, ...], ignored: Counter[str]) -> Source:
-    """Index the most numerous kind of file that can hold the `wanted` fields."""
-    unwanted = {"image", "audio"} - set(wanted) if wanted else set()
-    counts = {kind: len(found.files[kind]) for kind in _FORMATS if kind in found.files}
-    counts = {kind: count for kind, count in counts.items() if kind not in unwanted}
-    if counts.keys() - {"table", "json"}:  # Beside the data itself, these only describe it.
-        counts = {kind: count for kind, count in counts.items() if kind not in ("table", "json")}
-    if not counts:
-        held = Counter({kind: len(files) for kind, files in found.files.items()}) + ignored
-        summary = ", ".join(f"{count:,} {kind}" for kind, count in held.most_common(4))
-        media = "".join(f"{kind} files, " for kind in ("image", "audio") if kind not in unwanted)
+def _check_hints_were_used(source: Source, hints: Hints) -> None:
+    if hints.root and source.format not in ("manifest", "coco", "voc", "yolo"):
         raise DatasetError(
-            f"{found.data} holds no dataset: expected {media}TFRecord, "
-            f"tar, LMDB, npz, HDF5, COCO JSON or a manifest; found {summary or 'no file'}"
+            f"--data-root is for a file that names others, and this is {source.format}"
         )
-    kind = max(counts, key=counts.__getitem__)
+    has_keys = not isinstance(source, FileTable) or source.format == "manifest"
+    if hints.keys and (not has_keys or source.format in ("tokens", "video-folder")):
+        raise DatasetError(f"--field chooses among keys or columns, and {source.format} has none")
+
+
+def _scan(found: Found, by_kind: kinds.Sorted) -> Source:
+    """Index the most numerous kind of file that can hold the wanted fields."""
+    kind, remarks = _main_kind(found, by_kind.ignored), list[str]()
+    if found.is_remote and kind in _ON_DISK_ONLY:
+        raise DatasetError(
+            f"{found.data} is {_ON_DISK_ONLY[kind]}, which is read only from a disk. Copy it here; "
+            "--storage then emulates a store."
+        )
     if kind == "image":
-        if (not wanted or "boxes" in wanted) and (annotated := coco.in_folder(found)):
-            return annotated
-        if (not wanted or "mask" in wanted) and (paired := folders.pair_with_masks(found)):
-            return paired
-    module = importlib.import_module(f"feedbench.datasets.formats.{_FORMATS[kind]}")
-    source = module.scan(found, kind)
-    if unread := [other for other in _WORTH_A_REMARK if other != kind and other in found.files]:
-        path = shown(found.root + found.files[unread[0]][0])
-        source.remarks.append(f"Its {kind} files are read. To read {path} instead, name it.")
+        pictures, remarks = previews.without_previews(found.root, found.files[kind])
+        found = replace(found, files=found.files | {kind: pictures})
+    source = _annotated_images(found) if kind == "image" else None
+    if source is None:
+        module, found = _module_for(found, kind)
+        source = importlib.import_module(f"feedbench.datasets.formats.{module}").scan(found, kind)
+        remarks += _other_kinds(found, kind)
+    unread = [suffix for suffix in by_kind.ignored if suffix[1:] in fields.UNREAD_SUFFIXES]
+    source.remarks += remarks + [
+        f"Left out, since feedbench does not decode {suffix}: {by_kind.ignored[suffix]:,} of the "
+        f"files, such as {shown(by_kind.examples[suffix])}."
+        for suffix in unread
+    ]
     return source
+
+
+def _main_kind(found: Found, ignored: Counter[str]) -> str:
+    wanted = found.wanted
+    usable = [kind for kind in _FORMATS if not wanted or _ONLY_FOR.get(kind, wanted[0]) in wanted]
+    if "document" in wanted or "video" in wanted:
+        usable = list(_TEXT) if "document" in wanted else ["video"]
+    counts = {kind: len(found.files[kind]) for kind in usable if kind in found.files}
+    for lesser in _DESCRIPTIONS:
+        counts = {kind: count for kind, count in counts.items() if kind not in lesser} or counts
+    if counts:
+        return max(counts, key=counts.__getitem__)
+    held = Counter({kind: len(names) for kind, names in found.files.items()}) + ignored
+    summary = ", ".join(f"{count:,} {kind}" for kind, count in held.most_common(4))
+    media = "".join(f"{kind} files, " for kind in ("image", "audio", "video") if kind in usable)
+    expected = f"{media}TFRecord, tar, Parquet, Arrow, LMDB, npz, HDF5, COCO JSON or a manifest"
+    if "document" in wanted or "video" in wanted:
+        expected = (
+            "MP4, MKV or WebM files"
+            if "video" in wanted
+            else "JSONL, Parquet, Arrow or token files"
+        )
+    raise DatasetError(
+        f"{found.data} holds no dataset: expected {expected}; found {summary or 'no file'}"
+    )
+
+
+def _annotated_images(found: Found) -> Source | None:
+    finders = [coco.in_folder] * (not found.wanted or "boxes" in found.wanted)
+    finders += [folders.pair_with_masks] * (not found.wanted or "mask" in found.wanted)
+    finders += [voc.in_folder, yolo.in_folder] * (not found.wanted or "boxes" in found.wanted)
+    for finder in finders:
+        if (source := finder(found)) is not None:
+            if (
+                source.format == "image-and-mask-folders"
+                and not found.wanted
+                and "xml" in found.files
+            ):
+                example = shown(found.root + found.files["xml"][0])
+                source.remarks.append(
+                    f"Its masks are read. --workload detect reads XML such as {example}."
+                )
+            return source
+    return None
+
+
+def _module_for(found: Found, kind: str) -> tuple[str, Found]:
+    """Tell JSON's uses apart: COCO's annotations, a manifest of files, or documents."""
+    if kind not in ("table", "json"):
+        return _FORMATS[kind], found
+    names = found.files[kind]
+    data = pack(name for name in names if not os.path.basename(name).startswith(_NOT_DATA))
+    found = replace(found, files=found.files | {kind: data or names})
+    paths, is_for_text = found.paths(kind), "document" in found.wanted
+    if kind == "json" and not is_for_text and any(map(coco.is_coco, paths)):
+        return _FORMATS[kind], found
+    in_json = (
+        [path for path in paths if manifest.is_json(path)]
+        if is_for_text or not found.wanted
+        else []
+    )
+    if is_for_text and not in_json:
+        raise DatasetError(f"{shown(paths[0])}: expected JSONL, Parquet, Arrow or token files")
+    if is_for_text or (in_json and not manifest.lists_files(in_json[0], found)):
+        own = pack(path[len(found.root) :] for path in in_json)
+        return "text.lines", replace(found, files=found.files | {kind: own})
+    return _FORMATS["table"], found
+
+
+def _other_kinds(found: Found, kind: str) -> list[str]:
+    unread = [other for other in _WORTH_A_REMARK if other != kind and other in found.files]
+    paths = [shown(found.root + found.files[other][0]) for other in unread[:1]]
+    return [f"Its {kind} files are read. To read {path} instead, name it." for path in paths]

@@ -17,6 +17,10 @@ class BadFileError(ValueError):
     finding_code = Code.BAD_FILE
 
 
+class StoreError(Exception):
+    """A store refused or failed. It is none of UNREADABLE, so no sample is skipped for it."""
+
+
 def shown(path: bytes) -> str:
     return path.decode(errors="backslashreplace")
 

@@ -1,11 +1,14 @@
 """Map the many names that formats and authors give a sample's fields to one standard set.
 
 A Record may hold: `image` and `mask` (encoded or an array), `label`, `boxes` (top, left, bottom and
-right, from 0 to 1), `box_classes`, `audio` (with `rate` and `span`), `text`, `points`, `features`.
+right, from 0 to 1), `box_classes`, `audio` (with `rate` and `span`), `text`, `points`, `features`,
+`video` (a `Clip`), and `document` (a text to tokenize, or its token ids).
 """
 
 import json
-from collections.abc import Mapping
+import math
+import re
+from collections.abc import Collection, Iterable, Mapping
 from functools import lru_cache
 from typing import Any
 
@@ -18,6 +21,8 @@ Record = dict[str, Any]
 
 IMAGE_SUFFIXES = "jpg jpeg jpe jfif png webp bmp tif tiff gif ppm pgm".split()
 AUDIO_SUFFIXES = "wav flac mp3 ogg opus aiff aif sph".split()
+VIDEO_SUFFIXES = "mp4 m4v mov mkv webm".split()
+UNREAD_SUFFIXES = "avif heic heif jxl jp2 exr dcm m4a aac wma avi mpg mpeg flv wmv".split()
 NO_LABEL = -1  # For a sample whose label is absent, or is not one whole number.
 MEDIA = ("image", "audio", "points")
 NAMES = {
@@ -38,6 +43,7 @@ NAMES = {
 _ALIASES = {alias: name for name, aliases in NAMES.items() for alias in aliases.split()}
 _PREFERENCE = {alias: rank for rank, alias in enumerate(_ALIASES)}
 VAGUE = ("x", "x_train", "data", "arr_0", "npy")
+_DOCUMENT_KEYS = ("text", "content", "document", "input_ids", "tokens", "sentence")
 BOX_SIDES = [f"image/object/bbox/{side}" for side in ("ymin", "xmin", "ymax", "xmax")]
 
 
@@ -49,6 +55,24 @@ def field_of(key: str) -> str | None:
         field = _ALIASES.get(key) or _ALIASES[stem]
         return "mask" if field == "label" and suffix in IMAGE_SUFFIXES else field
     return "image" if suffix in IMAGE_SUFFIXES else "audio" if suffix in AUDIO_SUFFIXES else None
+
+
+def is_alias(key: str) -> bool:
+    return key in _ALIASES
+
+
+def document_key(keys: Collection[str]) -> str | None:
+    by_name = {key.strip().lower(): key for key in keys}
+    return next((by_name[name] for name in _DOCUMENT_KEYS if name in by_name), None)
+
+
+def renamed(values: Mapping[str, Any], chosen: Mapping[str, str]) -> Mapping[str, Any]:
+    """Return the values with each chosen key under its field's name, and no rival to it."""
+    if not chosen:
+        return values
+    rest = [key for key in values if key not in chosen.values() and field_of(key) not in chosen]
+    own = {name: values[key] for name, key in chosen.items() if key in values}
+    return {key: values[key] for key in rest} | own
 
 
 @lru_cache(maxsize=64)
@@ -77,10 +101,10 @@ def main_field(values: Mapping[str, Any]) -> tuple[str, str] | None:
     return None
 
 
-def canonical(raw: Mapping[str, Any]) -> Record:
+def canonical(raw: Mapping[str, Any], chosen: Mapping[str, str]) -> Record:
     if isinstance(raw.get("json"), bytes) and isinstance(extra := json.loads(raw["json"]), dict):
         raw = {key: value for key, value in extra.items() if field_of(key) not in MEDIA} | {**raw}
-    raw = {key: value for key, value in raw.items() if value is not None}
+    raw = {key: value for key, value in renamed(raw, chosen).items() if value is not None}
     record = {field: raw[key] for field, key in keys_by_field(tuple(raw)).items()}
     if main := main_field(raw):
         record[main[0]] = raw[main[1]]
@@ -99,7 +123,19 @@ def canonical(raw: Mapping[str, Any]) -> Record:
     shape = [_scalar(raw.get(side)) for side in ("height", "width")]
     if isinstance(record.get("image"), bytes) and all(isinstance(side, int) for side in shape):
         record["image"] = _raw_pixels(record["image"], *shape)
+    elif isinstance(image := record.get("image"), np.ndarray) and image.ndim == 1:
+        record["image"] = _unflattened(image, *shape)
     return record
+
+
+def _unflattened(values: NDArray[Any], height: Any, width: Any) -> NDArray[Any]:
+    """Return a flat list of pixels as an image of the given size, or else as a square one."""
+    if isinstance(height, int) and isinstance(width, int) and height > 0 and width > 0:
+        return values if values.size % (height * width) else values.reshape(height, width, -1)
+    for channels in (1, 3):
+        if (side := math.isqrt(values.size // channels)) ** 2 * channels == values.size > 3:
+            return values.reshape(side, side, channels)
+    return values
 
 
 def _raw_pixels(stored: bytes, height: int, width: int) -> images.Stored:
@@ -128,6 +164,14 @@ def _corners(boxes: Any, image: Any) -> Any:
     corners = given.reshape(-1, 4)[:, [1, 0, 3, 2]]
     in_pixels = corners.size and corners.max() > 2
     return corners / np.tile(images.size(image), 2) if in_pixels else corners
+
+
+def class_numbers(names: Iterable[str]) -> dict[str, int]:
+    """Number classes in the order of their names. If all are numbers, they stay as they are."""
+    ordered = sorted(names)
+    if all(re.fullmatch(r"-?\d{1,9}(\.0+)?", name) for name in ordered):
+        return {name: int(float(name)) for name in sorted(ordered, key=float)}
+    return {name: number for number, name in enumerate(ordered)}
 
 
 def label_of(record: Record) -> int:

@@ -1,4 +1,4 @@
-"""Decode images and masks of any common format, which is detected from their content."""
+"""Decode images of any common format, which is detected from their content."""
 
 import io
 from collections.abc import Iterator
@@ -67,43 +67,18 @@ def decode(stored: Stored) -> Pixels:
                 raise ValueError(f"expected a whole image, but it is damaged: {error}") from None
     if (array := as_array(stored)) is not None:
         return _from_array(array)
-    with _opened(stored) as image:
+    with opened(stored) as image:
         if image.mode.startswith("I"):  # Pillow would clip 16 bits to white.
             return _from_array(np.asarray(image).astype(np.uint16))
         opaque = image.convert("RGBA") if "transparency" in image.info else image
         return np.asarray(opaque if opaque.mode == "RGB" else opaque.convert("RGB"))
 
 
-def decode_mask(stored: Stored) -> Pixels:
-    """Return height x width class ids. A palette's indices are the ids, not its colours."""
-    mask = as_array(stored)
-    if mask is None:
-        with _opened(stored) as image:
-            mask = np.asarray(image).astype(np.uint8) if image.mode == "1" else np.asarray(image)
-    if mask.ndim == 3:
-        colours = mask[..., : 3 if mask.shape[2] >= 3 else 1]
-        if (colours != colours[..., :1]).any():
-            raise ValueError("expected a mask of class ids, gray or palette, but it is in colour")
-        mask = mask[..., 0]
-    if mask.ndim != 2 or not mask.size or mask.dtype.kind not in "biuf":
-        raise ValueError(f"expected a mask, but found {mask.dtype} of shape {mask.shape}")
-    if mask.dtype != np.uint8 and mask.max() > 255:
-        raise ValueError(f"expected class ids up to 255, but the mask holds {mask.max()}")
-    return np.ascontiguousarray(mask, np.uint8)
-
-
-def decode_pair(image: Stored, mask: Stored) -> tuple[Pixels, Pixels]:
-    pixels, ids = decode(image), decode_mask(mask)
-    if pixels.shape[:2] != ids.shape:
-        raise ValueError(f"expected a mask of {pixels.shape[:2]} pixels, but it has {ids.shape}")
-    return pixels, ids
-
-
 def size(stored: Stored) -> tuple[int, int]:
     """Return the height and width, reading only the header."""
     if (array := as_array(stored)) is not None:
         return _from_array(array).shape[:2]
-    with _opened(stored) as image:
+    with opened(stored) as image:
         return image.height, image.width
 
 
@@ -128,7 +103,7 @@ def _from_array(array: NDArray[Any]) -> Pixels:
 
 
 @contextmanager
-def _opened(encoded: Any) -> Iterator[Image.Image]:
+def opened(encoded: Any) -> Iterator[Image.Image]:
     if not encoded:
         raise ValueError("expected an image, but it is empty")
     try:

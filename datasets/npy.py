@@ -31,23 +31,23 @@ def check_shape(shape: tuple[int, ...], dtype: np.dtype[Any], available: int) ->
 
 
 def _view(file: IO[bytes], content: bytes | mmap.mmap) -> NDArray[Any]:
-    shape, in_fortran_order, dtype = _header(file)
+    shape, in_fortran_order, dtype = header(file)
     if dtype.hasobject:
         raise ValueError("expected an array of numbers or text, but it holds pickled objects")
     check_shape(shape, dtype, len(content) - file.tell())
     return np.ndarray(shape, dtype, content, file.tell(), order="F" if in_fortran_order else "C")
 
 
-def _header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+def header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
     head = io.BytesIO(file.read(2**14))  # NumPy refuses a longer header only after reading it.
     try:
         if np.lib.format.read_magic(head) == (1, 0):
-            header = np.lib.format.read_array_header_1_0(head)
+            parsed = np.lib.format.read_array_header_1_0(head)
         else:
-            header = np.lib.format.read_array_header_2_0(head)
+            parsed = np.lib.format.read_array_header_2_0(head)
     except Exception:  # It is Python source, whose parser raises many kinds.
-        header = None
-    if header is None:  # Raised out here, so that the parser's error is not kept as its context.
+        parsed = None
+    if parsed is None:  # Raised out here, so that the parser's error is not kept as its context.
         raise ValueError("expected a .npy array, but its header is damaged")
     file.seek(head.tell())
-    return header
+    return parsed

@@ -3,37 +3,44 @@
 import abc
 import os
 import pickle
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from feedbench.datasets import images
-from feedbench.datasets.errors import UNREADABLE, BadFileError, DatasetError, cause, shown
+from feedbench.datasets import fields, images
+from feedbench.datasets.errors import UNREADABLE, BadFileError, cause
 from feedbench.datasets.fields import Record
-from feedbench.datasets.packed import PackedStrings
+from feedbench.datasets.masks import Coding
+from feedbench.datasets.stores.link import Link
+from feedbench.datasets.stores.remote import Access
 
 T = TypeVar("T")
+Read = Callable[[int], Record]
+
+BLOCK_BYTES = 2**22  # At S3's pace, a request this long spends most of its time moving bytes.
+WINDOW_BYTES = 2**26  # Streamed samples are shuffled among so many bytes of blocks.
 
 
-@dataclass(frozen=True)
-class Found:
-    """The files that `--data` names, by kind, and a folder for what must be unpacked."""
+class Blocks(NamedTuple):
+    """Runs of samples that one request fetches. Block i is `starts[i]` up to `starts[i + 1]`.
 
-    data: str
-    root: bytes
-    files: dict[str, PackedStrings]
-    scratch: Path
+    If there are `streams`, the blocks that share a number there can be read only in their order.
+    """
 
-    def paths(self, kind: str) -> list[bytes]:
-        paths = [self.root + name for name in self.files[kind]]
-        for path in paths:
-            if not os.path.isfile(path) and os.path.exists(path):  # A pipe would block for ever.
-                raise DatasetError(f"{shown(path)}: expected a regular file")
-        return paths
+    starts: NDArray[np.int64]
+    sizes: NDArray[np.int64]
+    streams: NDArray[np.int64] | None = None
+
+    def moved_to(self, starts: NDArray[np.int64]) -> "Blocks":
+        """Return the blocks with other starts, less any that are then empty."""
+        kept = starts[1:] > starts[:-1]
+        streams = None if self.streams is None else self.streams[kept]
+        return Blocks(np.append(starts[:-1][kept], starts[-1]), self.sizes[kept], streams)
 
 
 @dataclass(kw_only=True)
@@ -43,6 +50,8 @@ class Source(abc.ABC):
     `damage` is what could not be indexed, and `remarks` what the user may not expect.
     """
 
+    must_stream: ClassVar[bool] = False  # Whether even a disk is best read a block at a time.
+
     format: str
     classes: list[str] | None = None
     damage: list[str] = field(default_factory=list)
@@ -50,6 +59,14 @@ class Source(abc.ABC):
     unpacked: bool = False
     remarks: list[str] = field(default_factory=list)
     origin: str = ""  # The absolute path or pattern that it was opened by.
+    access: tuple[Access, ...] = ()  # One for each URL among `--data` and `--data-root`.
+    chosen: dict[str, str] = field(default_factory=dict)  # The keys that `--field` names.
+    label_numbers: dict[bytes, int] = field(default_factory=dict)
+    mask_coding: Coding | None = None
+
+    @property
+    def is_remote(self) -> bool:
+        return bool(self.access)
 
     @abc.abstractmethod
     def __len__(self) -> int: ...
@@ -74,19 +91,55 @@ class Source(abc.ABC):
 
     def looks_whole(self, index: int) -> bool:
         """Whether the sample passes a cheap check. One that fails is then decoded, to be sure."""
-        record = self.read(index)
-        pictures = [record[key] for key in ("image", "mask") if key in record]
-        return bool(pictures) and all(
-            not isinstance(each, bytes) or images.looks_whole(each, each) for each in pictures
+        return record_looks_whole(self.read(index))
+
+    def blocks(self) -> Blocks | None:
+        """Return how its samples are streamed, or None if each is a request of its own."""
+        return None
+
+    def fetch(self, first: int, stop: int, link: Link) -> Read:
+        """Make the requests for one sample, or some of a block, and return what reads them.
+
+        This serves the formats whose libraries do their own reading, as one request a sample.
+        """
+        began, record = time.monotonic(), self.read(first)
+        sizes = (
+            len(v) if isinstance(v, bytes) else getattr(v, "nbytes", 0) for v in record.values()
         )
+        link.pay(sum(sizes), began)
+        return lambda _: record
+
+    def stored_labels(self) -> Iterable[Any] | None:
+        """Return every sample's label, if that is quicker than reading the samples."""
+        return None
+
+    def record(self, raw: Mapping[str, Any]) -> Record:
+        """Return the record for values under a container's own keys."""
+        record = fields.canonical(raw, self.chosen)
+        if self.label_numbers and record.get("label") in self.label_numbers:
+            record["label"] = self.label_numbers[record["label"]]
+        return record | {"mask_coding": self.mask_coding} if self.mask_coding else record
+
+
+def record_looks_whole(record: Record) -> bool:
+    pictures = [record[key] for key in ("image", "mask") if key in record]
+    is_checked_by_its_index = "document" in record or "video" in record
+    return is_checked_by_its_index or (
+        bool(pictures)
+        and all(not isinstance(each, bytes) or images.looks_whole(each, each) for each in pictures)
+    )
 
 
 @dataclass(frozen=True)
 class Dataset:
-    """The `rows` of a source, or all of it. Ids past the end wrap around, which repeats it."""
+    """The `rows` of a source, or all of it. Ids past the end wrap around, which repeats it.
+
+    With `lengths`, one for each sample, batches are made of samples of similar length.
+    """
 
     source: Source
     rows: NDArray[np.int64] | None = None
+    lengths: NDArray[np.int64] | None = None
     saved_in: Path | None = None
 
     def __len__(self) -> int:
@@ -96,13 +149,24 @@ class Dataset:
         return sample % len(self) if self.rows is None else int(self.rows[sample % len(self)])
 
     def select(self, samples: NDArray[np.int64]) -> Self:
-        return replace(self, rows=samples if self.rows is None else self.rows[samples])
+        rows = samples if self.rows is None else self.rows[samples]
+        return replace(
+            self, rows=rows, lengths=None if self.lengths is None else self.lengths[samples]
+        )
 
-    def apply(self, function: Callable[[Record], T], sample: int) -> T:
+    def blocks(self) -> Blocks | None:
+        """Return the source's blocks, in these samples, unless their order has been changed."""
+        blocks = self.source.blocks()
+        if blocks is None or self.rows is None:
+            return blocks
+        is_in_order = (self.rows[1:] > self.rows[:-1]).all()
+        return blocks.moved_to(np.searchsorted(self.rows, blocks.starts)) if is_in_order else None
+
+    def apply(self, function: Callable[[Record], T], sample: int, read: Read | None = None) -> T:
         """Return `function` of a sample's record. Bad data raises a BadFileError that names it."""
         row = self.row(sample)
         try:
-            return function(self.source.read(row))
+            return function((read or self.source.read)(row))
         except BadFileError:
             raise
         except UNREADABLE as error:
@@ -123,7 +187,7 @@ class Dataset:
 
         folder.mkdir()
         with (folder / "index").open("wb") as file:
-            Pickler(file).dump((self.source, self.rows))
+            Pickler(file).dump((self.source, self.rows, self.lengths))
 
     @classmethod
     def load(cls, folder: str | Path) -> Self:
@@ -135,11 +199,11 @@ class Dataset:
                 return np.asarray(np.load(Path(folder, name), mmap_mode="r"))
 
         with Path(folder, "index").open("rb") as file:
-            source, rows = Unpickler(file).load()
-        return cls(source, rows, Path(folder))
+            source, rows, lengths = Unpickler(file).load()
+        return cls(source, rows, lengths, Path(folder))
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle a saved dataset as its folder, so that a spawned worker maps it too."""
         if self.saved_in:
             return self.load, (self.saved_in,)
-        return type(self), (self.source, self.rows)
+        return type(self), (self.source, self.rows, self.lengths)

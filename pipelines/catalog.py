@@ -33,6 +33,12 @@ class Workload:
 
 _AHEAD = Setting("batches made ahead (2)", least=1)
 
+OF_EVERY_READER = {
+    "in_flight": Setting(
+        "a rank's requests to a store at once (one a worker; fast: 64)", least=1, most=1024
+    )
+}
+
 # A reader whose settings need rules of their own declares itself, in a folder.
 READERS: dict[str, Reader] = {
     "tfdata": tfdata.READER,
@@ -108,6 +114,32 @@ WORKLOADS = {
         needs=("h5py",),
         settings={"features": Setting("for each point, such as 1, 3 or 12 (all)", least=1)},
     ),
+    "text": Workload(
+        "JSONL, Parquet or token files, to rows of up to 1,024 tokens",
+        version=1,
+        fields=("document",),
+        generator="documents",
+        batch_size=12,
+        step_time=0.135,
+        step_source="GPT-2 124M on 12 x 1,024 tokens, from nanoGPT's README",
+        needs=("tokenizers",),
+        settings={
+            "tokenizer": Setting("a tokenizer.json (the one beside the data)", is_file=True),
+            "batching": Setting("(padded)", ("padded", "bucketed", "packed")),
+            "length": Setting("the most tokens in a row (1024)", least=1, most=2**24),
+        },
+    ),
+    "video": Workload(
+        "MP4, MKV or WebM, to clips of 16 x 112 x 112",
+        version=1,
+        fields=("video",),
+        generator="films",
+        batch_size=16,
+        step_time=0.0376,
+        step_source="R3D-18 on an H100, from SPDL's docs",
+        needs=("av",),
+        settings={"order": Setting("of a video's clips (shuffled)", ("shuffled", "sequential"))},
+    ),
 }
 
 DATA_NEEDS = ("PIL", "simplejpeg", "google_crc32c")
@@ -122,6 +154,7 @@ MODULES = {
 _PACKAGES = {
     "cv2": "opencv-python-headless",
     "PIL": "pillow",
+    "yaml": "pyyaml",
     "paddle": "paddlepaddle",
     "google": "protobuf",
     "google.protobuf": "protobuf",
@@ -168,7 +201,7 @@ def check_reader(
     if reader.workloads and workload not in reader.workloads:
         offered = ", ".join(reader.workloads)
         raise UsageError(f"{name} does not offer --workload {workload}, only {offered}")
-    known, settings = reader.settings | WORKLOADS[workload].settings, {}
+    known, settings = reader.settings | OF_EVERY_READER | WORKLOADS[workload].settings, {}
     for key, value in given.items():
         if key not in known:
             hint = nearest(key, (*known, *LOADER_OPTIONS))

@@ -5,20 +5,19 @@ import warnings
 import weakref
 from typing import Any
 
-from feedbench.datasets import fields
-from feedbench.datasets.errors import BadFileError, DatasetError
+from feedbench.datasets.errors import BadFileError, DatasetError, StoreError
 from feedbench.datasets.findings import source_findings
 from feedbench.datasets.source import Dataset
 from feedbench.model.errors import UsageError
 from feedbench.model.findings import has_error
 from feedbench.model.options import whole_number
+from feedbench.model.progress import no_progress
 from feedbench.model.scenario import validate
 from feedbench.pipelines import prepare
 from feedbench.pipelines.catalog import WORKLOADS, check_reader
-from feedbench.pipelines.readers.fast import decoded_cache
+from feedbench.pipelines.readers.fast import READER, decoded_cache
 from feedbench.pipelines.readers.fast.loader import Threads
-from feedbench.pipelines.sharding import Shard
-from feedbench.pipelines.task import Task, workload_of
+from feedbench.pipelines.task import Task, reads_ahead, workload_of
 from feedbench.pipelines.workloads.base import Workload
 from feedbench.system import host
 from feedbench.system.scratch import Scratch
@@ -53,21 +52,30 @@ class FastLoader(Threads):
         whole_number(0, whole_number(1, 2**20)("world_size", world_size) - 1)("rank", rank)
         scratch = Scratch()  # For data that must be unpacked.
         weakref.finalize(self, scratch.remove)
-        work, in_order = workload_of(workload, settings), settings.get("order") == "sorted"
+        work = workload_of(workload, own)
+        local_ranks = os.environ.get("LOCAL_WORLD_SIZE", world_size)
+        arguments = (
+            own
+            | values
+            | {
+                "batch_size": batch_size or WORKLOADS[workload].batch_size,
+                "workers": workers or host.default_workers(int(local_ranks)),
+            }
+        )
         try:
-            dataset = prepare.open_for(work, os.fspath(data), scratch.path)
-            dataset = _checked(dataset, work, skip_bad)
-            samples = values.get("samples") or len(dataset)
-            dataset = prepare.choose(dataset, samples, seed, in_order)
-            sizes = samples, rank, world_size, batch_size or WORKLOADS[workload].batch_size
-            shard = Shard(*sizes, seed, len(dataset) if in_order else None)
+            hints = prepare.hints_of(values.get("field"), values.get("data_root"))
+            dataset = prepare.open_for(work, os.fspath(data), scratch.path, hints)
+            dataset = work.arranged(_checked(dataset, work, skip_bad), no_progress)
+            samples = arguments.setdefault("samples", len(dataset))
+            dataset = prepare.choose(
+                dataset, samples, seed, own.get("order"), reads_ahead(dataset, arguments)
+            )
+            task = Task.of(dataset, work, rank, world_size, arguments, READER.in_flight)
             is_cached = settings.get("cache") == "decoded"
             cached = decoded_cache.ensure(dataset, work) if is_cached else None
-        except DatasetError as error:
+        except (DatasetError, StoreError) as error:
             raise UsageError(str(error)) from None
-        local_ranks = os.environ.get("LOCAL_WORLD_SIZE", world_size)
-        workers = workers or host.default_workers(int(local_ranks))
-        super().__init__(Task(dataset, work, shard, workers), settings.get("prefetch", 1), cached)
+        super().__init__(task, settings.get("prefetch", 1), cached)
         self.classes = dataset.source.classes
 
 
@@ -83,8 +91,6 @@ def _checked(dataset: Dataset, workload: Workload, skip_bad: bool) -> Dataset:
     elif source.damage:
         raise BadFileError(source.damage[0])
     messages = [finding.message for finding in findings if finding.severity != "info"]
-    if workload.name == "classify" and dataset.apply(fields.label_of, 0) == fields.NO_LABEL:
-        messages.append(f"{source.locate(0)} has no whole number as its label, so it gets -1.")
     for message in messages:
         warnings.warn(message, stacklevel=3)
     return dataset

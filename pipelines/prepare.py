@@ -1,17 +1,23 @@
 """Open and check a workload's dataset, and choose samples. Runs in the command or FastLoader."""
 
+import math
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
-from feedbench.datasets import survey
+from feedbench.datasets import fields, survey
 from feedbench.datasets.detect import open_source
 from feedbench.datasets.errors import BadFileError, DatasetError
 from feedbench.datasets.findings import bad_files
 from feedbench.datasets.formats.file_table import FileTable
+from feedbench.datasets.found import Hints
 from feedbench.datasets.source import Dataset, Source
 from feedbench.model.findings import Finding
+from feedbench.model.options import keys_of_fields
+from feedbench.model.progress import OnProgress, no_progress
+from feedbench.pipelines import ordering
 from feedbench.pipelines.workloads.base import Workload
 from feedbench.system.logs import tolerate
 
@@ -21,26 +27,47 @@ _MAX_FILES_CHECKED = 200_000
 _MAX_BYTES_CHECKED = 2**31
 
 
-def open_for(workload: Workload, data: str, scratch: Path) -> Dataset:
-    dataset = Dataset(open_source(data, scratch, workload.needs))
-    source, name = dataset.source, workload.name
-    readable = None
+def hints_of(
+    field: Sequence[str] | None,
+    data_root: str | None,
+    most_bytes: float = math.inf,
+    on_progress: OnProgress = no_progress,
+) -> Hints:
+    return Hints(keys_of_fields(field or ()), data_root, most_bytes, on_progress)
+
+
+def open_for(workload: Workload, data: str, scratch: Path, hints: Hints) -> Dataset:
+    dataset = Dataset(open_source(data, scratch, workload.needs, hints))
+    source, readable = dataset.source, None
     for row in range(min(_SAMPLES_TRIED, len(source))):
         with tolerate(BadFileError):  # `check` reports it.
-            if dataset.apply(set, row) >= set(workload.needs):
+            if (record := dataset.apply(dict, row)).keys() >= set(workload.needs):
+                dataset = Dataset(workload.adapted(source, record))
                 with tolerate(BadFileError):
                     dataset.apply(workload.decode, row)  # A workload may learn its shapes from it.
+                if workload.name == "classify" and fields.label_of(record) == fields.NO_LABEL:
+                    source.remarks.append(
+                        f"{source.locate(row)} has no whole number as its label, so it gets -1. "
+                        f"--field label=KEY names one of: {_keys(source, row)}."
+                    )
                 return dataset
             readable = row if readable is None else readable
     if readable is None:
         return dataset
-    keys = source.keys(readable)
-    listed = ", ".join(keys[:_KEYS_SHOWN]) + (", ..." if len(keys) > _KEYS_SHOWN else "")
+    needs = [name.replace("document", "text") for name in workload.needs]
+    has_keys = not isinstance(source, FileTable) or source.format == "manifest"
+    choose = f"Name its key with --field {needs[-1]}=KEY, or try" if has_keys else "Try"
     absent = f" {source.missing[0]} is missing too." if source.missing else ""
     raise DatasetError(
-        f"{name} needs {' and '.join(workload.needs)} in each sample, but "
-        f"{source.locate(readable)} ({source.format}) has: {listed}. Try another workload.{absent}"
+        f"{workload.name} needs {' and '.join(needs)} in each sample, but "
+        f"{source.locate(readable)} ({source.format}) has: {_keys(source, readable)}. "
+        f"{choose} another workload.{absent}"
     )
+
+
+def _keys(source: Source, row: int) -> str:
+    keys = source.keys(row)
+    return ", ".join(keys[:_KEYS_SHOWN]) + (", ..." if len(keys) > _KEYS_SHOWN else "")
 
 
 def check(dataset: Dataset, workload: Workload, skip_bad: bool) -> tuple[Dataset, list[Finding]]:
@@ -59,26 +86,29 @@ def check(dataset: Dataset, workload: Workload, skip_bad: bool) -> tuple[Dataset
 
 
 def _is_quick_to_check(source: Source) -> bool:
-    if len(source) > _MAX_FILES_CHECKED:
+    if source.is_remote or len(source) > _MAX_FILES_CHECKED:
         return False
-    sizes = map(os.path.getsize, source.files_read())
+    sizes = map(os.path.getsize, filter(os.path.exists, source.files_read()))
     return isinstance(source, FileTable) or sum(sizes) <= _MAX_BYTES_CHECKED
 
 
-def choose(dataset: Dataset, samples: int, seed: int, shortest_first: bool) -> Dataset:
+def choose(
+    dataset: Dataset, samples: int, seed: int, order: str | None, is_streamed: bool
+) -> Dataset:
     """Return at most `samples` samples, chosen at random since files are in class order."""
     if samples < len(dataset):
-        chosen = np.random.default_rng(seed).choice(len(dataset), samples, replace=False)
+        rng = np.random.default_rng(seed)
+        if (is_streamed or order == "sequential") and (blocks := dataset.blocks()):
+            chosen = ordering.by_blocks(blocks, len(dataset), rng)[0][:samples]
+        else:
+            chosen = rng.choice(len(dataset), samples, replace=False)
         dataset = dataset.select(np.sort(chosen))
-    return _by_length(dataset) if shortest_first else dataset
+    return _by_length(dataset) if order == "sorted" else dataset
 
 
 def _by_length(dataset: Dataset) -> Dataset:
     from feedbench.datasets import audio
 
-    def seconds(sample: int) -> float:
-        return dataset.apply(lambda record: audio.seconds(*audio.of(record)), sample)
-
-    outcomes = survey.each_sample(dataset, seconds)
+    outcomes = survey.each_record(dataset, lambda record: audio.seconds(*audio.of(record)))
     lengths = (0 if isinstance(each, BadFileError) else each for each in outcomes)
     return dataset.select(np.argsort(np.fromiter(lengths, float), kind="stable"))

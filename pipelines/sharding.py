@@ -6,11 +6,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from feedbench.datasets.errors import DatasetError
+from feedbench.datasets.source import Blocks
+from feedbench.pipelines import ordering
 
 
 @dataclass(frozen=True)
 class Shard:
-    """One rank's share. `sorted_files` is the size of a sorted dataset, which is not shuffled."""
+    """One rank's share. `sorted_files` is the size of a sorted dataset, which is not shuffled.
+
+    With `blocks`, each of its `lanes`, which take turns at the batches, reads whole blocks, and
+    shuffles among a few unless it `is_sequential`. With `lengths`, a batch has similar ones.
+    """
 
     samples: int
     rank: int
@@ -18,6 +24,10 @@ class Shard:
     batch_size: int
     seed: int
     sorted_files: int | None = None
+    blocks: Blocks | None = None
+    lanes: int = 1
+    is_sequential: bool = False
+    lengths: NDArray[np.int64] | None = None
 
     def __post_init__(self) -> None:
         if self.samples // self.world_size < self.steps:
@@ -31,11 +41,35 @@ class Shard:
         return -(-self.samples // (self.world_size * self.batch_size))
 
     def ids(self, epoch: int) -> NDArray[np.int64]:
+        if self.blocks:
+            return self._streamed(self.blocks, epoch)
         if self.sorted_files:
             order = np.argsort(np.arange(self.samples) % self.sorted_files, kind="stable")
         else:
             order = np.random.default_rng([self.seed, epoch]).permutation(self.samples)
         return order[self.rank :: self.world_size].copy()
+
+    def _streamed(self, blocks: Blocks, epoch: int) -> NDArray[np.int64]:
+        order = ordering.by_blocks(blocks, self.samples, np.random.default_rng([self.seed, epoch]))
+        rng = np.random.default_rng([self.seed, epoch, self.rank + 1])
+        sizes, first = self.batch_sizes(), self.consecutive_ids().start
+        batches = [np.arange(0)] * len(sizes)
+        for lane in range(min(self.lanes, len(sizes))):
+            ends = np.cumsum(sizes[lane :: self.lanes])
+            ids, bytes_before = (each[first : first + ends[-1]] for each in order)
+            if not self.is_sequential:
+                ids = ordering.within_windows(ids, bytes_before, rng)
+            if self.lengths is not None:
+                ids = ids[
+                    ordering.by_length(self.lengths[ids % len(self.lengths)], self.batch_size, rng)
+                ]
+            batches[lane :: self.lanes] = np.split(ids, ends[:-1])
+            first += ends[-1]
+        return np.concatenate(batches)
+
+    def lane(self, epoch: int, step: int) -> NDArray[np.int64]:
+        """Return the ids of this step's batch and of the later ones in its lane."""
+        return np.concatenate([np.arange(0), *self.batches(epoch)[step :: self.lanes]])
 
     def consecutive_ids(self) -> range:
         """Return as many ids as `ids` does, but in a row, for a reader that cannot seek."""

@@ -1,10 +1,10 @@
 """Get a reader's data ready in the command, before the ranks start, so that it is not measured."""
 
 import importlib
+import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import chain, takewhile
 from pathlib import Path
 from typing import Any
@@ -12,18 +12,22 @@ from typing import Any
 import numpy as np
 
 from feedbench.datasets import cache, storage, survey
+from feedbench.datasets.errors import StoreError
 from feedbench.datasets.findings import bad_files, source_findings
-from feedbench.model.findings import Finding
-from feedbench.model.progress import OnProgress, Progress
+from feedbench.model import emulated_storage
+from feedbench.model.codes import Code
+from feedbench.model.findings import Finding, has_error
+from feedbench.model.progress import OnProgress, Progress, no_progress
 from feedbench.model.result import Storage
 from feedbench.model.scenario import Scenario
 from feedbench.pipelines import prepare
 from feedbench.pipelines.catalog import READERS, WORKLOADS
 from feedbench.pipelines.sharding import Shard
-from feedbench.pipelines.task import Task, workload_of
+from feedbench.pipelines.task import Task, reads_ahead, workload_of
 
 _TIMED_SAMPLES = 64
 _SEARCH_S = 60.0
+_MOST_BYTES_INDEXED = 2**30
 
 
 def default_data(workload: str, on_progress: OnProgress) -> str:
@@ -42,20 +46,39 @@ class StagedData:
     scenario: Scenario
     data: str
     scratch: Path
+    on_progress: OnProgress = no_progress
 
     def __post_init__(self) -> None:
-        self._workload = workload_of(self.scenario.workload, self.scenario.settings)
-        whole = prepare.open_for(self._workload, self.data, self.scratch)
+        scenario = self.scenario
+        self._workload = workload_of(scenario.workload, scenario.settings)
+        most_bytes = math.inf if scenario.epochs else _MOST_BYTES_INDEXED
+        hints = prepare.hints_of(scenario.field, scenario.data_root, most_bytes, self.on_progress)
+        whole = prepare.open_for(self._workload, self.data, self.scratch, hints)
         learned = vars(self._workload)  # A workload may take settings from its first sample.
         self.workload_settings = {key: value for key, value in learned.items() if value}
         self.dataset, bad = prepare.check(whole, self._workload, self.scenario.skip_bad)
         self.findings = bad + source_findings(whole.source)
+        if not has_error(bad):
+            documents, self.dataset = (
+                len(self.dataset),
+                self._workload.arranged(self.dataset, self.on_progress),
+            )
+            if self.dataset.source is not whole.source:
+                packed = (
+                    f"{documents:,} documents are packed into {len(self.dataset):,} rows before "
+                    "the run, and a sample is a row."
+                )
+                self.findings.append(Finding(Code.PREPARED_DATA, "info", packed))
 
-    @cached_property
-    def storage(self) -> Storage:
+    def storage(self, emulated: str | None) -> Storage:
         source = self.dataset.source
         classes = len(source.classes) if source.classes else None
-        return Storage(format=source.format, stored_samples=len(self.dataset), classes=classes)
+        return Storage(
+            format=source.format,
+            stored_samples=len(self.dataset),
+            classes=classes,
+            emulated=str(emulated_storage.parse(emulated)) if emulated else None,
+        )
 
     def lay_out(
         self,
@@ -67,8 +90,8 @@ class StagedData:
         """Save the index where `arguments` say, with whatever else the reader needs beside it."""
         # Making a Shard raises if there are too few samples for the ranks.
         Shard(arguments["samples"], 0, scenario.world_size, arguments["batch_size"], 0)
-        in_order = arguments.get("order") == "sorted"
-        dataset = prepare.choose(self.dataset, arguments["samples"], arguments["seed"], in_order)
+        how = arguments["seed"], arguments.get("order"), reads_ahead(self.dataset, arguments)
+        dataset = prepare.choose(self.dataset, arguments["samples"], *how)
         dataset.save(Path(arguments["data"]))
         ranks = range(first_rank, first_rank + scenario.ranks)
         tasks = (Task.staged(rank, scenario.world_size, arguments) for rank in ranks)
@@ -97,10 +120,13 @@ class StagedData:
     def find_bad_sample(self) -> Finding | None:
         """Look for the sample that failed a reader: a framework's decoder does not name it."""
         deadline = time.monotonic() + _SEARCH_S
-        outcomes = survey.each_sample(
-            self.dataset, lambda sample: bool(self.dataset.apply(self._workload.decode, sample))
+        outcomes = survey.each_record(
+            self.dataset, lambda record: bool(self._workload.decode(record))
         )
-        for outcome in takewhile(lambda _: time.monotonic() < deadline, outcomes):
-            if isinstance(outcome, Exception):
-                return bad_files([str(outcome)], skipped=False)
+        try:
+            for outcome in takewhile(lambda _: time.monotonic() < deadline, outcomes):
+                if isinstance(outcome, Exception):
+                    return bad_files([str(outcome)], skipped=False)
+        except StoreError as error:
+            return Finding(Code.STORE_ERROR, "error", str(error))
         return None

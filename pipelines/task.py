@@ -2,17 +2,22 @@
 
 import importlib
 import inspect
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
+from feedbench.datasets.fields import Record
+from feedbench.datasets.read_ahead import ReadAhead
 from feedbench.datasets.source import Dataset
+from feedbench.model import emulated_storage
+from feedbench.model.emulated_storage import EmulatedStorage
 from feedbench.pipelines.sharding import Shard
 from feedbench.pipelines.workloads.base import Allocate, Batch, Draws, Sample, Workload
 
+T = TypeVar("T")
 Key = tuple[int, list[int]]
 
 
@@ -23,32 +28,105 @@ def workload_of(name: str, settings: Mapping[str, Any]) -> Workload:
     return kind(**{key: settings[key] for key in accepted if key in settings})
 
 
+def reads_ahead(dataset: Dataset, common: Mapping[str, Any]) -> bool:
+    """Whether samples are fetched in threads, and in blocks where the format has them."""
+    source = dataset.source
+    return (
+        source.is_remote
+        or source.must_stream
+        or bool(common.get("storage") or common.get("in_flight"))
+    )
+
+
 @dataclass(frozen=True)
 class Task:
+    """`in_flight` is how many requests the rank may have under way, or 0 if it reads directly."""
+
     dataset: Dataset
     workload: Workload
     shard: Shard
     workers: int
+    in_flight: int = 0
+    emulated: EmulatedStorage | None = None
+    ahead: ReadAhead | None = None
 
     @classmethod
-    def staged(cls, rank: int, world_size: int, common: dict[str, Any]) -> Self:
+    def staged(cls, rank: int, world_size: int, common: dict[str, Any], in_flight: int = 0) -> Self:
         """Return the task for a reader's common arguments, whose `data` is a saved index."""
-        dataset = Dataset.load(common["data"])
-        sorted_files = len(dataset) if common.get("order") == "sorted" else None
-        sizes = common["samples"], rank, world_size, common["batch_size"]
-        shard = Shard(*sizes, common["seed"], sorted_files)
-        return cls(dataset, workload_of(common["workload"], common), shard, common["workers"])
+        workload = workload_of(common["workload"], common)
+        workload.load_files()
+        return cls.of(Dataset.load(common["data"]), workload, rank, world_size, common, in_flight)
+
+    @classmethod
+    def of(
+        cls,
+        dataset: Dataset,
+        workload: Workload,
+        rank: int,
+        world_size: int,
+        common: Mapping[str, Any],
+        in_flight: int = 0,
+    ) -> Self:
+        """`in_flight` is the reader's default for that setting, if not one for each worker."""
+        order, is_ahead = common.get("order"), reads_ahead(dataset, common)
+        shard = Shard(
+            *(common["samples"], rank, world_size, common["batch_size"], common["seed"]),
+            sorted_files=len(dataset) if order == "sorted" else None,
+            blocks=dataset.blocks()
+            if order != "sorted" and (is_ahead or order == "sequential")
+            else None,
+            is_sequential=order == "sequential",
+            lengths=dataset.lengths,
+        )
+        in_flight = common.get("in_flight") or in_flight or max(1, common["workers"])
+        emulated = emulated_storage.parse(common["storage"]) if common.get("storage") else None
+        return cls(dataset, workload, shard, common["workers"], in_flight * is_ahead, emulated)
+
+    def in_lanes(self) -> Self:
+        """Return the task for worker processes that take turns at the batches."""
+        return replace(self, shard=replace(self.shard, lanes=max(1, self.workers)))
+
+    def reading(self, epoch: int, step: int = 0) -> Self:
+        """Return the task that fetches ahead for the lane whose next batch is that step's.
+
+        Call it in the process that will read, and anew for each epoch.
+        """
+        if not self.in_flight:
+            return self
+        shard = self.shard
+        share = -(-self.in_flight // shard.lanes)
+        ahead = ReadAhead(self.dataset, shard.lane(epoch, step), shard.blocks, share, self.emulated)
+        return replace(self, ahead=ahead)
+
+    def apply(self, function: Callable[[Record], T], sample: int) -> T:
+        return (self.ahead or self.dataset).apply(function, sample)
 
     def draws(self, epoch: int, sample: int) -> Draws:
         return self.workload.random_draws(self.shard.seed, epoch, sample)
 
     def sample(self, epoch: int, sample: int) -> Sample:
         load = partial(self.workload.load, draws=self.draws(epoch, sample))
-        return self.dataset.apply(load, sample) | {"id": sample}
+        return self.apply(load, sample) | {"id": sample}
 
     def batch(self, key: tuple[int, Sequence[int]], empty: Allocate = np.empty) -> Batch:
         epoch, ids = key
-        return self.workload.collate((self.sample(epoch, each) for each in ids), len(ids), empty)
+        samples = self.workload.load_all(self.apply, ids, partial(self.draws, epoch))
+        return self.workload.collate(samples, len(ids), empty)
+
+
+class Lane:
+    """The reading of a DataLoader's worker, which learns its place from the keys that it gets."""
+
+    def __init__(self, task: Task) -> None:
+        self._task = self._reading = task
+        self._epoch = -1
+
+    def task_for(self, key: Key) -> Task:
+        (epoch, ids), ahead = key, self._reading.ahead
+        if self._task.in_flight and not (ahead and epoch == self._epoch and ahead.expects(ids[0])):
+            firsts = [batch[0] for batch in self._task.shard.batches(epoch)]
+            self._epoch, self._reading = epoch, self._task.reading(epoch, firsts.index(ids[0]))
+        return self._reading
 
 
 class Keys:
@@ -65,4 +143,5 @@ class Keys:
         return self.shard.steps
 
     def __iter__(self) -> Iterator[Key]:
-        return ((self.epoch, ids.tolist()) for ids in self.shard.batches(self.epoch))
+        epoch = self.epoch
+        return ((epoch, ids.tolist()) for ids in self.shard.batches(epoch))

@@ -5,6 +5,7 @@ import ctypes
 import fcntl
 import json
 import os
+import shutil
 import socket
 import struct
 import subprocess
@@ -20,8 +21,10 @@ from feedbench.system.cgroup import Cgroup
 from tests.support.default_data import cache_a_little_of_each
 from tests.support.environments import build_wheel
 from tests.support.paths import LOADERS, ROOT
+from tests.support.prerequisites import lacking
 from tests.support.processes import FEEDBENCH, Outcome
 from tests.support.stores import picture
+from tools import object_store
 
 pytest_plugins = ["tests.support.quick_guard"]
 
@@ -80,6 +83,14 @@ def little_default_data(tmp_path_factory):
         patch.setenv("FEEDBENCH_CACHE", str(tmp_path_factory.mktemp("cache")))
         cache_a_little_of_each()
         yield
+
+
+@pytest.fixture(scope="session")
+def s3_server(tmp_path_factory):
+    if not shutil.which("weed"):
+        lacking("the S3 server is SeaweedFS's `weed`, which conda-forge has as seaweedfs")
+    with object_store.server(tmp_path_factory.mktemp("s3")) as started:
+        yield started
 
 
 @pytest.fixture(scope="session")

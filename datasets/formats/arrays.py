@@ -13,8 +13,9 @@ from feedbench.datasets import fields
 from feedbench.datasets.errors import UNREADABLE, DatasetError, cause, shown
 from feedbench.datasets.formats import handles, hdf5, layouts, npz
 from feedbench.datasets.formats.layouts import Arrays
+from feedbench.datasets.found import Found
 from feedbench.datasets.packed import PackedStrings, Packer, pack
-from feedbench.datasets.source import Found, Source
+from feedbench.datasets.source import Source
 
 
 @dataclass(kw_only=True)
@@ -40,14 +41,15 @@ class Tables(Source):
             return handles.handle(self.paths[file], hdf5.File).arrays(group)
         if file in self.extracted:
             return handles.handle(self.extracted[file], npz.mapped)
-        arrays = npz.read(self.paths[file])
-        if (count := layouts.count_of(arrays)) != 1:
+        arrays = npz.read(self.paths[file], self.chosen)
+        if (count := layouts.count_of(fields.renamed(arrays, self.chosen))) != 1:
             raise ValueError(f"expected one sample, as in the first file, but it holds {count}")
         return arrays
 
     def read(self, index: int) -> fields.Record:
         file, table, row = self._position(index)
-        return fields.canonical(layouts.sample_at(self._arrays(file, table), row))
+        sample = layouts.sample_at(fields.renamed(self._arrays(file, table), self.chosen), row)
+        return self.record({self.chosen.get(name, name): value for name, value in sample.items()})
 
     def keys(self, index: int) -> list[str]:
         return list(self._arrays(*self._position(index)[:2]))
@@ -70,7 +72,8 @@ def scan(found: Found, kind: str) -> Tables:
     paths, groups, owners, starts = found.paths(kind), Packer(), array("q"), array("q", [0])
     extracted: dict[int, bytes] = {}
     damage: list[str] = []
-    outcomes = hdf5.index(paths) if kind == "hdf5" else _index_npz(paths, found.scratch, extracted)
+    is_hdf5, chosen = kind == "hdf5", found.hints.keys
+    outcomes = hdf5.index(paths, chosen) if is_hdf5 else _index_npz(paths, found, extracted)
     for file, tables in enumerate(outcomes):
         if isinstance(tables, str):
             damage.append(f"{shown(paths[file])}: expected samples in {kind}: {tables}")
@@ -92,7 +95,7 @@ def scan(found: Found, kind: str) -> Tables:
 
 
 def _index_npz(
-    paths: list[bytes], scratch: Path, extracted: dict[int, bytes]
+    paths: list[bytes], found: Found, extracted: dict[int, bytes]
 ) -> Iterator[hdf5.Groups | str]:
     """Yield each file's sample count or its fault, and add files of many samples to `extracted`.
 
@@ -103,8 +106,9 @@ def _index_npz(
         count = 1
         try:
             if not one_a_file:
-                folder = npz.extract(path, scratch)
-                count = layouts.checked_count(arrays := npz.mapped(folder))
+                folder = npz.extract(path, found.scratch, found.hints.keys)
+                arrays = fields.renamed(npz.mapped(folder), found.hints.keys)
+                count = layouts.checked_count(arrays)
                 one_a_file = layouts.layout_of(arrays)[0] == "one"
                 extracted |= {} if one_a_file else {file: folder}
         except DatasetError:

@@ -1,9 +1,8 @@
-"""Read datasets whose media are whole files: class folders, manifests and COCO."""
+"""Read datasets whose media are whole files: class folders, manifests and annotated images."""
 
 import json
 import os
-import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -11,10 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from feedbench.datasets import images
-from feedbench.datasets.errors import MAX_SAMPLE_BYTES, BadFileError, DatasetError, cause, shown
+from feedbench.datasets.errors import BadFileError, DatasetError, cause, shown
 from feedbench.datasets.fields import Record
 from feedbench.datasets.packed import PackedStrings
-from feedbench.datasets.source import Source
+from feedbench.datasets.source import Read, Source
+from feedbench.datasets.stores import files
+from feedbench.datasets.stores.link import Link
 
 MAX_TEXT_BYTES = 2**31
 
@@ -37,6 +38,7 @@ class FileTable(Source):
     labels: NDArray[np.int32] | None = None
     texts: PackedStrings | None = None
     spans: NDArray[np.float64] | None = None
+    spans_in_frames: bool = False  # And not in seconds.
     boxes: Boxes | None = None
 
     def __len__(self) -> int:
@@ -46,17 +48,31 @@ class FileTable(Source):
         return self.root + self.columns[field][index]
 
     def read(self, index: int) -> Record:
-        record: Record = {field: read_file(self.path(field, index)) for field in self.columns}
+        return self._record(index, files.get)
+
+    def fetch(self, first: int, stop: int, link: Link) -> Read:
+        record = self._record(first, link.get)
+        return lambda _: record
+
+    def _record(self, index: int, get: Callable[[bytes], bytes]) -> Record:
+        record: Record = {field: read_file(self.path(field, index), get) for field in self.columns}
+        if self.mask_coding:
+            record["mask_coding"] = self.mask_coding
         if self.labels is not None:
             record["label"] = int(self.labels[index])
         if self.texts is not None:
             record["text"] = self.texts[index]
         if self.spans is not None:
-            record["span"] = tuple(self.spans[index])
+            record["span"] = tuple(self.spans[index] / self._span_unit(record["audio"]))
         if self.boxes is not None:
             rows = slice(*self.boxes.bounds[index : index + 2])
             record |= {"boxes": self.boxes.corners[rows], "box_classes": self.boxes.classes[rows]}
         return record
+
+    def _span_unit(self, clip: bytes) -> int:
+        from feedbench.datasets import audio
+
+        return audio.rate_of(clip) if self.spans_in_frames else 1
 
     def locate(self, index: int) -> str:
         return " with ".join(shown(self.path(field, index)) for field in self.columns)
@@ -73,32 +89,16 @@ class FileTable(Source):
         return all(_looks_whole(self.path(field, index)) for field in self.columns)
 
 
-def _open(path: bytes) -> tuple[int, int]:
-    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)  # A pipe must not block us.
-    status = os.fstat(descriptor)
-    if not stat.S_ISREG(status.st_mode) or status.st_size > MAX_SAMPLE_BYTES:
-        os.close(descriptor)
-        raise ValueError(f"expected a regular file of at most {MAX_SAMPLE_BYTES >> 30} GiB")
-    return descriptor, status.st_size
-
-
-def read_file(path: bytes) -> bytes:
+def read_file(path: bytes, get: Callable[[bytes], bytes] = files.get) -> bytes:
     try:
-        descriptor, size = _open(path)
-        try:
-            return os.read(descriptor, size)
-        finally:
-            os.close(descriptor)
+        return get(path)
     except (OSError, ValueError) as error:
         raise BadFileError(f"{shown(path)}: {cause(error)}") from None
 
 
 def _looks_whole(path: bytes) -> bool:
-    descriptor, size = _open(path)
-    try:
-        head, tail = os.pread(descriptor, 12, 0), os.pread(descriptor, 8, max(0, size - 8))
-    finally:
-        os.close(descriptor)
+    size = os.path.getsize(path)
+    head, tail = files.get(path, 0, 12), files.get(path, max(0, size - 8), 8)
     if head[8:] == b"WAVE":
         return int.from_bytes(head[4:8], "little") + 8 == size > 100
     return images.looks_whole(head, tail) or head.startswith((b"fLaC", b"OggS", b"ID3"))
@@ -106,10 +106,13 @@ def _looks_whole(path: bytes) -> bool:
 
 def read_text(path: bytes) -> str:
     """Return a manifest's or annotation file's text, in whichever UTF encoding it was saved."""
-    if os.path.getsize(path) > MAX_TEXT_BYTES:
+    if files.size(path) > MAX_TEXT_BYTES:
         raise DatasetError(f"{shown(path)} is larger than {MAX_TEXT_BYTES >> 30} GiB")
-    with open(path, "rb") as file:
-        content = file.read()
+    with files.opened(path) as file:
+        return text_of(file.read(), path)
+
+
+def text_of(content: bytes, path: bytes) -> str:
     try:
         # Bytes that are not UTF-8 are kept as they are, which is what a path needs.
         return content.decode(json.detect_encoding(content), "surrogateescape")
@@ -119,4 +122,4 @@ def read_text(path: bytes) -> str:
 
 def find_root(name: str, candidates: list[str]) -> str | None:
     """Return the first of `candidates` that holds the file `name`."""
-    return next((root for root in candidates if os.path.isfile(os.path.join(root, name))), None)
+    return next((root for root in candidates if files.is_file(os.path.join(root, name))), None)

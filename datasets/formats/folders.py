@@ -7,21 +7,28 @@ import numpy as np
 
 from feedbench.datasets.errors import shown
 from feedbench.datasets.formats.file_table import FileTable
+from feedbench.datasets.found import Found
 from feedbench.datasets.packed import pack
-from feedbench.datasets.source import Found
 
 _SPLITS = {b"train", b"training", b"val", b"valid", b"validation", b"dev", b"test", b"testing"}
 _MASK_FOLDER = re.compile(
-    rb"gtfine|gtcoarse|segmentationclass(aug)?|trimaps|ann_dir|gt|(train|val|test)annot|"
+    rb"gtfine|gtcoarse|segmentationclass(aug|png)?|labeledapproved_full|trimaps|ann_dir|gt|(train|val|test)annot|"
     rb"(\w+[_-])?(masks?|labels?|annotations?|segmentations?)([_-]\w+)?"
 )
-_IMAGE_FOLDER = re.compile(rb"leftimg8bit|jpegimages|img_dir|(\w+[_-])?(images?|imgs?)([_-]\w+)?")
+_IMAGE_FOLDER = re.compile(
+    rb"leftimg8bit|jpegimages|img_dir|701_stillsraw_full|(\w+[_-])?(images?|imgs?)([_-]\w+)?"
+)
 _MASK_ENDING = re.compile(
-    rb"[_.-](gt(fine|coarse)_label(train)?ids|mask|seg|segmentation|label|gt)$|^mask[_-]"
+    rb"[_.-](gt(fine|coarse)_label(train)?ids|mask|seg|segmentation|label|gt|l)$|^mask[_-]"
 )
 _IMAGE_ENDING = re.compile(rb"[_.-](leftimg8bit|image|img)$|^(image|img)[_-]")
-_NEITHER = re.compile(rb"(^|/)segmentationobject/|_gt(fine|coarse)_(color|instanceids)\.")
-_ANY_MASK_WORD = re.compile(rb"(?i)gt|seg|mask|label|ann|trimap")
+_NEITHER = re.compile(
+    rb"(^|/)(segmentationobject(png)?|masks_instances)/|_gt(fine|coarse)_(color|instanceids)\."
+)
+_ANY_MASK_WORD = re.compile(rb"(?i)gt|seg|mask|label|ann|trimap|_l\.")
+_LAYOUT_FOLDER = re.compile(
+    rb"jpegimages|images|annotations|labels|gtfine|leftimg8bit|segmentation\w+|previews?|\w*visuali[sz]ations?"
+)
 _PREFERRED = (b"gtfine_labeltrainids", b"gtfine", b"segmentationclassaug")
 
 
@@ -45,13 +52,20 @@ def scan(found: Found, kind: str) -> FileTable:
     numbers = np.argsort([seen[name] for name in classes]).astype(np.int32)
     joined = " and ".join(map(shown, sorted(splits)))
     remark = f"{joined} are read as one. Name a split's folder to read it alone."
+    remarks = [remark] if len(splits) > 1 else []
+    if layout := [name for name in classes if _LAYOUT_FOLDER.fullmatch(name.lower())]:
+        example = found.root + names[int(np.argmax(labels == seen[layout[0]]))]
+        remarks.append(
+            f"{shown(layout[0])} is read as a class, with {shown(example)}, but is named like a "
+            "part of an annotated set. Boxes are for --workload detect, and masks for segment."
+        )
     return FileTable(
         format=f"{kind}-folder",
         root=found.root,
         columns={kind: names},
         labels=numbers[labels],
         classes=list(map(shown, classes)),
-        remarks=[remark] if len(splits) > 1 else [],
+        remarks=remarks,
     )
 
 
@@ -71,7 +85,10 @@ def pair_with_masks(found: Found) -> FileTable | None:
         return None
     pictures = [name for name in names if not _is_mask(name) and not _NEITHER.search(name.lower())]
     pairs = [(name, masks[key]) for name in pictures if (key := _pairing_key(name)) in masks]
-    if 2 * len(pairs) < len(masks):
+    # Among photos, `_l` may also mean "left" or "large", so CamVid's ending must fit most of them.
+    is_camvid = all(_parts(mask)[1].endswith(b"_l") for mask in masks.values())
+    is_stray = is_camvid and 2 * sum(mask.endswith(b"_L.png") for _, mask in pairs) <= len(pictures)
+    if is_stray or 2 * len(pairs) < len(masks):
         return None
     keys = Counter(map(_pairing_key, pictures))
     damage = [
@@ -80,13 +97,18 @@ def pair_with_masks(found: Found) -> FileTable | None:
         if keys[key] != 1
     ]
     pairs = [pair for pair in pairs if keys[_pairing_key(pair[0])] == 1]
-    unpaired = sum(count for key, count in keys.items() if key not in masks)
+    unpaired = [name for name in pictures if _pairing_key(name) not in masks]
+    remarks = [
+        f"Left out, for want of a mask: {len(unpaired):,} of the images, such as "
+        f"{shown(found.root + name)}."
+        for name in unpaired[:1]
+    ]
     return FileTable(
         format="image-and-mask-folders",
         root=found.root,
         columns={"image": pack(pair[0] for pair in pairs), "mask": pack(pair[1] for pair in pairs)},
         damage=damage,
-        remarks=[f"Left out, for want of a mask: {unpaired:,} of the images."] if unpaired else [],
+        remarks=remarks,
     )
 
 

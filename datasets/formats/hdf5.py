@@ -3,7 +3,7 @@
 import importlib
 import os
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from feedbench.datasets import fields, isolation
 from feedbench.datasets.errors import UNREADABLE, cause
@@ -19,19 +19,19 @@ _MAX_ITEMS_TRIED = 2**22
 _ROWS_A_READ = 64
 
 
-def index(paths: list[bytes]) -> Iterator[Groups | str]:
+def index(paths: list[bytes], chosen: Mapping[str, str]) -> Iterator[Groups | str]:
     """Yield each file's groups or its fault. A child process opens them, since HDF5 may crash."""
     importlib.import_module("h5py")  # In the child, its absence would look like a crash.
     is_small = sum(map(os.path.getsize, filter(os.path.isfile, paths))) <= _MAX_BYTES_TRIED
 
     def groups_of(path: bytes) -> Groups | str:
         try:
-            groups = list((file := File(path)).groups("/", 0, Counter()))
+            groups = list((file := File(path)).groups("/", 0, Counter(), chosen))
             for name, _ in groups if is_small else ():
-                _probe_heap(file.arrays(name))
+                _probe_heap(fields.renamed(file.arrays(name), chosen))
         except (*UNREADABLE, MemoryError) as error:
             return cause(error)
-        return groups or "no group has an array named images, audio, points or x"
+        return groups or "no group has an array named images, audio, points or x. Use --field"
 
     for outcome in isolation.map_in_child(groups_of, paths):
         yield outcome or "it is damaged, and the HDF5 library hangs or crashes on it"
@@ -64,14 +64,17 @@ class File:
             latest = self._latest = group, arrays
         return latest[1]
 
-    def groups(self, name: str, depth: int, visits: Counter[int]) -> Iterator[tuple[str, int]]:
+    def groups(
+        self, name: str, depth: int, visits: Counter[int], chosen: Mapping[str, str]
+    ) -> Iterator[tuple[str, int]]:
         group = self._file[name]
         visits[identity := hash(group)] += 1
         if visits[identity] > MAX_LINKS_TO_A_GROUP:
             raise ValueError(f"links lead to {name} in more than {MAX_LINKS_TO_A_GROUP} ways")
         inner = [each.name for each in group.values() if hasattr(each, "keys")]
-        if fields.main_field(self.arrays(name)) or not (inner or depth):
-            yield name, checked_count(self.arrays(name))
+        arrays = fields.renamed(self.arrays(name), chosen)
+        if fields.main_field(arrays) or not (inner or depth):
+            yield name, checked_count(arrays)
         elif depth < MAX_DEPTH:
             for each in inner:
-                yield from self.groups(each, depth + 1, visits)
+                yield from self.groups(each, depth + 1, visits, chosen)

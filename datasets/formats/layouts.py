@@ -21,7 +21,10 @@ def layout_of(arrays: Arrays) -> tuple[str, str]:
     main = fields.main_field(arrays)
     if not main:
         held = ", ".join(arrays) or "nothing"
-        raise ValueError(f"an array named images, audio, points or x is needed; it has {held}")
+        raise ValueError(
+            f"an array named images, audio, points or x is needed; it has {held}. "
+            "Choose one with --field image=KEY, or audio= or points="
+        )
     if offsets := next((key for key in OFFSETS if key in arrays), None):
         return "ragged", offsets
     kind, key = main

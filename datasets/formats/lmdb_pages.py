@@ -14,33 +14,39 @@ _BIG_VALUE, _DUPLICATES = 1, 4
 _NO_PAGE = 2**64 - 1
 
 
-def check(path: bytes) -> None:
-    """Raise ValueError if a page of keys is damaged. Pages that hold only values are not read."""
+def check(path: bytes) -> bool:
+    """Raise ValueError if a page of keys is damaged, and return whether the version is known.
+
+    The file may end before its last page: pages that were freed at once are never written.
+    """
     with open(path, "rb", buffering=0) as file:
         try:
-            _check_tree(file.fileno(), os.path.getsize(path))
+            return _check_tree(file.fileno(), os.path.getsize(path))
         except struct.error:
             raise ValueError("a page is damaged or cut short") from None
 
 
-def _check_tree(file: int, end: int) -> None:
+def _check_tree(file: int, end: int) -> bool:
     first = _META.unpack(os.pread(file, _META.size, 0))
     signature, page_size = first[:2]
     if signature != _SIGNATURE:
-        return  # The library reads another version, or says that it cannot.
+        return False  # The library reads another version, or says that it cannot.
     if not 2**9 <= page_size <= 2**16:
         raise ValueError(f"its page size is {page_size}")
     second = _META.unpack(os.pread(file, _META.size, page_size))
     _, latest_size, flags, root, last, _ = max(first, second, key=lambda meta: meta[-1])
-    if latest_size != page_size or end < (last + 1) * page_size:
-        raise ValueError("it is truncated")
+    if latest_size != page_size:
+        raise ValueError("its two headers disagree")
     pending, seen = [] if root == _NO_PAGE else [root], {0, 1}
     while pending:
         if (number := pending.pop()) in seen or number > last:
             raise ValueError(f"page {number} is out of place")
         seen.add(number)
         page = os.pread(file, page_size, number * page_size)
+        if len(page) < page_size:
+            raise ValueError("it is truncated")
         pending += _children(page, end, may_repeat_keys=bool(flags & _DUPLICATES))
+    return True
 
 
 def _children(page: bytes, end: int, may_repeat_keys: bool) -> list[int]:
@@ -62,5 +68,5 @@ def _children(page: bytes, end: int, may_repeat_keys: bool) -> list[int]:
         else:
             fits = value_at + size <= len(page)
         if not fits:
-            raise ValueError("a key or a value runs past its end")
+            raise ValueError("it is truncated, or a key or a value runs past its end")
     return children

@@ -4,7 +4,7 @@ import io
 import os
 import re
 from array import array
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,8 +15,9 @@ from numpy.typing import NDArray
 from feedbench.datasets import fields, images
 from feedbench.datasets.errors import DatasetError, shown
 from feedbench.datasets.formats import example, handles, lmdb_pages, npz, plain_pickle
+from feedbench.datasets.found import Found
 from feedbench.datasets.packed import PackedStrings, Packer
-from feedbench.datasets.source import Found, Source
+from feedbench.datasets.source import Source
 
 _BOOKKEEPING = re.compile(rb"__\w+__|num[-_]samples|length|len|keys|meta(data)?")
 _FIELD_FIRST = re.compile(rb"([A-Za-z]+)[-_/:](.+)", re.DOTALL)
@@ -44,7 +45,7 @@ class Store(Source):
                 if not self.parts:
                     if (value := transaction.get(name)) is None:
                         raise lmdb.Error("the key is listed, but cannot be found")
-                    return _unpack(value)
+                    return _unpack(value, self.chosen)
                 keys = {part: before + name + after for part, (before, after) in self.parts.items()}
                 values = {part: transaction.get(key) for part, key in keys.items()}
         except lmdb.Error as error:
@@ -52,7 +53,7 @@ class Store(Source):
         return {part: value for part, value in values.items() if value is not None}
 
     def read(self, index: int) -> fields.Record:
-        return fields.canonical(self._raw(index))
+        return self.record(self._raw(index))
 
     def keys(self, index: int) -> list[str]:
         return list(self._raw(index))
@@ -69,19 +70,23 @@ def scan(found: Found, kind: str) -> Store:
     whole, ids = Packer(), Packer()
     whole_owners, id_owners = array("i"), array("i")
     parts: dict[str, tuple[bytes, bytes]] = {}
-    main = None
+    main, chosen = None, {key: name for name, key in found.hints.keys.items()}
+
+    def field_of(part: str) -> str | None:
+        return chosen.get(part) or fields.field_of(part)
+
     for owner, path in enumerate(paths):
-        for key in _keys(path):
+        for key in found.counting(_keys(path)):
             whole.add(key)
             whole_owners.append(owner)
-            if split := _split(key):
+            if split := _split(key, field_of):
                 part, before, name, after = split
                 parts.setdefault(part, (before, after))
-                main = main or (part if fields.field_of(part) in fields.MEDIA else None)
+                main = main or (part if field_of(part) in fields.MEDIA else None)
                 if part == main:
                     ids.add(name)
                     id_owners.append(owner)
-    grouped = main is not None and len({fields.field_of(part) for part in parts}) > 1
+    grouped = main is not None and len({field_of(part) for part in parts}) > 1
     return Store(
         format="lmdb",
         paths=paths,
@@ -97,10 +102,10 @@ def _open(path: bytes) -> Any:
 
 def _keys(path: bytes) -> Iterator[bytes]:
     try:
-        lmdb_pages.check(path)
+        is_checked = lmdb_pages.check(path)
         store = handles.handle(path, _open)
-        # This catches truncation in the versions that lmdb_pages does not check.
-        if os.path.getsize(path) < (store.info()["last_pgno"] + 1) * store.stat()["psize"]:
+        used = (store.info()["last_pgno"] + 1) * store.stat()["psize"]
+        if not is_checked and os.path.getsize(path) < used:
             raise lmdb.Error("it is truncated")
         with store.begin() as transaction:
             keys = transaction.cursor().iternext(values=False)
@@ -109,18 +114,20 @@ def _keys(path: bytes) -> Iterator[bytes]:
         raise DatasetError(f"{shown(path)}: expected a whole LMDB: {error}") from None
 
 
-def _split(key: bytes) -> tuple[str, bytes, bytes, bytes] | None:
+def _split(
+    key: bytes, field_of: Callable[[str], str | None]
+) -> tuple[str, bytes, bytes, bytes] | None:
     """Return the field that a key names, and the key's prefix, id and suffix."""
-    if (match := _FIELD_FIRST.fullmatch(key)) and fields.field_of(match[1].decode()):
+    if (match := _FIELD_FIRST.fullmatch(key)) and field_of(match[1].decode()):
         return match[1].decode(), key[: match.start(2)], match[2], b""
-    if (match := _FIELD_LAST.fullmatch(key)) and fields.field_of(match[2].decode()):
+    if (match := _FIELD_LAST.fullmatch(key)) and field_of(match[2].decode()):
         return match[2].decode(), b"", match[1], key[match.end(1) :]
     return None
 
 
-def _unpack(value: bytes) -> dict[str, Any]:
+def _unpack(value: bytes, chosen: dict[str, str]) -> dict[str, Any]:
     if value.startswith(b"PK"):
-        return npz.read(io.BytesIO(value))
+        return npz.read(io.BytesIO(value), chosen)
     if value.startswith(b"\n"):
         return example.parse(value)
     if not value.startswith(b"\x80"):

@@ -7,7 +7,7 @@ import simplejpeg
 
 from feedbench.datasets.formats import example, tfrecord
 from feedbench.datasets.generators.photos import SEED, scene
-from feedbench.datasets.survey import in_threads
+from feedbench.datasets.threads import in_threads
 
 COUNT = 256
 _SHARDS = 8

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFilter
 
 from feedbench.datasets.images import Pixels
-from feedbench.datasets.survey import in_threads
+from feedbench.datasets.threads import in_threads
 
 COUNT = 1024
 CLASSES = 16

@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFilter
 
 from feedbench.datasets.generators.photos import SEED, scene
-from feedbench.datasets.survey import in_threads
+from feedbench.datasets.threads import in_threads
 
 COUNT = 32
 _SIZE = (2048, 1024)

@@ -3,6 +3,7 @@
 import math
 from typing import Literal, NamedTuple
 
+from feedbench.analysis import requests
 from feedbench.model.declared import Declared
 from feedbench.model.result import CpuUse, Host, Result, epoch_steps
 from feedbench.model.units import counted, duration
@@ -145,6 +146,8 @@ def _for_full_process(result: Result, declared: Declared, use: CpuUse, busy: str
 
 
 def _for_waiting(result: Result, declared: Declared, use: CpuUse) -> str:
+    if requests.waits_for_requests(result) and (needed := requests.in_flight_needed(result)):
+        return _for_requests(result, declared, needed)
     if declared.workers and use.locked_workers >= _LOCKED:
         return (
             f"and its workers are blocked on a lock {use.locked_workers:.0%} of the time. If they "
@@ -159,6 +162,23 @@ def _for_waiting(result: Result, declared: Declared, use: CpuUse) -> str:
         f"so it {how} waits, for storage, the network or a lock. Have more reads in flight, with "
         f"{more}. If that changes nothing, they share a lock or the storage is at its limit."
     )
+
+
+def _for_requests(result: Result, declared: Declared, needed: int) -> str:
+    metrics = result.metrics
+    seen = (
+        f"and waits for requests: {metrics.requests_per_sample:.3g} a sample, of "
+        f"{duration(metrics.request_s or 0)} each. "
+        f"To keep up, each rank needs about {needed:,} in flight: "
+    )
+    how = f"use threads in each worker, or {_more(result, declared)}."
+    if result.scenario.reader:
+        how = (
+            "use more workers."
+            if result.scenario.reader == "webdataset"
+            else f"set in_flight={needed}."
+        )
+    return seen + how + " Shards would need far fewer." * ((metrics.requests_per_sample or 0) > 0.5)
 
 
 def _more(result: Result, declared: Declared) -> str:

@@ -12,6 +12,7 @@ from feedbench.model.units import counted, duration
 
 FED_STALL = 0.1  # MLPerf Storage calls a device fed at 90% utilisation.
 _SHORT_EPOCH_STEPS = 8
+_PUBLISHED_ROW = 1024  # Tokens, in the step of the text workload.
 
 
 def speed_findings(result: Result, declared: Declared) -> list[Finding]:
@@ -25,6 +26,7 @@ def speed_findings(result: Result, declared: Declared) -> list[Finding]:
         *interference.host_busy(result),
         *interference.instrument_limit(result),
         *_epoch_too_short(result),
+        *_step_is_for_other_rows(result),
         *_unsteady(result),
         *_buffer_may_hide_stalls(result),
         *_contradicts_capacity(result),
@@ -110,6 +112,21 @@ def _epoch_too_short(result: Result) -> Iterator[Finding]:
     length = counted(steps, "step")
     message = f"An epoch has only {length}, {effect}. {advice} to stand for a long job."
     yield Finding(Code.EPOCH_TOO_SHORT, "warning", message, {"epoch_steps": steps})
+
+
+def _step_is_for_other_rows(result: Result) -> Iterator[Finding]:
+    metrics, scenario = result.metrics, result.scenario
+    is_published = scenario.workload == "text" and "nanoGPT" in scenario.step_time_source
+    if not (is_published and scenario.step_time and metrics.tokens and metrics.samples):
+        return
+    row = metrics.tokens / metrics.samples / (1 - (metrics.padding_fraction or 0))
+    if not 0.9 < (ratio := row / _PUBLISHED_ROW) < 1.1:
+        message = (
+            f"The step time is that of {_PUBLISHED_ROW:,} tokens a sample, and these have "
+            f"{row:,.0f} with their padding. In proportion, it would be "
+            f"--step-time {scenario.step_time * ratio:.3g}."
+        )
+        yield Finding(Code.ASSUMED_STEP, "warning", message, {"places_per_sample": row})
 
 
 def _unsteady(result: Result) -> Iterator[Finding]:

@@ -16,7 +16,8 @@ import feedbench
 from feedbench.model.errors import flag
 from feedbench.model.options import options_of
 from feedbench.model.scenario import OPTIONS, Scenario
-from feedbench.pipelines.catalog import READERS, WORKLOADS
+from feedbench.pipelines.catalog import OF_EVERY_READER, READERS, WORKLOADS
+from feedbench.pipelines.readers.base import Reader
 from feedbench.system import logs
 
 _COMMANDS = (
@@ -131,7 +132,8 @@ def _readers_and_workloads() -> str:
                 lines.append(f"    {key}={setting.values}: {setting.help}")
         return "\n".join(lines)
 
-    readers = section("Readers and their settings (defaults), as in tfdata:shuffle=256", READERS)
+    listed = READERS | {"all": Reader("any of those above", (), OF_EVERY_READER)}
+    readers = section("Readers and their settings (defaults), as in tfdata:shuffle=256", listed)
     return readers + "\n\n" + section("Workloads, and the settings that they add", WORKLOADS)
 
 

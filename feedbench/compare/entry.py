@@ -17,6 +17,7 @@ from feedbench.measure.resolve import FIXED_STEPS, gpu_counts, resolve, with_fix
 from feedbench.measure.spec import DEFAULT_ENV, LaunchEnv
 from feedbench.measure.target import expand_sweeps
 from feedbench.model.comparison import Comparison
+from feedbench.model.credentials import redacted
 from feedbench.model.errors import UsageError
 from feedbench.model.findings import INTERRUPTED
 from feedbench.model.options import whole_number
@@ -76,7 +77,7 @@ def plan(targets: Sequence[Any], options: Mapping[str, Any]) -> Plan:
     seen: Counter[str] = Counter()
     cells = {}
     for text, (python, env) in product(texts, envs):
-        label = f"{text} in {python}" if python else str(text)
+        label = redacted(f"{text} in {python}" if python else str(text))
         seen[label] += 1
         label += f" #{seen[label]}" if seen[label] > 1 else ""
         for gpus in counts:

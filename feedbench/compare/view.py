@@ -43,6 +43,7 @@ def headline(comparison: Comparison) -> str:
         return f"Tied for {best}: {', '.join(others)} and {last}"
 
     gpus = summary.gpus(comparison.results[rows[0].results[0]].scenario)
+    gpus += ", with emulated storage" * any(each.scenario.storage for each in comparison.results)
     parts = [first(f"fastest on {gpus}", rows[0], rows[0].speed_ties)]
     if sized := [row for row in rows if PEAK in row.metrics]:
         leanest = min(sized, key=lambda row: row.metrics[PEAK].value)
@@ -119,6 +120,11 @@ def conditions(comparison: Comparison) -> summary.Rows:
     return [
         *([("all targets", shared)] if shared else []),
         *((label, first[label]) for label in ("workload", "data") if label in first),
+        *(
+            ("storage", each)
+            for each in dict.fromkeys(map(summary.emulated_storage, working))
+            if each
+        ),
         *(("device", device) for device in devices),
         ("host", f"{counted(host.usable_cpus, 'usable core')}, {host.cpu_model}"),
         ("intervals", f"95%, from {counted(launches, 'launch')} of each; --rounds sets how many"),
@@ -163,7 +169,7 @@ def csv_file(comparison: Comparison) -> bytes:
     writer = csv.writer(file)
     header = ["target", "gpus", "status", "launches", "speed_rank", "memory_rank"]
     header += [f"{metric}{end}" for metric in METRICS for end in ("", "_low", "_high")]
-    writer.writerow([*header, "device", "step_time", "step_time_source", "notes", "fed"])
+    writer.writerow([*header, "device", "step_time", "step_time_source", "notes", "fed", "storage"])
     for row in comparison.ranking:
         # A spreadsheet would run a cell that starts like a formula.
         target = f"'{row.target}" if row.target.startswith(tuple("=+-@\t\r")) else row.target
@@ -173,7 +179,7 @@ def csv_file(comparison: Comparison) -> bytes:
         scenario = comparison.results[row.results[-1]].scenario
         source = scenario.step_time_source.lstrip("-")
         cells += [scenario.device, scenario.step_time, source]
-        writer.writerow([*cells, "; ".join(row.notes), row.fed])
+        writer.writerow([*cells, "; ".join(row.notes), row.fed, scenario.storage])
     return file.getvalue().encode(errors="replace")
 
 

@@ -106,6 +106,11 @@ class Suite(abc.ABC):
         cell = repr((type(self).__module__, type(self).__name__, reader, gpus, is_relative))
         folder = Path(hashlib.sha256(cell.encode()).hexdigest())  # A target may hold a path.
         options = {"gpus": gpus} | self.options(gpus)
+        if options.get("storage"):  # Options are no part of a series' name.
+            raise ValueError(
+                f"name the storage in the target, as in fast:storage={options['storage']}, "
+                "so that it has its own series"
+            )
         profiles = gpus == min(self._gpu_counts(), default=gpus)
         return Launches(folder, reader, options, self._name(), profiles, is_relative)
 

@@ -1,10 +1,11 @@
 """Find what a dataset holds, which of it is bad, and its decoded size. Runs in the command."""
 
-import os
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from feedbench.datasets.errors import BadFileError, DatasetError
+from feedbench.datasets.errors import BadFileError, DatasetError, StoreError
 from feedbench.datasets.findings import source_findings
+from feedbench.model.credentials import redacted
 from feedbench.model.errors import UsageError
 from feedbench.model.findings import Finding
 from feedbench.model.progress import OnProgress, Progress
@@ -13,6 +14,9 @@ from feedbench.pipelines.catalog import DATA_NEEDS, WORKLOADS, missing_packages,
 from feedbench.system import host
 from feedbench.system.logs import tolerate
 from feedbench.system.scratch import Scratch
+
+if TYPE_CHECKING:
+    from feedbench.datasets.found import Hints
 
 _SAMPLES_FOR_KEYS = 64
 
@@ -36,40 +40,55 @@ class Inspection(Stored, frozen=True, kw_only=True):
     bad_files: list[str]
     missing_shards: list[str]
     findings: list[Finding]
+    tokens: int | None = None
+    tokenizer: str | None = None
+    videos: int | None = None
+    frames: dict[str, int] | None = None  # Of each video, by its path in the dataset.
 
 
-def inspect(path: str, on_progress: OnProgress) -> Inspection:
+def inspect(
+    path: str, on_progress: OnProgress, field: list[str] | None = None, data_root: str | None = None
+) -> Inspection:
     if missing := missing_packages(*DATA_NEEDS):
         raise UsageError(f"inspect needs more packages. Run: pip install {' '.join(missing)}")
+    from feedbench.pipelines.prepare import hints_of
+
     try:
         with Scratch() as scratch:
-            return _inspect(path, Path(scratch), on_progress)
-    except DatasetError as error:
+            return _inspect(
+                path, Path(scratch), hints_of(field, data_root, on_progress=on_progress)
+            )
+    except (DatasetError, StoreError) as error:
         raise UsageError(str(error)) from None
     except ModuleNotFoundError as error:
         package = package_of(str(error.name))
         raise UsageError(f"{path} needs a package. Run: pip install {package}") from None
 
 
-def _inspect(path: str, scratch: Path, on_progress: OnProgress) -> Inspection:
-    from feedbench.datasets import survey
+def _inspect(path: str, scratch: Path, hints: "Hints") -> Inspection:
+    from feedbench.datasets import survey, tokens
     from feedbench.datasets.detect import open_source
     from feedbench.datasets.source import Dataset
+    from feedbench.datasets.stores import files
 
-    on_progress(Progress("index"))
-    source = open_source(path, scratch)
+    hints.on_progress(Progress("index"))
+    source = open_source(path, scratch, hints=hints)
     dataset = Dataset(source)
-    totals = survey.totals(
-        dataset, lambda done: None if done % 50 else on_progress(Progress("inspect", done))
-    )
     keys: dict[str, None] = {}
     fields: set[str] = set()
-    for row in range(min(len(source), _SAMPLES_FOR_KEYS)):
+    has_text = False
+    for row in range(min(len(source), _SAMPLES_FOR_KEYS // (16 if source.is_remote else 1))):
         with tolerate(BadFileError):
-            fields |= dataset.apply(set, row)
+            fields |= (record := dataset.apply(dict, row)).keys()
             keys |= dict.fromkeys(source.keys(row))
+            has_text |= isinstance(record.get("document"), str)
+    can_count = has_text and not missing_packages("tokenizers")
+    if tokenizer := tokens.tokenizer_beside(source) if can_count else None:
+        tokens.loaded(tokenizer)  # Or its fault would be every sample's.
+    totals = survey.totals(dataset, tokenizer, hints.on_progress)
+    frames = source.frames_by_file() if hasattr(source, "frames_by_file") else None
     return Inspection(
-        path=path,
+        path=redacted(path),
         format=source.format,
         samples=totals.samples,
         classes=len(source.classes or totals.labels) or None,
@@ -78,10 +97,14 @@ def _inspect(path: str, scratch: Path, on_progress: OnProgress) -> Inspection:
         audio_s=totals.audio_s if "audio" in fields else None,
         keys=list(keys),
         workloads=[name for name, workload in WORKLOADS.items() if fields >= set(workload.fields)],
-        stored_bytes=sum(map(os.path.getsize, filter(os.path.isfile, source.files()))),
+        stored_bytes=sum(each.size for each in files.stats(source.files())),
         decoded_bytes=totals.decoded_bytes or None,
         memory_limit_bytes=host.describe().memory_limit_bytes,
         bad_files=source.damage + totals.faults,
         missing_shards=source.missing,
         findings=source_findings(source),
+        tokens=totals.tokens or None,
+        tokenizer=tokenizer,
+        videos=frames and len(frames),
+        frames=frames,
     )

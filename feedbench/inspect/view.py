@@ -8,11 +8,21 @@ from feedbench.model.units import counted, duration, size
 from feedbench.report import terminal
 
 _SHOWN = 20
-_NO_WORKLOAD = "none: no image, audio or points among its keys"
+_NO_WORKLOAD = (
+    "none: no image, audio, points or text among its keys. "
+    "Name one, as with --field image=KEY or --field text=KEY"
+)
 
 
 def show(found: Inspection, out: Console) -> None:
     parts = [counted(found.samples, "sample")]
+    if found.frames:
+        parts = [
+            counted(len(found.frames), "video"),
+            counted(sum(found.frames.values()), "frame"),
+            counted(found.samples, "clip"),
+        ]
+    parts += [counted(found.tokens, "token")] if found.tokens else []
     parts += [counted(found.classes, "class")] if found.classes else []
     parts += [f"{found.boxes:,} box{'es' * (found.boxes != 1)}"] if found.boxes is not None else []
     parts += [f"{duration(found.audio_s)} of audio"] if found.audio_s else []
@@ -23,8 +33,10 @@ def show(found: Inspection, out: Console) -> None:
     rows = [
         ("holds", _some(found.keys)),
         ("classes", _some(found.class_names or [])),
+        ("frames", _some([f"{name} {count:,}" for name, count in (found.frames or {}).items()])),
+        ("tokenizer", found.tokenizer or ""),
         ("workloads", ", ".join(found.workloads) or _NO_WORKLOAD),
-        ("on disk", size(found.stored_bytes)),
+        ("stored" if "://" in found.path else "on disk", size(found.stored_bytes)),
         ("decoded", _decoded(found)),
     ]
     terminal.show_rows([row for row in rows if row[1]], out)

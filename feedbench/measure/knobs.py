@@ -8,7 +8,7 @@ from feedbench.measure.spec import LaunchEnv
 from feedbench.model.built import MOST_WORKERS, Built
 from feedbench.model.evidence import Evidence
 from feedbench.model.scenario import LOADER_OPTIONS, Scenario
-from feedbench.pipelines.catalog import READERS
+from feedbench.pipelines.catalog import OF_EVERY_READER, READERS
 from feedbench.system import host
 
 Settings = dict[str, Any]
@@ -62,6 +62,15 @@ class Knobs:
     def workers_in(self, changes: Mapping[str, Any]) -> int | None:
         return {**self.original, **changes}[self.workers] if self.workers else None
 
+    def in_flight_in(self, changes: Mapping[str, Any]) -> int:
+        """Return how many requests each of a reader's ranks may have under way."""
+        given = {**self.original, **changes}.get("in_flight")
+        return (
+            given
+            or READERS[str(self.scenario.reader)].in_flight
+            or max(1, self.workers_in(changes) or 0)
+        )
+
     def of_cautious(self) -> Settings:
         """Return the changes that `cautious` made."""
         is_capped = self.scenario.reader or self.built.is_data_loader
@@ -92,7 +101,11 @@ class Knobs:
 
 def _of_reader(scenario: Scenario, used: Scenario) -> Settings:
     reader = READERS[str(scenario.reader)]
-    own = {name: value for name, value in used.settings.items() if name in reader.settings}
+    own = {
+        name: value
+        for name, value in used.settings.items()
+        if name in reader.settings | OF_EVERY_READER
+    }
     workers = _readers_workers(scenario)
     added = dict.fromkeys(reader.keeping_order(scenario.settings, workers))  # By `cautious`.
     return {"workers": workers} | own | added

@@ -10,12 +10,15 @@ import shutil
 import subprocess
 from typing import Any, Self
 
+from msgspec.structs import replace
+
 from feedbench.measure import leftovers, protocol
 from feedbench.measure.protocol import GO, PAUSE, PRELOADED, Rejected, Turn, TurnTiming
 from feedbench.measure.rank import declared, delivery_log, draws, heap, overrides
 from feedbench.measure.spec import LaunchSpec
 from feedbench.measure.stages import task_log
 from feedbench.model.codes import Code
+from feedbench.model.credentials import redacted
 from feedbench.model.errors import UsageError
 from feedbench.model.evidence import Evidence
 from feedbench.model.findings import Finding
@@ -63,9 +66,8 @@ class Launch:
     def fail(self, findings: list[Finding]) -> None:
         """Set `result` to that of a failed launch which measured nothing."""
         scenario, host = self.spec.scenario, self.spec.environment
-        self.result = Result(
-            status="failed", scenario=scenario, environment=host, findings=findings
-        )
+        failed = Result(status="failed", scenario=scenario, environment=host, findings=findings)
+        self.result = _without_credentials(failed)
 
     def start(self, on_progress: OnProgress) -> None:
         """Start the ranks, and return once `result` is measured. Unless it failed, they live on."""
@@ -103,7 +105,7 @@ class Launch:
             assert supervisor.stdin
             supervisor.stdin.close()
             if isinstance(outcome := self._answer(no_progress), Result):
-                raise Interrupted(outcome) from None
+                raise Interrupted(_without_credentials(outcome)) from None
             raise
         if isinstance(outcome, OSError):
             raise outcome
@@ -114,7 +116,7 @@ class Launch:
             message = f"feedbench's own supervisor ended with status {supervisor.returncode}."
             self.fail([Finding(Code.SUPERVISOR_DIED, "error", message)])
         else:
-            self.result = outcome
+            self.result = _without_credentials(outcome)
 
     def pause(self) -> None:
         """Suspend the ranks and their workers, so that they use CPU only in `take_turn`."""
@@ -166,6 +168,14 @@ class Launch:
             if supervisor.returncode != 0:
                 leftovers.clear(self.spec.scratch)
                 supervisor.wait()
+
+
+def _without_credentials(result: Result) -> Result:
+    findings = [
+        replace(each, message=redacted(each.message), evidence=redacted(each.evidence))
+        for each in result.findings
+    ]
+    return replace(result, scenario=redacted(result.scenario), findings=findings)
 
 
 def _collect_evidence(result: Result, scratch: str) -> Evidence:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Self
 from msgspec.structs import replace
 
 from feedbench.datasets import listing, storage
-from feedbench.datasets.errors import BadFileError, DatasetError, cause
+from feedbench.datasets.errors import BadFileError, DatasetError, StoreError, cause
 from feedbench.datasets.findings import bad_files
 from feedbench.measure import leftovers
 from feedbench.measure.launch import Launch, LoaderRejected
@@ -108,6 +108,7 @@ class Launcher:
         """Return a reader's data, which is generated, indexed and checked on first use."""
         settings = map(scenario.settings.get, WORKLOADS[scenario.workload].settings)
         key = scenario.workload, scenario.data, scenario.skip_bad, *settings
+        key += scenario.data_root, str(scenario.field), bool(scenario.epochs)
         with _as_usage_errors(scenario.data):
             # Not at the top: a user's own loader is measured without the packages that this needs.
             from feedbench.pipelines.staging import StagedData, default_data
@@ -115,7 +116,7 @@ class Launcher:
             if key not in self._staged:
                 data = scenario.data or default_data(scenario.workload, on_progress)
                 on_progress(Progress("index"))
-                self._staged[key] = StagedData(scenario, data, self.scratch.path)
+                self._staged[key] = StagedData(scenario, data, self.scratch.path, on_progress)
         return self._staged[key]
 
     def _spec(
@@ -146,10 +147,13 @@ class Launcher:
         least = 0 if scenario.data else self._least_epoch_steps * step_samples
         samples = scenario.samples or max(len(staged.dataset), least)
         arguments.update(data=f"{spec.scratch}/index", samples=samples, workload=scenario.workload)
+        arguments |= {"storage": scenario.storage} if scenario.storage else {}
         return dataclasses.replace(
             spec,
             scenario=dataclasses.replace(scenario, data=staged.data, samples=samples),
-            environment=_with_storage(spec.environment, staged.storage, staged.data),
+            environment=_with_storage(
+                spec.environment, staged.storage(scenario.storage), staged.data
+            ),
             explicit=arguments,
             epoch_steps=-(-samples // step_samples),
         )
@@ -193,7 +197,7 @@ def _start_loader(launch: Launch, on_progress: OnProgress) -> None:
 def _as_usage_errors(data: str | None) -> Iterator[None]:
     try:
         yield
-    except DatasetError as error:
+    except (DatasetError, StoreError) as error:
         raise UsageError(f"--data: {error}" if data else str(error)) from None
     except ModuleNotFoundError as error:  # Which ones a format needs shows only as it is read.
         package = package_of(str(error.name))

@@ -152,6 +152,7 @@ class Trained(NamedTuple):
     compute_s: float
     wait_s: float
     samples: int
+    tokens: tuple[int, int] | None = None
 
 
 class Rejected(NamedTuple):
@@ -169,6 +170,7 @@ class Ready(NamedTuple):
     at: float
     fetch_s: float
     size_is_assumed: bool = False
+    tokens: tuple[int, int] | None = None  # Without the padding, and with it.
     spent: tuple[float, float] | None = None  # A real step's length, and the device's idle time.
     loss: float | None = None
 

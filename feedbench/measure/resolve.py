@@ -11,7 +11,8 @@ from typing import Any
 from feedbench.measure.spec import Interpreter
 from feedbench.measure.target import Target, expand_sweeps, parse_step, parse_target
 from feedbench.model.errors import UsageError, flag
-from feedbench.model.scenario import Scenario, validate
+from feedbench.model.options import field_choices
+from feedbench.model.scenario import PATHS, READER_OPTIONS, Scenario, validate
 from feedbench.pipelines.catalog import (
     READERS,
     WORKLOADS,
@@ -42,8 +43,12 @@ def resolve(text: str, options: Mapping[str, Any], python: Interpreter | None = 
         pip = f"{shlex.quote(python.executable)} -m pip" if python else "pip"
         settings = check_reader(target.reader, values, settings, pip, absent)
         module = READERS[target.reader].module(target.reader, settings)
-    elif values.get("skip_bad"):
-        raise UsageError("--skip-bad is for the built-in readers; your loader opens its own files")
+    elif refused := [flag(name) for name in READER_OPTIONS if values.get(name)]:
+        raise UsageError(
+            f"{refused[0]} is for the built-in readers; your loader opens its own files"
+        )
+    if "storage" in values and any("://" in values.get(name, "") for name in PATHS):
+        raise UsageError("--storage emulates a store on local data, and this data is in a real one")
     if values.get("device", "emulated") != "emulated":
         _check_real_step(values, target.reader, absent)
     elif needless := [name for name in ("step", "model") if name in values]:
@@ -72,6 +77,8 @@ def as_flags(options: Mapping[str, Any]) -> list[str]:
         if name == "set":
             for key, setting in value.items():
                 words.append(f"--set={key}={json.dumps(setting, ensure_ascii=False)}")
+        elif name == "field" and value:
+            words += [f"--field={choice}" for choice in field_choices("--field", value)]
         elif value is not None and value is not False:
             words.append(flag(name) if value is True else f"{flag(name)}={value}")
     return words

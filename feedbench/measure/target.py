@@ -13,6 +13,7 @@ from typing import Any
 
 from feedbench.datasets.listing import suggest_path
 from feedbench.model.errors import Unsupported, UsageError, nearest
+from feedbench.model.scenario import PATHS
 from feedbench.pipelines.catalog import READERS
 
 MAX_LENGTH = 4096
@@ -153,7 +154,7 @@ def parse_settings(text: str) -> dict[str, Any]:
 def _value_of(key: str, text: str) -> Any:
     """Return the parsed value, except that a folder named 2024_01 or 1.10 keeps its spelling."""
     value = parse_value(text)
-    return text if key == "data" and not isinstance(value, str) else value
+    return text if key in PATHS and not isinstance(value, str) else value
 
 
 def parse_value(text: str) -> Any:

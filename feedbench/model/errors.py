@@ -4,6 +4,7 @@ import difflib
 from collections.abc import Iterable
 
 from feedbench.model.codes import Code
+from feedbench.model.credentials import redacted
 
 FAULT_FOUND = 1
 BAD_USAGE = 2
@@ -14,6 +15,9 @@ REFUSAL_VARIABLE = "FEEDBENCH_REFUSAL_FILE"
 
 class UsageError(ValueError):
     """An option, a path or a target is wrong. The message names it and gives the cause."""
+
+    def __init__(self, *args: object) -> None:
+        super().__init__(*map(redacted, args))
 
 
 class Unsupported(UsageError):

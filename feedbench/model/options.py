@@ -7,7 +7,8 @@ import dataclasses
 import math
 import numbers
 import os
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from feedbench.model import units
@@ -15,6 +16,7 @@ from feedbench.model.errors import Unsupported, UsageError, nearest
 
 # Takes an option's flag and its value. Returns the value to use, or raises `UsageError`.
 Validator = Callable[[str, Any], Any]
+_FIELDS = "image mask label boxes box_classes audio rate text points features".split()
 
 
 class Option(NamedTuple):
@@ -85,6 +87,38 @@ def text(label: str, value: Any) -> str:
     if not isinstance(value, str | os.PathLike) or not str(value) or "\0" in str(value):
         raise UsageError(f"{label} must be some text, not {value!r}")
     return os.fspath(value)
+
+
+def field_choices(label: str, value: Any) -> list[str]:
+    """Return `FIELD=KEY` for each choice, given as such texts, with commas or not, or a mapping."""
+    if isinstance(value, Mapping):
+        value = [f"{name}={key}" for name, key in value.items()]
+    choices = []
+    for given in value if isinstance(value, list | tuple) else [value]:
+        for choice in re.split(r",(?=\s*\w+=)", text(label, given)):
+            name, _, key = map(str.strip, choice.partition("="))
+            if not key:
+                raise UsageError(f"{label} {choice!r} is not FIELD=KEY, such as image=photo")
+            choices.append(f"{one_of(*_FIELDS)(label, name)}={key}")
+    if len(keys_of_fields(choices)) < len(choices):
+        raise UsageError(f"{label} gives a field twice: {', '.join(choices)}")
+    return choices
+
+
+def keys_of_fields(choices: Iterable[str]) -> dict[str, str]:
+    return {name: key for name, _, key in (choice.partition("=") for choice in choices)}
+
+
+def field_option() -> Any:
+    return option(
+        None, "The key of a field, such as image=photo; repeatable.", "FIELD=KEY", field_choices
+    )
+
+
+def data_root_option() -> Any:
+    return option(
+        None, "The folder from which a manifest's or annotation's paths start.", "DIR", text
+    )
 
 
 def seconds(label: str, value: float) -> float:

@@ -33,6 +33,13 @@ class Metrics(Struct, frozen=True, kw_only=True):
     cached_step_s: float | None = None
     loader_cost_s: float | None = None
     device_utilization: float | None = None
+    tokens: int | None = None
+    tokens_per_s: float | None = None
+    padding_fraction: float | None = None
+    requests_per_sample: float | None = None
+    request_bytes_per_sample: float | None = None
+    request_s: float | None = None
+    request_wait_s_per_sample: float | None = None
 
 
 class Storage(Struct, frozen=True, kw_only=True):
@@ -41,6 +48,7 @@ class Storage(Struct, frozen=True, kw_only=True):
     page_cache_served: bool | None = None
     stored_samples: int | None = None
     classes: int | None = None
+    emulated: str | None = None  # The costs that `--storage` stood for.
 
 
 class Gpu(Struct, frozen=True):
@@ -148,6 +156,17 @@ class CpuUse(Struct, frozen=True):
     locked_workers: float = 0.0  # The share of the workers that were blocked on a lock.
 
 
+class Requests(Struct, frozen=True):
+    """The requests for data that served `samples`, and the waiting while `delivered` came."""
+
+    count: int
+    bytes: int
+    seconds: float
+    wait_s: float
+    samples: int
+    delivered: int
+
+
 class Host(Struct, frozen=True, kw_only=True):
     """One host's figures. `fetch_s` is how long its slowest rank took to fetch a batch."""
 
@@ -162,6 +181,7 @@ class Host(Struct, frozen=True, kw_only=True):
     gpus: list[GpuUse] = []
     cpu: CpuUse | None = None
     drain_cpu: CpuUse | None = None  # While batches were pulled with no compute.
+    requests: Requests | None = None
 
 
 class Training(Struct, frozen=True, kw_only=True):

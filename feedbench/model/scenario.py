@@ -4,14 +4,18 @@ Each option becomes a flag of every command that measures, a keyword of the Pyth
 of the JSON. Ranks get the whole Scenario, so this module stays light.
 """
 
+import dataclasses
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
+from feedbench.model import emulated_storage
 from feedbench.model.errors import Unsupported, UsageError, flag, nearest
 from feedbench.model.options import (
     boolean,
+    data_root_option,
+    field_option,
     memory_size,
     number,
     one_of,
@@ -31,16 +35,23 @@ class Scenario:
     function: str
     reader: str | None = None
     workload_version: int | None = None
-    settings: dict[str, Any] = field(default_factory=dict)
+    settings: dict[str, Any] = dataclasses.field(default_factory=dict)
     step_time_source: str = ""
     python: str | None = None
     hosts: int = 1
-    command: list[str] = field(default_factory=list)  # A script's, if that is the target.
+    command: list[str] = dataclasses.field(default_factory=list)  # If the target is a script.
     # Arguments of the loader that were replaced, by the framework's names. See `is_trial`.
     overrides: dict[str, Any] | None = None
 
     workload: str = option("classify", "One of those below (default: classify).", "NAME")
-    data: str | None = option(None, "A folder, file or pattern (default: generated).", "PATH", text)
+    data: str | None = option(
+        None, "A folder, file, pattern or URL (default: generated).", "PATH", text
+    )
+    field: list[str] | None = field_option()
+    data_root: str | None = data_root_option()
+    storage: str | None = option(
+        None, "Emulate s3, nfs, or latency=30ms,bandwidth=80MB/s.", "KIND", emulated_storage.checked
+    )
     gpus: int = option(1, "GPUs to feed on each host (default: 1).", "N", whole_number(1, 256))
     device: str = option(
         "emulated",
@@ -119,8 +130,19 @@ class Scenario:
 
 
 OPTIONS = options_of(Scenario)
-MAY_DIFFER_BY_HOST = ("data", "workers", "cold", "skip_bad", "id_key", "memory_limit", "timeout")
+MAY_DIFFER_BY_HOST = (
+    "data",
+    "data_root",
+    "workers",
+    "cold",
+    "skip_bad",
+    "id_key",
+    "memory_limit",
+    "timeout",
+)
 FRAMEWORKS = ("torch", "tensorflow", "paddle")
+PATHS = ("data", "data_root")
+READER_OPTIONS = ("skip_bad", "field", "data_root", "storage")  # Only built-in readers take these.
 LOADER_OPTIONS = ("batch_size", "workers", "seed", "data", "samples")  # A loader can take these.
 
 
@@ -133,10 +155,16 @@ def validate(
     """
     given = {name: value for name, value in options.items() if value is not None}
     settings = _checked_settings(given.pop("set", {})) | dict(own_settings)
+    if (
+        is_reader
+    ):  # In a target, the commas of `storage=latency=30ms,bandwidth=80MB/s` part settings.
+        for name in emulated_storage.COSTS:
+            if name in settings and "storage" in settings:
+                settings["storage"] = f"{settings['storage']},{name}={settings.pop(name)}"
     for name in OPTIONS if is_reader else LOADER_OPTIONS:
         if name in settings:
             value = settings.pop(name)
-            given[name] = str(value) if name == "data" else value  # A folder may be named 2024.
+            given[name] = str(value) if name in PATHS else value  # A folder may be named 2024.
     for name, value in given.items():
         if name not in OPTIONS:
             raise Unsupported(f"there is no option {name!r}. {nearest(name, (*OPTIONS, 'set'))}")

@@ -9,6 +9,7 @@ from typing import Any, Self
 import msgspec
 
 from feedbench.model.atomic import write_atomically
+from feedbench.model.credentials import redacted
 from feedbench.model.errors import UsageError
 
 SCHEMA = 1
@@ -39,7 +40,7 @@ class Stored(msgspec.Struct, frozen=True, kw_only=True):
 
 def encode(record: Stored) -> bytes:
     # Unlike msgspec's, this encoder can write a file name that is not UTF-8.
-    return json.dumps(msgspec.to_builtins(record), allow_nan=False).encode() + b"\n"
+    return redacted(json.dumps(msgspec.to_builtins(record), allow_nan=False)).encode() + b"\n"
 
 
 def _read(path: str | os.PathLike[str]) -> bytes:

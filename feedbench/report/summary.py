@@ -6,7 +6,7 @@ import re
 from feedbench.analysis.interference import capacity_is_the_instruments, step_is_the_instruments
 from feedbench.analysis.speed import is_input_bound
 from feedbench.model.findings import Finding
-from feedbench.model.result import Host, Result, StageChange
+from feedbench.model.result import Host, Metrics, Result, StageChange
 from feedbench.model.scenario import Scenario
 from feedbench.model.units import counted, duration, size
 from feedbench.report.numbers import number
@@ -36,7 +36,8 @@ def headline(result: Result) -> str:
     if metrics.step_s is None:
         return f"No verdict: {counted(len(result.series.steps.step_s), 'step')} cannot be timed."
     if not scenario.step_time:
-        return f"With no compute, a step takes {duration(metrics.step_s)} on this host."
+        where = f"this host{on_storage(scenario)}"
+        return f"With no compute, a step takes {duration(metrics.step_s)} on {where}."
     if step_is_the_instruments(result):
         return f"No verdict: a {duration(scenario.step_time)} step is too short to emulate here."
     verdict = "Input-bound" if is_input_bound(result) else "Fed"
@@ -57,7 +58,11 @@ def headline(result: Result) -> str:
 def _where(scenario: Scenario) -> str:
     hosts = "this host" if scenario.hosts == 1 else f"{scenario.hosts} hosts"
     devices = {"cpu": f"the CPU of {hosts}", "cuda": f"the GPUs of {hosts}"}
-    return devices.get(scenario.device, hosts)
+    return devices.get(scenario.device, hosts) + on_storage(scenario)
+
+
+def on_storage(scenario: Scenario) -> str:
+    return f", with emulated storage ({scenario.storage})" if scenario.storage else ""
 
 
 def gpus(scenario: Scenario) -> str:
@@ -89,6 +94,7 @@ def figures(result: Result) -> Rows:
             rows.append((label, text))
         elif label == "capacity" and result.status == "ok":
             rows.append((label, "not measured: run without --epochs, or with more of them"))
+    rows += _text_rows(m) + _request_rows(result)
     times = {
         "CPU a sample": m.cpu_s_per_sample,
         "first batch": m.first_batch_s,
@@ -107,6 +113,28 @@ def figures(result: Result) -> Rows:
     elif result.status == "ok":
         rows.append(("memory, CPU", "unavailable: they are read from Linux's /proc"))
     return rows + [row for host in result.hosts for row in _host_rows(result, host)]
+
+
+def _text_rows(m: Metrics) -> Rows:
+    if m.padding_fraction is None:
+        return []
+    parts = [] if m.tokens_per_s is None else [f"{number(m.tokens_per_s)} tokens/s"]
+    parts += [] if m.tokens is None else [f"{m.tokens:,} in all"]
+    return [("tokens", ", ".join([*parts, f"{m.padding_fraction:.0%} of a batch is padding"]))]
+
+
+def _request_rows(result: Result) -> Rows:
+    m = result.metrics
+    if m.requests_per_sample is None:
+        return []
+    text = f"{m.requests_per_sample:.3g} and {size(m.request_bytes_per_sample or 0)} a sample"
+    text += f", {duration(m.request_s)} each" if m.request_s else ""
+    seen = [host.requests for host in result.hosts if host.requests]
+    if (share := sum(each.samples for each in seen) / sum(each.delivered for each in seen)) < 0.9:
+        text += f", for the {share:.0%} of samples that no cache served"
+    text += "" if result.scenario.reader else ", as seen at Python's sockets"
+    waiting = f"{duration(m.request_wait_s_per_sample or 0)} a sample, summed over its threads"
+    return [("requests", text), ("waits for them", waiting)]
 
 
 def stages(result: Result) -> list[list[str]]:
@@ -178,6 +206,7 @@ def conditions(result: Result) -> Rows:
         ("chose", f"the {chosen.kind} at {chosen.where}" if (chosen := result.loader) else ""),
         ("workload", workload if scenario.reader else ""),
         ("data", _data(result)),
+        ("storage", emulated_storage(result)),
         ("device", f"{gpus(scenario)}, {device(scenario)}"),
         *_training(result),
         ("timed", _timed(result)),
@@ -199,11 +228,17 @@ def device(scenario: Scenario) -> str:
     return words
 
 
+def emulated_storage(result: Result) -> str:
+    name, costs = result.scenario.storage, result.environment.storage.emulated
+    return f"emulated, {name}: each request costs {costs}" if name else ""
+
+
 def _data(result: Result) -> str:
     scenario, storage = result.scenario, result.environment.storage
     parts = [scenario.data or ""]
     if storage.stored_samples is not None:
         parts.append(f"{storage.format} of {counted(storage.stored_samples, 'sample')}")
+    parts += scenario.field or []
     if storage.classes is not None:
         parts.append(counted(storage.classes, "class"))
     if scenario.samples is not None:

@@ -2,6 +2,7 @@
 
 import os
 import re
+import time
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -13,6 +14,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from feedbench.model.credentials import redacted
 from feedbench.model.findings import Finding
 from feedbench.model.progress import OnProgress, Progress
 from feedbench.model.result import MemorySeries, Result
@@ -23,9 +25,14 @@ _CONTROL = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 _COLOUR_CODE = re.compile("\x1b\\[[0-9;]*m")
 _COLOURS = {"info": "cyan", "warning": "yellow", "error": "red"}
 _CHART_ROWS = 4
+_COUNTED = ("index", "labels", "masks", "tokens", "inspect")  # These go through the data.
+_COUNT_EVERY_S = 5.0
 _ACTIVITIES = {
     "generate": "generating the default data, once",
     "index": "listing and checking the data",
+    "labels": "collecting the names of the classes",
+    "masks": "finding which values the masks hold",
+    "tokens": "counting each document's tokens",
     "decode": "decoding the data into the cache, once",
     "pack": "packing the data into tar shards",
     "inspect": "decoding every sample",
@@ -42,7 +49,7 @@ _ACTIVITIES = {
 
 def plain(text: str, style: str = "") -> Text:
     """Return the text with markup and escape codes disarmed, since it may come from a user."""
-    return Text(_CONTROL.sub("?", _COLOUR_CODE.sub("", text)), style)
+    return Text(_CONTROL.sub("?", _COLOUR_CODE.sub("", redacted(text))), style)
 
 
 class _Stream:
@@ -170,10 +177,16 @@ def progress_display() -> Iterator[OnProgress]:
     err = console(stderr=True)
     if not err.is_terminal:
         seen: set[str] = set()
+        said_at = time.monotonic()
 
         def log(progress: Progress) -> None:
+            nonlocal said_at
             line = progress.launch or _ACTIVITIES.get(progress.phase, progress.phase)
+            is_due = line in seen and time.monotonic() > said_at + _COUNT_EVERY_S
+            if is_due and progress.phase in _COUNTED and progress.done:
+                line += f", {progress.done:,} so far"
             if line not in seen:
+                said_at = time.monotonic()
                 seen.add(line)
                 err.print(plain(f"feedbench: {line}"))
 
@@ -184,8 +197,12 @@ def progress_display() -> Iterator[OnProgress]:
         def update(progress: Progress) -> None:
             parts = [progress.launch] if progress.launch else []
             parts += [_ACTIVITIES.get(progress.phase, progress.phase)]
-            unit = "sample" if progress.phase == "inspect" else "step"
-            parts += [counted(progress.done, unit)] if progress.done else []
+            count = (
+                f"{progress.done:,} so far"
+                if progress.phase in _COUNTED
+                else counted(progress.done, "step")
+            )
+            parts += [count] if progress.done else []
             parts += [size(progress.memory_bytes)] if progress.memory_bytes else []
             status.update(plain(", ".join(parts)))
 

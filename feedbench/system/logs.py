@@ -6,6 +6,8 @@ import os
 import sys
 from collections import Counter
 
+from feedbench.model.credentials import redacted
+
 log = logging.getLogger("feedbench")
 
 VARIABLE = "FEEDBENCH_LOG_FD"
@@ -14,12 +16,17 @@ _FORMAT = "%(asctime)s {} (pid %(process)d) %(filename)s:%(lineno)d: %(message)s
 _times_seen: Counter[tuple[object, ...]] = Counter()
 
 
+class _Redacting(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return redacted(super().format(record))
+
+
 def enable(process: str = "feedbench", target: int = 2) -> None:
     """Log to a copy of `target` that children inherit: a rank's stderr is its loader's output."""
     global descriptor
     descriptor = fcntl.fcntl(target, fcntl.F_DUPFD_CLOEXEC, 3)
     handler = logging.StreamHandler(os.fdopen(descriptor, "w", errors="backslashreplace"))
-    handler.setFormatter(logging.Formatter(_FORMAT.format(process)))
+    handler.setFormatter(_Redacting(_FORMAT.format(process)))
     log.addHandler(handler)
     log.setLevel(logging.DEBUG)
 

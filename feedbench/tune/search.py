@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from feedbench.analysis import requests
 from feedbench.analysis.costs import can_fit, drain_use, has_worker_processes
 from feedbench.analysis.memory_use import ALLOCATOR_SETTINGS
 from feedbench.measure.knobs import Knobs, Settings
@@ -51,8 +52,9 @@ class Search:
         self._find_one_that_works()
         steps = [self._epoch_start, self._threads, self._tf_threads, self._buffers, self._allocator]
         workers = [] if {"workers", "num_workers"} & vary.keys() else [self._workers]
+        in_flight = [] if "in_flight" in vary else [self._in_flight]
         # Workers come twice, since memory that the rest saves may leave room for more.
-        for step in (self._epoch_start, *workers, *steps, *workers):
+        for step in (self._epoch_start, *in_flight, *workers, *steps, *workers):
             if (best := self.best) and can_fit(best.result):
                 step(best)
 
@@ -112,6 +114,22 @@ class Search:
             )
             if not best or count is None or not self._try(best.changes, {knobs.workers: count}):
                 return
+
+    def _in_flight(self, best: Tried) -> None:
+        """Have more requests under way, which costs threads where more workers cost processes."""
+        while (
+            self._knobs.scenario.reader
+            and not best.is_enough
+            and requests.waits_for_requests(best.result)
+        ):
+            now = self._knobs.in_flight_in(best.changes)
+            count = min(
+                max(2 * now, requests.in_flight_needed(best.result) or 0), requests.MOST_IN_FLIGHT
+            )
+            more = self._try(best.changes, {"in_flight": count}) if count > now else None
+            if not more or not more.works or more.speed < AS_FAST * best.speed:
+                return
+            best = more
 
     def _epoch_start(self, best: Tried) -> None:
         knobs = self._knobs

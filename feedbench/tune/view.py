@@ -85,7 +85,10 @@ def conditions(tuning: Tuning) -> summary.Rows:
         ("your settings", as_text(own)),
         ("memory limit", size(first.scenario.memory_limit) if first.scenario.memory_limit else ""),
         ("checked by", f"{counted(fresh, 'fresh launch')}; intervals are 95%" * bool(fresh)),
-        *((label, known.get(label, "")) for label in ("workload", "data", "device", "host")),
+        *(
+            (label, known.get(label, ""))
+            for label in ("workload", "data", "storage", "device", "host")
+        ),
     ]
     return [row for row in rows if row[1]]
 

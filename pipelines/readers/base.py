@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from feedbench.model.codes import Code
-from feedbench.model.options import boolean, one_of, whole_number
+from feedbench.model.options import boolean, one_of, text, whole_number
 from feedbench.model.progress import OnProgress
 from feedbench.model.scenario import FRAMEWORKS, Scenario
 
@@ -18,20 +18,24 @@ Settings = dict[str, Any]
 
 @dataclass(frozen=True)
 class Setting:
-    """A reader's setting: one of `choices`, a whole number from `least` up, or else a boolean."""
+    """A reader's setting: one of `choices`, a whole number from `least`, a file or a boolean."""
 
     help: str
     choices: tuple[str, ...] = ()
     least: int | None = None
+    most: int = 10**9
+    is_file: bool = False
 
     @property
     def values(self) -> str:
         number = () if self.least is None else ("N",)
-        return "|".join(self.choices + number) or "true|false"
+        return "|".join(self.choices + number) or ("FILE" if self.is_file else "true|false")
 
     def validate(self, label: str, value: Any) -> Any:
+        if self.is_file:
+            return text(label, value)
         if self.least is not None and not (self.choices and isinstance(value, str)):
-            return whole_number(self.least, 10**9)(label, value)
+            return whole_number(self.least, self.most)(label, value)
         return one_of(*self.choices)(label, value) if self.choices else boolean(label, value)
 
 
@@ -47,6 +51,7 @@ class Reader:
     settings: dict[str, Setting] = field(default_factory=dict)
     workloads: tuple[str, ...] | None = None
     own_ops: bool = False
+    in_flight: int = 0  # Its default for that setting, if not one for each worker.
 
     @property
     def framework(self) -> str | None:

@@ -11,7 +11,7 @@ import numpy as np
 from nvidia.dali import Pipeline, fn, types
 
 from feedbench.datasets import fields, images
-from feedbench.pipelines.task import Keys, Task
+from feedbench.pipelines.task import Keys, Lane, Task
 from feedbench.pipelines.workloads import pictures
 from feedbench.pipelines.workloads.classify import SIDE, choose_crop
 
@@ -19,6 +19,7 @@ from feedbench.pipelines.workloads.classify import SIDE, choose_crop
 class Batches:
     def __init__(self, task: Task, prefetch: int) -> None:
         self._task = task
+        self._lane = Lane(task)
         self._keys = Keys(task.shard)
         self.set_epoch = self._keys.set_epoch
         batch_size, threads = task.shard.batch_size, max(1, task.workers)
@@ -55,9 +56,9 @@ class Batches:
 
     def _inputs(self) -> tuple[list[Any], ...]:
         epoch, ids = next(self._remaining)
-        rows = []
+        rows, task = [], self._lane.task_for((epoch, ids))
         for sample in ids:
-            encoded, size, label = self._task.dataset.apply(_encoded, sample)
+            encoded, size, label = task.apply(_encoded, sample)
             crop = choose_crop(*size, self._task.draws(epoch, sample))
             place = np.array(crop, np.int32)
             rows.append((encoded, place[:2], place[2:4], place[4, ...], np.array(sample), label))

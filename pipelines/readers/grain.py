@@ -11,7 +11,7 @@ opencv()
 
 
 def build(rank: int, world_size: int, epoch: int, prefetch: int = 2, **common: Any) -> Any:
-    task = Task.staged(rank, world_size, common)
+    task = Task.staged(rank, world_size, common).reading(epoch)
     batches = grain.MapDataset.source(list(Keys(task.shard, epoch))).map(task.batch)
     ahead = max(prefetch, task.workers) if task.workers else 0
     return batches.to_iter_dataset(grain.ReadOptions(task.workers, prefetch_buffer_size=ahead))

@@ -15,7 +15,7 @@ opencv()
 def build(
     rank: int, world_size: int, epoch: int, prefetch: int = 2, **common: Any
 ) -> Iterator[Batch]:
-    task = Task.staged(rank, world_size, common)
+    task = Task.staged(rank, world_size, common).reading(epoch)
     threads = max(1, task.workers)
     pipeline = (
         PipelineBuilder()

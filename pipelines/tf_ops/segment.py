@@ -1,25 +1,43 @@
 """The segment workload in TensorFlow's ops."""
 
+from functools import partial
+
+import numpy as np
 import tensorflow as tf
 
-from feedbench.datasets import images
+from feedbench.datasets import images, masks
+from feedbench.pipelines.task import Task
 from feedbench.pipelines.tf_ops import common
 from feedbench.pipelines.tf_ops.common import Tensor, Tensors
-from feedbench.pipelines.workloads.segment import IGNORED, SCALES, SIDE
-
-FIELDS = ("image", "mask")
-batch = tf.data.Dataset.batch
+from feedbench.pipelines.workloads.segment import SCALES, SIDE
 
 _GRAY_8_BIT = (24, b"\x08\x00")  # A PNG's depth and colour type.
 
 
-def decode(raw: Tensors) -> Tensors:
+class Ops:
+    FIELDS = ("image", "mask")
+
+    def __init__(self, task: Task) -> None:
+        self.decode = partial(decode, coding=task.dataset.source.mask_coding)
+        self.augment = augment
+        self.batch = tf.data.Dataset.batch
+
+
+def decode(raw: Tensors, coding: masks.Coding | None) -> Tensors:
     """Decode both. Only gray masks use TensorFlow, which turns a palette's indices into colours."""
     encoded = raw["mask"]
-    mask = tf.cond(
-        common.has_at(encoded, 0, images.PNG_START) & common.has_at(encoded, *_GRAY_8_BIT),
-        lambda: tf.io.decode_png(encoded, channels=1)[..., 0],
-        lambda: common.in_python(images.decode_mask, [encoded], tf.uint8, (None, None)),
+
+    def in_python() -> Tensor:
+        dtype = tf.int32 if coding and coding.wide else tf.uint8
+        return common.in_python(
+            partial(masks.decode, coding=coding), [encoded], dtype, (None, None)
+        )
+
+    is_gray = common.has_at(encoded, 0, images.PNG_START) & common.has_at(encoded, *_GRAY_8_BIT)
+    mask = (
+        in_python()
+        if coding
+        else tf.cond(is_gray, lambda: tf.io.decode_png(encoded, channels=1)[..., 0], in_python)
     )
     pixels = common.decode_image(raw["image"])
     with tf.control_dependencies([tf.debugging.assert_equal(tf.shape(pixels)[:2], tf.shape(mask))]):
@@ -39,7 +57,8 @@ def augment(decoded: Tensors, draws: Tensor) -> Tensors:
     across = tf.where(flip, across[::-1], across)
     # Two gathers of whole rows are much quicker than one of single bytes.
     mask = tf.transpose(tf.gather(tf.transpose(tf.gather(decoded["mask"], down)), across))
-    mask = tf.pad(mask, [(0, SIDE - size[0]), (0, SIDE - size[1])], constant_values=IGNORED)
+    ignored = masks.ignored(np.dtype(mask.dtype.as_numpy_dtype))
+    mask = tf.pad(mask, [(0, SIDE - size[0]), (0, SIDE - size[1])], constant_values=ignored)
     pixels = tf.slice(decoded["image"], [corner[0], corner[1], 0], [part[0], part[1], 3])
     return {
         "image": common.picture(pixels, size, flip, SIDE),

@@ -1,6 +1,7 @@
 """Read a rank's samples as a tf.data.Dataset of an id and undecoded fields.
 
-Image files and TFRecords are read by TensorFlow's own ops. It has none for the other formats.
+Image files and TFRecords on a disk are read by TensorFlow's own ops. It has none for the other
+formats, nor for S3.
 """
 
 from collections.abc import Iterator
@@ -20,6 +21,8 @@ _ENCODED = ("image", "mask", "audio")
 
 def read(task: Task, names: tuple[str, ...], at_once: int | None) -> Any:
     source = task.dataset.source
+    if task.in_flight:
+        return _through_python(task, names, at_once)
     if isinstance(source, FileTable) and set(names) <= {"image", "mask", "label"}:
         return _from_files(task, source, names, at_once)
     if isinstance(source, Records) and task.dataset.rows is None:
@@ -47,8 +50,8 @@ def _from_files(task: Task, table: FileTable, names: tuple[str, ...], at_once: i
 
 def _native_keys(task: Task, records: Records, names: tuple[str, ...]) -> dict[str, str] | None:
     """Return each field's key, if records hold encoded images, integer labels and box sides."""
-    example, record = records.example(0), records.read(0)
-    keys = fields.keys_by_field(tuple(example))
+    example, record = records.stored(0), records.read(0)
+    keys = fields.keys_by_field(tuple(example)) | records.chosen
     keys = {name: key for name, key in keys.items() if name in names}
     if "image" not in keys or "boxes" in keys or "objects/bbox" in example:
         return None
@@ -119,6 +122,11 @@ def _through_python(task: Task, names: tuple[str, ...], at_once: int | None) -> 
     def fetch(sample: Any) -> list[Any]:
         return task.dataset.apply(values, int(sample))
 
+    def stream() -> Iterator[tuple[Any, ...]]:
+        reading = task.reading(epoch=0)
+        for sample in task.shard.ids(epoch=0).tolist():
+            yield sample, *reading.apply(values, sample)
+
     first = fetch(0)
     dtypes = [tf.string if isinstance(each, bytes) else tf.as_dtype(each.dtype) for each in first]
     shapes = [(None, *np.shape(each)[1:]) if np.ndim(each) else () for each in first]
@@ -127,12 +135,35 @@ def _through_python(task: Task, names: tuple[str, ...], at_once: int | None) -> 
         tensors = tf.numpy_function(fetch, [sample], dtypes, stateful=False)
         return sample, dict(zip(names, map(tf.ensure_shape, tensors, shapes), strict=True))
 
-    return tf.data.Dataset.from_tensor_slices(task.shard.ids(epoch=0)).map(traced(load), at_once)
+    if not task.in_flight:
+        return tf.data.Dataset.from_tensor_slices(task.shard.ids(epoch=0)).map(
+            traced(load), at_once
+        )
+    signature = tf.TensorSpec((), tf.int64), *map(tf.TensorSpec, shapes, dtypes)
+    streamed = tf.data.Dataset.from_generator(stream, output_signature=signature)
+    return streamed.map(
+        traced(lambda sample, *tensors: (sample, dict(zip(names, tensors, strict=True))))
+    )
 
 
 def _plain_fields(task: Task, record: fields.Record) -> dict[str, Any]:
     if "points" in task.workload.needs:
         return dict(zip(("points", "features"), task.workload.decode(record), strict=True))
+    if "document" in task.workload.needs:
+        documents = record.get("documents") or [record["document"]]
+        encoded = [
+            each.encode() if isinstance(each, str) else images.as_bytes(np.asarray(each))
+            for each in documents
+        ]
+        return {"documents": np.array(encoded, object)}
+    if "video" in task.workload.needs:
+        path, content, place = record["video"]
+        return {
+            "path": path,
+            "content": content,
+            "place": np.array(place),
+            "label": np.int64(record["label"]),
+        }
     if "audio" in task.workload.needs:
         from feedbench.datasets import audio
         from feedbench.pipelines.workloads.speech import text_of

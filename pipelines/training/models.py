@@ -16,6 +16,7 @@ Arrays = dict[str, Tensor]
 
 CLASSES = 1000
 _MASK_CLASSES = 32
+_TOKEN_VALUES = 256
 _STAND_IN_VALUES = 2**14
 
 
@@ -140,6 +141,25 @@ def _voxels(first: Arrays) -> Model:
     return Model("a small point network", inputs, loss, (Convolution(16), Convolution(width)))
 
 
+def _text(first: Arrays) -> Model:
+    def rows(ops: Ops, batch: Arrays) -> Tensor:
+        return ops.cast(batch["input_ids"] % _TOKEN_VALUES, "float32") / _TOKEN_VALUES
+
+    return _autoencoder("a small token autoencoder", rows, 1)
+
+
+def _video(first: Arrays) -> Model:
+    frames, side = (int(each) for each in first["video"].shape[1:3])
+
+    def inputs(ops: Ops, batch: Arrays) -> Tensor:
+        return ops.reshape(batch["video"], [-1, frames * side, side, 3])
+
+    def loss(ops: Ops, out: Tensor, batch: Arrays) -> Tensor:
+        return _class_loss(ops, ops.mean(out, [1, 2]), batch["label"], _MASK_CLASSES)
+
+    return Model("a small clip classifier", inputs, loss, (*_PATCHES, Convolution(_MASK_CLASSES)))
+
+
 def _stand_in(first: Arrays) -> Model:
     """Return a model for any batch: an autoencoder of the start of its largest array."""
     if not first:
@@ -155,6 +175,8 @@ _SMALL = {
     "detect": _detect,
     "speech": _speech,
     "voxels": _voxels,
+    "text": _text,
+    "video": _video,
     None: _stand_in,
 }
 

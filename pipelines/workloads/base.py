@@ -3,13 +3,16 @@
 import abc
 import hashlib
 import struct
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from feedbench.datasets.fields import Record
+from feedbench.datasets.source import Dataset, Source
+from feedbench.model.progress import OnProgress
 from feedbench.pipelines.catalog import WORKLOADS
 
 Decoded = tuple[NDArray[Any], ...]
@@ -17,12 +20,14 @@ Draws = list[float]
 Sample = dict[str, Any]
 Batch = dict[str, NDArray[Any]]
 Allocate = Callable[[tuple[int, ...], Any], NDArray[Any]]
+Apply = Callable[[Callable[[Record], Any], int], Any]  # As `Dataset.apply`.
 
 
 class Workload(abc.ABC):
     """The stages from a record to a batch. `draws` is how many random numbers a sample takes."""
 
     draws: int
+    loads_by_batch = False  # Whether one thread or process should make all of a batch.
 
     @property
     def name(self) -> str:
@@ -47,6 +52,27 @@ class Workload(abc.ABC):
     @abc.abstractmethod
     def reference(self, decoded: Decoded, draws: Draws) -> Sample:
         """Return a sample's final values by plain NumPy. Every reader is tested against it."""
+
+    def adapted(self, source: Source, first: Record) -> Source:
+        """Take settings from the data, given one of its records, and return the source to use."""
+        return source
+
+    def arranged(self, dataset: Dataset, on_progress: OnProgress) -> Dataset:
+        """Return the checked dataset, with its samples grouped as the batches need them."""
+        return dataset
+
+    def files(self) -> list[bytes]:
+        """Return the files, beside the data's, on which `decode` depends."""
+        return []
+
+    def load_files(self) -> None:  # noqa: B027
+        """Read those files now, so that forked workers share them."""
+
+    def load_all(
+        self, apply: Apply, ids: Sequence[int], draws: Callable[[int], Draws]
+    ) -> Iterable[Sample]:
+        """Return a batch's samples, each with its `id`."""
+        return (apply(partial(self.load, draws=draws(each)), each) | {"id": each} for each in ids)
 
     def load(self, record: Record, draws: Draws) -> Sample:
         return self.augment(self.decode(record), draws)

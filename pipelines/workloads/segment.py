@@ -1,27 +1,28 @@
 """DeepLabv3+ style: scale by 0.5 to 2, crop to 769, flip. The mask follows by nearest pixel."""
 
 import math
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from feedbench.datasets import images
+from feedbench.datasets import masks
 from feedbench.datasets.fields import Record
+from feedbench.datasets.source import Source
 from feedbench.pipelines.workloads.base import Decoded, Draws, Sample
 from feedbench.pipelines.workloads.pictures import PictureWorkload, Resize
 
 SIDE = 769
 SCALES = (0.5, 2.0)
-IGNORED = 255
 
 
 def _nearest(source: int, target: int) -> NDArray[np.int64]:
     return (2 * np.arange(target) + 1) * source // (2 * target)
 
 
-def _scaled_mask(mask: images.Pixels, rows: int, columns: int, flip: bool) -> images.Pixels:
+def _scaled_mask(mask: NDArray[Any], rows: int, columns: int, flip: bool) -> NDArray[Any]:
     across = _nearest(mask.shape[1], columns)[:: -1 if flip else 1]
-    scaled = np.full((SIDE, SIDE), IGNORED, np.uint8)
+    scaled = np.full((SIDE, SIDE), masks.ignored(mask.dtype), mask.dtype)
     scaled[:rows, :columns] = mask[_nearest(mask.shape[0], rows)].take(across, axis=1)
     return scaled
 
@@ -29,10 +30,23 @@ def _scaled_mask(mask: images.Pixels, rows: int, columns: int, flip: bool) -> im
 class Segment(PictureWorkload):
     draws = 4
     side = SIDE
-    others = {"mask": ((SIDE, SIDE), np.uint8)}
+    wide_ids = False
+
+    def __init__(self, wide_ids: bool = False) -> None:
+        if wide_ids:  # Only then, since its attributes are part of a decoded cache's key.
+            self.wide_ids = True
+
+    @property
+    def others(self) -> dict[str, Any]:  # type: ignore[override]
+        return {"mask": ((SIDE, SIDE), np.int32 if self.wide_ids else np.uint8)}
+
+    def adapted(self, source: Source, first: Record) -> Source:
+        if source.mask_coding and source.mask_coding.wide:
+            self.wide_ids = True
+        return source
 
     def decode(self, record: Record) -> Decoded:
-        return images.decode_pair(record["image"], record["mask"])
+        return masks.decode_pair(record)
 
     def transform(self, decoded: Decoded, draws: Draws, resize: Resize) -> Sample:
         pixels, mask = decoded

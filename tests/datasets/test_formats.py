@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from feedbench import UsageError
-from feedbench.datasets import audio, fields, images, partial_jpeg
+from feedbench.datasets import audio, fields, images, masks, partial_jpeg
 from feedbench.datasets.detect import open_source
 from feedbench.datasets.formats import example, tfrecord
 from feedbench.datasets.source import Dataset
@@ -43,7 +43,7 @@ def test_links_are_followed_but_not_round_and_round(tmp_path):
 
 def test_a_palette_masks_indices_are_its_classes(tmp_path):
     for index, record in enumerate(records(stores.voc(tmp_path), tmp_path)):
-        assert images.decode_mask(record["mask"])[9, 40] == 1 + 2 + index
+        assert masks.decode(record["mask"])[9, 40] == 1 + 2 + index
 
 
 def test_coco_boxes_belong_to_their_images(tmp_path):

@@ -2,10 +2,12 @@
 
 import importlib
 import json
+import os
+import shutil
 import subprocess
 import sys
 from functools import cache
-from itertools import product
+from itertools import pairwise, product
 
 import pytest
 
@@ -13,9 +15,15 @@ import feedbench
 from feedbench.pipelines.catalog import READERS, REFERENCE_READERS, WORKLOADS
 from tests.support import stores
 from tests.support.paths import SUPPORT
+from tools import object_store
 
 # The mean and the largest difference in a sample. Those of an image are in levels of 255.
-TOLERANCES = {"image": (0.5, 1.01), "spectrogram": (1e-4, 5e-3), "boxes": (1e-3, 1e-3)}
+TOLERANCES = {
+    "image": (0.5, 1.01),
+    "spectrogram": (1e-4, 5e-3),
+    "boxes": (1e-3, 1e-3),
+    "video": (1e-6, 1e-5),
+}
 # A decoder that skips all but the crop smooths colour differently at the crop's edge.
 CROPPING_DECODER = {"image": (0.6, 40)}
 USUAL_STORE = {
@@ -24,7 +32,12 @@ USUAL_STORE = {
     "detect": "tfrecords",
     "speech": "lmdb_clips",
     "voxels": "hdf5_events",
+    "text": "jsonl",
+    "video": "videos",
 }
+# The others get their samples from the same code as `fast`, whatever the format.
+ON_EVERY_FORMAT = ("fast", "tfdata")
+FOUR = (*REFERENCE_READERS, "fast")
 # Ranks split the data alike in every workload, but for files and for shards of records.
 GPU_COUNTS = [*product(WORKLOADS, [1]), ("classify", 4), ("classify", 8), ("detect", 4)]
 STRATEGIES = [
@@ -42,7 +55,21 @@ STRATEGIES = [
     ("torch:order=sorted,samples=20", "speech"),
     ("paddle:mode=single,queue=1", "segment"),
     *(("paddle:mode=dataloader", workload) for workload in WORKLOADS),
+    *((f"{reader}:batching=bucketed", "text") for reader in FOUR),
+    *((f"{reader}:batching=packed,length=12,samples=9", "text") for reader in FOUR),
+    *((f"{reader}:order=sequential", "video") for reader in FOUR),
+    *((f"{reader}:storage=nfs,in_flight=3", "classify") for reader in READERS),
+    ("paddle:mode=dataloader,storage=nfs,samples=22", "detect"),
+    ("fast:storage=nfs", "voxels"),
     *(("fast:cache=decoded,samples=13", workload) for workload in WORKLOADS),
+]
+IN_S3 = [
+    ("classify", "untidy"),
+    ("classify", "tars"),
+    ("classify", "parquet_images"),
+    ("detect", "tfrecords"),
+    ("text", "jsonl"),
+    ("video", "videos"),
 ]
 # Python 3.14's default start method, made to fail if a reader follows it.
 NO_FORK_SERVER = """
@@ -57,9 +84,14 @@ def cases():
     for reader, entry in READERS.items():
         for store, (_, workloads) in stores.STORES.items():
             for workload in workloads:
-                if workload in (entry.workloads or WORKLOADS):
+                is_chosen = reader in ON_EVERY_FORMAT or USUAL_STORE[workload] == store.__name__
+                if is_chosen and workload in (entry.workloads or WORKLOADS):
                     yield reader, workload, store.__name__
         yield reader, "classify", "untidy"
+        yield reader, "classify", "parquet_images"
+    for reader, (workload, store) in product(FOUR, IN_S3):
+        # The probe indexes the store itself, so it cannot then fork workers, as a real rank can.
+        yield reader + ":workers=0" * (reader in ("torch", "paddle")), workload, f"s3:{store}"
     for reader, (workload, gpus) in product(REFERENCE_READERS, GPU_COUNTS):
         # Ranks are probed one after another, so most of these spare the start of workers.
         workers = 1 if gpus == 1 else 0
@@ -69,9 +101,15 @@ def cases():
 
 
 @pytest.fixture(scope="module")
-def delivered(tmp_path_factory, untidy):
+def delivered(tmp_path_factory, untidy, request):
     data = {store.__name__: store(tmp_path_factory.mktemp("store")) for store in stores.STORES}
-    data["untidy"] = untidy
+    data["untidy"], environment = untidy, dict(os.environ)
+    if shutil.which("weed"):
+        server = request.getfixturevalue("s3_server")
+        environment |= object_store.variables(server.port)
+        for _, name in IN_S3:
+            folder = data[name] if data[name].is_dir() else data[name].parent
+            data[f"s3:{name}"] = str(data[name]).replace(str(folder), server.upload(folder, name))
 
     @cache
     def by_reader(reader):
@@ -83,11 +121,12 @@ def delivered(tmp_path_factory, untidy):
                 "options": sizes | {"workload": case[1], "data": str(data[case[2]])},
             }
             for case in cases()
-            if case[0].partition(":")[0] == reader
+            if case[0].partition(":")[0] == reader and case[2] in data
         }
         (folder / "cases").write_text(json.dumps(own))
         probe = SUPPORT / "reader_probe.py"
-        status = subprocess.call([sys.executable, probe, "cases", "out"], cwd=folder, timeout=400)
+        command = [sys.executable, probe, "cases", "out"]
+        status = subprocess.call(command, cwd=folder, env=environment, timeout=400)
         if status:
             return {name: {"raised": f"the probe ended with status {status}"} for name in own}
         return json.loads((folder / "out").read_text())
@@ -96,13 +135,15 @@ def delivered(tmp_path_factory, untidy):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("case", list(cases()), ids="-".join)
-def test_a_reader_delivers_the_reference_once_an_epoch(delivered, case):
+@pytest.mark.parametrize("case", list(dict.fromkeys(cases())), ids="-".join)
+def test_a_reader_delivers_the_reference_once_an_epoch(delivered, case, request):
     target, workload, store = case
+    if store.startswith("s3:"):
+        request.getfixturevalue("s3_server")
     outcome = delivered(case)
     assert "raised" not in outcome, outcome["raised"]
     if "samples=" not in target:
-        assert outcome["samples"] == (12 if store == "untidy" else stores.COUNT)
+        assert outcome["samples"] == (12 if store.endswith("untidy") else stores.COUNT)
     for ranks in outcome["ids"]:
         batches = [batch for rank in ranks for batch in rank]
         assert sorted(sample for batch in batches for sample in batch) == [
@@ -110,7 +151,11 @@ def test_a_reader_delivers_the_reference_once_an_epoch(delivered, case):
         ]
         assert len({len(rank) for rank in ranks}) == 1
         assert all(1 <= len(batch) <= 2 for batch in batches)
-    assert (outcome["ids"][0] == outcome["ids"][1]) == ("sorted" in target)
+    if "sequential" in target:  # A lane goes on to the next clip, but for a few changes of video.
+        steps = [b - a for rank in outcome["ids"][0] for batch in rank for a, b in pairwise(batch)]
+        assert steps.count(1) >= len(steps) - 1 or target.startswith("paddle")
+    elif "bucketed" not in target:  # With so few batches, two epochs may have the same.
+        assert (outcome["ids"][0] == outcome["ids"][1]) == ("sorted" in target)
     crops = workload == "classify" and target.startswith(("tfdata", "dali"))
     tolerances = TOLERANCES | (CROPPING_DECODER if crops else {})
     for name, (mean, largest) in outcome["errors"].items():
@@ -120,7 +165,9 @@ def test_a_reader_delivers_the_reference_once_an_epoch(delivered, case):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("workload", "gpus"), list(zip(WORKLOADS, (8, 1, 4, 4, 4), strict=True)))
+@pytest.mark.parametrize(
+    ("workload", "gpus"), list(zip(WORKLOADS, (8, 1, 4, 4, 4, 1, 1), strict=True))
+)
 def test_a_workload_runs_on_its_own_generated_data(tmp_path, workload, gpus):
     generator = WORKLOADS[workload].generator
     importlib.import_module(f"feedbench.datasets.generators.{generator}").generate(tmp_path, 2)

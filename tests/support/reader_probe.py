@@ -27,6 +27,10 @@ def row_of(batch, row):
         own = batch["coords"][:, 0] == row
         return {"coords": batch["coords"][own, 1:], "features": batch["features"][own]}
     sample = {name: values[row] for name, values in batch.items() if name != "id"}
+    if "attention_mask" in sample:
+        is_token = sample.pop("attention_mask") == 1
+        assert not any(values[~is_token].any() for values in sample.values())
+        return {name: values[is_token] for name, values in sample.items()}
     for name in ("spectrogram", "text") if "text" in batch else ():
         length = sample.pop(f"{name}_length")
         assert not sample[name][length:].any()
@@ -49,14 +53,19 @@ def probe(case, scratch):
     scenario = resolve(case["target"], case["options"])
     staged = StagedData(scenario, scenario.data, scratch)
     assert not [finding for finding in staged.findings if finding.severity == "error"]
-    arguments = scenario.settings | {
-        "data": str(scratch / "index"),
-        "samples": scenario.samples or len(staged.dataset),
-        "workload": scenario.workload,
-        "batch_size": scenario.batch_size,
-        "workers": scenario.workers,
-        "seed": 3,
-    }
+    arguments = (
+        scenario.settings
+        | staged.workload_settings
+        | {
+            "storage": scenario.storage,
+            "data": str(scratch / "index"),
+            "samples": scenario.samples or len(staged.dataset),
+            "workload": scenario.workload,
+            "batch_size": scenario.batch_size,
+            "workers": scenario.workers,
+            "seed": 3,
+        }
+    )
     staged.lay_out(scenario, arguments, 0, lambda progress: None)
     module = importlib.import_module(scenario.module)
     ids, errors = [[], []], {}

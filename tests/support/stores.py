@@ -1,18 +1,24 @@
 """Small datasets in each format, written as their usual tools write them."""
 
+import gzip
 import io
 import json
 import pickle
 import tarfile
+import tempfile
+from functools import cache
+from pathlib import Path
 
 import h5py
 import lmdb
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import soundfile
 from PIL import Image
 
 from feedbench.datasets.formats import example, tfrecord
-from feedbench.datasets.generators import photos
+from feedbench.datasets.generators import films, photos
 from feedbench.inspect.entry import inspect
 
 COUNT = 9
@@ -196,6 +202,103 @@ def hdf5_groups(root):
     return root / "events.hdf5"
 
 
+def voc_xml(objects, name="", size=(96, 64)):
+    boxes = "".join(
+        f"<object><name>{kind}</name><bndbox><xmin>{left}</xmin><ymin>{top}</ymin>"
+        f"<xmax>{right}</xmax><ymax>{bottom}</ymax></bndbox></object>"
+        for kind, left, top, right, bottom in objects
+    )
+    sides = f"<size><width>{size[0]}</width><height>{size[1]}</height></size>"
+    return f"<annotation><filename>{name}</filename>{sides}{boxes}</annotation>"
+
+
+def voc_boxes(root):
+    files = {f"JPEGImages/{index}.jpg": jpeg(index) for index in range(COUNT)}
+    objects = [("dog", 24, 16, 72, 24), ("cat", 0, 0, 9.5, 9)]
+    files |= {f"Annotations/{index}.xml": voc_xml(objects[: index % 3]) for index in range(COUNT)}
+    return write_files(root, files)
+
+
+def yolo(root):
+    files = {f"images/train/{index}.jpg": jpeg(index) for index in range(COUNT)}
+    files |= {f"labels/train/{i}.txt": "1 0.5 0.3125 0.5 0.125\n" * (i % 3) for i in range(COUNT)}
+    config = "train: images/train\nval: images/train\nnames:\n  0: cat\n  1: dog\n"
+    return write_files(root, files | {"data.yaml": config})
+
+
+def image_table(indices):
+    """With the schema and metadata that Hugging Face's `datasets` gives a table of images."""
+    features = {
+        "image": {"_type": "Image"},
+        "label": {"names": ["cat", "dog"], "_type": "ClassLabel"},
+    }
+    columns = {
+        "image": [{"bytes": jpeg(index), "path": None} for index in indices],
+        "label": [index % 2 for index in indices],
+    }
+    return pa.table(columns, metadata={"huggingface": json.dumps({"info": {"features": features}})})
+
+
+def parquet_images(root):
+    for shard, indices in enumerate([range(5), range(5, COUNT)]):
+        pq.write_table(image_table(indices), root / f"train-{shard:05}-of-00002.parquet", 2)
+    return root
+
+
+def arrow_images(root):
+    table = image_table(range(COUNT))
+    with pa.ipc.new_stream(root / "data-00000-of-00001.arrow", table.schema) as file:
+        file.write_table(table, max_chunksize=4)
+    return write_files(root, {"state.json": "{}", "dataset_info.json": "{}"})
+
+
+# A token for each word, so that the right ids can be read off the text.
+WORDS = {f"w{number}": number for number in range(100)}
+TOKENIZER = json.dumps(
+    {
+        "version": "1.0",
+        "added_tokens": [],
+        "pre_tokenizer": {"type": "WhitespaceSplit"},
+        "model": {"type": "WordLevel", "vocab": WORDS, "unk_token": "w0"},
+    }
+)
+
+
+def token_ids(index):
+    return [index + 1, *range(50, 50 + index * 4 % COUNT)]
+
+
+def document(index):
+    return " ".join(f"w{number}" for number in token_ids(index))
+
+
+def jsonl(root):
+    rows = [json.dumps({"id": index, "text": document(index)}) + "\n" for index in range(COUNT)]
+    files = {"a.jsonl": "".join(rows[:4]), "b.jsonl.gz": gzip.compress("".join(rows[4:]).encode())}
+    return write_files(root, files | {"tokenizer.json": TOKENIZER})
+
+
+def parquet_tokens(root):
+    pq.write_table(pa.table({"input_ids": [*map(token_ids, range(COUNT))]}), root / "a.parquet", 4)
+    return root / "a.parquet"
+
+
+def token_file(root):
+    np.arange(1, 1024 * (COUNT - 1) + 8, dtype=np.uint16).tofile(root / "train.bin")
+    return root / "train.bin"
+
+
+@cache
+def film(frames, suffix=".mp4"):
+    with tempfile.TemporaryDirectory() as folder:
+        films.film(path := Path(folder, f"film{suffix}"), frames, frames, interval=24)
+        return path.read_bytes()
+
+
+def videos(root):
+    return write_files(root, {"run/a.mp4": film(85), "walk/b.mkv": film(64, ".mkv")})
+
+
 # Each one's format, and the workloads that it can feed.
 STORES = {
     cityscapes: ("image-and-mask-folders", ["segment"]),
@@ -212,6 +315,14 @@ STORES = {
     hdf5_images: ("hdf5", ["classify"]),
     hdf5_events: ("hdf5", ["voxels"]),
     hdf5_groups: ("hdf5", ["voxels"]),
+    voc_boxes: ("voc", ["detect"]),
+    yolo: ("yolo", ["detect"]),
+    parquet_images: ("parquet", ["classify"]),
+    arrow_images: ("arrow", ["classify"]),
+    jsonl: ("jsonl", ["text"]),
+    parquet_tokens: ("parquet", ["text"]),
+    token_file: ("tokens", ["text"]),
+    videos: ("video-folder", ["video"]),
 }
 
 
@@ -219,5 +330,9 @@ def picture(seed, width=96, height=64):
     return Image.fromarray(photos.scene(np.random.default_rng(seed), width, height))
 
 
-def inspected(path):
-    return inspect(str(path), lambda progress: None)
+def inspected(path, *fields, root=None):
+    return inspect(str(path), lambda progress: None, list(fields), root and str(root))
+
+
+def warnings_of(found):
+    return "\n".join(each.message for each in found.findings if each.severity == "warning")

@@ -12,6 +12,7 @@ from feedbench.history.init.options import Options
 from feedbench.history.init.template import render
 from feedbench.measure.resolve import as_flags, gpu_counts, resolve
 from feedbench.model.atomic import write_new
+from feedbench.model.credentials import redacted
 from feedbench.model.errors import UsageError
 from feedbench.report import terminal
 from feedbench.system.git import Repository, git
@@ -41,6 +42,10 @@ def _set_up(
         scenario, *_ = [resolve(target, options_for(kind, options) | {"gpus": n}) for n in counts]
         if scenario.command:  # A script is tracked on emulated GPUs only.
             break
+    if redacted(words := [target, str(options)]) != words:
+        raise UsageError("a URL holds credentials, and init's files are to be committed")
+    if storage := options.pop("storage", None):  # In the target, it has a series of its own.
+        target += f"{',' if ':' in target else ':'}storage={storage}"
     repository = Repository.around(Path.cwd())
     file = Path(scenario.module)
     tracked = file.is_absolute() and file.resolve().is_relative_to(repository.root)

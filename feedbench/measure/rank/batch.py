@@ -10,7 +10,8 @@ from feedbench.model.nests import MAX_DEPTH, SCALARS, children, fields
 
 _MOST_FIELDS = 3  # Beyond this, a list as long as the batch size is no coincidence.
 SEVERAL_LOADERS = "the function returned several loaders, such as (train, val); return only one"
-_OFFSETS = ("cu_seqlens", "cu_seq_lens_q", "cu_seqlens_q", "ptr")
+TOKEN_OFFSETS = ("cu_seqlens", "cu_seq_lens_q", "cu_seqlens_q")
+_OFFSETS = (*TOKEN_OFFSETS, "ptr")
 
 
 class Counter:

@@ -21,6 +21,7 @@ from feedbench.measure.rank import batch, frameworks, replay, seeding, workers
 from feedbench.measure.rank.delivery_log import DeliveryLog
 from feedbench.measure.rank.devices import EmulatedDevice, RealDevice
 from feedbench.measure.rank.loader import Loader, NeedsData, find_function
+from feedbench.measure.rank.tokens import TokenCounter
 from feedbench.model.codes import Code
 from feedbench.model.errors import CpuFallback, UsageError
 from feedbench.system import procfs
@@ -128,7 +129,7 @@ class Rank:
         thorough, indices = loader.data_loaders.traces, loader.data_loaders.indices
         deliveries = DeliveryLog(assignment.scratch, assignment.rank, scenario.id_key, thorough)
         start_epoch = replay.with_diagnostics(loader.epoch, assignment)
-        asked, empty_steps = time.monotonic(), 0
+        token_counter, asked, empty_steps = TokenCounter(), time.monotonic(), 0
         for epoch in islice(count(), scenario.epochs):
             log.debug("rank %d starts epoch %d", assignment.rank, epoch)
             stream, empty, has_samples = start_epoch(epoch), True, False
@@ -150,11 +151,9 @@ class Rank:
                     deliveries.note(
                         epoch, each, size or 0, indices.take(size or 0) if thorough else None
                     )
+                tokens, is_unsure = token_counter.count(batches), None in sizes or counter.is_unsure
                 now, empty = time.monotonic(), False
-                yield (
-                    Ready(epoch, samples, now, now - asked, None in sizes or counter.is_unsure),
-                    batches,
-                )
+                yield Ready(epoch, samples, now, now - asked, is_unsure, tokens), batches
                 asked = time.monotonic()
                 # Some iterators start again when asked past their end.
                 if self._ends_epoch or len(batches) < scenario.gpus_per_rank:

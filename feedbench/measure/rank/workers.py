@@ -17,10 +17,10 @@ from multiprocessing.connection import wait
 from typing import Any
 
 from feedbench.measure.protocol import Assignment, WorkerDismissed, WorkerEnded
-from feedbench.measure.rank import seeding
+from feedbench.measure.rank import http_requests, seeding
 from feedbench.measure.rank.frameworks import LateImports
 from feedbench.measure.rank.relocation import Relocation
-from feedbench.system import procfs
+from feedbench.system import procfs, request_log
 from feedbench.system.logs import tolerate
 
 _MOST_DESCRIPTORS = 64  # Listing more would slow the start of each worker.
@@ -30,6 +30,12 @@ def prepare(assignment: Assignment) -> None:
     """Set up this process, before any of the user's code is imported."""
     _record_segment_names(os.path.join(assignment.scratch, "segments"))
     _keep_temporaries_in(assignment.scratch)
+    os.environ[request_log.VARIABLE] = assignment.scratch
+    # Of a script that trains by itself, only the first rank's samples are counted.
+    trains = assignment.diagnostics and assignment.diagnostics.trains
+    is_counted = not trains or os.environ.get("LOCAL_RANK", "0") in ("0", "-1")
+    if is_counted and not assignment.scenario.reader:
+        http_requests.watch()
     if assignment.moved:
         Relocation(*assignment.moved).install()
     if assignment.seed is not None:

@@ -20,6 +20,7 @@ from typing import Any
 
 from feedbench.measure.protocol import Assignment, Finished, Imported, Trained, encode
 from feedbench.measure.rank import declared, frameworks
+from feedbench.measure.rank.tokens import Count, TokenCounter
 from feedbench.measure.script import handover
 from feedbench.measure.script.finders import Found
 from feedbench.measure.stages import hooks, timer
@@ -53,6 +54,7 @@ class Training:
         self._supervisor: Connection | None = None
         self._declared = Declared()
         self._batches = Batches(assignment.scenario.id_key, self._expected_size)
+        self._tokens = TokenCounter()
         self._epoch, self._taken = -1, 0
         self._returned_at: float | None = None  # Unknown before an epoch's first batch.
         self._opening_s = self._compute_s = 0.0
@@ -161,7 +163,9 @@ class Training:
         phase = (
             "first" if self._taken == 1 else "cold" if self._taken <= _WARM_UP_STEPS else "steady"
         )
-        self._report(phase, self._compute_s, wait_s, self._batches.samples)
+        self._report(
+            phase, self._compute_s, wait_s, self._batches.samples, self._tokens.count([batch])
+        )
         if self._supervisor:
             with tolerate(Exception):
                 self._note_batch(batch, phase, wait_s)
@@ -233,8 +237,12 @@ class Training:
             self._send(Finished(self._epoch))
             threading.Event().wait()  # Until it is killed, so that it saves nothing.
 
-    def _report(self, phase: str, compute_s: float, wait_s: float, samples: int) -> None:
-        self._send(Trained(phase, self._epoch, time.monotonic(), compute_s, wait_s, samples))
+    def _report(
+        self, phase: str, compute_s: float, wait_s: float, samples: int, tokens: Count | None = None
+    ) -> None:
+        self._send(
+            Trained(phase, self._epoch, time.monotonic(), compute_s, wait_s, samples, tokens)
+        )
 
     def _send(self, message: Any) -> None:
         if self._supervisor:

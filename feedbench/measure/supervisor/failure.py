@@ -15,6 +15,7 @@ from feedbench.model.frames import LIBRARY
 from feedbench.system import scratch
 
 _FRAME = re.compile(r'File "(.+?)", line (\d+),? in (\S+)')
+_STORE_ERROR = re.compile(r"StoreError: (\w+://.*)")
 _DEVICE_FULL = re.compile(
     r"CUDA (error: )?out of memory|CUDA_ERROR_OUT_OF_MEMORY|Out of memory error on GPU"
     r"|_ALLOC_FAILED|OOM when allocating.*GPU|ResourceExhaustedError.*GPU",
@@ -60,6 +61,8 @@ def raised(rank: int, report: Raised, batches: int, output: str) -> RunFailed:
         message = f"The GPU of rank {rank} {what}. {advice} It raised {error}"
     elif code == Code.BAD_FILE:
         message = f"{error.partition(': ')[2]}. Mend or remove it, or pass --skip-bad."
+    elif causes := _STORE_ERROR.findall(report.error):  # A framework's own error may quote it.
+        code, message = Code.STORE_ERROR, causes[-1]
     else:
         culprit = "step" if code == Code.STEP_ERROR else "loader"
         place = _place(_raising_part(report.traceback), -1)

@@ -6,7 +6,7 @@ import statistics
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from feedbench.measure.protocol import CachedStep, Chosen, Imported
 from feedbench.measure.spec import LaunchSpec
@@ -98,7 +98,7 @@ def build(spec: LaunchSpec, measured: Measurements, findings: list[Finding]) -> 
     from_storage = None
     file_system = environment.storage.file_system or ""
     counted = not spec.scenario.data or file_system.startswith(_READS_COUNTED_ON)
-    if counted and all(host.read_bytes is not None for host in hosts):
+    if counted and not spec.scenario.storage and all(host.read_bytes is not None for host in hosts):
         from_storage = sum(host.storage_read_bytes or 0 for host in hosts)
         served = from_storage <= 0.02 * sum(host.read_bytes or 0 for host in hosts)
         storage = replace(environment.storage, page_cache_served=served)
@@ -116,6 +116,7 @@ def build(spec: LaunchSpec, measured: Measurements, findings: list[Finding]) -> 
         environment=environment,
         metrics=Metrics(
             **timing,
+            **_request_figures(hosts),
             peak_memory_bytes=peak,
             baseline_memory_bytes=baseline,
             added_memory_bytes=peak - baseline if peak and baseline else None,
@@ -128,6 +129,21 @@ def build(spec: LaunchSpec, measured: Measurements, findings: list[Finding]) -> 
         training=_training(measured),
         loader=ScriptLoader(*measured.chosen[:3]) if measured.chosen else None,
     )
+
+
+def _request_figures(hosts: list[Host]) -> metrics.Figures:
+    seen = [astuple(host.requests) for host in hosts if host.requests]
+    count, size, seconds, wait_s, samples, delivered = map(
+        sum, zip(*seen or [(0,) * 6], strict=True)
+    )
+    if not samples or not delivered:
+        return {}
+    return {
+        "requests_per_sample": count / samples,
+        "request_bytes_per_sample": size / samples,
+        "request_s": seconds / count if count else None,
+        "request_wait_s_per_sample": wait_s / delivered,
+    }
 
 
 def _caveats(lockstep: Lockstep) -> Iterator[Finding]:
@@ -195,6 +211,7 @@ def _scenario_in_effect(spec: LaunchSpec, measured: Measurements) -> Scenario:
     if scenario.reader:
         settings["data"] = scenario.data  # The reader itself was given the index of it.
         del settings["workload"]
+        settings.pop("storage", None)
     used: dict[str, Any] = {}
     for name in LOADER_OPTIONS:
         # A default of another type, such as batch_size="auto", stays among the settings.

@@ -32,7 +32,17 @@ def record(lockstep: Lockstep, report: Trained) -> None:
     wait_s = lockstep.awake_s(report.at - report.wait_s, report.at)
     times = started, max(0.0, compute_s), max(0.0, wait_s)
     epoch = len(lockstep.epoch_starts) - 1
-    lockstep.steps.append(Step(report.phase, epoch, opens_epoch, *times, report.samples, (wait_s,)))
+    lockstep.steps.append(
+        Step(
+            report.phase,
+            epoch,
+            opens_epoch,
+            *times,
+            report.samples,
+            (wait_s,),
+            tokens=report.tokens,
+        )
+    )
 
 
 def write_room(scratch: str, free_bytes: int) -> None:

@@ -15,10 +15,12 @@ from feedbench.measure.rank import overrides
 from feedbench.measure.spec import LaunchSpec
 from feedbench.measure.supervisor import assignments, failure, results, scripts
 from feedbench.measure.supervisor.diagnostics import DiagnosticLoop
+from feedbench.measure.supervisor.requests import RequestCount
 from feedbench.measure.supervisor.this_host import ThisHost
 from feedbench.measure.supervisor.timing.lockstep import Lockstep
 from feedbench.measure.supervisor.timing.phases import Phases
 from feedbench.measure.supervisor.timing.turns import Turns
+from feedbench.model.credentials import redacted
 from feedbench.model.errors import flag
 from feedbench.model.findings import Finding
 from feedbench.model.progress import Progress
@@ -49,6 +51,7 @@ class Session:
         self._windows: dict[str, Window] = {}
         self._cached_steps: list[list[CachedStep]] = []
         self._turns: Turns | None = None
+        self._requests = RequestCount(spec)
 
     def measure(self, after_imports: Callable[[], None]) -> Result | Rejected:
         """Start the ranks and run every phase. Return the Result, or why the loader was refused."""
@@ -103,6 +106,7 @@ class Session:
         if spec.diagnostics and spec.diagnostics.trains:
             return self._follow_script()
         first = lockstep.begin()
+        self._requests.note_batch()
         if scenario.device == "emulated":
             size = hosts.all_gather(results.batch_size(spec, local.watchdog.imported, first))[0]
             lockstep.step_time = results.step_time(spec, size)[0]
@@ -127,6 +131,7 @@ class Session:
         hosts, sampler, steps = self._all_hosts, self._local.sampler, self._lockstep.steps
         while isinstance(report := hosts.await_script(), Trained):
             scripts.record(self._lockstep, report)
+            self._requests.note_batch()
             if report.phase == "cold":
                 scripts.write_room(self._spec.scratch, sampler.limit - sampler.latest.total)
         self._local.freeze()
@@ -165,8 +170,10 @@ class Session:
 
     def _check_same_options(self) -> None:
         names = [name for name in ("target", *OPTIONS) if name not in MAY_DIFFER_BY_HOST]
-        own = {name: getattr(self._spec.scenario, name) for name in names}
-        first, *others = self._all_hosts.all_gather(own | {"set": self._spec.scenario.settings})
+        own = redacted({name: getattr(self._spec.scenario, name) for name in names})
+        first, *others = self._all_hosts.all_gather(
+            own | {"set": redacted(self._spec.scenario.settings)}
+        )
         for index, other in enumerate(others, 1):
             for name in (name for name in first if first[name] != other[name]):
                 what = "the target" if name == "target" else flag(name)
@@ -191,7 +198,8 @@ class Session:
         for name, window in windows.items():
             first, last = steps[window.start], steps[window.stop - 1]
             timed[name] = first.started - ahead_s, last.started + last.duration - ahead_s
-        return self._local.summary(timed)
+        requests = self._requests.over(steps)
+        return msgspec.structs.replace(self._local.summary(timed), requests=requests)
 
     def _result(self, findings: list[Finding]) -> Result:
         hosts = [each and msgspec.convert(each, Host) for each in self._peers.states]

@@ -40,4 +40,5 @@ READER = _Fast(
         "cache": Setting("decode once into a shared memory map (none)", ("none", "decoded")),
         "prefetch": Setting("batches made ahead (1)", least=1),
     },
+    in_flight=64,
 )

@@ -3,22 +3,25 @@
 import hashlib
 import json
 import math
-import os
 import shutil
 from collections.abc import Callable
+from functools import partial
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
 
 from feedbench.datasets import cache, storage, survey
 from feedbench.datasets.source import Dataset
+from feedbench.datasets.stores import files
+from feedbench.datasets.threads import in_threads
 from feedbench.pipelines.catalog import WORKLOADS
 from feedbench.pipelines.workloads.base import Decoded, Workload
 from feedbench.system.logs import tolerate
 
 _FORMAT = 1
 _ORIGIN = ".origin"
-_MAX_RANK = 3
+_MAX_RANK = 4
 _ALIGNMENT = 64
 _SAMPLES_TRIED = 32
 
@@ -69,13 +72,15 @@ def _key(dataset: Dataset, workload: Workload) -> tuple[str, str]:
     name = workload.name
     family = hashlib.sha256(repr((_FORMAT, name, WORKLOADS[name].version, vars(workload))).encode())
     family.update(b"" if dataset.rows is None else dataset.rows.tobytes())
-    family.update(repr(dataset.source.classes).encode())
-    state = hashlib.sha256()
-    for path in dataset.source.files():
+    source = dataset.source
+    family.update(repr(source.classes).encode())
+    if source.chosen or source.mask_coding:
+        family.update(repr((source.chosen, source.mask_coding)).encode())
+    for path in source.files():
         family.update(path + b"\0")
-        if os.path.exists(path):
-            status = os.stat(path)
-            state.update(b"%d %d %d\0" % (status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+    state = hashlib.sha256()
+    for each in files.stats(chain(source.files(), workload.files())):
+        state.update(each.version.encode() + b"\0")
     return family.hexdigest()[:20], state.hexdigest()[:20]
 
 
@@ -87,12 +92,13 @@ def _write(dataset: Dataset, workload: Workload, folder: Path) -> None:
         storage.require_room(folder, needed, "the decoded cache", "FEEDBENCH_CACHE")
 
     tried = range(0, len(dataset), math.ceil(len(dataset) / _SAMPLES_TRIED))
-    sizes = [sum(array.nbytes for array in each) for each in survey.in_threads(decode, tried)]
+    sizes = [sum(array.nbytes for array in each) for each in in_threads(decode, tried)]
     require_room(sum(sizes) / len(sizes) * len(dataset))
     kinds = [(array.dtype.str, array.ndim) for array in decode(0)]
     table = np.zeros((len(dataset), len(kinds), 1 + _MAX_RANK), np.int64)
     with (folder / "data").open("wb") as data:
-        samples = survey.in_threads(decode, range(len(dataset)))
+        read = partial(survey.in_order(dataset).apply, workload.decode)
+        samples = in_threads(read, range(len(dataset)))
         for places, decoded in zip(table, samples, strict=True):
             require_room(sum(array.nbytes for array in decoded))  # The estimate may be low.
             for place, array in zip(places, decoded, strict=True):

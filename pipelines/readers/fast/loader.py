@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from feedbench.pipelines.readers.fast import decoded_cache
+from feedbench.pipelines.readers.fast import READER, decoded_cache
 from feedbench.pipelines.readers.fast.buffers import BufferPool
 from feedbench.pipelines.task import Key, Keys, Task
 from feedbench.pipelines.workloads.base import Batch, Sample
@@ -24,6 +24,10 @@ class Threads:
         self._cache = cache_folder and decoded_cache.DecodedCache(cache_folder)
         self._keys = Keys(task.shard)
         self._buffers = BufferPool(keep=2 * (prefetch + 2))
+        # In order, one decoder runs on through a batch's clips.
+        self._is_by_batch = not self._cache and (
+            task.workload.loads_by_batch or task.shard.is_sequential
+        )
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the order and augmentation. Call it before each epoch, on every rank."""
@@ -33,22 +37,26 @@ class Threads:
         return len(self._keys)
 
     def __iter__(self) -> Iterator[Batch]:
-        pool = ThreadPoolExecutor(max(1, self._task.workers), "feedbench")
-        started = (self._start(pool, key) for key in self._keys)
+        pool = ThreadPoolExecutor(threads := max(1, self._task.workers), "feedbench")
+        task = self._task if self._cache else self._task.reading(self._keys.epoch)
+        started = (self._start(pool, task, key) for key in self._keys)
+        ahead = self._prefetch + (threads - 1) * self._is_by_batch
         try:
-            pending = deque(itertools.islice(started, self._prefetch))
+            pending = deque(itertools.islice(started, ahead))
             while pending:
                 pending.extend(itertools.islice(started, 1))  # So no thread idles between batches.
                 yield pending.popleft()()
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
 
-    def _start(self, pool: ThreadPoolExecutor, key: Key) -> Callable[[], Batch]:
+    def _start(self, pool: ThreadPoolExecutor, task: Task, key: Key) -> Callable[[], Batch]:
         """Set the threads to work on a batch, and return the call that waits for it."""
         epoch, ids = key
-        workload = self._task.workload
+        workload = task.workload
+        if self._is_by_batch:
+            return pool.submit(task.batch, key, self._buffers.empty).result
         if not isinstance(workload, PictureWorkload):  # Its shape is known only at the end.
-            samples = [pool.submit(self._sample, epoch, sample) for sample in ids]
+            samples = [pool.submit(self._sample, task, epoch, sample) for sample in ids]
             loaded = map(Future.result, samples)
             return pool.submit(workload.collate, loaded, len(ids), self._buffers.empty).result
         batch = workload.allocate(len(ids), self._buffers.empty)
@@ -56,7 +64,7 @@ class Threads:
 
         def fill() -> None:
             for row, sample in rows:
-                workload.write(batch, row, self._sample(epoch, sample))
+                workload.write(batch, row, self._sample(task, epoch, sample))
 
         fills = [pool.submit(fill) for _ in range(min(len(ids), max(1, self._task.workers)))]
 
@@ -67,13 +75,13 @@ class Threads:
 
         return wait
 
-    def _sample(self, epoch: int, sample: int) -> Sample:
-        task, draws = self._task, self._task.draws(epoch, sample)
+    def _sample(self, task: Task, epoch: int, sample: int) -> Sample:
+        draws = task.draws(epoch, sample)
         if self._cache:
             loaded = task.workload.augment(self._cache[sample], draws)
         else:
             load = partial(task.workload.load_needed_part, draws=draws)
-            loaded = task.dataset.apply(load, sample)
+            loaded = task.apply(load, sample)
         loaded["id"] = sample
         return loaded
 
@@ -81,5 +89,5 @@ class Threads:
 def build(
     rank: int, world_size: int, cache: str = "none", prefetch: int = 1, **common: Any
 ) -> Threads:
-    task = Task.staged(rank, world_size, common)
+    task = Task.staged(rank, world_size, common, READER.in_flight)
     return Threads(task, prefetch, Path(common["data"], "decoded") if cache == "decoded" else None)

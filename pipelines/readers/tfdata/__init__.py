@@ -11,7 +11,8 @@ class _TfData(Reader):
         if settings.get("cache_at") == "after" and settings.get("shuffle_at") == "before":
             message = "shuffle_at=before with cache_at=after would repeat one order for ever"
             raise UsageError(message)
-        return settings
+        # Before decoding, a clip is only a place in a file, or else a copy of the whole file.
+        return {"cache": "none"} | settings if workload == "video" else settings
 
     def keeping_order(self, settings: Settings, workers: int) -> Settings:
         is_fixed = settings.get("interleave") or settings.get("parallel")
@@ -24,7 +25,9 @@ READER = _TfData(
     {
         "shuffle": Setting("samples in the shuffle buffer (1024)", least=1),
         "shuffle_at": Setting("decoding (as cache_at)", _POSITIONS),
-        "cache": Setting("what keeps the first epoch (memory)", ("none", "memory", "file")),
+        "cache": Setting(
+            "what keeps the first epoch (memory; none for video)", ("none", "memory", "file")
+        ),
         "cache_at": Setting("decoding (before)", _POSITIONS),
         "parallel": Setting("samples decoded at once (--workers)", ("auto",), least=1),
         "prefetch": Setting("batches made ahead (2)", ("auto",), least=0),

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from feedbench.pipelines import ordering
 from feedbench.pipelines.task import Task
 from feedbench.pipelines.tf_ops import sources
-from feedbench.pipelines.tf_ops.common import Tensor, Tensors, traced
+from feedbench.pipelines.tf_ops.common import Tensor, Tensors, in_python, traced
 from feedbench.system.logs import tolerate
 
 
@@ -50,6 +51,7 @@ def build(
         tf.config.set_visible_devices([], "GPU")  # Each rank would claim all of their memory.
     task = Task.staged(rank, world_size, common)
     ops = importlib.import_module(f"feedbench.pipelines.tf_ops.{common['workload']}")
+    ops = ops.Ops(task) if hasattr(ops, "Ops") else ops
     with tf.device("/CPU:0"):
         epoch = tf.Variable(0, dtype=tf.int64)
     calls = _or_autotune(parallel or task.workers) or None
@@ -61,8 +63,10 @@ def build(
         return dataset if cache == "none" else dataset.cache(file)
 
     def shuffled(dataset: Any) -> Any:
-        seed = task.shard.seed + rank
-        return dataset if task.shard.sorted_files else dataset.shuffle(shuffle, seed)
+        if task.shard.sorted_files or task.shard.is_sequential:
+            return dataset
+        dataset = dataset.shuffle(shuffle, task.shard.seed + rank)
+        return dataset if task.shard.lengths is None else _bucketed(dataset, task)
 
     def decode(sample: Tensor, raw: Tensors) -> tuple[Tensor, Tensors]:
         return sample, ops.decode(raw)
@@ -91,6 +95,21 @@ def build(
     # In TensorFlow 2.22 this pass crashes on a `skip` whose count is not a constant.
     options.experimental_optimization.noop_elimination = False
     return Pipeline(dataset.with_options(options), epoch)
+
+
+def _bucketed(dataset: Any, task: Task) -> Any:
+    """Order samples as the other readers do. TensorFlow's own buckets give ranks unequal steps."""
+    lengths, size = task.shard.lengths, task.shard.batch_size
+    assert lengths is not None
+
+    def order(ids: Any) -> Any:
+        return ordering.by_length(lengths[ids % len(lengths)], size, np.random.default_rng(ids))
+
+    def reordered(ids: Tensor, pool: Tensors) -> Any:
+        rows = tf.data.Dataset.from_tensor_slices(in_python(order, [ids], tf.int64, [None]))
+        return rows.map(traced(lambda row: (ids[row], {key: pool[key][row] for key in pool})))
+
+    return dataset.ragged_batch(ordering.BUCKETED_BATCHES * size).flat_map(traced(reordered))
 
 
 def _or_autotune(count: int | str) -> int:

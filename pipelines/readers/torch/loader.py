@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch.utils.data import DataLoader, Dataset, get_worker_info
 
-from feedbench.pipelines.task import Key, Keys, Task
+from feedbench.pipelines.task import Key, Keys, Lane, Task
 from feedbench.pipelines.workloads.pictures import opencv
 
 opencv()
@@ -35,11 +35,11 @@ class SharedArrays:
 
 class Batches(Dataset):
     def __init__(self, task: Task) -> None:
-        self.task = task
+        self.lane = Lane(task)
 
     def __getitem__(self, key: Key) -> dict[str, Any]:
         shared = SharedArrays()
-        return shared.tensors(self.task.batch(key, shared.empty))
+        return shared.tensors(self.lane.task_for(key).batch(key, shared.empty))
 
 
 def build(
@@ -52,7 +52,7 @@ def build(
     transform: str = "opencv",
     **common: Any,
 ) -> DataLoader:
-    task = Task.staged(rank, world_size, common)
+    task = Task.staged(rank, world_size, common).in_lanes()
     dataset = Batches(task)
     if transform == "torchvision":
         from feedbench.pipelines.readers.torch.tutorial import TutorialBatches

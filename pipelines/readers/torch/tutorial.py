@@ -26,8 +26,8 @@ _TRANSFORM = transforms.Compose(
 
 class TutorialBatches(Batches):
     def __getitem__(self, key: Key) -> dict[str, Any]:
-        dataset = self.task.dataset
-        batch = default_collate([dataset.apply(_load, each) | {"id": each} for each in key[1]])
+        task = self.lane.task_for(key)
+        batch = default_collate([task.apply(_load, each) | {"id": each} for each in key[1]])
         return batch | {"image": batch["image"].permute(0, 2, 3, 1)}  # A view; nothing is moved.
 
 

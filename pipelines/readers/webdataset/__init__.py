@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 class _WebDataset(Reader):
     def notes(self, scenario: Scenario) -> Iterator[tuple[Code, str]]:
         text = "The data is packed into a tar file for each worker before the run."
+        if "://" in (scenario.data or "") + (scenario.data_root or ""):
+            text += " Those lie on this host's disk, so no figure includes the store."
         yield Code.PREPARED_DATA, text
 
     def prepare(self, tasks: Iterator["Task"], settings: Settings, show: OnProgress) -> list[Path]:

@@ -1,16 +1,31 @@
 """WebDataset: each DataLoader worker streams its own tar file through a shuffle buffer."""
 
 from collections.abc import Iterator
+from functools import partial
 from itertools import islice
 from typing import Any
 
 import webdataset
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
+from webdataset import tariterators
 
+from feedbench.datasets.stores.link import PacedFile
 from feedbench.pipelines.readers.torch.loader import SharedArrays
 from feedbench.pipelines.readers.webdataset.tar_shards import shard_path
 from feedbench.pipelines.task import Task
 from feedbench.pipelines.workloads.base import Sample
+from feedbench.system import request_log
+
+
+def _from_emulated_storage(task: Task, shards: Iterator[dict[str, str]]) -> Iterator[Any]:
+    """Yield a tar's samples, at the cost of one request for all of it, as the library makes."""
+    assert task.emulated
+    for shard in shards:
+        with PacedFile(shard["url"], task.emulated) as file:
+            members = tariterators.tar_file_expander([shard | {"stream": file}])
+            for sample in tariterators.group_by_keys(members):
+                request_log.add(0, 0, 0, 0, 1)
+                yield sample
 
 
 class Stream(IterableDataset):
@@ -26,7 +41,9 @@ class Stream(IterableDataset):
         sizes = task.shard.batch_sizes()[worker :: max(1, task.workers)]
         pipeline = webdataset.DataPipeline(
             webdataset.SimpleShardList([str(shard_path(task, worker))]),
-            webdataset.tarfile_to_samples(),
+            partial(_from_emulated_storage, task)
+            if task.emulated
+            else webdataset.tarfile_to_samples(),
             webdataset.shuffle(self.shuffle, seed=hash((task.shard.seed, self.epoch, worker))),
             webdataset.map(self._load),
         )

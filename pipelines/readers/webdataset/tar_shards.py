@@ -5,6 +5,7 @@ WebDataset deals out whole files, so only files cut to fit give ranks equally ma
 
 import io
 import tarfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -19,12 +20,13 @@ def shard_path(task: Task, worker: int) -> Path:
 
 
 def write(task: Task) -> None:
+    task = replace(task, emulated=None).in_lanes()  # Packing is not measured.
     batches, workers = task.shard.batches(epoch=0), max(1, task.workers)
     for worker in range(min(workers, len(batches))):
-        path = shard_path(task, worker)
+        path, reading = shard_path(task, worker), task.reading(0, worker)
         with tarfile.open(path, "w", format=tarfile.USTAR_FORMAT) as tar:
             for sample in np.concatenate(batches[worker::workers]).tolist():
-                for suffix, content in task.dataset.apply(_members, sample).items():
+                for suffix, content in reading.apply(_members, sample).items():
                     storage.require_room(path.parent, len(content), "packing shards", "TMPDIR")
                     member = tarfile.TarInfo(f"{sample}.{suffix}")
                     member.size = len(content)

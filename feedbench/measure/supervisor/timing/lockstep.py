@@ -28,6 +28,7 @@ class Step:
     samples: int
     fetch_s: tuple[float, ...]
     loss: float | None = None
+    tokens: tuple[int, int] | None = None  # Without the padding, and with it.
 
     @property
     def duration(self) -> float:
@@ -133,6 +134,8 @@ class Lockstep:
         self.size_is_assumed |= batches[0].size_is_assumed
         compute_s, wait_s = self._time(phase, batches)
         losses = [batch.loss for batch in batches if batch.loss is not None]
+        counts = [batch.tokens for batch in batches if batch.tokens]
+        tokens = sum(each[0] for each in counts), sum(each[1] for each in counts)
         step = Step(
             phase,
             epoch,
@@ -143,6 +146,7 @@ class Lockstep:
             sum(batch.samples for batch in batches),
             tuple(map(self._fetch_s, reports)),
             statistics.fmean(losses) if losses else None,
+            tokens if len(counts) == len(batches) else None,
         )
         self.steps.append(step)
         return step

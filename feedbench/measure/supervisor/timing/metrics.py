@@ -30,6 +30,23 @@ def timing(lockstep: Lockstep, windows: Mapping[str, Window], late_import_cpu_s:
         figures |= _capacity(lockstep, timed["capacity"], windows["capacity"].cpu_s)
     if figures.get("cpu_s_per_sample") is None and "steady" in timed:
         figures["cpu_s_per_sample"] = _cpu_of_whole_run(lockstep, late_import_cpu_s)
+    return figures | _tokens(steps, timed.get("steady", []), figures.get("samples_per_s"))
+
+
+def _tokens(steps: list[Step], steady: list[Step], samples_per_s: float | None) -> Figures:
+    counts = [step.tokens for step in steps if step.tokens]
+    if not all(step.tokens for step in steady or steps) or not (
+        places := sum(each[1] for each in counts)
+    ):
+        return {}
+    tokens = sum(each[0] for each in counts)
+    figures: Figures = {
+        "padding_fraction": 1 - tokens / places,
+        "tokens": tokens if len(counts) == len(steps) else None,
+    }
+    if samples_per_s and _samples(steady):
+        timed = sum(step.tokens[0] for step in steady if step.tokens)
+        figures["tokens_per_s"] = samples_per_s * timed / _samples(steady)
     return figures
 
 

@@ -1,0 +1,1 @@
+"""Images with boxes: COCO, Pascal VOC and YOLO."""

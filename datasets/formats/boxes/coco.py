@@ -1,0 +1,156 @@
+"""Index COCO's instances or panoptic JSON. An image with no box is a sample too."""
+
+import json
+import math
+import os
+import re
+from typing import Annotated, Any
+
+import msgspec
+
+from feedbench.datasets.errors import DatasetError, shown
+from feedbench.datasets.formats.boxes import table
+from feedbench.datasets.formats.file_table import FileTable, find_root, read_text
+from feedbench.datasets.found import Found
+
+_MAX_CANDIDATES = 32
+
+
+class _Image(msgspec.Struct, gc=False):
+    id: int | str
+    file_name: str
+    width: float | None = None
+    height: float | None = None
+
+
+class _Object(msgspec.Struct, gc=False, kw_only=True):
+    bbox: tuple[float | None, ...] | None = None
+    category_id: Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)] = 0
+    iscrowd: int | bool | None = 0
+
+
+class _Annotation(_Object, gc=False, kw_only=True):
+    image_id: int | str
+    segments_info: list[_Object] | None = None  # A panoptic file's objects.
+
+
+class _Category(msgspec.Struct):
+    id: Any = None
+    name: Any = ""
+
+
+class _Coco(msgspec.Struct):
+    images: list[_Image]
+    annotations: list[_Annotation] = []
+    categories: list[_Category] = []
+
+
+def in_folder(found: Found) -> FileTable | None:
+    """Return an index of the COCO annotations among a folder's images, if there are any."""
+    paths = found.paths("json")
+    named = [path for path in paths if re.search(rb"instances|coco", os.path.basename(path))]
+    candidates = named or (paths if len(paths) <= _MAX_CANDIDATES else [])
+    annotated = [path for path in candidates if named or is_coco(path)]
+    return _index(_single_file(annotated, found.data), found) if annotated else None
+
+
+def is_coco(path: bytes) -> bool:
+    return bool(re.search(r'"images"\s*:\s*\[\s*(\{|\]|$)', read_text(path)))
+
+
+def scan(found: Found, kind: str) -> FileTable:
+    return _index(_single_file(found.paths(kind), found.data), found)
+
+
+def _single_file(paths: list[bytes], data: str) -> bytes:
+    if len(paths) > 1:
+        names = ", ".join(map(shown, paths[:4]))
+        raise DatasetError(f"{data} holds {len(paths)} annotation files; name one of them: {names}")
+    return paths[0]
+
+
+def _parsed(path: bytes) -> _Coco:
+    content = read_text(path).encode(errors="replace")
+    try:
+        if re.search(rb"[:,\[]\s*(NaN|-?Infinity)", content):  # Python writes these; JSON has none.
+            loaded = json.loads(content, parse_constant=lambda _: None)
+            return msgspec.convert(loaded, _Coco, strict=False)
+        return msgspec.json.decode(content, type=_Coco, strict=False)
+    except (ValueError, msgspec.DecodeError, RecursionError) as error:
+        raise DatasetError(f"{shown(path)}: expected COCO JSON: {error}") from None
+
+
+def _index(path: bytes, found: Found) -> FileTable:
+    coco = _parsed(path)
+    names = [image.file_name.replace("\\", "/") for image in coco.images]
+    root = _image_root(os.fsdecode(path), names, found.hints.root)
+    boxes: dict[str, list[Any]] = {str(image.id): [] for image in coco.images}
+    strays, unusable = set[str](), []
+    for annotation in coco.annotations:
+        image_id = str(annotation.image_id)
+        for each in [annotation] if annotation.segments_info is None else annotation.segments_info:
+            if each.iscrowd:
+                continue
+            if each.bbox and len(each.bbox) != 4:
+                raise DatasetError(
+                    f"{shown(path)}: expected 4 numbers in each bbox of image {image_id}"
+                )
+            numbers = [side for side in each.bbox or () if side is not None and math.isfinite(side)]
+            if len(numbers) < 4:
+                unusable.append(image_id)
+            elif image_id in boxes:
+                left, top, width, height = numbers
+                boxes[image_id].append((left, top, left + width, top + height, each.category_id))
+            else:
+                strays.add(image_id)
+    rows = [
+        table.Annotated(os.fsencode(os.path.join(root, name)), boxes[str(image.id)], _size(image))
+        for image, name in zip(coco.images, names, strict=True)
+    ]
+    classes, remarks = _class_names(coco.categories, path)
+    if unusable:
+        remarks.append(
+            f"Annotations with no usable bbox, which are left out: {len(unusable):,}, as of image "
+            f"{unusable[0]} in {shown(path)}."
+        )
+    elif rows and not any(boxes.values()):
+        remarks.append(f"{shown(path)} holds no box.")
+    ids = ", ".join(sorted(strays)[:5])
+    damage = [f"{shown(path)}: expected images for the boxes of ids {ids}"] if strays else []
+    about = {"described_by": (path,), "classes": classes or None, "damage": damage}
+    return table.index(found, rows, in_pixels=True, format="coco", remarks=remarks, **about)
+
+
+def _class_names(categories: list[_Category], path: bytes) -> tuple[list[str], list[str]]:
+    """Return the names, and a remark if any is missing, as pandas makes of one that is `None`."""
+    names = [each.name if isinstance(each.name, str | int) else None for each in categories]
+    nameless = [each.id for each, name in zip(categories, names, strict=True) if name is None]
+    remarks = [
+        f"Category {id} in {shown(path)} has no name, so its id is shown." for id in nameless
+    ]
+    pairs = zip(categories, names, strict=True)
+    return [str(each.id if name is None else name) for each, name in pairs], remarks[:1]
+
+
+def _size(image: _Image) -> table.Size | None:
+    height, width = image.height or 0, image.width or 0
+    return (height, width) if 0 < height < math.inf and 0 < width < math.inf else None
+
+
+def _image_root(annotations: str, names: list[str], given: str | None) -> str:
+    """Return the folder of the images, such as `val2017` for `instances_val2017.json`."""
+    folder, stem = os.path.split(os.path.splitext(annotations)[0])
+    prefix, split = stem.partition("_")[0], stem.rpartition("_")[2]
+    inside = split, f"images/{split}", "", "images", "data", "JPEGImages", prefix
+    bases = [given] if given else [folder, os.path.dirname(folder)]
+    roots = [given] * bool(given) + [os.path.join(base, each) for base in bases for each in inside]
+    for name in names[:20]:
+        if root := find_root(name, [each for each in roots if each]):
+            return root
+    if not names:
+        return ""
+    place = f"in {given}" if given else "beside it or one folder up"
+    raise DatasetError(
+        f"{annotations}: expected {names[0]} {place}, or there in {split}/ or images/. "
+        "Give the images' folder with --data-root DIR."
+    )

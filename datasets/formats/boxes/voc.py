@@ -1,0 +1,134 @@
+"""Index Pascal VOC's XML, as VOC and labelImg write it: a file for each image."""
+
+import math
+import os
+import re
+from collections import defaultdict
+from typing import Any, NamedTuple
+
+from feedbench.datasets import fields
+from feedbench.datasets.errors import UNREADABLE, DatasetError, cause, shown
+from feedbench.datasets.formats.boxes import table
+from feedbench.datasets.formats.file_table import FileTable, read_file, text_of
+from feedbench.datasets.found import Found
+from feedbench.datasets.stores import files, locations
+from feedbench.system.logs import tolerate
+
+MAX_XML_BYTES = 2**24
+_FILES_TRIED = 8
+_SIDES = ("xmin", "ymin", "xmax", "ymax")
+_MASKS = re.compile(rb"/Segmentation\w*/")
+
+
+class _Annotation(NamedTuple):
+    filename: str
+    size: table.Size | None
+    objects: list[tuple[list[float], str]]
+
+
+def in_folder(found: Found) -> FileTable | None:
+    """Return an index of the images that XML files annotate, if those are VOC's."""
+    paths = found.paths("xml")
+    for path in paths[:: len(paths) // _FILES_TRIED or 1]:
+        with tolerate(*UNREADABLE):
+            if re.search(r"<annotation[\s>]", text_of(files.head(path, 2**16), path)):
+                return scan(found, "xml")
+    return None
+
+
+def scan(found: Found, kind: str) -> FileTable:
+    paths, pictures = found.paths(kind), _pictures(found)
+    by_stem = defaultdict(list)
+    for picture in pictures:
+        by_stem[_stem(picture)].append(picture)
+    damage, pairs = [], []
+    for path, outcome in zip(paths, found.each(_parsed, paths), strict=True):
+        if isinstance(outcome, str):
+            damage.append(f"{shown(path)}: {outcome}")
+        elif outcome and (near := by_stem.get(_stem(path)) or by_stem.get(_stem(outcome.filename))):
+            pairs.append((max(near, key=lambda each: _closeness(each, path)), outcome))
+        elif outcome:
+            damage.append(
+                f"{shown(path)}: expected an image of its name. "
+                "Give their folder with --data-root DIR"
+            )
+    names = sorted({name for _, each in pairs for _, name in each.objects})
+    numbers = {name: number for number, name in enumerate(names)}
+    rows = [
+        table.Annotated(
+            image, [(a, b, c, d, numbers[name]) for (a, b, c, d), name in own.objects], own.size
+        )
+        for image, own in pairs
+    ]
+    remarks = []
+    if bare := sorted({*pictures} - {image for image, _ in pairs}):
+        remarks.append(
+            f"Left out, for want of an XML file: {len(bare):,} of the images, "
+            f"such as {shown(bare[0])}."
+        )
+    about = {"described_by": tuple(paths), "classes": names or None, "damage": damage}
+    return table.index(found, rows, in_pixels=True, format="voc", remarks=remarks, **about)
+
+
+def _pictures(found: Found) -> list[bytes]:
+    """Return the images under `--data-root`, among the XML files, or in JPEGImages beside them."""
+    paths = found.paths("image")
+    if found.hints.root or not paths:
+        beside = os.path.join(os.path.dirname(os.fsdecode(found.root).rstrip("/")), "JPEGImages")
+        try:
+            paths = locations.images_under(found.hints.root or beside)
+        except DatasetError as error:
+            raise DatasetError(f"{error} Give the images' folder with --data-root DIR.") from None
+    return [path for path in paths if not _MASKS.search(path)]
+
+
+def _stem(path: bytes | str) -> bytes:
+    name = os.fsencode(path).replace(b"\\", b"/").rpartition(b"/")[2]
+    stem, _, suffix = name.rpartition(b".")
+    return stem if os.fsdecode(suffix.lower()) in ("xml", *fields.IMAGE_SUFFIXES) else name
+
+
+def _closeness(image: bytes, annotation: bytes) -> tuple[int, bool]:
+    """Of several images with one name, prefer that in the annotation's own split or class."""
+    shared = {*image.split(b"/")} & {*annotation.split(b"/")}
+    return len(shared), not image.endswith(b".png")
+
+
+def _parsed(path: bytes) -> _Annotation | str | None:
+    """Return the annotation, or its fault, or None for some other kind of XML."""
+    from defusedxml import DefusedXmlException, ElementTree
+
+    try:
+        if len(content := read_file(path)) > MAX_XML_BYTES:
+            return f"expected at most {MAX_XML_BYTES >> 20} MiB of XML"
+        # As text, since labelImg on Windows writes paths in a code page that it does not declare.
+        text = text_of(content, path).encode(errors="backslashreplace").decode()
+        root = ElementTree.fromstring(text.strip(" \t\r\n\x1a"))
+        return _annotation(root) if root.tag == "annotation" else None
+    except DefusedXmlException:
+        return "it declares XML entities, which are never expanded"
+    except ElementTree.ParseError as error:
+        return f"expected whole XML: {error}"
+    except UNREADABLE as error:
+        return cause(error).removeprefix(f"{shown(path)}: ")
+
+
+def _annotation(root: Any) -> _Annotation:
+    objects: list[tuple[list[float], str]] = []
+    for each in root.findall("object"):  # Not its parts, such as a head, which have boxes too.
+        sides = [_number(each.findtext(f"bndbox/{side}")) for side in _SIDES]
+        if not all(map(math.isfinite, sides)):
+            raise ValueError(
+                f"expected numbers for {', '.join(_SIDES)} in object {len(objects) + 1}"
+            )
+        objects.append((sides, each.findtext("name", "").strip()))
+    height, width = (_number(root.findtext(f"size/{side}")) for side in ("height", "width"))
+    size = (height, width) if 0 < height < math.inf and 0 < width < math.inf else None
+    return _Annotation(root.findtext("filename", "").strip(), size, objects)
+
+
+def _number(text: str | None) -> float:
+    try:
+        return float((text or "").replace(",", "."))
+    except ValueError:
+        return math.nan

@@ -1,0 +1,193 @@
+"""Index YOLO's labels: a text file for each image, with classes and splits in `data.yaml`."""
+
+import os
+import re
+from typing import Any
+
+from feedbench.datasets.errors import UNREADABLE, BadFileError, DatasetError, cause, shown
+from feedbench.datasets.formats.boxes import table
+from feedbench.datasets.formats.file_table import FileTable, read_text, text_of
+from feedbench.datasets.found import Found
+from feedbench.datasets.stores import files, locations
+from feedbench.system.logs import tolerate
+
+Box = tuple[float, float, float, float, int]
+
+MAX_YAML_BYTES = 2**20
+_FILES_TRIED = 16
+_LABEL = re.compile(r"\s*\d+(\.0+)?([ \t]+[-+.\deE]+){4}")
+_SLACK = 0.01  # Ultralytics accepts coordinates this far past the edge.
+
+
+def in_folder(found: Found) -> FileTable | None:
+    """Return an index of a folder's images, if a data.yaml or YOLO's label files are among them."""
+    for path in sorted(found.paths("yaml"), key=lambda path: b"data" not in os.path.basename(path))[
+        :_FILES_TRIED
+    ]:
+        with tolerate(OSError):
+            if re.search(
+                r"""(?m)^\W{0,8}train["']?\s*:""", text := text_of(files.head(path, 2**16), path)
+            ) and re.search(r"\b(names|nc)\W?\s*:", text):
+                return _of_config(found, path)
+    if "txt" not in found.files:
+        return None
+    pictures, texts = found.paths("image"), set(found.paths("txt"))
+    labels = [label for picture in pictures if (label := _label_of(picture, texts))]
+    for path in labels[:: len(labels) // _FILES_TRIED or 1]:
+        with tolerate(*UNREADABLE):
+            if _LABEL.match(text_of(files.head(path, 2**10), path)):
+                listed = sorted(path for path in texts if path.endswith(b"/classes.txt"))
+                names = read_text(listed[0]).strip().splitlines() if listed else []
+                return _index(found, pictures, texts, names, False, tuple(listed[:1]))
+    return None
+
+
+def scan(found: Found, kind: str) -> FileTable:
+    return _of_config(found, found.paths(kind)[0])
+
+
+def _of_config(found: Found, path: bytes) -> FileTable:
+    config = _loaded(path)
+    train = [config["train"]] if isinstance(config["train"], str) else config["train"]
+    bases = [os.path.dirname(os.fsdecode(path))]
+    if isinstance(top := config.get("path"), str) and top:
+        bases.insert(0, locations.joined(bases[0], top.replace("\\", "/")))
+    bases = [found.hints.root] if found.hints.root else bases
+    pictures = [each for entry in train for each in _pictures(entry, bases, path)]
+    folders = {os.path.dirname(each) for picture in pictures for each in _labels_for(picture)}
+    texts = {each for folder in folders for each in locations.files_under(os.fsdecode(folder))}
+    indexed = _index(found, pictures, texts, _names(config, path), "kpt_shape" in config, (path,))
+    if others := [
+        split for split in ("val", "test") if config.get(split) and config[split] != config["train"]
+    ]:
+        indexed.remarks.append(
+            f"The train split of {shown(path)} is read, and not {' or '.join(others)}."
+        )
+    return indexed
+
+
+def _loaded(path: bytes) -> dict[str, Any]:
+    import yaml
+
+    if files.size(path) > MAX_YAML_BYTES:
+        raise DatasetError(f"{shown(path)} is larger than {MAX_YAML_BYTES >> 20} MiB")
+    text = read_text(path).encode(errors="replace").decode().rstrip("\x1a")
+    try:
+        config = yaml.load(text, yaml.BaseLoader)  # It builds only text, so a class may be `no`.
+    except (yaml.YAMLError, RecursionError) as error:
+        raise DatasetError(
+            f"{shown(path)}: expected YAML: {' '.join(str(error).split())}"
+        ) from None
+    train = config.get("train") if isinstance(config, dict) else None
+    if not train or not (isinstance(train, str) or _are_texts(train)):
+        raise DatasetError(f"{shown(path)}: expected YOLO's data.yaml, whose `train` names images")
+    return config
+
+
+def _are_texts(values: Any) -> bool:
+    return isinstance(values, list) and all(isinstance(each, str) for each in values)
+
+
+def _names(config: dict[str, Any], path: bytes) -> list[str]:
+    names = config.get("names") or []
+    if isinstance(names, dict) and names.keys() == {*map(str, range(len(names)))}:
+        names = [names[str(number)] for number in range(len(names))]
+    if not _are_texts(names):
+        raise DatasetError(f"{shown(path)}: expected `names` to list the classes, numbered from 0")
+    return names
+
+
+def _pictures(entry: str, bases: list[str], config: bytes) -> list[bytes]:
+    """Return the images of a folder or a list. Roboflow writes `../` before a folder beside it."""
+    entry = entry.replace("\\", "/")
+    names = dict.fromkeys((entry, entry.removeprefix("../")))
+    for place in (locations.joined(base, name) for name in names for base in bases):
+        if place.endswith(".txt") and files.is_file(place):
+            lines = read_text(os.fsencode(place)).replace("\\", "/").splitlines()
+            listed = (line.strip() for line in lines if line.strip())
+            return [os.fsencode(locations.joined(os.path.dirname(place), line)) for line in listed]
+        with tolerate(DatasetError):
+            return locations.images_under(place)
+    raise DatasetError(
+        f"{shown(config)}: expected images in {entry} under {' or '.join(bases)}. "
+        "Give the dataset's folder with --data-root DIR."
+    )
+
+
+def _labels_for(picture: bytes) -> list[bytes]:
+    """Return where its labels may be: under `labels` in place of `images`, or beside it."""
+    beside = picture.rpartition(b".")[0] + b".txt"
+    return [b"/labels/".join(beside.rsplit(b"/images/", 1)), beside]
+
+
+def _label_of(picture: bytes, texts: set[bytes]) -> bytes | None:
+    return next((path for path in _labels_for(picture) if path in texts), None)
+
+
+def _index(
+    found: Found,
+    pictures: list[bytes],
+    texts: set[bytes],
+    names: list[str],
+    has_keypoints: bool,
+    described_by: tuple[bytes, ...],
+) -> FileTable:
+    def boxes_in(path: bytes | None) -> list[Box] | BadFileError:
+        try:
+            return _boxes(text_of(files.get(path), path), len(names), has_keypoints) if path else []
+        except UNREADABLE as error:
+            return BadFileError(f"{shown(path or b'')}: {cause(error)}")
+
+    labels = [_label_of(picture, texts) for picture in pictures]
+    rows, damage = [], []
+    for picture, boxes in zip(pictures, found.each(boxes_in, labels), strict=True):
+        if isinstance(boxes, BadFileError):
+            damage.append(str(boxes))
+        else:
+            rows.append(table.Annotated(picture, boxes))
+    remarks = []
+    if bare := [picture for picture, label in zip(pictures, labels, strict=True) if not label]:
+        remarks.append(
+            "Read as holding no objects, for want of a label file: "
+            f"{len(bare):,} of the images, such as {shown(bare[0])}."
+        )
+    folders = {os.path.dirname(label) for label in labels if label}
+    unused = (path for path in texts - {*labels} if os.path.dirname(path) in folders)
+    if orphans := sorted(
+        path for path in unused if path.endswith(b".txt") and not path.endswith(b"/classes.txt")
+    ):
+        remarks.append(
+            f"Left out, for want of an image: {len(orphans):,} of the label files, "
+            f"such as {shown(orphans[0])}."
+        )
+    described_by += tuple(filter(None, labels))
+    about = {"described_by": described_by, "classes": names or None, "damage": damage}
+    return table.index(found, rows, in_pixels=False, format="yolo", remarks=remarks, **about)
+
+
+def _boxes(text: str, classes: int, has_keypoints: bool) -> list[Box]:
+    """Return a box for each line: a class, and a centre and size or a polygon, from 0 to 1."""
+    boxes = []
+    for number, line in enumerate(text.rstrip("\x1a").splitlines(), 1):
+        if not line.strip():
+            continue
+        try:
+            kind, *values = map(float, line.split())
+        except ValueError:
+            kind, values = 0, []
+        values = values[:4] if has_keypoints or len(values) == 5 else values  # A fifth is a score.
+        is_inside = all(-_SLACK <= value <= 1 + _SLACK for value in values)
+        if len(values) < 4 or len(values) % 2 or not is_inside:
+            raise ValueError(
+                f"expected a class and 4 numbers from 0 to 1 on line {number}, "
+                f"but found {line[:80]!r}"
+            )
+        if not (kind.is_integer() and 0 <= kind < (classes or 2**31)):
+            raise ValueError(
+                f"expected a class below {classes or 2**31} on line {number}, but found {kind:g}"
+            )
+        across, down = values[::2], values[1::2]
+        if len(values) == 4:
+            across, down = ([at - side / 2, at + side / 2] for at, side in (across, down))
+        boxes.append((min(across), min(down), max(across), max(down), int(kind)))
+    return boxes

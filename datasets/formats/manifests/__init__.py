@@ -1,0 +1,1 @@
+"""Tables that list audio clips or images, one to a row."""

@@ -1,0 +1,1 @@
+"""Documents to tokenize, and files of tokens."""

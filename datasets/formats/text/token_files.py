@@ -1,0 +1,119 @@
+"""Index flat files of token ids: nanoGPT's and llm.c's .bin, and .npy. A sample is a window."""
+
+import io
+import struct
+from dataclasses import dataclass, field, replace
+from itertools import accumulate
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from feedbench.datasets import npy
+from feedbench.datasets.errors import UNREADABLE, cause, shown
+from feedbench.datasets.fields import Record
+from feedbench.datasets.formats.shards import Shards, missing_shards, splits_read_as_one
+from feedbench.datasets.found import Found
+from feedbench.datasets.stores import files
+from feedbench.datasets.stores.files import ReadAt
+
+LENGTH = 1024
+_LLM_C = {20240520: "<u2", 20240801: "<u4"}  # The first number of its header.
+_LLM_C_HEADER = 1024
+_MOST_IDS = 2**20  # No vocabulary is larger.
+
+
+class _Tokens(NamedTuple):
+    offset: int
+    total: int
+    dtype: str
+
+
+@dataclass(kw_only=True)
+class TokenFiles(Shards):
+    """Windows of `length` tokens. A file's last one is shorter, so that no token is lost."""
+
+    tokens: list[_Tokens] = field(default_factory=list)
+    length: int = LENGTH
+
+    def in_windows_of(self, length: int) -> Self:
+        counts = (-(-each.total // length) for each in self.tokens)
+        return replace(self, length=length, starts=[0, *accumulate(counts)])
+
+    def spans(self, first: int, stop: int) -> NDArray[np.int64]:
+        shard = self.shard_of(first)
+        offset, total, dtype = self.tokens[shard]
+        edges = np.minimum((np.arange(first, stop + 1) - self.starts[shard]) * self.length, total)
+        edges *= np.dtype(dtype).itemsize
+        return np.stack([offset + edges[:-1], np.diff(edges)], axis=1)
+
+    def raw(self, index: int, read_at: ReadAt) -> dict[str, Any]:
+        shard = self.shard_of(index)
+        offset, total, dtype = self.tokens[shard]
+        first, width = (index - self.starts[shard]) * self.length, np.dtype(dtype).itemsize
+        stored = read_at(offset + first * width, min(self.length, total - first) * width)
+        return {np.dtype(dtype).name: np.frombuffer(stored, dtype)}
+
+    def record(self, raw: Any) -> Record:
+        [ids] = raw.values()
+        return {"document": ids}
+
+    def locate(self, index: int) -> str:
+        shard = self.shard_of(index)
+        return (
+            f"{shown(self.paths[shard])}, from token {(index - self.starts[shard]) * self.length:,}"
+        )
+
+
+def scan(found: Found, kind: str) -> TokenFiles:
+    paths = found.paths(kind)
+    source = TokenFiles(format="tokens", missing=missing_shards(paths))
+    source.remarks += splits_read_as_one(found, paths)
+    for path, outcome in zip(paths, found.each(_layout, paths), strict=True):
+        if isinstance(outcome, str):
+            source.damage.append(f"{shown(path)}: {outcome}")
+        else:
+            source.paths.append(path)
+            source.tokens.append(outcome)
+    source.readable = source.paths
+    return source.in_windows_of(LENGTH)
+
+
+def _layout(path: bytes) -> _Tokens | str:
+    try:
+        head, size = files.head(path, 2**16), files.size(path)
+        offset, total, dtype = _declared(head) or _guessed(head, size)
+        if offset + total * np.dtype(dtype).itemsize > size:
+            return f"expected {total:,} tokens, but it is truncated"
+        return _Tokens(offset, total, dtype)
+    except UNREADABLE as error:
+        return cause(error)
+
+
+def _declared(head: bytes) -> _Tokens | None:
+    if head.startswith(npy.START):
+        shape, _, dtype = npy.header(file := io.BytesIO(head))
+        if len(shape) != 1 or shape[0] < 0 or dtype.kind not in "iu" or dtype.itemsize < 2:
+            raise ValueError(f"expected one row of token ids, but found {dtype} of shape {shape}")
+        return _Tokens(file.tell(), shape[0], dtype.str)
+    magic, _, total = struct.unpack_from("<3I", head.ljust(12))
+    return _Tokens(_LLM_C_HEADER, total, _LLM_C[magic]) if magic in _LLM_C else None
+
+
+def _guessed(head: bytes, size: int) -> _Tokens:
+    """Tell 32 bits from 16: read as 32, pairs of 16-bit ids pass any vocabulary's size."""
+    if head.startswith((b"PK\x03\x04", b"\x80\x02", b"\x80\x04", b"\x1f\x8b")):
+        raise ValueError("expected token ids, but it is an archive or a pickle, such as weights")
+    for dtype in ("<i8", "<u4"):
+        width = np.dtype(dtype).itemsize
+        ids = np.frombuffer(head, dtype, len(head) // width)
+        # Small 16-bit ids, as of characters, could pass too, but never with a high half of 0.
+        if (
+            not size % width
+            and ((ids >= 0) & (ids < _MOST_IDS)).all()
+            and 2 * (ids < 2**16).sum() > len(ids)
+        ):
+            return _Tokens(0, size // width, dtype)
+    if size % 2:
+        raise ValueError(f"expected token ids of 16 or 32 bits, but it has {size:,} bytes")
+    return _Tokens(0, size // 2, "<u2")

@@ -1,0 +1,120 @@
+"""Index videos in class folders or a flat one. A sample is a clip of consecutive frames."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from feedbench.datasets import video
+from feedbench.datasets.errors import UNREADABLE, DatasetError, cause, shown
+from feedbench.datasets.fields import Record
+from feedbench.datasets.formats import folders
+from feedbench.datasets.formats.file_table import FileTable, read_file
+from feedbench.datasets.found import Found, counting
+from feedbench.datasets.packed import pack
+from feedbench.datasets.source import Blocks, Read, Source
+from feedbench.datasets.stores import files
+from feedbench.datasets.stores.link import Link
+from feedbench.datasets.threads import in_threads
+
+
+@dataclass(kw_only=True)
+class Videos(Source):
+    """Video i has clips `starts[i]` up to `starts[i + 1]`. `places` are `video.Place`s."""
+
+    table: FileTable
+    frames: NDArray[np.int64]  # -1 for a video that cannot be read.
+    sizes: NDArray[np.int64]
+    starts: NDArray[np.int64]
+    places: NDArray[np.int64]
+
+    def __len__(self) -> int:
+        return len(self.places)
+
+    def _video_of(self, index: int) -> int:
+        return int(np.searchsorted(self.starts, index, side="right")) - 1
+
+    def _record(self, index: int, content: bytes) -> Record:
+        owner = self._video_of(index)
+        assert self.table.labels is not None
+        clip = video.Clip(
+            self.table.path("video", owner), content, video.Place(*self.places[index].tolist())
+        )
+        return {"video": clip, "label": int(self.table.labels[owner])}
+
+    def read(self, index: int) -> Record:
+        return (
+            self.fetch(index, index + 1, Link())(index)
+            if self.is_remote
+            else self._record(index, b"")
+        )
+
+    def fetch(self, first: int, stop: int, link: Link) -> Read:
+        content = read_file(self.table.path("video", self._video_of(first)), link.get)
+        return lambda index: self._record(index, content)
+
+    def blocks(self) -> Blocks:
+        return Blocks(self.starts, self.sizes).moved_to(self.starts)
+
+    def keys(self, index: int) -> list[str]:
+        return ["video", "label"]
+
+    def locate(self, index: int) -> str:
+        owner = self._video_of(index)
+        frame = (index - self.starts[owner]) * video.FRAMES
+        return f"{shown(self.table.path('video', owner))}, from frame {frame}"
+
+    def files(self) -> Iterator[bytes]:
+        return self.table.files()
+
+    def frames_by_file(self) -> dict[str, int]:
+        counts = zip(self.table.columns["video"], self.frames.tolist(), strict=True)
+        return {shown(name): count for name, count in counts if count >= 0}
+
+
+def scan(found: Found, kind: str) -> Videos:
+    paths, remarks = found.within_budget(found.paths(kind))
+    names = pack(path[len(found.root) :] for path in paths)
+    table = folders.scan(replace(found, files={kind: names}), kind)
+    outcomes = counting(in_threads(_indexed, paths), found.hints.on_progress, "index", every=1)
+    indexed, damage, short, several = [], [], [], []
+    for path, outcome in zip(paths, outcomes, strict=True):
+        if isinstance(outcome, str):
+            damage.append(f"{shown(path)}: {outcome}")
+            outcome = video.Contents(-1, 0, [], "")
+        elif not outcome.places:
+            short.append(f"{shown(path)} has {outcome.frames} frames")
+        if outcome.choice:
+            several.append(
+                f"{shown(path)} has several video streams, and {outcome.choice} is read."
+            )
+        indexed.append(outcome)
+    if short:
+        remarks.append(
+            f"Left out, as too short for a clip of {video.FRAMES} frames: {len(short):,} of the "
+            f"videos. {short[0]}."
+        )
+    places = np.array([place for each in indexed for place in each.places], np.int64)
+    if short and not len(places):
+        raise DatasetError(
+            f"{short[0]}, too few for a clip of {video.FRAMES}, and no video has more"
+        )
+    return Videos(
+        format=table.format,
+        classes=table.classes,
+        remarks=table.remarks + remarks + several[:1],
+        damage=damage,
+        table=table,
+        frames=np.array([each.frames for each in indexed], np.int64),
+        sizes=np.array([each.size for each in indexed], np.int64),
+        starts=np.cumsum([0, *(len(each.places) for each in indexed)]),
+        places=places,
+    )
+
+
+def _indexed(path: bytes) -> video.Contents | str:
+    try:
+        return video.contents(path, files.get(path) if files.is_url(path) else b"")
+    except UNREADABLE as error:
+        return cause(error)

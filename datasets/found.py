@@ -1,0 +1,87 @@
+"""What a format is given to index: the files that `--data` names, and the user's hints."""
+
+import math
+import os
+import random
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TypeVar
+
+from feedbench.datasets.errors import DatasetError, shown
+from feedbench.datasets.packed import PackedStrings
+from feedbench.datasets.stores import files
+from feedbench.datasets.threads import REQUESTS_AT_ONCE, in_threads
+from feedbench.model.progress import OnProgress, Progress, no_progress
+from feedbench.model.units import size
+
+T = TypeVar("T")
+U = TypeVar("U")
+
+
+@dataclass(frozen=True)
+class Hints:
+    """`keys` are those of `--field`, and `root` is `--data-root`.
+
+    Of files that must be read through to be indexed, only about `most_bytes` are used.
+    """
+
+    keys: dict[str, str] = field(default_factory=dict)
+    root: str | None = None
+    most_bytes: float = math.inf
+    on_progress: OnProgress = no_progress
+
+
+@dataclass(frozen=True)
+class Found:
+    """The files by kind, the fields that are `wanted`, and a folder for what must be unpacked."""
+
+    data: str
+    root: bytes
+    files: dict[str, PackedStrings]
+    scratch: Path
+    wanted: tuple[str, ...]
+    hints: Hints
+
+    @property
+    def is_remote(self) -> bool:
+        return files.is_url(self.root)
+
+    def paths(self, kind: str) -> list[bytes]:
+        paths = [self.root + name for name in self.files.get(kind, ())]
+        for path in paths:
+            if not os.path.isfile(path) and os.path.exists(path):  # A pipe would block for ever.
+                raise DatasetError(f"{shown(path)}: expected a regular file")
+        return paths
+
+    def within_budget(self, paths: list[bytes]) -> tuple[list[bytes], list[str]]:
+        """Return as many of the files as `most_bytes` allows, and a remark if that is not all."""
+        left, kept = self.hints.most_bytes, set[bytes]()
+        for path in random.Random(0).sample(paths, len(paths)) if left < math.inf else ():
+            if left <= 0:
+                remark = (
+                    f"Only {len(kept):,} of the {len(paths):,} files are used, about "
+                    f"{size(self.hints.most_bytes)} at random, since each is read through to be "
+                    f"indexed. {shown(path)} is one that is not. --epochs uses them all."
+                )
+                return [each for each in paths if each in kept], [remark]
+            kept.add(path)
+            left -= files.size(path) if files.is_file(path) else 0
+        return paths, []
+
+    def each(
+        self, function: Callable[[T], U], items: Iterable[T], at_once: int = REQUESTS_AT_ONCE
+    ) -> Iterator[U]:
+        """Yield the results in order, with progress. A store is asked for several at once."""
+        results = in_threads(function, items, at_once) if self.is_remote else map(function, items)
+        return self.counting(results, every=1)
+
+    def counting(self, items: Iterable[T], every: int = 4096) -> Iterator[T]:
+        return counting(items, self.hints.on_progress, "index", every)
+
+
+def counting(items: Iterable[T], show: OnProgress, phase: str, every: int = 64) -> Iterator[T]:
+    for done, item in enumerate(items):
+        if not done % every:
+            show(Progress(phase, done))
+        yield item

@@ -1,0 +1,37 @@
+"""Total a host's requests for data, over the samples that they can be set against."""
+
+from feedbench.measure.spec import LaunchSpec
+from feedbench.measure.supervisor.timing.lockstep import Step
+from feedbench.model.result import Requests
+from feedbench.system import request_log
+from feedbench.system.request_log import Totals
+
+
+class RequestCount:
+    def __init__(self, spec: LaunchSpec) -> None:
+        self._spec = spec
+        self._at_first_batch: Totals | None = None
+
+    def note_batch(self) -> None:
+        self._at_first_batch = self._at_first_batch or request_log.read(self._spec.scratch)
+
+    def over(self, steps: list[Step]) -> Requests | None:
+        """A reader counts the samples that it fetches. Otherwise those delivered serve."""
+        scenario, first = self._spec.scenario, self._at_first_batch
+        totals = request_log.read(self._spec.scratch)
+        # Requests that end with the first batch listed the data, and something unseen reads it.
+        if not totals.bytes or not (scenario.reader or (first and totals.bytes > first.bytes)):
+            return None
+        if first and not scenario.reader and not scenario.epochs:
+            # Workers are about as far ahead at the last batch as at the first.
+            totals, steps = Totals(*(b - a for a, b in zip(first, totals, strict=True))), steps[1:]
+        delivered = sum(step.samples for step in steps) // scenario.hosts
+        served = int(totals.samples) if scenario.reader else delivered
+        return Requests(
+            int(totals.requests),
+            int(totals.bytes),
+            totals.request_s,
+            totals.wait_s,
+            served,
+            delivered,
+        )

@@ -1,0 +1,41 @@
+"""The text workload in TensorFlow's ops. It has none for `tokenizers`, which runs in Python."""
+
+from typing import Any
+
+import tensorflow as tf
+
+from feedbench.datasets import images
+from feedbench.pipelines.task import Task
+from feedbench.pipelines.tf_ops.common import Tensor, Tensors
+from feedbench.pipelines.workloads.text import Text
+
+
+class Ops:
+    FIELDS = ("documents",)
+
+    def __init__(self, task: Task) -> None:
+        assert isinstance(task.workload, Text)
+        self._workload = task.workload
+        self._is_packed = self._workload.batching == "packed"
+
+    def decode(self, raw: Tensors) -> Tensors:
+        def in_numpy(stored: Any) -> Any:
+            documents = [
+                each.decode() if (ids := images.as_array(each)) is None else ids for each in stored
+            ]
+            return self._workload.decode({"documents": documents})
+
+        outputs = tf.numpy_function(in_numpy, [raw["documents"]], [tf.int64] * 2, stateful=False)
+        ids, lengths = (tf.ensure_shape(each, [None]) for each in outputs)
+        return {"ids": ids, "lengths": lengths}
+
+    def augment(self, decoded: Tensors, draws: Tensor) -> Tensors:
+        sample = {"input_ids": decoded["ids"], "attention_mask": tf.ones_like(decoded["ids"])}
+        if self._is_packed:
+            sample["position_ids"] = tf.ragged.range(decoded["lengths"]).values
+        width = self._workload.length if self._is_packed else 1
+        padding = [(0, tf.maximum(0, width - tf.size(decoded["ids"])))]
+        return {name: tf.pad(values, padding) for name, values in sample.items()}
+
+    def batch(self, dataset: Any, size: int) -> Any:
+        return dataset.padded_batch(size)

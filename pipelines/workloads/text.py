@@ -1,0 +1,138 @@
+"""GPT style: tokenize documents, and pad them, bucket them by length, or pack them into rows."""
+
+import os
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import tokenizers  # noqa: F401  # Here, so that it counts towards the baseline.
+
+from feedbench.datasets import survey, tokens
+from feedbench.datasets.errors import BadFileError, DatasetError
+from feedbench.datasets.fields import Record
+from feedbench.datasets.formats.text import packs
+from feedbench.datasets.formats.text.token_files import LENGTH, TokenFiles
+from feedbench.datasets.found import counting
+from feedbench.datasets.source import Dataset, Source
+from feedbench.datasets.stores import files, locations
+from feedbench.model.progress import OnProgress
+from feedbench.pipelines.workloads import base
+from feedbench.pipelines.workloads.base import (
+    Allocate,
+    Apply,
+    Batch,
+    Decoded,
+    Draws,
+    Sample,
+    Workload,
+)
+
+
+def documents_of(record: Record) -> list[Any]:
+    return record["documents"] if "documents" in record else [record["document"]]
+
+
+class Text(Workload):
+    """A sample is a document, or a row of them if they are packed. Each is cut to `length`."""
+
+    draws = 0
+    loads_by_batch = True
+
+    def __init__(
+        self, tokenizer: str | None = None, batching: str = "padded", length: int = LENGTH
+    ) -> None:
+        self.tokenizer = tokenizer
+        self.batching = batching
+        self.length = length
+
+    def adapted(self, source: Source, first: Record) -> Source:
+        if isinstance(source, TokenFiles):
+            return source.in_windows_of(self.length)
+        if not isinstance(first["document"], str):
+            return source
+        if self.tokenizer:
+            place, access = locations.admitted(self.tokenizer)
+            if access and not source.is_remote:
+                raise DatasetError(
+                    f"the tokenizer {place} is a URL, and the data is not. Copy it here."
+                )
+            self.tokenizer, source.access = locations.absolute(place), source.access + access
+        self.tokenizer = self.tokenizer or tokens.tokenizer_beside(source)
+        if not self.tokenizer:
+            raise DatasetError(
+                f"there is no {tokens.BESIDE} beside the text. Name one with --set tokenizer=FILE."
+            )
+        tokens.loaded.cache_clear()  # The file may have changed.
+        tokens.loaded(self.tokenizer)
+        return source
+
+    def arranged(self, dataset: Dataset, on_progress: OnProgress) -> Dataset:
+        if self.batching == "padded" or isinstance(dataset.source, TokenFiles):
+            return dataset
+        counts = survey.each_record(dataset, lambda record: len(self.decode(record)[0]))
+        known = (0 if isinstance(each, BadFileError) else each for each in counts)
+        lengths = np.fromiter(counting(known, on_progress, "tokens", 1024), np.int64)
+        if self.batching == "bucketed":
+            return replace(dataset, lengths=lengths)
+        return Dataset(packs.packed(dataset, lengths, self.length))
+
+    def load_files(self) -> None:
+        # A store's client does not survive a fork, so each worker fetches its own.
+        if self.tokenizer and not files.is_url(self.tokenizer):
+            tokens.loaded(self.tokenizer)
+
+    def files(self) -> list[bytes]:
+        return [os.fsencode(self.tokenizer)] if self.tokenizer else []
+
+    def decode(self, record: Record) -> Decoded:
+        """Return the token ids end to end, and each document's length."""
+        return self._joined(tokens.encode(documents_of(record), self.tokenizer))
+
+    def _joined(self, documents: Iterable[tokens.Ids]) -> Decoded:
+        cut = [ids[: self.length] for ids in documents]
+        return np.concatenate(cut, dtype=np.int64, casting="unsafe"), np.array(
+            [*map(len, cut)], np.int64
+        )
+
+    def augment(self, decoded: Decoded, draws: Draws) -> Sample:
+        ids, lengths = decoded
+        return {"documents": np.split(ids, lengths.cumsum()[:-1]) if len(lengths) > 1 else [ids]}
+
+    def load_all(
+        self, apply: Apply, ids: Sequence[int], draws: Callable[[int], Draws]
+    ) -> Iterable[Sample]:
+        """Tokenize a whole batch in one call, since a call costs as much as a short document."""
+        rows = [apply(documents_of, sample) for sample in ids]
+        encoded = iter(tokens.encode([each for row in rows for each in row], self.tokenizer))
+        return (
+            {"id": sample, "documents": [each[: self.length] for each in islice(encoded, len(row))]}
+            for sample, row in zip(ids, rows, strict=True)
+        )
+
+    def collate(self, samples: Iterable[Sample], count: int, empty: Allocate) -> Batch:
+        rows, is_packed = list(samples), self.batching == "packed"
+        lengths = [sum(map(len, row["documents"])) for row in rows]
+        shape = count, self.length if is_packed else max(1, *lengths)
+        batch = {"id": base.stacked([row["id"] for row in rows], np.int64, empty)}
+        batch |= {name: empty(shape, np.int64) for name in ("input_ids", "attention_mask")}
+        places = np.arange(shape[1])
+        is_token = places < np.array(lengths)[:, None]
+        documents = [each for row in rows for each in row["documents"]]
+        batch["attention_mask"][:] = is_token
+        filled = {"input_ids": documents}
+        if is_packed:
+            batch["position_ids"] = empty(shape, np.int64)
+            filled["position_ids"] = [places[: len(each)] for each in documents]
+        for name, parts in filled.items():
+            batch[name].fill(0)
+            batch[name][is_token] = np.concatenate(parts)
+        return batch
+
+    def reference(self, decoded: Decoded, draws: Draws) -> Sample:
+        ids, lengths = decoded
+        positions = np.array([place for length in lengths for place in range(length)], np.int64)
+        return {"input_ids": ids} | (
+            {"position_ids": positions} if self.batching == "packed" else {}
+        )

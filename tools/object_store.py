@@ -12,18 +12,16 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self
 
-from feedbench.datasets.threads import in_threads
-
 HOST = "127.0.0.1"
 KEY, SECRET = "AKIDFEEDBENCH", "not-a-real-secret"
-BUCKET, PUBLIC_BUCKET = "data", "public"
+BUCKET = "data"
 _IDENTITIES = [
     {
         "name": "owner",
         "credentials": [{"accessKey": KEY, "secretKey": SECRET}],
         "actions": ["Admin", "Read", "Write", "List"],
     },
-    {"name": "anonymous", "actions": [f"Read:{PUBLIC_BUCKET}", f"List:{PUBLIC_BUCKET}"]},
+    {"name": "anonymous", "actions": ["Read", "List"]},  # A wrong signature is still refused.
 ]
 _PORTS = [
     f"{part}.port{kind}" for part in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")
@@ -43,24 +41,23 @@ class Server:
     def __init__(self, port: int) -> None:
         self.port = port
 
-    def bucket(self, name: str = BUCKET) -> Any:
+    def bucket(self) -> Any:
         from obstore.store import S3Store
 
         settings: Any = {"access_key_id": KEY, "secret_access_key": SECRET}
-        quickly = {"client_options": {"allow_http": True}, "retry_config": {"max_retries": 0}}
-        return S3Store(name, endpoint=f"http://{HOST}:{self.port}", **settings, **quickly)
+        quickly = {"client_options": {"allow_http": True}, "retry_config": {"max_retries": 3}}
+        return S3Store(BUCKET, endpoint=f"http://{HOST}:{self.port}", **settings, **quickly)
 
-    def upload(self, folder: Path, prefix: str, bucket: str = BUCKET) -> str:
+    def upload(self, folder: Path, prefix: str) -> str:
         """Copy a folder's files, and return their URL."""
-        store, paths = self.bucket(bucket), filter(Path.is_file, folder.rglob("*"))
-
-        def put(path: Path) -> None:
+        store = self.bucket()
+        for path in filter(
+            Path.is_file, folder.rglob("*")
+        ):  # At once, two may race to make a folder.
             store.put(
                 f"{prefix}/{path.relative_to(folder)}", path.read_bytes(), use_multipart=False
             )
-
-        list(in_threads(put, paths, 4))
-        return f"s3://{bucket}/{prefix}"
+        return f"s3://{BUCKET}/{prefix}"
 
 
 @contextmanager
@@ -83,9 +80,7 @@ def server(folder: Path) -> Iterator[Server]:
     command = ["weed", "server", *(f"-{name}={value}" for name, value in flags.items())]
     with (
         (folder / "log").open("wb") as log,
-        subprocess.Popen(
-            command, stdout=log, stderr=log, env=os.environ | _ONE_VOLUME
-        ) as process,
+        subprocess.Popen(command, stdout=log, stderr=log, env=os.environ | _ONE_VOLUME) as process,
     ):
         try:
             yield _once_writable(Server(ports["s3.port"]), process, folder / "log")
@@ -102,8 +97,7 @@ def _once_writable(started: Server, process: "subprocess.Popen[bytes]", log: Pat
     deadline = time.monotonic() + _START_S
     while process.poll() is None and time.monotonic() < deadline:
         with suppress(BaseError, OSError):
-            for name in (BUCKET, PUBLIC_BUCKET):  # Writing makes the bucket.
-                started.bucket(name).put(".ready", b"yes")
+            started.bucket().put(".ready", b"yes")  # Writing makes the bucket.
             return started
         time.sleep(0.1)
     raise RuntimeError(f"weed did not start: {log.read_text()[-2000:]}")

@@ -10,7 +10,7 @@ from tools.calibration.common import Options, Unavailable
 
 PARTS = (
     "steps memory spikes cost sampler profiling decode growth speed gates bisection tuning "
-    "forecasts"
+    "forecasts storage peers"
 ).split()
 
 
@@ -22,7 +22,7 @@ def main() -> None:
     )
     parser.add_argument("--trials", type=int, default=20, help="of a gate's main cells (20)")
     parser.add_argument(
-        "--rows", type=re.compile, default="", help="a pattern, for gates and bisection"
+        "--rows", type=re.compile, default="", help="a pattern, for parts with many rows"
     )
     args = parser.parse_args()
     if unknown := set(args.parts) - set(PARTS):

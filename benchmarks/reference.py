@@ -4,7 +4,7 @@ To keep the default grid short on two cores, batches are small, and only Classif
 which needs nine launches of its own.
 """
 
-from feedbench.history import suite
+from feedbench.history import env_vars, suite
 
 
 class Classify(suite.Suite):
@@ -50,3 +50,25 @@ class Voxels(suite.Suite):
 
     def options(self, gpus: int) -> dict[str, object]:
         return {"workload": "voxels", **suite.fixed_epochs(gpus, batch_size=8, samples=128)}
+
+
+class Text(suite.Suite):
+    version = "1"
+    params = suite.grid(gpus=())
+    track_relative_cpu = None
+
+    def options(self, gpus: int) -> dict[str, object]:
+        return {"workload": "text", **suite.fixed_epochs(gpus, batch_size=12, samples=384)}
+
+
+class Video(suite.Suite):
+    version = "1"
+    params = suite.grid(gpus=())
+    track_relative_cpu = None
+
+    def options(self, gpus: int) -> dict[str, object]:
+        return {"workload": "video", **suite.fixed_epochs(gpus, batch_size=2, samples=64)}
+
+
+if env_vars.chosen_grid() != "full":
+    del Text, Video  # They have no default cells.

@@ -34,7 +34,8 @@ def source_findings(source: "Source") -> list[Finding]:
         message = f"Missing: {counted(len(missing), 'shard')}. The rest are read.{listed(missing)}"
         evidence = {"count": len(missing), "files": missing[:_NAMED_IN_EVIDENCE]}
         findings.append(Finding(Code.MISSING_SHARD, "warning", message, evidence))
-    findings += [Finding(Code.DATA_LAYOUT, "warning", remark) for remark in source.remarks]
+    remarks = dict.fromkeys(source.remarks)
+    findings += [Finding(Code.DATA_LAYOUT, "warning", remark) for remark in remarks]
     if source.unpacked:
         message = "The data is unpacked before a run, so no figure includes decompressing it."
         findings.append(Finding(Code.PREPARED_DATA, "info", message))

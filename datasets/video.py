@@ -153,9 +153,8 @@ class _Decoder:
             yield from packet.decode()
 
     def close(self) -> None:
-        self._frames = iter(
-            ()
-        )  # It refers to this object, which would else wait for the collector.
+        # The generator refers to this object, which would else wait for the collector.
+        self._frames = iter(())
         self._container.close()
 
 
@@ -176,11 +175,8 @@ def decode(clip: Clip) -> images.Pixels:
     with _lock:
         own = [each for each in _idle if each.video == video]
         ahead = [each for each in own if each.can_go_on_to(clip.place)]
-        if (
-            decoder := max(ahead, key=lambda each: each.reached or 0)
-            if ahead
-            else next(iter(own), None)
-        ):
+        nearest = max(ahead, key=lambda each: each.reached or 0, default=None)
+        if decoder := nearest or next(iter(own), None):
             _idle.remove(decoder)
     with _as_damage():
         decoder = decoder or _Decoder(clip)

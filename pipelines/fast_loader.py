@@ -43,11 +43,14 @@ class FastLoader(Threads):
         workers: int | None = None,
         seed: int = 0,
         skip_bad: bool = False,
+        field: str | list[str] | None = None,
+        data_root: str | os.PathLike[str] | None = None,
         **settings: Any,
     ) -> None:
         common = {"data": data or "", "workload": workload, "skip_bad": skip_bad, "set": settings}
         counts = {"batch_size": batch_size, "workers": workers, "seed": seed}
-        values, own = validate(common | counts, {}, is_reader=True)
+        hinted = {"field": field, "data_root": data_root}
+        values, own = validate(common | counts | hinted, {}, is_reader=True)
         check_reader("fast", values, own)
         whole_number(0, whole_number(1, 2**20)("world_size", world_size) - 1)("rank", rank)
         scratch = Scratch()  # For data that must be unpacked.

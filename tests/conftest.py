@@ -93,6 +93,26 @@ def s3_server(tmp_path_factory):
         yield started
 
 
+class _Store(object_store.Proxy):
+    def __init__(self, server):
+        super().__init__(server.port)
+        self._server, self.endpoint = server, f"http://{object_store.HOST}:{self.port}"
+
+    def holding(self, path, folder=None):
+        """Upload the folder, and return the URL of a path or pattern in it."""
+        folder = folder or path
+        return str(path).replace(str(folder), self._server.upload(folder, uuid.uuid4().hex))
+
+
+@pytest.fixture
+def s3(s3_server, monkeypatch):
+    """The server behind a proxy that lists and breaks requests. The environment points to it."""
+    with _Store(s3_server) as store:
+        for name, value in object_store.variables(store.port).items():
+            monkeypatch.setenv(name, value)
+        yield store
+
+
 @pytest.fixture(scope="session")
 def wheel(tmp_path_factory):
     return build_wheel(tmp_path_factory.mktemp("wheel"))

@@ -51,12 +51,10 @@ class Server:
     def upload(self, folder: Path, prefix: str) -> str:
         """Copy a folder's files, and return their URL."""
         store = self.bucket()
-        for path in filter(
-            Path.is_file, folder.rglob("*")
-        ):  # At once, two may race to make a folder.
-            store.put(
-                f"{prefix}/{path.relative_to(folder)}", path.read_bytes(), use_multipart=False
-            )
+        # One at a time, or two may race to make a folder.
+        for path in filter(Path.is_file, folder.rglob("*")):
+            key = f"{prefix}/{path.relative_to(folder)}"
+            store.put(key, path.read_bytes(), use_multipart=False)
         return f"s3://{BUCKET}/{prefix}"
 
 

@@ -71,6 +71,7 @@ def admit(url: str) -> tuple[str, Access]:
         raise DatasetError(f"{url}: expected a bucket or a host after {scheme}://")
     clean = f"{scheme}://{host}/{path.strip('/')}".rstrip("/")
     _remembered.clear()
+    _store.cache_clear()  # A client reads the environment once, and keys expire.
     return clean, _grant(os.fsencode(clean.partition("{")[0]), user, query)
 
 

@@ -155,12 +155,10 @@ def validate(
     """
     given = {name: value for name, value in options.items() if value is not None}
     settings = _checked_settings(given.pop("set", {})) | dict(own_settings)
-    if (
-        is_reader
-    ):  # In a target, the commas of `storage=latency=30ms,bandwidth=80MB/s` part settings.
-        for name in emulated_storage.COSTS:
-            if name in settings and "storage" in settings:
-                settings["storage"] = f"{settings['storage']},{name}={settings.pop(name)}"
+    # In a target, the commas of `storage=latency=30ms,bandwidth=80MB/s` part settings.
+    for name in emulated_storage.COSTS if is_reader and "storage" in settings else ():
+        if name in settings:
+            settings["storage"] = f"{settings['storage']},{name}={settings.pop(name)}"
     for name in OPTIONS if is_reader else LOADER_OPTIONS:
         if name in settings:
             value = settings.pop(name)

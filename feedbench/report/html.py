@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from importlib.resources import files
 from typing import Any
 
+from feedbench.model.credentials import redacted
 from feedbench.model.result import Result
 from feedbench.report import charts, summary
 
@@ -41,9 +42,9 @@ def render(drawn: list[charts.Chart], **content: Any) -> bytes:
         files("feedbench.report").joinpath(f"page.{kind}").read_text(encoding="utf-8")
         for kind in ("html", "css", "js")
     )
-    environment = jinja2.Environment(autoescape=True)
+    environment = jinja2.Environment(autoescape=True, finalize=redacted)
     environment.filters["split_at_code"] = _CODE.split  # Every second part was in backticks.
-    filled = [charts.coloured(chart) for chart in drawn if chart["traces"]]
+    filled = [redacted(charts.coloured(chart)) for chart in drawn if chart["traces"]]
     page = environment.from_string(source).render(
         plotly=get_plotlyjs(), style=style, script=script, charts=filled, **content
     )

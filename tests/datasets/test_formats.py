@@ -17,12 +17,7 @@ from feedbench.datasets.detect import open_source
 from feedbench.datasets.formats import example, tfrecord
 from feedbench.datasets.source import Dataset
 from tests.support import stores
-from tests.support.stores import COUNT, inspected, picture, write_files
-
-
-def records(path, scratch):
-    source = open_source(str(path), scratch)
-    return [source.read(index) for index in range(len(source))]
+from tests.support.stores import COUNT, inspected, labels, picture, records, write_files
 
 
 @pytest.mark.parametrize(("name", "seed"), [("cmyk.jpg", 3), ("sixteen_bit.png", 8)])
@@ -215,10 +210,6 @@ def test_a_saved_index_is_mapped_and_never_copied(tmp_path):
     assert allocated < 50_000
     assert len(pickle.dumps(loaded)) < 1000
     assert loaded.source.locate(19_999).endswith("00019999.jpg")
-
-
-def labels(path, scratch):
-    return [fields.label_of(record) for record in records(path, scratch)]
 
 
 @pytest.mark.parametrize(("cells", "wanted"), [("7,2,", [7, 2, -1]), ("dog,cat,dog", [1, 0, 1])])

@@ -63,3 +63,14 @@ def test_a_suite_gets_relative_cpu_at_its_fewest_gpus_unless_it_declines():
     assert Wide.track_relative_cpu.params == (["a", "b"], [2])
     assert Narrow.track_relative_cpu.params == (["c"], [8])
     assert StillWithout.track_relative_cpu is None
+
+
+def test_emulated_storage_cannot_share_a_series_with_real_storage():
+    class Slow(suite.Suite):
+        params = ["fast"], [1]
+
+        def options(self, gpus):
+            return {"storage": "s3"}
+
+    with pytest.raises(ValueError, match="as in fast:storage=s3"):
+        Slow().setup("fast", 1)

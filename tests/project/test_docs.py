@@ -27,6 +27,7 @@ NOT_RUN = {
     r"FEEDBENCH_GRID": "it needs feedbench's own repository, as in tests/history/test_asv.py",
     r"feedbench run examples/segmentation\S+ (?!.*--workers.*--feed)": "the last has all the flags",
     r"feedbench run tfdata:cache=none": "it differs from the one before only in a setting",
+    r".* --data '?(s3|gs)://": "it needs a store; tests/run/test_storage.py has one",
     r"feedbench tune|.* --host ": "it makes many launches; tests/tune/test_tune.py runs both",
     r"feedbench (?!watch).* -- python": "tests/profile/test_scripts.py runs each on a script",
 }

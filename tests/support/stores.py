@@ -17,7 +17,10 @@ import pyarrow.parquet as pq
 import soundfile
 from PIL import Image
 
+from feedbench.datasets.detect import open_source
+from feedbench.datasets.fields import label_of
 from feedbench.datasets.formats import example, tfrecord
+from feedbench.datasets.found import Hints
 from feedbench.datasets.generators import films, photos
 from feedbench.inspect.entry import inspect
 
@@ -332,6 +335,15 @@ def picture(seed, width=96, height=64):
 
 def inspected(path, *fields, root=None):
     return inspect(str(path), lambda progress: None, list(fields), root and str(root))
+
+
+def records(path, scratch, root=None, **keys):
+    source = open_source(str(path), scratch, hints=Hints(keys, root and str(root)))
+    return [source.read(index) for index in range(len(source))]
+
+
+def labels(path, scratch):
+    return [label_of(record) for record in records(path, scratch)]
 
 
 def warnings_of(found):

@@ -12,6 +12,7 @@ from tools.calibration.common import Options, Rows, judged, succeeded
 
 COLUMNS = ("Workload", "Peer", "Its samples/s", "`fast`'s", "`fast` over the peer")
 _LOADERS = Path(__file__).with_name("peer_loaders.py")
+_STEPS = {"text": 100, "video": 8}
 _RATE = "capacity_samples_per_s"
 
 
@@ -33,9 +34,8 @@ def rows(options: Options) -> Rows:
             continue
         targets = [f"{_LOADERS}:{peer}" for peer in peers]
         data, size = default_data(workload, lambda _: None), WORKLOADS[workload].batch_size
-        found = feedbench.compare(
-            own, *targets, workload=workload, data=data, batch_size=size, step_time=0, rounds=5
-        )
+        work = {"batch_size": size, "steps": _STEPS[workload], "step_time": 0, "rounds": 5}
+        found = feedbench.compare(own, *targets, workload=workload, data=data, **work)
         for result in found.results:
             succeeded(result)
         rates = {row.target: f"{row.metrics[_RATE].value:,.0f}" for row in found.ranking}

@@ -16,7 +16,7 @@ from feedbench.model.errors import UsageError
 from feedbench.model.result import Result
 from feedbench.pipelines.catalog import WORKLOADS
 from feedbench.pipelines.task import workload_of
-from tools.fuzzing import containers, samples, texts
+from tools.fuzzing import containers, files, samples, texts
 from tools.fuzzing.mutations import spoil_bytes
 from tools.fuzzing.sandbox import Use
 
@@ -77,8 +77,9 @@ def _decode(record: fields.Record) -> None:
     if "image" in record and (size := images.plain_jpeg_size(record["image"])):
         partial_jpeg.decode_top(record["image"], *size, 1 + size[0] // 3)
     survey.measure(record)
+    has_no_tokenizer = isinstance(record.get("document"), str)
     for name, workload in WORKLOADS.items():
-        if record.keys() >= set(workload.fields):
+        if record.keys() >= set(workload.fields) and not has_no_tokenizer:
             workload_of(name, {}).decode(record)
 
 
@@ -112,5 +113,11 @@ PARSERS: dict[str, tuple[Callable[[Random, Path], str], Use]] = {
     "table": (texts.tables, read_data),
     "jsonl": (texts.json_rows, read_data),
     "coco": (texts.coco, read_data),
+    **{
+        make.__name__: (make, read_data)
+        for make in (files.parquet, files.arrow, files.documents, files.tokens, files.video)
+    },
+    "voc": (files.voc, read_data),
+    "yolo": (files.yolo, read_data),
     "result": (texts.results, _load_result),
 }

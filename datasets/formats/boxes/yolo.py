@@ -5,9 +5,11 @@ import re
 from typing import Any
 
 from feedbench.datasets.errors import UNREADABLE, BadFileError, DatasetError, cause, shown
+from feedbench.datasets.formats import previews
 from feedbench.datasets.formats.boxes import table
 from feedbench.datasets.formats.file_table import FileTable, read_text, text_of
 from feedbench.datasets.found import Found
+from feedbench.datasets.packed import pack
 from feedbench.datasets.stores import files, locations
 from feedbench.system.logs import tolerate
 
@@ -16,18 +18,18 @@ Box = tuple[float, float, float, float, int]
 MAX_YAML_BYTES = 2**20
 _FILES_TRIED = 16
 _LABEL = re.compile(r"\s*\d+(\.0+)?([ \t]+[-+.\deE]+){4}")
+_TRAIN = re.compile(r"""(?m)^\W{0,8}train["']?\s*:""")
+_CLASSES = re.compile(r"\b(names|nc)\W?\s*:")
 _SLACK = 0.01  # Ultralytics accepts coordinates this far past the edge.
 
 
 def in_folder(found: Found) -> FileTable | None:
     """Return an index of a folder's images, if a data.yaml or YOLO's label files are among them."""
-    for path in sorted(found.paths("yaml"), key=lambda path: b"data" not in os.path.basename(path))[
-        :_FILES_TRIED
-    ]:
+    configs = sorted(found.paths("yaml"), key=lambda path: b"data" not in os.path.basename(path))
+    for path in configs[:_FILES_TRIED]:
         with tolerate(OSError):
-            if re.search(
-                r"""(?m)^\W{0,8}train["']?\s*:""", text := text_of(files.head(path, 2**16), path)
-            ) and re.search(r"\b(names|nc)\W?\s*:", text):
+            text = text_of(files.head(path, 2**16), path)
+            if _TRAIN.search(text) and _CLASSES.search(text):
                 return _of_config(found, path)
     if "txt" not in found.files:
         return None
@@ -53,16 +55,16 @@ def _of_config(found: Found, path: bytes) -> FileTable:
     if isinstance(top := config.get("path"), str) and top:
         bases.insert(0, locations.joined(bases[0], top.replace("\\", "/")))
     bases = [found.hints.root] if found.hints.root else bases
-    pictures = [each for entry in train for each in _pictures(entry, bases, path)]
+    listed = pack(each for entry in train for each in _pictures(entry, bases, path))
+    kept, remarks = previews.without_previews(b"", listed)
+    pictures = list(kept)
     folders = {os.path.dirname(each) for picture in pictures for each in _labels_for(picture)}
     texts = {each for folder in folders for each in locations.files_under(os.fsdecode(folder))}
     indexed = _index(found, pictures, texts, _names(config, path), "kpt_shape" in config, (path,))
-    if others := [
-        split for split in ("val", "test") if config.get(split) and config[split] != config["train"]
-    ]:
-        indexed.remarks.append(
-            f"The train split of {shown(path)} is read, and not {' or '.join(others)}."
-        )
+    same = None, "", config["train"]
+    if others := [name for name in ("val", "test") if config.get(name) not in same]:
+        remarks.append(f"The train split of {shown(path)} is read, and not {' or '.join(others)}.")
+    indexed.remarks += remarks
     return indexed
 
 

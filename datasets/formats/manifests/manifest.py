@@ -33,7 +33,7 @@ def scan(found: Found, kind: str) -> FileTable:
         manifest, content = os.fsdecode(path), read_text(path)
         try:
             try:
-                table.add(manifest, rows.read(content, _media_kind))
+                table.add(manifest, rows.read(manifest, content, _media_kind))
             except rows.NoFileColumn:
                 table.add(manifest, _rows_of_bare_ids(manifest, content, found.hints.root))
         except (ValueError, RecursionError) as error:
@@ -81,7 +81,7 @@ def _rows_of_bare_ids(manifest: str, content: str, root: str | None) -> Iterator
         return suffixes.get(cell)
 
     column = None
-    for line, row in rows.read(content, find):
+    for line, row in rows.read(manifest, content, find):
         with_files = ((key, end) for key, cell in row.items() if (end := find(cell)))
         column = column or next(with_files, None)
         if column and row.get(column[0]):

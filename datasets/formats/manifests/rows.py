@@ -29,9 +29,14 @@ class NoFileColumn(ValueError):
     pass
 
 
-def read(content: str, names_file: NamesFile) -> Iterator[tuple[int, Row]]:
+def read(name: str, content: str, names_file: NamesFile) -> Iterator[tuple[int, Row]]:
     """Yield each non-blank row with its line number. Data starts at the first to name a file."""
-    return _json_rows(content) if is_json(content) else _delimited_rows(content, names_file)
+    if is_json(content):
+        return _json_rows(content)
+    # In any other file, Kaldi's "utt1 a.wav" is one name with a space in it.
+    if name.endswith(".scp"):
+        return _delimited_rows(content.replace("\t", " "), " ", names_file)
+    return _delimited_rows(content, _DELIMITERS, names_file)
 
 
 def is_json(content: str) -> bool:
@@ -75,7 +80,9 @@ def column_name(heading: str) -> str:
     return re.sub(r"[\s-]+", "_", heading.strip().lower())
 
 
-def _delimited_rows(content: str, names_file: NamesFile) -> Iterator[tuple[int, Row]]:
+def _delimited_rows(
+    content: str, delimiters: str, names_file: NamesFile
+) -> Iterator[tuple[int, Row]]:
     def fit(delimiter: str) -> tuple[int, ...]:
         """Score a delimiter: the right one isolates a file name, and splits the header too."""
         head = _cells(content[:_HEAD_CHARACTERS], delimiter, strict=False)
@@ -86,7 +93,7 @@ def _delimited_rows(content: str, names_file: NamesFile) -> Iterator[tuple[int, 
                 return 1, delimiter != " ", width, -min(map(len, files))
         return (0,)
 
-    rows = _cells(content, max(_DELIMITERS, key=fit), strict=True)
+    rows = _cells(content, max(delimiters, key=fit), strict=True)
     header: list[str] = []
     for line, cells in islice(rows, HEAD_ROWS):
         if any(map(names_file, cells)):

@@ -107,12 +107,9 @@ def _guessed(head: bytes, size: int) -> _Tokens:
     for dtype in ("<i8", "<u4"):
         width = np.dtype(dtype).itemsize
         ids = np.frombuffer(head, dtype, len(head) // width)
-        # Small 16-bit ids, as of characters, could pass too, but never with a high half of 0.
-        if (
-            not size % width
-            and ((ids >= 0) & (ids < _MOST_IDS)).all()
-            and 2 * (ids < 2**16).sum() > len(ids)
-        ):
+        # Pairs from a vocabulary of a few letters, as of DNA, stay below it, with both halves tiny.
+        are_letters = (ids >> 16).any() and (ids & 0xFFFF).max() < _MOST_IDS >> 8
+        if not size % width and ((ids >= 0) & (ids < _MOST_IDS)).all() and not are_letters:
             return _Tokens(0, size // width, dtype)
     if size % 2:
         raise ValueError(f"expected token ids of 16 or 32 bits, but it has {size:,} bytes")

@@ -1,4 +1,4 @@
-"""The base install and the `data` extra, with each package at the lowest version allowed."""
+"""The base install and the extras that read data, with each package at its lower bound."""
 
 import json
 
@@ -11,6 +11,7 @@ from tests.support.repositories import HOLDER, QUICK, with_a_loader
 
 pytestmark = pytest.mark.slow
 
+EXTRAS = "data", "remote", "text", "video"
 INSPECT_EACH = """
 import json, sys
 from feedbench.inspect.entry import inspect
@@ -24,7 +25,8 @@ print(json.dumps([[each.format, each.samples, each.bad_files] for each in found]
 def lowest(tmp_path_factory, wheel):
     # Pinned, since uv's `lowest-direct` quietly takes a later version if a bound does not install.
     made = Environment(tmp_path_factory.mktemp("lowest"), OLDEST_PYTHON, "pip")
-    made.install(f"{wheel}[data]", *lower_bounds(), *lower_bounds("data"))
+    pins = [pin for extra in (None, *EXTRAS) for pin in lower_bounds(extra)]
+    made.install(f"{wheel}[{','.join(EXTRAS)}]", *pins)
     return made
 
 
@@ -47,6 +49,13 @@ def test_every_format_is_read(lowest, tmp_path_factory, untidy):
     *found, photos = json.loads(lowest.evaluate(INSPECT_EACH, *paths, untidy))
     assert found == [[kind, stores.COUNT, []] for kind, _ in stores.STORES.values()]
     assert photos[1:] == [12, []]
+
+
+def test_a_store_is_read(lowest, s3, tmp_path):
+    url = s3.holding(stores.jsonl(tmp_path))
+    tokens = sum(len(stores.token_ids(index)) for index in range(stores.COUNT))
+    assert lowest.feedbench("inspect", url).result["tokens"] == tokens
+    assert "there is no bucket" in lowest.feedbench("inspect", "s3://wrong/a").output
 
 
 def test_intervals_are_as_wide_as_with_the_pinned_versions(lowest):

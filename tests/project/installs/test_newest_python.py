@@ -6,6 +6,7 @@ To add a case, put its loader in `support/loaders/default_workers.py` and call `
 import pytest
 
 from feedbench.analysis.student import critical_value
+from tests.support import stores
 from tests.support.environments import Environment
 
 pytestmark = pytest.mark.slow
@@ -31,6 +32,18 @@ def test_diagnose_finds_that_a_pools_ranks_share_their_samples(newest):
     done = newest.feedbench("diagnose", *words)
     assert done.result["status"] == "ok", done.output
     assert "256 samples, but only 128 distinct" in done.finding("duplicates")["message"]
+
+
+def test_tokenizers_gives_the_same_ids_since_its_new_interface(newest, tmp_path):
+    newest.install("tokenizers>=1", "pillow", "simplejpeg")
+    script = """
+import sys
+from feedbench.datasets.tokens import encode
+print([ids.tolist() for ids in encode(sys.argv[2:], sys.argv[1])])
+"""
+    rows, tokenizer = range(stores.COUNT), stores.jsonl(tmp_path) / "tokenizer.json"
+    printed = newest.evaluate(script, tokenizer, *map(stores.document, rows))
+    assert printed.strip() == str([*map(stores.token_ids, rows)])
 
 
 def test_intervals_are_as_wide_with_the_newest_mpmath(newest):

@@ -254,6 +254,8 @@ def _open_parquet(path: bytes) -> _Opened:
             f"it has no footer, {why}" if start[:4] == b"PAR1" else f"it starts with {start!r}"
         )
     reader = pq.ParquetFile(files.RangeFile(size, partial(files.get, path)))
+    # Damage to a footer's later parts shows only when they are read.
+    list(_row_groups(reader.metadata, reader.schema_arrow.names))
     return _Opened(_File(path, size, reader.metadata), reader.schema_arrow, [])
 
 

@@ -69,6 +69,13 @@ def test_a_bad_row_is_named_by_its_line(tmp_path, line):
     assert "a.jsonl, line 3: expected" in found.bad_files[0]
 
 
+def test_a_stray_byte_outside_the_document_does_no_harm(tmp_path):
+    found = inspected(
+        write_files(tmp_path, {"a.jsonl": LINES[0].encode() + b'\n{"\xff": 1, "text": ""}'})
+    )
+    assert (found.samples, found.keys) == (2, ["id", "text"])
+
+
 def llm_c(ids):
     return (
         struct.pack("<3I", 20240520, 1, len(ids)).ljust(1024, b"\0") + ids.astype("<u2").tobytes()

@@ -31,6 +31,8 @@ class NoFileColumn(ValueError):
 
 def read(name: str, content: str, names_file: NamesFile) -> Iterator[tuple[int, Row]]:
     """Yield each non-blank row with its line number. Data starts at the first to name a file."""
+    if not _NEXT_VALUE.search(content):
+        raise ValueError("it is empty")
     if is_json(content):
         return _json_rows(content)
     # In any other file, Kaldi's "utt1 a.wav" is one name with a space in it.

@@ -59,7 +59,9 @@ class Lines(Shards):
 
     def keys(self, index: int) -> list[str]:
         read_at = self._fetched(index, index + 1, Link())
-        return list(_parsed(read_at(*self.places[index, :2].tolist())))
+        with tolerate(ValueError):  # Only the document's part of a line must be sound.
+            return list(_parsed(read_at(*self.places[index, :2].tolist())))
+        return [self.key] if self.key else []
 
     def locate(self, index: int) -> str:
         return f"{shown(self.paths[self.shard_of(index)])}, line {self.places[index, 2]}"

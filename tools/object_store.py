@@ -114,6 +114,8 @@ class Proxy:
         self.requests: list[bytes] = []
         self.most_at_once = self.waiting = 0
         self._listener = socket.create_server((HOST, 0), backlog=1024)
+        # Or the end of an answer may wait 40 ms for an acknowledgement.
+        self._listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.port = self._listener.getsockname()[1]
         self._loop = asyncio.new_event_loop()
         self._stop = asyncio.Event()

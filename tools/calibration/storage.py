@@ -23,6 +23,7 @@ COLUMNS = ("Reader", "Disk, samples/s", "S3", "S3 over disk", "Emulated over S3"
 _READERS = ("tfdata:cache=none", "torch:persistent=true", "paddle:mode=multiprocess")
 _TARGETS = ("fast", *_READERS, *(f"{each},in_flight=64" for each in _READERS))
 _EMULATED = "latency=30ms,bandwidth=1GB/s"  # The proxy delays a request, and does not throttle it.
+_USUAL_WORK = "--batch-size=16", "--steps=100"
 _ROUNDS = 3
 
 
@@ -48,7 +49,10 @@ def rows(options: Options) -> Rows:
             for target in (each for each in _TARGETS if options.wants([each])):
                 rates = defaultdict(list)
                 for place in [*places] * _ROUNDS:
-                    words = "taskset", "-c", readers, *FEEDBENCH, "run", target, *places[place]
+                    words: tuple[str, ...] = ("taskset", "-c", readers, *FEEDBENCH, "run", target)
+                    words += tuple(places[place])
+                    is_slow = target in _READERS and place != "disk"  # One request at a time.
+                    words += ("--batch-size=2", "--steps=30") if is_slow else _USUAL_WORK
                     rates[place].append(_capacity(words, variables, Path(folder, "result.json")))
                 yield _row(target, rates)
     finally:
@@ -56,7 +60,7 @@ def rows(options: Options) -> Rows:
 
 
 def _capacity(words: tuple[str, ...], variables: dict[str, str], saved: Path) -> float:
-    sizes = "--batch-size=16", "--samples=200000", "--step-time=0", f"--json={saved}"
+    sizes = "--samples=200000", "--step-time=0", f"--json={saved}"
     subprocess.run([*words, *sizes], env=variables, capture_output=True)
     return succeeded(feedbench.Result.load(saved)).metrics.capacity_samples_per_s or 0
 

@@ -74,6 +74,15 @@ def decode(stored: Stored) -> Pixels:
         return np.asarray(opaque if opaque.mode == "RGB" else opaque.convert("RGB"))
 
 
+def jpeg_or_ppm(stored: Any) -> tuple[bytes, tuple[int, int]]:
+    """Return a file that any library's decoder reads, and its size. A plain JPEG stays as it is."""
+    if plain := plain_jpeg_size(stored):
+        return stored, plain
+    pixels = decode(stored)
+    height, width, _ = pixels.shape
+    return b"P6\n%d %d\n255\n" % (width, height) + pixels.tobytes(), (height, width)
+
+
 def size(stored: Stored) -> tuple[int, int]:
     """Return the height and width, reading only the header."""
     if (array := as_array(stored)) is not None:

@@ -1,5 +1,7 @@
 """Stop decoding a JPEG below the last row that is wanted."""
 
+from typing import Any
+
 import numpy as np
 import simplejpeg
 
@@ -12,23 +14,46 @@ _CONTEXT_ROWS = 2  # Colour is smoothed across rows, so the last one wanted need
 
 
 def decode_top(encoded: bytes, height: int, width: int, rows: int) -> images.Pixels:
-    """Return at least the top `rows`, with the same pixels as a whole decode gives.
-
-    The header is patched to say that the image is that short. The decoder writes those rows, then
-    complains of stray bytes before the end mark. On any other complaint the file is decoded whole.
-    """
-    at = _height_position(encoded)
+    """Return at least the top `rows`, with the same pixels as a whole decode gives."""
     rows += _CONTEXT_ROWS
-    if not at or rows >= height:
-        return images.decode(encoded)
+    pixels = _shortened(encoded, rows, (rows, width)) if rows < height else None
+    return images.decode(encoded) if pixels is None else pixels
+
+
+def decode_roughly(
+    encoded: bytes, size: tuple[int, int], crop: tuple[int, ...], side: int
+) -> images.Pixels:
+    """Return a crop, halved up to three times while that leaves it at least `side` long."""
+    top, left, rows, columns = crop[:4]
+    factor = next((each for each in (8, 4, 2) if min(rows, columns) >= each * side), 1)
+    shape = -(-(top + rows) // factor), -(-size[1] // factor)
+    options = {"min_height": shape[0], "min_width": shape[1]} if factor > 1 else {}
+    pixels = _shortened(encoded, top + rows, shape, fastdct=True, fastupsample=True, **options)
+    if pixels is None:
+        pixels, factor = images.decode(encoded), 1
+    return pixels[
+        top // factor : (top + rows) // factor, left // factor : (left + columns) // factor
+    ]
+
+
+def _shortened(
+    encoded: bytes, rows: int, shape: tuple[int, int], **options: Any
+) -> images.Pixels | None:
+    """Patch the header to say that the image has only so many rows, and decode it to `shape`.
+
+    The decoder writes those rows, then complains of stray bytes before the end mark. On any other
+    complaint this returns None.
+    """
+    if not (at := _height_position(encoded)):
+        return None
     shortened = bytearray(encoded)
     shortened[at : at + 2] = rows.to_bytes(2)
-    pixels = np.empty((rows, width, 3), np.uint8)
+    pixels = np.empty((*shape, 3), np.uint8)
     try:
-        simplejpeg.decode_jpeg(shortened, buffer=pixels)
+        simplejpeg.decode_jpeg(shortened, buffer=pixels, **options)
     except ValueError as error:
         if "extraneous bytes before marker 0xd9" not in str(error):
-            return images.decode(encoded)
+            return None
     return pixels
 
 

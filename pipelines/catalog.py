@@ -3,13 +3,19 @@
 import importlib.util
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from feedbench.model.errors import Unsupported, UsageError, nearest
 from feedbench.model.options import one_of
 from feedbench.model.scenario import LOADER_OPTIONS
-from feedbench.pipelines.readers import fast, tfdata, torch, webdataset
-from feedbench.pipelines.readers.base import Reader, Setting
+from feedbench.pipelines.readers import fast, grain, spdl, tfdata, torch, webdataset
+from feedbench.pipelines.readers.base import AHEAD, Reader, Setting
+
+
+class Step(NamedTuple):
+    batch_size: int
+    seconds: float
+    source: str
 
 
 @dataclass(frozen=True)
@@ -29,9 +35,19 @@ class Workload:
     host_share: float = 0.1  # Assumed.
     needs: tuple[str, ...] = ()
     settings: dict[str, Setting] = field(default_factory=dict)
+    by_gpu: dict[str, Step] = field(default_factory=dict)  # Only where a source names the GPU.
+
+    def step(self, gpu_model: str | None) -> Step:
+        if gpu_model:
+            return self.by_gpu[gpu_model]
+        return Step(self.batch_size, self.step_time, self.step_source)
 
 
-_AHEAD = Setting("batches made ahead (2)", least=1)
+_OF_IMAGES = {
+    "dtype": Setting("uint8 leaves normalising to the device (float32)", ("float32", "uint8"))
+}
+_DLIO = Step(64, 0.195, "ResNet-50 on a V100, as published by DLIO")
+_SPDL = Step(16, 0.0376, "R3D-18 on an H100, from SPDL's docs")
 
 OF_EVERY_READER = {
     "in_flight": Setting(
@@ -55,12 +71,12 @@ READERS: dict[str, Reader] = {
     "dali": Reader(
         "NVIDIA DALI on the CPU",
         ("nvidia.dali",),
-        {"prefetch": _AHEAD},
+        {"prefetch": AHEAD},
         ("classify",),
         own_ops=True,
     ),
-    "grain": Reader("Grain with threads", ("grain", "cv2"), {"prefetch": _AHEAD}),
-    "spdl": Reader("SPDL with threads", ("spdl", "cv2"), {"prefetch": _AHEAD}),
+    "grain": grain.READER,
+    "spdl": spdl.READER,
     "webdataset": webdataset.READER,
 }
 
@@ -73,8 +89,14 @@ WORKLOADS = {
         fields=("image",),
         generator="photos",
         batch_size=64,
-        step_time=0.195,
-        step_source="ResNet-50 on a V100, as published by DLIO",
+        step_time=_DLIO.seconds,
+        step_source=_DLIO.source,
+        settings=_OF_IMAGES,
+        by_gpu={
+            "v100": _DLIO,
+            "a100": Step(400, 0.435, "ResNet-50 on an A100, from MLPerf Storage"),
+            "h100": Step(400, 0.224, "ResNet-50 on an H100, from MLPerf Storage"),
+        },
     ),
     "segment": Workload(
         "PNG and mask, random scale, crop to 769, flip",
@@ -84,6 +106,7 @@ WORKLOADS = {
         batch_size=2,
         step_time=0.146,
         step_source="DeepLabv3+ in PaddlePaddle's logs, assumed to be for 2 crops",
+        settings=_OF_IMAGES,
     ),
     "detect": Workload(
         "TFRecord, 640 x 640, boxes padded to 100",
@@ -93,6 +116,7 @@ WORKLOADS = {
         batch_size=8,
         step_time=0.25,
         needs=("google.protobuf",),
+        settings=_OF_IMAGES,
     ),
     "speech": Workload(
         "LMDB clips to padded spectrograms",
@@ -135,8 +159,9 @@ WORKLOADS = {
         fields=("video",),
         generator="films",
         batch_size=16,
-        step_time=0.0376,
-        step_source="R3D-18 on an H100, from SPDL's docs",
+        step_time=_SPDL.seconds,
+        step_source=_SPDL.source,
+        by_gpu={"h100": _SPDL},
         needs=("av",),
         settings={"order": Setting("of a video's clips (shuffled)", ("shuffled", "sequential"))},
     ),

@@ -28,6 +28,7 @@ class Shard:
     lanes: int = 1
     is_sequential: bool = False
     lengths: NDArray[np.int64] | None = None
+    shuffles: bool = True
 
     def __post_init__(self) -> None:
         if self.samples // self.world_size < self.steps:
@@ -41,6 +42,8 @@ class Shard:
         return -(-self.samples // (self.world_size * self.batch_size))
 
     def ids(self, epoch: int) -> NDArray[np.int64]:
+        if not self.shuffles:
+            return np.array(self.consecutive_ids())
         if self.blocks:
             return self._streamed(self.blocks, epoch)
         if self.sorted_files:

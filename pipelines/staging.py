@@ -54,7 +54,7 @@ class StagedData:
         most_bytes = math.inf if scenario.epochs else _MOST_BYTES_INDEXED
         hints = prepare.hints_of(scenario.field, scenario.data_root, most_bytes, self.on_progress)
         whole = prepare.open_for(self._workload, self.data, self.scratch, hints)
-        learned = vars(self._workload)  # A workload may take settings from its first sample.
+        learned = self._workload.decoding_settings()
         self.workload_settings = {key: value for key, value in learned.items() if value}
         self.dataset, bad = prepare.check(whole, self._workload, self.scenario.skip_bad)
         self.findings = bad + source_findings(whole.source)

@@ -191,6 +191,9 @@ def _unequal_work(gpus: int, results: list[Result]) -> Iterator[Finding]:
     differences = []
     if len({result.scenario.batch_size for result in results}) > 1:
         differences.append("batch sizes differ, so step times do not compare; set --batch-size")
+    readers = [result.scenario for result in results if result.scenario.reader]
+    if len({each.settings.get("dtype", "float32") for each in readers}) > 1:
+        differences.append("those with dtype=uint8 leave normalising to the device")
     if len({each.steps.epoch[each.windows["steady"].start] == 0 for each in timed}) > 1:
         differences.append("some were timed in a cold epoch and some in a warm one; set --epochs 3")
     samples = [result.metrics.samples or 0 for result in results]

@@ -21,7 +21,7 @@ def chosen_grid() -> str:
 
 def options_for(device: str, options: Mapping[str, Any]) -> dict[str, Any]:
     """Return the options that apply on this device: those of an emulated step, or a real one."""
-    others = ("model", "step") if device == "emulated" else ("step_time", "host_share")
+    others = ("model", "step") if device == "emulated" else ("step_time", "gpu_model", "host_share")
     kept = {name: value for name, value in options.items() if name not in others}
     return kept | {"device": device}
 

@@ -54,8 +54,11 @@ def resolve(text: str, options: Mapping[str, Any], python: Interpreter | None = 
     elif needless := [name for name in ("step", "model") if name in values]:
         raise UsageError(f"{flag(needless[0])} runs a real step, so it needs --device cuda or cpu")
     elif "step_time" in values:
+        if "gpu_model" in values:
+            raise UsageError("--step-time and --gpu-model both set the step; give one of them")
         values["step_time_source"] = "--step-time"
     else:
+        _check_gpu_model(values.get("gpu_model"), workload_named_in(values))
         values.setdefault("host_share", workload.host_share)
     return Scenario(
         target=text,
@@ -93,6 +96,15 @@ def with_fixed_work(scenario: Scenario) -> Scenario:
     return replace(scenario, steps=min(most, max(least, round(wanted))))
 
 
+def _check_gpu_model(model: str | None, workload: str) -> None:
+    if model and model not in (known := WORKLOADS[workload].by_gpu):
+        others = f", only for {', '.join(known)}" if known else ""
+        raise UsageError(
+            f"--gpu-model {model}: no step of {workload} is published for it{others}. "
+            "Give your own with --step-time."
+        )
+
+
 def _check_script(target: Target, values: Mapping[str, Any], python: Interpreter | None) -> None:
     if not target.command:
         if "loader" in values:
@@ -117,7 +129,7 @@ def _check_real_step(
     values: Mapping[str, Any], reader: str | None, absent: Collection[str] | None
 ) -> None:
     device = values["device"]
-    if emulation := [name for name in ("step_time", "host_share") if name in values]:
+    if emulation := [name for name in ("step_time", "gpu_model", "host_share") if name in values]:
         raise UsageError(
             f"{flag(emulation[0])} is for emulation; --device {device} times a real step"
         )

@@ -26,6 +26,7 @@ class Code(StrEnum):
     HOT_FUNCTIONS = "hot-functions"
     SLOWEST_STAGE = "slowest-stage"
     SLOW_SAMPLES = "slow-samples"
+    REPLACEABLE = "replaceable"
     STEP_SHIFT = "step-shift"
     # Stored data, and what a reader does to it.
     BAD_FILE = "bad-file"

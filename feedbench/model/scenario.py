@@ -78,6 +78,12 @@ class Scenario:
     step_time: float | None = option(
         None, "The GPU's step (default: the workload's).", "SECONDS", number(0, 3600)
     )
+    gpu_model: str | None = option(
+        None,
+        "Take the step published for v100, a100 or h100.",
+        "NAME",
+        one_of("v100", "a100", "h100"),
+    )
     host_share: float = option(
         0.0, "Share of a step spent in Python, 0 to 1.", "SHARE", number(0, 1)
     )

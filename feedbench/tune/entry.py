@@ -84,7 +84,7 @@ class Tuner:
     def _tune(self, launcher: Launcher) -> None:
         trials = Trials(launcher, self._budget, self._on_progress, self._save)
         scenario = self._plan.scenario
-        if scenario.command and scenario.step_time is None:
+        if scenario.command and scenario.step_time is None and not scenario.gpu_model:
             own = self._profile(scenario)
             if own.status == "failed" or not own.metrics.cached_step_s:
                 why = "The script's own step could not be timed. Give it with --step-time."

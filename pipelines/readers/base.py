@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from feedbench.model.codes import Code
+from feedbench.model.errors import UsageError
 from feedbench.model.options import boolean, one_of, text, whole_number
 from feedbench.model.progress import OnProgress
 from feedbench.model.scenario import FRAMEWORKS, Scenario
@@ -37,6 +38,9 @@ class Setting:
         if self.least is not None and not (self.choices and isinstance(value, str)):
             return whole_number(self.least, self.most)(label, value)
         return one_of(*self.choices)(label, value) if self.choices else boolean(label, value)
+
+
+AHEAD = Setting("batches made ahead (2)", least=1)
 
 
 @dataclass(frozen=True)
@@ -84,3 +88,22 @@ class Reader:
     def prepare(self, tasks: Iterator["Task"], settings: Settings, show: OnProgress) -> list[Path]:
         """Write what this host's ranks will read beside the index, and return those files."""
         return []
+
+
+@dataclass(frozen=True)
+class WithTransforms(Reader):
+    """A reader whose `transform` may replace the code of `classify` with its library's own.
+
+    `other_pixels` says, for each such value, why its pixels differ.
+    """
+
+    other_pixels: dict[str, str] = field(default_factory=dict)
+
+    def configure(self, settings: Settings, workload: str, device: str) -> Settings:
+        if (transform := settings.get("transform")) in self.other_pixels and workload != "classify":
+            raise UsageError(f"transform={transform} is for --workload classify")
+        return settings
+
+    def notes(self, scenario: Scenario) -> Iterator[tuple[Code, str]]:
+        if why := self.other_pixels.get(scenario.settings.get("transform", "")):
+            yield Code.PIXELS_DIFFER, f"Its pixels differ: {why}."

@@ -30,14 +30,18 @@ class Batches:
                 encoded, start=corner, shape=size, axis_names="HW", adjust_orientation=False
             )
             resized = fn.resize(crop, size=(SIDE, SIDE), antialias=False)
-            image = fn.crop_mirror_normalize(
-                resized,
-                mirror=flip,
-                mean=(255 * pictures.MEAN).tolist(),
-                std=(255 * pictures.STD).tolist(),
-                dtype=types.FLOAT,
-                output_layout="CHW",
-            )
+            if pictures.is_uint8(task.workload):
+                image, self._axes = fn.flip(resized, horizontal=flip), (0, 1, 2, 3)
+            else:  # DALI is quicker at writing channels first, and a view then moves nothing.
+                self._axes = 0, 2, 3, 1
+                image = fn.crop_mirror_normalize(
+                    resized,
+                    mirror=flip,
+                    mean=(255 * pictures.MEAN).tolist(),
+                    std=(255 * pictures.STD).tolist(),
+                    dtype=types.FLOAT,
+                    output_layout="CHW",
+                )
             self._pipeline.set_outputs(ids, image, labels)
         self._pipeline.build()
         self._remaining: Iterator[Any] = iter(())
@@ -51,8 +55,7 @@ class Batches:
                 self._pipeline.reset()
                 return
             ids, image, labels = (np.asarray(output.as_tensor()) for output in outputs)
-            # DALI is quicker at writing channels first, and the view moves nothing.
-            yield {"id": ids, "image": image.transpose(0, 2, 3, 1), "label": labels}
+            yield {"id": ids, "image": image.transpose(self._axes), "label": labels}
 
     def _inputs(self) -> tuple[list[Any], ...]:
         epoch, ids = next(self._remaining)
@@ -66,12 +69,7 @@ class Batches:
 
 
 def _encoded(record: fields.Record) -> tuple[Any, tuple[int, int], Any]:
-    """Return the bytes, size and label. All but plain JPEGs are decoded here and passed as PPM."""
-    encoded = record["image"]
-    if not (size := images.plain_jpeg_size(encoded)):
-        pixels = images.decode(encoded)
-        size = pixels.shape[0], pixels.shape[1]
-        encoded = b"P6 %d %d 255\n" % size[::-1] + pixels.tobytes()
+    encoded, size = images.jpeg_or_ppm(record["image"])
     return np.frombuffer(encoded, np.uint8), size, np.array(fields.label_of(record))
 
 

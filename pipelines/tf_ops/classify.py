@@ -17,25 +17,23 @@ def decode(raw: Tensors) -> Tensors:
 
 def augment(decoded: Tensors, draws: Tensor) -> Tensors:
     crop = _crop(decoded["image"], draws)
-    return decoded | {"image": common.picture(crop, None, draws[-1] < 0.5, SIDE)}
+    return decoded | {"image": common.picture(crop, (SIDE, SIDE), draws[-1] < 0.5)}
 
 
-def load(raw: Tensors, draws: Tensor) -> Tensors:
+def load(raw: Tensors, draws: Tensor, dct: str) -> Tensors:
     """Decode and augment in one step, which decodes only the crop of a JPEG."""
     encoded = raw["image"]
 
     def only_the_crop() -> Tensor:
         window = _choose_crop(tf.image.extract_jpeg_shape(encoded)[:2], draws)
-        return tf.io.decode_and_crop_jpeg(
-            encoded, window, channels=3, dct_method="INTEGER_ACCURATE"
-        )
+        return tf.io.decode_and_crop_jpeg(encoded, window, channels=3, dct_method=dct)
 
     crop = tf.cond(
         common.has_at(encoded, 0, images.JPEG_START),
         only_the_crop,
         lambda: _crop(common.decode_image(encoded), draws),
     )
-    return raw | {"image": common.picture(crop, None, draws[-1] < 0.5, SIDE)}
+    return raw | {"image": common.picture(crop, (SIDE, SIDE), draws[-1] < 0.5)}
 
 
 def _crop(pixels: Tensor, draws: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from feedbench.datasets import images
-from feedbench.pipelines.workloads.pictures import OFFSET, SCALE
+from feedbench.pipelines.workloads.pictures import OFFSET, SCALE, PictureWorkload, is_uint8
 
 Tensor = Any
 Tensors = dict[str, Tensor]
@@ -45,18 +45,31 @@ def decode_image(encoded: Tensor) -> Tensor:
     )
 
 
-def picture(pixels: Tensor, size: Tensor, flip: Tensor, side: int) -> Tensor:
-    """Resize to `size`, or to all of `side` if that is None; flip, normalise and pad to `side`."""
+def picture(pixels: Tensor, size: Any, flip: Tensor) -> Tensor:
+    """Return the image resized and flipped, as float32 levels."""
     # Flipping is cheaper on bytes than on floats, and commutes with the resize.
     flipped = tf.cond(flip, lambda: tf.reverse(pixels, [1]), lambda: pixels)
-    image = tf.image.resize(flipped, (side, side) if size is None else size)
+    return tf.image.resize(flipped, size)
+
+
+def in_final_form(image: Tensor, workload: PictureWorkload) -> Tensor:
+    """Normalise or round the image, and pad it to the workload's side."""
+    side, size = workload.side, tf.shape(image)
+    is_whole = image.shape[0] == side
     # In whole rows, since Eigen is slow to broadcast over an axis of three.
-    scale, offset = np.tile(SCALE, side), np.tile(OFFSET, side)
-    if size is None:
-        rows = tf.reshape(image, (side, -1)) * scale + offset
+    rows = tf.reshape(image, (side if is_whole else size[0], -1))
+
+    def along_a_row(values: Any) -> Tensor:
+        line = tf.constant(np.tile(values, side))
+        return line if is_whole else line[: 3 * size[1]]
+
+    def padded(rows: Tensor) -> Tensor:
+        return rows if is_whole else tf.pad(rows, [(0, side - size[0]), (0, 3 * (side - size[1]))])
+
+    if not is_uint8(workload):
+        rows = padded(rows * along_a_row(SCALE) + along_a_row(OFFSET))
     else:
-        width = 3 * size[1]
-        rows = tf.reshape(image, (size[0], -1)) * tf.constant(scale)[:width]
-        rows += tf.constant(offset)[:width]
-        rows = tf.pad(rows, [(0, side - size[0]), (0, 3 * side - width)])
+        rows, mean = tf.cast(rows + 0.5, tf.uint8), workload.padding.astype(np.uint8)
+        if not is_whole:  # tf.pad takes one value for all channels. Bytes wrap round and back.
+            rows = padded(rows - along_a_row(mean)) + np.tile(mean, side)
     return tf.reshape(rows, (side, side, 3))

@@ -20,7 +20,7 @@ def augment(decoded: Tensors, draws: Tensor) -> Tensors:
     boxes = tf.where(flip, mirrored, corners) * tf.cast(tf.tile(size, [2]), tf.float32)
     spare = (0, MAX_BOXES - tf.shape(boxes)[0])
     return {
-        "image": common.picture(decoded["image"], size, flip, SIDE),
+        "image": common.picture(decoded["image"], size, flip),
         "boxes": tf.ensure_shape(tf.pad(boxes, [spare, (0, 0)]), (MAX_BOXES, 4)),
         "classes": tf.ensure_shape(tf.pad(classes, [spare], constant_values=NO_CLASS), [MAX_BOXES]),
     }

@@ -61,6 +61,6 @@ def augment(decoded: Tensors, draws: Tensor) -> Tensors:
     mask = tf.pad(mask, [(0, SIDE - size[0]), (0, SIDE - size[1])], constant_values=ignored)
     pixels = tf.slice(decoded["image"], [corner[0], corner[1], 0], [part[0], part[1], 3])
     return {
-        "image": common.picture(pixels, size, flip, SIDE),
+        "image": common.picture(pixels, size, flip),
         "mask": tf.ensure_shape(mask, (SIDE, SIDE)),
     }

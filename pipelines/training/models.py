@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from feedbench.model.errors import UsageError
+from feedbench.pipelines.workloads.pictures import OFFSET, SCALE
 
 Tensor = Any
 Arrays = dict[str, Tensor]
@@ -26,6 +27,7 @@ class Ops(NamedTuple):
     cast: Callable[[Tensor, str], Tensor]
     mean: Callable[[Tensor, list[int]], Tensor]
     reshape: Callable[[Tensor, list[int]], Tensor]
+    stack: Callable[[list[Tensor], int], Tensor]
     transpose: Callable[[Tensor, list[int]], Tensor]
     cross_entropy: Callable[[Tensor, Tensor], Tensor]  # Of logits and labels.
 
@@ -54,6 +56,19 @@ class Model:
 _PATCHES = Convolution(16, 8), Convolution(32, 2)
 
 
+def _normalised(ops: Ops, image: Tensor, order: list[int]) -> Tensor:
+    """Return float32, channels last. A loader that gives uint8 leaves normalising to the device."""
+    floats = ops.transpose(ops.cast(image, "float32"), order)
+    if "uint8" not in str(image.dtype).lower():
+        return floats
+    by_channel = enumerate(zip(SCALE.tolist(), OFFSET.tolist(), strict=True))
+    return ops.stack([floats[..., at] * scale + offset for at, (scale, offset) in by_channel], 3)
+
+
+def _image(ops: Ops, batch: Arrays) -> Tensor:
+    return _normalised(ops, batch["image"], [0, 1, 2, 3])
+
+
 def _squared_error(ops: Ops, difference: Tensor) -> Tensor:
     return ops.mean(ops.reshape(difference * difference, [-1]), [0])
 
@@ -78,7 +93,7 @@ def _classifier(first: Arrays, name: str, layers: tuple[Convolution, ...]) -> Mo
         return _class_loss(ops, logits, batch[label], CLASSES)
 
     def inputs(ops: Ops, batch: Arrays) -> Tensor:
-        return ops.transpose(ops.cast(batch[image], "float32"), order)
+        return _normalised(ops, batch[image], order)
 
     return Model(name, inputs, loss, layers)
 
@@ -97,7 +112,7 @@ def _segment(first: Arrays) -> Model:
         return _class_loss(ops, out, centres, _MASK_CLASSES)
 
     layers = *_PATCHES, Convolution(_MASK_CLASSES)
-    return Model("a small segmenter", lambda _, batch: batch["image"], loss, layers)
+    return Model("a small segmenter", _image, loss, layers)
 
 
 def _detect(first: Arrays) -> Model:
@@ -109,7 +124,7 @@ def _detect(first: Arrays) -> Model:
         return _squared_error(ops, (guessed - batch["boxes"] / side) * present)
 
     layers = *_PATCHES, Convolution(4 * boxes)
-    return Model("a small box regressor", lambda _, batch: batch["image"], loss, layers)
+    return Model("a small box regressor", _image, loss, layers)
 
 
 def _autoencoder(name: str, rows: Callable[[Ops, Arrays], Tensor], width: int) -> Model:

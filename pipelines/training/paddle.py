@@ -15,6 +15,7 @@ _OPS = Ops(
     cast=lambda tensor, dtype: tensor.astype(dtype),
     mean=paddle.mean,
     reshape=paddle.reshape,
+    stack=paddle.stack,
     transpose=lambda tensor, axes: tensor if axes == sorted(axes) else tensor.transpose(axes),
     cross_entropy=nn.functional.cross_entropy,
 )

@@ -23,6 +23,7 @@ _OPS = Ops(
     cast=tf.cast,
     mean=tf.reduce_mean,
     reshape=tf.reshape,
+    stack=tf.stack,
     transpose=lambda tensor, axes: tensor if axes == sorted(axes) else tf.transpose(tensor, axes),
     cross_entropy=_cross_entropy,
 )

@@ -16,6 +16,7 @@ _OPS = Ops(
     cast=lambda tensor, dtype: tensor.to(getattr(torch, dtype)),
     mean=torch.mean,
     reshape=torch.reshape,
+    stack=torch.stack,
     transpose=torch.permute,
     cross_entropy=nn.functional.cross_entropy,
 )

@@ -53,6 +53,10 @@ class Workload(abc.ABC):
     def reference(self, decoded: Decoded, draws: Draws) -> Sample:
         """Return a sample's final values by plain NumPy. Every reader is tested against it."""
 
+    def decoding_settings(self) -> dict[str, Any]:
+        """Return the arguments on which `decode` may depend, with any that `adapted` has set."""
+        return vars(self)
+
     def adapted(self, source: Source, first: Record) -> Source:
         """Take settings from the data, given one of its records, and return the source to use."""
         return source
@@ -76,10 +80,6 @@ class Workload(abc.ABC):
 
     def load(self, record: Record, draws: Draws) -> Sample:
         return self.augment(self.decode(record), draws)
-
-    def load_needed_part(self, record: Record, draws: Draws) -> Sample:
-        """Return what `load` does. A workload may skip decoding what it will crop away."""
-        return self.load(record, draws)
 
     def random_draws(self, seed: int, epoch: int, sample: int) -> Draws:
         """Return numbers from 0 up to 1, the same whichever rank or worker loads the sample.

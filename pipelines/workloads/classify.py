@@ -1,19 +1,20 @@
 """ResNet style: a random resized crop to 224, a flip, and normalised float32."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from feedbench.datasets import fields, images, partial_jpeg
+from feedbench.datasets import fields, images
 from feedbench.datasets.images import Pixels
 from feedbench.pipelines.workloads.base import Decoded, Draws, Sample
-from feedbench.pipelines.workloads.pictures import PictureWorkload, Resize, opencv_resize
+from feedbench.pipelines.workloads.pictures import MEAN, STD, PictureWorkload, Resize
 
 SIDE = 224
 AREAS = (0.08, 1.0)
 MAX_LOG_ASPECT = math.log(4 / 3)
 TRIES = 10
+CENTRE = 224 / 256  # Of the shorter side, as with Resize(256) and CenterCrop(224).
 
 
 class Crop(NamedTuple):
@@ -42,24 +43,31 @@ def choose_crop(height: int, width: int, draws: Draws) -> Crop:
     return Crop(top, left, rows, columns, flip < 0.5)
 
 
+def _centre_crop(height: int, width: int, draws: Draws) -> Crop:
+    side = round(CENTRE * min(height, width))
+    return Crop((height - side) // 2, (width - side) // 2, side, side, False)
+
+
 class Classify(PictureWorkload):
     draws = 2 * TRIES + 3
-    side = SIDE
     others = {"label": ((), np.int64)}
+
+    def __init__(
+        self,
+        dtype: str = "float32",
+        mean: Any = MEAN,
+        std: Any = STD,
+        size: int = SIDE,
+        train: bool = True,
+    ) -> None:
+        super().__init__(dtype, mean, std)
+        self.side = size
+        self.choose_crop = choose_crop if train else _centre_crop
 
     def decode(self, record: fields.Record) -> Decoded:
         return images.decode(record["image"]), np.array(fields.label_of(record))
 
     def transform(self, decoded: Decoded, draws: Draws, resize: Resize) -> Sample:
         pixels, label = decoded
-        crop = choose_crop(pixels.shape[0], pixels.shape[1], draws)
-        return {"image": resize(crop.of(pixels), SIDE, SIDE, crop.flip), "label": label}
-
-    def load_needed_part(self, record: fields.Record, draws: Draws) -> Sample:
-        size = images.plain_jpeg_size(record["image"])
-        if not size:
-            return self.load(record, draws)
-        crop = choose_crop(*size, draws)
-        pixels = partial_jpeg.decode_top(record["image"], *size, crop.top + crop.height)
-        image = opencv_resize(crop.of(pixels), SIDE, SIDE, crop.flip)
-        return {"image": image, "label": fields.label_of(record)}
+        crop = self.choose_crop(pixels.shape[0], pixels.shape[1], draws)
+        return {"image": resize(crop.of(pixels), self.side, self.side, crop.flip), "label": label}

@@ -17,14 +17,32 @@ MEAN = np.array([0.485, 0.456, 0.406])
 STD = np.array([0.229, 0.224, 0.225])
 SCALE = (1 / (255 * STD)).astype(np.float32)
 OFFSET = (-MEAN / STD).astype(np.float32)
-_NORMALISE = np.hstack([np.diag(SCALE), OFFSET[:, None]])
+
+
+def _normalising(mean: Any, std: Any) -> NDArray[np.float32]:
+    """Return the matrix that takes RGB levels, and then a 1, to normalised values."""
+    return np.hstack([np.diag(1 / (255 * std)), (-mean / std)[:, None]]).astype(np.float32)
+
+
+NORMALISE = _normalising(MEAN, STD)
 
 
 class PictureWorkload(Workload):
-    """A workload of square images. Smaller ones are padded below and right with 0, the mean."""
+    """A workload of square images. Smaller ones are padded below and right with the mean.
+
+    As float32 they are normalised, so that is 0. As uint8, normalising is left to the device.
+    """
 
     side: int
     others: dict[str, tuple[tuple[int, ...], type[np.generic]]]
+
+    def __init__(self, dtype: str = "float32", mean: Any = MEAN, std: Any = STD) -> None:
+        self.dtype = np.dtype(dtype)
+        self.padding = np.round(255 * mean) if dtype == "uint8" else np.zeros(3)
+        self._matrix = None if dtype == "uint8" else _normalising(mean, std)
+
+    def decoding_settings(self) -> dict[str, Any]:
+        return {}
 
     @abc.abstractmethod
     def transform(self, decoded: Decoded, draws: Draws, resize: Resize) -> Sample:
@@ -37,7 +55,7 @@ class PictureWorkload(Workload):
         return self.transform(decoded, draws, self._reference_image)
 
     def allocate(self, count: int, empty: Allocate) -> Batch:
-        image = (self.side, self.side, 3), np.float32
+        image = (self.side, self.side, 3), self.dtype
         columns = {"id": ((), np.int64), "image": image} | self.others
         return {name: empty((count, *shape), dtype) for name, (shape, dtype) in columns.items()}
 
@@ -45,11 +63,12 @@ class PictureWorkload(Workload):
         pixels, out = sample["image"], batch["image"][row]
         rows, columns = pixels.shape[:2]
         if rows < self.side or columns < self.side:
-            out[rows:] = 0
-            out[:rows, columns:] = 0
+            line = np.tile(self.padding.astype(self.dtype), (self.side, 1))
+            out[rows:], out[:rows, columns:] = line, line[columns:]
             out = out[:rows, :columns]
-        np.copyto(out, pixels)
-        opencv().transform(out, _NORMALISE, out)  # Half the time of a look-up table.
+        out[...] = pixels
+        if self._matrix is not None:
+            opencv().transform(out, self._matrix, out)  # Half the time of a look-up table.
         for name in ("id", *self.others):
             batch[name][row] = sample[name]
 
@@ -62,9 +81,14 @@ class PictureWorkload(Workload):
     def _reference_image(self, pixels: Pixels, rows: int, columns: int, flip: bool) -> NDArray[Any]:
         tall = _reference_resize(pixels.astype(np.float64), rows)
         image = _reference_resize(tall.swapaxes(0, 1), columns).swapaxes(0, 1)
-        normalised = (image[:, ::-1] if flip else image) * SCALE + OFFSET
-        padding = (0, self.side - rows), (0, self.side - columns), (0, 0)
-        return np.pad(normalised, padding).astype(np.float32)
+        image = image[:, ::-1] if flip else image
+        whole = np.full((self.side, self.side, 3), self.padding, self.dtype)
+        whole[:rows, :columns] = image.round() if is_uint8(self) else image * SCALE + OFFSET
+        return whole
+
+
+def is_uint8(workload: Workload) -> bool:
+    return isinstance(workload, PictureWorkload) and workload.dtype == np.uint8
 
 
 @cache

@@ -10,7 +10,9 @@ from feedbench.datasets import masks
 from feedbench.datasets.fields import Record
 from feedbench.datasets.source import Source
 from feedbench.pipelines.workloads.base import Decoded, Draws, Sample
-from feedbench.pipelines.workloads.pictures import PictureWorkload, Resize
+from feedbench.pipelines.workloads.pictures import MEAN, STD, PictureWorkload, Resize
+
+How = tuple[int, int, bool]  # The rows and columns to resize to, and whether to flip.
 
 SIDE = 769
 SCALES = (0.5, 2.0)
@@ -30,11 +32,15 @@ def _scaled_mask(mask: NDArray[Any], rows: int, columns: int, flip: bool) -> NDA
 class Segment(PictureWorkload):
     draws = 4
     side = SIDE
-    wide_ids = False
 
-    def __init__(self, wide_ids: bool = False) -> None:
-        if wide_ids:  # Only then, since its attributes are part of a decoded cache's key.
-            self.wide_ids = True
+    def __init__(
+        self, dtype: str = "float32", mean: Any = MEAN, std: Any = STD, wide_ids: bool = False
+    ) -> None:
+        super().__init__(dtype, mean, std)
+        self.wide_ids = wide_ids
+
+    def decoding_settings(self) -> dict[str, Any]:
+        return {"wide_ids": True} if self.wide_ids else {}  # Stored caches' keys have no False.
 
     @property
     def others(self) -> dict[str, Any]:  # type: ignore[override]
@@ -50,11 +56,16 @@ class Segment(PictureWorkload):
 
     def transform(self, decoded: Decoded, draws: Draws, resize: Resize) -> Sample:
         pixels, mask = decoded
-        # Only the part that the crop comes from is resized. It has at most `reach` pixels a side.
+        part, how = self.choose_part(mask.shape, draws)
+        return self.resized(pixels[part], mask[part], how, resize)
+
+    def choose_part(self, size: tuple[int, ...], draws: Draws) -> tuple[tuple[slice, slice], How]:
+        """Return the part that the crop comes from, since only that need be resized."""
         reach = math.ceil(SIDE / (SCALES[0] + (SCALES[1] - SCALES[0]) * draws[0]))
-        rows, columns = (min(reach, length) for length in mask.shape)
-        top = int(draws[1] * (mask.shape[0] - rows + 1))
-        left = int(draws[2] * (mask.shape[1] - columns + 1))
+        rows, columns = (min(reach, length) for length in size)
+        top, left = int(draws[1] * (size[0] - rows + 1)), int(draws[2] * (size[1] - columns + 1))
         part = slice(top, top + rows), slice(left, left + columns)
-        how = -(-rows * SIDE // reach), -(-columns * SIDE // reach), draws[3] < 0.5
-        return {"image": resize(pixels[part], *how), "mask": _scaled_mask(mask[part], *how)}
+        return part, (-(-rows * SIDE // reach), -(-columns * SIDE // reach), draws[3] < 0.5)
+
+    def resized(self, pixels: NDArray[Any], mask: NDArray[Any], how: How, resize: Resize) -> Sample:
+        return {"image": resize(pixels, *how), "mask": _scaled_mask(mask, *how)}

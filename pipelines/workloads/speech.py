@@ -1,6 +1,6 @@
 """DeepSpeech style: a random gain, a log spectrogram, and padding to the batch's longest clip."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -36,17 +36,23 @@ def _gain(draws: Draws) -> float:
     return 10 ** (MAX_GAIN_DB * (2 * draws[0] - 1) / 20)
 
 
+def _magnitudes(frames: NDArray[np.float32]) -> NDArray[np.float32]:
+    return np.abs(np.fft.rfft(frames)).astype(np.float32, copy=False)
+
+
 class Speech(Workload):
     draws = 1
 
     def decode(self, record: Record) -> Decoded:
         return waveform(*audio.of(record)), text_of(record)
 
-    def augment(self, decoded: Decoded, draws: Draws) -> Sample:
+    def augment(
+        self, decoded: Decoded, draws: Draws, magnitudes: Callable[[Any], Any] = _magnitudes
+    ) -> Sample:
         wave, text = decoded
         window = (_HANN * _gain(draws)).astype(np.float32)
         frames = sliding_window_view(wave, WINDOW)[::HOP] * window
-        spectrogram = np.abs(np.fft.rfft(frames)).astype(np.float32, copy=False)
+        spectrogram = magnitudes(frames)
         np.log1p(spectrogram, out=spectrogram)
         spectrogram -= spectrogram.mean()
         spectrogram /= np.sqrt(np.square(spectrogram).mean()) + np.float32(EPSILON)

@@ -15,6 +15,7 @@ import feedbench
 from feedbench.pipelines.catalog import READERS, REFERENCE_READERS, WORKLOADS
 from tests.support import stores
 from tests.support.paths import SUPPORT
+from tests.support.prerequisites import lacking
 from tools import object_store
 
 # The mean and the largest difference in a sample. Those of an image are in levels of 255.
@@ -26,6 +27,9 @@ TOLERANCES = {
 }
 # A decoder that skips all but the crop smooths colour differently at the crop's edge.
 CROPPING_DECODER = {"image": (0.6, 40)}
+# These say that their pixels differ. The second kind at least show the same crop.
+OWN_CROPS = ("torch:transform=torchvision", "torch:transform=v2", "grain:transform=native")
+ROUGH_PIXELS = ("fast:decode=scaled", "tfdata:transform=native", "spdl:transform=native")
 USUAL_STORE = {
     "classify": "untidy",
     "segment": "cityscapes",
@@ -51,7 +55,10 @@ STRATEGIES = [
     ("torch:workers=0", "classify"),
     ("torch:persistent=false,prefetch=1", "speech"),
     ("torch:start=spawn,workers=1,gpus=1,features=1", "voxels"),
-    ("torch:transform=torchvision", "classify"),
+    *((f"{reader}:dtype=uint8", "classify") for reader in READERS),
+    *((f"{reader}:dtype=uint8", workload) for reader in FOUR for workload in ("segment", "detect")),
+    *((f"{target},dtype=uint8", "classify") for target in (*OWN_CROPS, *ROUGH_PIXELS)),
+    *((target, "classify") for target in (*OWN_CROPS, *ROUGH_PIXELS)),
     ("torch:order=sorted,samples=20", "speech"),
     ("paddle:mode=single,queue=1", "segment"),
     *(("paddle:mode=dataloader", workload) for workload in WORKLOADS),
@@ -140,6 +147,8 @@ def test_a_reader_delivers_the_reference_once_an_epoch(delivered, case, request)
     target, workload, store = case
     if store.startswith("s3:"):
         request.getfixturevalue("s3_server")
+    if target.startswith("spdl:transform") and not shutil.which("ffmpeg"):
+        lacking("spdl.io needs FFmpeg's libraries")
     outcome = delivered(case)
     assert "raised" not in outcome, outcome["raised"]
     if "samples=" not in target:
@@ -158,8 +167,9 @@ def test_a_reader_delivers_the_reference_once_an_epoch(delivered, case, request)
         assert (outcome["ids"][0] == outcome["ids"][1]) == ("sorted" in target)
     crops = workload == "classify" and target.startswith(("tfdata", "dali"))
     tolerances = TOLERANCES | (CROPPING_DECODER if crops else {})
+    tolerances |= {"image": (12, 255)} if target.startswith(ROUGH_PIXELS) else {}
     for name, (mean, largest) in outcome["errors"].items():
-        if name != "image" or "torchvision" not in target:
+        if name != "image" or not target.startswith(OWN_CROPS):
             allowed = tolerances.get(name, (0, 0))
             assert mean <= allowed[0] and largest <= allowed[1], (name, mean, largest)
 

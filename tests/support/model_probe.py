@@ -14,6 +14,7 @@ from feedbench.measure.protocol import Assignment
 from feedbench.measure.rank import frameworks
 from feedbench.model import nests
 from feedbench.model.scenario import Scenario
+from feedbench.pipelines.catalog import WORKLOADS
 from feedbench.pipelines.training.base import TrainerConfig
 from feedbench.pipelines.training.models import model_for
 
@@ -30,7 +31,7 @@ def batch(name, count):
         "classify": {"image": floats(count, 32, 32, 3), "label": np.arange(count) - 1},
         "resnet50": (floats(count, 3, 32, 32), np.arange(count)),
         "segment": {
-            "image": floats(count, 33, 33, 3),
+            "image": rng.integers(0, 256, (count, 33, 33, 3), np.uint8),
             "mask": np.full((count, 33, 33), 255, np.uint8),
         },
         "detect": {
@@ -43,6 +44,11 @@ def batch(name, count):
             "coords": np.full((9 * count, 4), 400, np.int32),
             "features": floats(9 * count, 3) + 2,
         },
+        "text": {
+            "input_ids": rng.integers(0, 999, (count, 9)),
+            "attention_mask": np.ones((count, 9), int),
+        },
+        "video": {"video": floats(count, 16, 16, 16, 3), "label": np.arange(count)},
         "anything": [{"names": np.array(["a"] * count), "x": np.ones((count, 7), np.uint8)}],
     }[name]
 
@@ -55,7 +61,7 @@ frameworks.join_torch_group(
     Assignment(Scenario(target="", module="", function=""), 0, {}, {}, scratch)
 )
 losses = {}
-for name in ("classify", "segment", "detect", "speech", "voxels", "anything", "resnet50"):
+for name in (*WORKLOADS, "anything", "resnet50"):
     full, short = (nests.mapped(batch(name, n), lambda _, a: trainer.copy(a, 0)) for n in (4, 2))
     workload = None if name in ("anything", "resnet50") else name
     step = trainer.build(model_for(name, workload, nests.arrays(full)), [full])

@@ -43,7 +43,8 @@ def note_errors(errors, got, wanted):
     for name, values in got.items():
         assert values.shape == np.shape(wanted[name]), name
         assert values.dtype == np.asarray(wanted[name]).dtype, name
-        error = np.abs(values.astype(float) - wanted[name]) / (SCALE if name == "image" else 1)
+        scale = SCALE if name == "image" and values.dtype != np.uint8 else 1
+        error = np.abs(values.astype(float) - wanted[name]) / scale
         before = errors.get(name, (0, 0))
         mean = error.mean() if error.size else 0
         errors[name] = max(before[0], mean), max(before[1], error.max(initial=0))

@@ -73,7 +73,7 @@ def step_time(spec: LaunchSpec, batch_size: int) -> tuple[float, str]:
     if spec.scenario.step_time is not None:
         return spec.scenario.step_time, spec.scenario.step_time_source
     workload = WORKLOADS[spec.scenario.workload]
-    published_size, seconds, source = workload.batch_size, workload.step_time, workload.step_source
+    published_size, seconds, source = workload.step(spec.scenario.gpu_model)
     if batch_size == published_size:
         return seconds, source
     scaled = round(seconds * batch_size / published_size, 9)

@@ -52,7 +52,7 @@ def ensure(
     def build(folder: Path) -> None:
         on_build()
         # Subsets of the same files share a version, so that they do not evict each other.
-        origin = repr((dataset.source.origin, workload.name, vars(workload)))
+        origin = repr((dataset.source.origin, workload.name, workload.decoding_settings()))
         version = "-".join(_key(Dataset(dataset.source), workload))
         for other in filter(Path.is_dir, folder.parent.iterdir()):
             is_older = other.name.startswith(family) and state not in other.name
@@ -69,8 +69,8 @@ def ensure(
 
 def _key(dataset: Dataset, workload: Workload) -> tuple[str, str]:
     """Return a digest of which samples these are, and one of their files' sizes and times."""
-    name = workload.name
-    family = hashlib.sha256(repr((_FORMAT, name, WORKLOADS[name].version, vars(workload))).encode())
+    name, settings = workload.name, workload.decoding_settings()
+    family = hashlib.sha256(repr((_FORMAT, name, WORKLOADS[name].version, settings)).encode())
     family.update(b"" if dataset.rows is None else dataset.rows.tobytes())
     source = dataset.source
     family.update(repr(source.classes).encode())

@@ -8,17 +8,16 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from feedbench.pipelines.readers.fast import READER, decoded_cache
+from feedbench.pipelines.readers.fast import READER, decoded_cache, shortcuts
 from feedbench.pipelines.readers.fast.buffers import BufferPool
 from feedbench.pipelines.task import Key, Keys, Task
-from feedbench.pipelines.workloads.base import Batch, Sample
-from feedbench.pipelines.workloads.pictures import PictureWorkload, opencv
-
-opencv()
+from feedbench.pipelines.workloads.base import Batch, Draws, Sample
+from feedbench.pipelines.workloads.pictures import PictureWorkload, is_uint8
 
 
 class Threads:
-    def __init__(self, task: Task, prefetch: int, cache_folder: Path | None) -> None:
+    def __init__(self, task: Task, prefetch: int, cache_folder: Path | None, decode: str) -> None:
+        self._load, self._augment = shortcuts.of(task.workload, decode)
         self._task = task
         self._prefetch = prefetch
         self._cache = cache_folder and decoded_cache.DecodedCache(cache_folder)
@@ -36,10 +35,13 @@ class Threads:
     def __len__(self) -> int:
         return len(self._keys)
 
-    def __iter__(self) -> Iterator[Batch]:
+    def __iter__(self) -> Iterator[Any]:
+        return self._batches(0)
+
+    def _batches(self, step: int) -> Iterator[Batch]:
         pool = ThreadPoolExecutor(threads := max(1, self._task.workers), "feedbench")
-        task = self._task if self._cache else self._task.reading(self._keys.epoch)
-        started = (self._start(pool, task, key) for key in self._keys)
+        task = self._task if self._cache else self._task.reading(self._keys.epoch, step)
+        started = (self._start(pool, task, key) for key in itertools.islice(self._keys, step, None))
         ahead = self._prefetch + (threads - 1) * self._is_by_batch
         try:
             pending = deque(itertools.islice(started, ahead))
@@ -55,16 +57,20 @@ class Threads:
         workload = task.workload
         if self._is_by_batch:
             return pool.submit(task.batch, key, self._buffers.empty).result
+        # All at once: between two decodes, the interpreter's own code has left the CPU's cache.
+        drawn = [(sample, task.draws(epoch, sample)) for sample in ids]
         if not isinstance(workload, PictureWorkload):  # Its shape is known only at the end.
-            samples = [pool.submit(self._sample, task, epoch, sample) for sample in ids]
+            samples = [pool.submit(self._sample, task, epoch, *each) for each in drawn]
             loaded = map(Future.result, samples)
             return pool.submit(workload.collate, loaded, len(ids), self._buffers.empty).result
         batch = workload.allocate(len(ids), self._buffers.empty)
-        rows = iter(list(enumerate(ids)))  # Each thread takes the next row that is not yet taken.
+        outs = batch["image"] if is_uint8(workload) else [None] * len(ids)
+        # Each thread takes the next row that is not yet taken.
+        rows = iter(list(enumerate(zip(drawn, outs, strict=True))))
 
         def fill() -> None:
-            for row, sample in rows:
-                workload.write(batch, row, self._sample(task, epoch, sample))
+            for row, ((sample, draws), out) in rows:
+                workload.write(batch, row, self._sample(task, epoch, sample, draws, out))
 
         fills = [pool.submit(fill) for _ in range(min(len(ids), max(1, self._task.workers)))]
 
@@ -75,19 +81,23 @@ class Threads:
 
         return wait
 
-    def _sample(self, task: Task, epoch: int, sample: int) -> Sample:
-        draws = task.draws(epoch, sample)
+    def _sample(self, task: Task, epoch: int, sample: int, draws: Draws, out: Any = None) -> Sample:
         if self._cache:
-            loaded = task.workload.augment(self._cache[sample], draws)
+            loaded = self._augment(self._cache[sample], draws)
         else:
-            load = partial(task.workload.load_needed_part, draws=draws)
-            loaded = task.apply(load, sample)
+            loaded = task.apply(partial(self._load, draws, out), sample)
         loaded["id"] = sample
         return loaded
 
 
 def build(
-    rank: int, world_size: int, cache: str = "none", prefetch: int = 1, **common: Any
+    rank: int,
+    world_size: int,
+    cache: str = "none",
+    decode: str = "exact",
+    prefetch: int = 1,
+    **common: Any,
 ) -> Threads:
     task = Task.staged(rank, world_size, common, READER.in_flight)
-    return Threads(task, prefetch, Path(common["data"], "decoded") if cache == "decoded" else None)
+    cached = Path(common["data"], "decoded") if cache == "decoded" else None
+    return Threads(task, prefetch, cached, decode)

@@ -1,13 +1,14 @@
 """The `tfdata` reader's settings. Its pipeline is in loader.py."""
 
 from feedbench.model.errors import UsageError
-from feedbench.pipelines.readers.base import Reader, Setting, Settings
+from feedbench.pipelines.readers.base import Setting, Settings, WithTransforms
 
 _POSITIONS = ("before", "after")
 
 
-class _TfData(Reader):
+class _TfData(WithTransforms):
     def configure(self, settings: Settings, workload: str, device: str) -> Settings:
+        super().configure(settings, workload, device)
         if settings.get("cache_at") == "after" and settings.get("shuffle_at") == "before":
             message = "shuffle_at=before with cache_at=after would repeat one order for ever"
             raise UsageError(message)
@@ -32,6 +33,8 @@ READER = _TfData(
         "parallel": Setting("samples decoded at once (--workers)", ("auto",), least=1),
         "prefetch": Setting("batches made ahead (2)", ("auto",), least=0),
         "interleave": Setting("files read at once (as parallel)", least=1),
+        "transform": Setting("native is for classify (exact)", ("exact", "native")),
     },
     own_ops=True,
+    other_pixels={"native": "a crop is decoded with TensorFlow's default, approximate DCT"},
 )

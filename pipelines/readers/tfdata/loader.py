@@ -12,7 +12,8 @@ import tensorflow as tf
 from feedbench.pipelines import ordering
 from feedbench.pipelines.task import Task
 from feedbench.pipelines.tf_ops import sources
-from feedbench.pipelines.tf_ops.common import Tensor, Tensors, in_python, traced
+from feedbench.pipelines.tf_ops.common import Tensor, Tensors, in_final_form, in_python, traced
+from feedbench.pipelines.workloads.pictures import PictureWorkload
 from feedbench.system.logs import tolerate
 
 
@@ -45,6 +46,7 @@ def build(
     parallel: int | str | None = None,
     prefetch: int | str = 2,
     interleave: int | None = None,
+    transform: str = "exact",
     **common: Any,
 ) -> Pipeline:
     with tolerate(RuntimeError):  # Raised if a real step has already claimed its GPU.
@@ -71,13 +73,19 @@ def build(
     def decode(sample: Tensor, raw: Tensors) -> tuple[Tensor, Tensors]:
         return sample, ops.decode(raw)
 
+    def finished(sample: Tensor, made: Tensors) -> Tensors:
+        if isinstance(task.workload, PictureWorkload):
+            made["image"] = in_final_form(made["image"], task.workload)
+        return made | {"id": sample}
+
     def augment(sample: Tensor, decoded: Tensors) -> Tensors:
-        return ops.augment(decoded, random_draws(task, epoch, sample)) | {"id": sample}
+        return finished(sample, ops.augment(decoded, random_draws(task, epoch, sample)))
 
     def load(sample: Tensor, raw: Tensors) -> Tensors:
         if not hasattr(ops, "load"):
             return augment(*decode(sample, raw))
-        return ops.load(raw, random_draws(task, epoch, sample)) | {"id": sample}
+        dct = "INTEGER_FAST" if transform == "native" else "INTEGER_ACCURATE"
+        return finished(sample, ops.load(raw, random_draws(task, epoch, sample), dct))
 
     # A rank keeps its share of the samples, so that its cache stays valid.
     dataset = sources.read(task, ops.FIELDS, interleave or calls)

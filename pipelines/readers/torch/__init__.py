@@ -3,35 +3,29 @@
 from collections.abc import Iterator
 
 from feedbench.model.codes import Code
-from feedbench.model.errors import UsageError
 from feedbench.model.scenario import Scenario
-from feedbench.pipelines.readers.base import Reader, Setting, Settings
+from feedbench.pipelines.readers.base import Setting, Settings, WithTransforms
+
+_MODULES = {"torchvision": "tutorial", "v2": "v2"}
 
 
-def _is_tutorial(settings: Settings) -> bool:
-    return settings.get("transform") == "torchvision"
-
-
-class _Torch(Reader):
+class _Torch(WithTransforms):
     def module(self, name: str, settings: Settings) -> str:
         # Imported with the module, torchvision counts towards the baseline, not the first batch.
-        return f"{__name__}.{'tutorial' if _is_tutorial(settings) else 'loader'}"
+        return f"{__name__}.{_MODULES.get(settings.get('transform', ''), 'loader')}"
 
     def configure(self, settings: Settings, workload: str, device: str) -> Settings:
-        if _is_tutorial(settings) and workload != "classify":
-            raise UsageError("transform=torchvision is for --workload classify")
+        settings = super().configure(settings, workload, device)
         return {"pin": True} | settings if device == "cuda" else settings
 
     def more_needs(self, settings: Settings) -> tuple[str, ...]:
-        return ("torchvision",) * _is_tutorial(settings)
+        return ("torchvision",) * (settings.get("transform") in _MODULES)
 
     def uses_gpu(self, settings: Settings) -> bool:
         return bool(settings.get("pin"))
 
     def notes(self, scenario: Scenario) -> Iterator[tuple[Code, str]]:
-        if _is_tutorial(scenario.settings):
-            text = "Its pixels differ: Pillow antialiases, and torchvision draws its own crops."
-            yield Code.PIXELS_DIFFER, text
+        yield from super().notes(scenario)
         if scenario.settings.get("pin") and scenario.device != "cuda":
             text = "torch pins batches only on a host with a real GPU; elsewhere, pin does nothing."
             yield Code.PINNING, text
@@ -45,6 +39,10 @@ READER = _Torch(
         "persistent": Setting("keep the workers between epochs (true)"),
         "pin": Setting("pin batches (true with --device cuda)"),
         "start": Setting("how workers start (fork)", ("fork", "forkserver", "spawn")),
-        "transform": Setting("torchvision is for classify (opencv)", ("opencv", "torchvision")),
+        "transform": Setting("torchvision's are for classify (opencv)", ("opencv", *_MODULES)),
+    },
+    other_pixels={
+        "torchvision": "Pillow antialiases, and torchvision draws its own crops",
+        "v2": "torchvision draws its own crops",
     },
 )

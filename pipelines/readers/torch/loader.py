@@ -58,6 +58,10 @@ def build(
         from feedbench.pipelines.readers.torch.tutorial import TutorialBatches
 
         dataset = TutorialBatches(task)
+    elif transform == "v2":
+        from feedbench.pipelines.readers.torch.v2 import TensorBatches
+
+        dataset = TensorBatches(task)
     for_workers = {
         "prefetch_factor": prefetch,
         "persistent_workers": persistent,

@@ -1,11 +1,12 @@
 """SPDL: a pipeline of threads that each make a whole batch."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 from spdl.pipeline import PipelineBuilder
 
-from feedbench.pipelines.task import Keys, Task
+from feedbench.pipelines.task import Key, Keys, Task
 from feedbench.pipelines.workloads.base import Batch
 from feedbench.pipelines.workloads.pictures import opencv
 
@@ -13,14 +14,25 @@ opencv()
 
 
 def build(
-    rank: int, world_size: int, epoch: int, prefetch: int = 2, **common: Any
+    rank: int,
+    world_size: int,
+    epoch: int,
+    prefetch: int = 2,
+    transform: str = "shared",
+    **common: Any,
 ) -> Iterator[Batch]:
     task = Task.staged(rank, world_size, common).reading(epoch)
     threads = max(1, task.workers)
+    make: Callable[[Key], Batch] = task.batch
+    if transform == "native":
+        from feedbench.pipelines.readers.spdl import native  # Only spdl.io needs FFmpeg.
+
+        native.check_ffmpeg()
+        make = partial(native.batch, task)
     pipeline = (
         PipelineBuilder()
         .add_source(Keys(task.shard, epoch))
-        .pipe(task.batch, concurrency=threads, output_order="input")
+        .pipe(make, concurrency=threads, output_order="input")
         .add_sink(prefetch)
         .build(num_threads=threads, max_failures=0)  # By default it drops a failed batch silently.
     )

@@ -1,0 +1,78 @@
+"""Train for three epochs on a FastLoader, and write the ids that the steps got. Run as a script."""
+
+import json
+import sys
+from pathlib import Path
+
+import numpy as np
+
+from feedbench import FastLoader
+
+seen = []
+
+
+def loader(**options):
+    return FastLoader(sys.argv[2], batch_size=8, size=8, as_tuple=("image", "id"), **options)
+
+
+def check_no_copy(framework):
+    made = []
+    np_empty = np.empty
+    fast = loader(framework=framework)
+    fast._buffers.empty = lambda *args: made.append(np_empty(*args)) or made[-1]
+    images, _ = next(iter(fast))
+    assert tuple(images.shape) == (8, 3, 8, 8)
+    assert images.data_ptr() in [each.ctypes.data for each in made]
+    assert np.array_equal(images.numpy(), next(iter(loader()))[0].transpose(0, 3, 1, 2))
+
+
+def lightning():
+    """It is stopped in mid-epoch, and goes on from its checkpoint."""
+    import lightning
+    import torch
+
+    class Model(lightning.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.layer = torch.nn.Conv2d(3, 1, 1)
+
+        def training_step(self, batch):
+            seen.append(batch[1].tolist())
+            return self.layer(batch[0]).mean()
+
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.parameters(), 0.1)
+
+    check_no_copy("torch")
+    saver = lightning.pytorch.callbacks.ModelCheckpoint(".", "saved", every_n_train_steps=4)
+    quiet = {"logger": False, "accelerator": "cpu", "max_epochs": 3}
+    lightning.Trainer(max_steps=4, callbacks=saver, **quiet).fit(Model(), loader(framework="torch"))
+    lightning.Trainer(**quiet).fit(Model(), loader(framework="torch"), ckpt_path="saved.ckpt")
+
+
+def keras():
+    import keras
+
+    def loss(ids, out):
+        seen.append([int(each) for each in np.ravel(ids)])
+        return keras.ops.mean(out)
+
+    model, fast = keras.Sequential([keras.layers.Conv2D(1, 1)]), loader()
+    model.compile("sgd", loss, run_eagerly=True)
+    model.fit(fast.repeat(), steps_per_epoch=len(fast), epochs=3, shuffle=False)
+
+
+def paddle():
+    import paddle
+
+    check_no_copy("paddle")
+    layer, fast = paddle.nn.Conv2D(3, 1, 1), loader(framework="paddle")
+    for epoch in range(3):
+        fast.set_epoch(epoch)
+        for images, ids in fast:
+            layer(images).mean().backward()
+            seen.append(ids.tolist())
+
+
+globals()[sys.argv[1]]()
+Path("ids.json").write_text(json.dumps(seen))

@@ -23,6 +23,7 @@ from feedbench.model.result import Result
 from feedbench.model.scenario import Scenario
 from feedbench.model.tasks import Task
 from feedbench.model.units import duration
+from feedbench.profile import replaceable
 from feedbench.run.entry import measure, time_stages
 
 _FOR_SCRIPTS = ("loader", "memory_limit", "timeout", "id_key")
@@ -60,7 +61,8 @@ def time_launches(scenario: Scenario, on_progress: OnProgress) -> tuple[Result, 
             result, tasks = how(launcher, scenario, on_progress)
     except Interrupted as stopped:
         raise Interrupted(replace(stopped.result, kind="profile")) from None
-    return replace(result, kind="profile"), tasks
+    findings = [*result.findings, *replaceable.findings(result.stages)]
+    return replace(result, kind="profile", findings=findings), tasks
 
 
 def _of_loader(

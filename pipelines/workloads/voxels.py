@@ -1,8 +1,10 @@
 """Sparse 3-D points in a 768 cube: random flips and a shift, joined into one list a batch."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from feedbench.datasets import fields
 from feedbench.pipelines.workloads import base
@@ -14,6 +16,16 @@ MAX_SHIFT = 32
 
 def _shifts(draws: Draws) -> list[int]:
     return [int(draw * (2 * MAX_SHIFT + 1)) - MAX_SHIFT for draw in draws[3:]]
+
+
+def moved(points: NDArray[np.int16], draws: Draws) -> tuple[list[Any], NDArray[np.bool_]]:
+    """Return the flipped and shifted x, y and z, and which points are still in the cube."""
+    axes = [
+        CUBE - 1 + shift - column if draw < 0.5 else column + shift
+        for column, shift, draw in zip(points.T, _shifts(draws), draws, strict=False)
+    ]
+    x, y, z = (each.view(np.uint16) for each in axes)  # Unsigned, a negative one is large.
+    return axes, np.maximum(np.maximum(x, y), z) < CUBE
 
 
 class Voxels(Workload):
@@ -37,16 +49,11 @@ class Voxels(Workload):
 
     def augment(self, decoded: Decoded, draws: Draws) -> Sample:
         points, features = decoded
-        moved = np.empty_like(points)
-        inside = np.ones(len(points), bool)
-        for axis, shift in enumerate(_shifts(draws)):
-            column = points[:, axis]
-            along = CUBE - 1 + shift - column if draws[axis] < 0.5 else column + shift
-            inside &= along.view(np.uint16) < CUBE  # Unsigned, a negative one is large.
-            moved[:, axis] = along
+        axes, inside = moved(points, draws)
+        coords = np.stack(axes, axis=1)
         if inside.all():
-            return {"coords": moved, "features": features}
-        return {"coords": moved.compress(inside, 0), "features": features.compress(inside, 0)}
+            return {"coords": coords, "features": features}
+        return {"coords": coords.compress(inside, 0), "features": features.compress(inside, 0)}
 
     def collate(self, samples: Iterable[Sample], count: int, empty: Allocate) -> Batch:
         """Concatenate the samples. A row of `coords` is the sample's index, then x, y and z."""
@@ -62,6 +69,6 @@ class Voxels(Workload):
 
     def reference(self, decoded: Decoded, draws: Draws) -> Sample:
         points, features = decoded
-        moved = np.where(np.array(draws[:3]) < 0.5, CUBE - 1 - points, points) + _shifts(draws)
-        inside = ((moved >= 0) & (moved < CUBE)).all(axis=1)
-        return {"coords": moved[inside].astype(np.int32), "features": features[inside]}
+        coords = np.where(np.array(draws[:3]) < 0.5, CUBE - 1 - points, points) + _shifts(draws)
+        inside = ((coords >= 0) & (coords < CUBE)).all(axis=1)
+        return {"coords": coords[inside].astype(np.int32), "features": features[inside]}

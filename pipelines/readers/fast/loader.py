@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from feedbench.pipelines.readers.fast import READER, decoded_cache, shortcuts
+from feedbench.pipelines.readers.fast import READER, decoded_cache, points, shortcuts
 from feedbench.pipelines.readers.fast.buffers import BufferPool
 from feedbench.pipelines.task import Key, Keys, Task
 from feedbench.pipelines.workloads.base import Batch, Draws, Sample
@@ -23,9 +23,11 @@ class Threads:
         self._cache = cache_folder and decoded_cache.DecodedCache(cache_folder)
         self._keys = Keys(task.shard)
         self._buffers = BufferPool(keep=2 * (prefetch + 2))
+        is_voxels = task.workload.name == "voxels"
+        self._whole_batch = points.Joiner().batch if is_voxels else Task.batch
         # In order, one decoder runs on through a batch's clips.
         self._is_by_batch = not self._cache and (
-            task.workload.loads_by_batch or task.shard.is_sequential
+            is_voxels or task.workload.loads_by_batch or task.shard.is_sequential
         )
 
     def set_epoch(self, epoch: int) -> None:
@@ -56,7 +58,7 @@ class Threads:
         epoch, ids = key
         workload = task.workload
         if self._is_by_batch:
-            return pool.submit(task.batch, key, self._buffers.empty).result
+            return pool.submit(self._whole_batch, task, key, self._buffers.empty).result
         # All at once: between two decodes, the interpreter's own code has left the CPU's cache.
         drawn = [(sample, task.draws(epoch, sample)) for sample in ids]
         if not isinstance(workload, PictureWorkload):  # Its shape is known only at the end.

@@ -167,7 +167,8 @@ def test_a_reader_delivers_the_reference_once_an_epoch(delivered, case, request)
         assert (outcome["ids"][0] == outcome["ids"][1]) == ("sorted" in target)
     crops = workload == "classify" and target.startswith(("tfdata", "dali"))
     tolerances = TOLERANCES | (CROPPING_DECODER if crops else {})
-    tolerances |= {"image": (12, 255)} if target.startswith(ROUGH_PIXELS) else {}
+    if target.startswith(ROUGH_PIXELS):  # FFmpeg's grid is off by up to a pixel of a small image.
+        tolerances |= {"image": (20 if target.startswith("spdl") else 12, 255)}
     for name, (mean, largest) in outcome["errors"].items():
         if name != "image" or not target.startswith(OWN_CROPS):
             allowed = tolerances.get(name, (0, 0))

@@ -6,6 +6,8 @@ import weakref
 from functools import cache
 from typing import Any
 
+import numpy as np
+
 from feedbench.model.errors import Unsupported
 
 _DECOMPRESS, _RGB = 1, 0
@@ -35,13 +37,14 @@ class Decoder:
     def __init__(self) -> None:
         self._library = library()
         self._handle = ctypes.c_void_p(self._library.tj3Init(_DECOMPRESS))
-        self._buffer = ctypes.create_string_buffer(0)
+        self._buffer: Any = b""
         weakref.finalize(self, self._library.tj3Destroy, self._handle)
 
     def decode(self, encoded: bytes, top: int, left: int, rows: int, columns: int) -> Any:
         """Return a buffer that starts with the region's RGB rows, or None on any complaint."""
         if len(self._buffer) < rows * columns * 3:
-            self._buffer = ctypes.create_string_buffer(rows * columns * 3)
+            room = np.empty(rows * columns * 3, np.uint8)  # Zeroing it would hold the GIL.
+            self._buffer = np.ctypeslib.as_ctypes(room)
         tj, handle, size = self._library, self._handle, ctypes.c_size_t(len(encoded))
         failed = (
             tj.tj3DecompressHeader(handle, encoded, size)

@@ -9,5 +9,5 @@ READER = WithTransforms(
         "prefetch": AHEAD,
         "transform": Setting("native is for classify (shared)", ("shared", "native")),
     },
-    other_pixels={"native": "FFmpeg decodes, and scales before it converts the colours"},
+    other_pixels={"native": "FFmpeg decodes, and its quickest scaler samples on another grid"},
 )

@@ -1,7 +1,6 @@
 """What `fast` skips must not change a sample, nor hide damage."""
 
 import io
-import zlib
 
 import numpy as np
 import pytest
@@ -30,12 +29,11 @@ def spans(length):
     return ends.map(lambda pair: slice(*sorted(pair)))
 
 
-@pytest.mark.parametrize("inflater", [png.quick_zlib, zlib])
-@given(case=st.sampled_from(PNGS), rows=spans(64), columns=spans(96))
-def test_a_window_of_a_png_is_that_of_the_whole(inflater, case, rows, columns):
+@given(case=st.sampled_from(PNGS), rows=spans(64), columns=spans(96), strip=st.integers(1, 4000))
+def test_a_window_of_a_png_is_that_of_the_whole(case, rows, columns, strip):
     content, types, decode = case
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(png, "quick_zlib", inflater)
+        patch.setattr(png, "_STRIP_BYTES", strip)
         window = png.Png.of(content, types).window(rows, columns)
     assert np.array_equal(window, decode(content)[rows, columns])
 
@@ -46,6 +44,14 @@ def test_a_damaged_png_gives_no_window_even_above_the_damage(at, is_cut):
     content[at] ^= 1
     found = png.Png.of(bytes(content[:at] if is_cut else content), png.COLOUR)
     assert not found or found.window(slice(0, 1), slice(0, 1)) is None
+
+
+def test_without_the_quick_codecs_a_png_is_decoded_whole(tmp_path, monkeypatch):
+    stores.write_files(tmp_path, {"a.png": PNGS[0][0]})
+    (quick,) = feedbench.FastLoader(tmp_path)
+    monkeypatch.setattr(png, "IS_AVAILABLE", False)
+    monkeypatch.delattr(png, "isal_zlib")
+    np.testing.assert_equal(list(feedbench.FastLoader(tmp_path)), [quick])
 
 
 @pytest.fixture(scope="module")

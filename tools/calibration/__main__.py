@@ -10,7 +10,7 @@ from tools.calibration.common import Options, Unavailable
 
 PARTS = (
     "steps memory spikes cost sampler profiling decode growth speed gates bisection tuning "
-    "forecasts storage peers gil accuracy"
+    "forecasts storage peers fastest gil accuracy"
 ).split()
 
 

@@ -175,10 +175,9 @@ def test_a_pages_commands_run(page, project, already_run, request):
 @pytest.mark.slow
 def test_the_python_examples_run(project):
     [measuring] = [each for each in blocks(ROOT / "docs/measuring.md", "python") if "run(" in each]
-    [training] = blocks(ROOT / "docs/readers.md", "python")
+    [training] = blocks(ROOT / "docs/fastloader.md", "python")
     (project / "loader.py").write_text(LOADER.replace("data=None", "size"))
     script = f"""
-import torch
 rank, world_size = 0, 1
 {training.replace("range(90)", "range(2)")}
 assert images.shape == (16, 3, 224, 224)

@@ -36,7 +36,6 @@ EDITS = {
     r"--gpus [\d,]+": "--gpus 1",
     r"--samples \d+": "--samples 64",
     r"--step-time [\d.]+": "--step-time 0.001",
-    r"tfdata torch paddle (?=fast --data)": "",  # figures.md compares these too.
     r"workers=1\|2\|4": "workers=1|2",
     r"(?<=--device )cuda|(?<=DEVICE=)cuda": "cpu",
     r"--model resnet50": "--batch-size 2",

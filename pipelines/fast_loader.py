@@ -84,6 +84,7 @@ class FastLoader(Threads):
         arguments = own | values
         arguments["batch_size"] = batch_size or WORKLOADS[workload].batch_size
         arguments["workers"] = workers or host.default_workers(local_ranks)
+        arguments["default_in_flight"] = READER.in_flight
         try:
             hints = prepare.hints_of(values.get("field"), values.get("data_root"))
             dataset = prepare.open_for(work, os.fspath(data), scratch.path, hints)
@@ -91,7 +92,7 @@ class FastLoader(Threads):
             samples = arguments.setdefault("samples", len(dataset))
             is_streamed = reads_ahead(dataset, arguments)
             dataset = prepare.choose(dataset, samples, seed, own.get("order"), is_streamed)
-            task = Task.of(dataset, work, rank, world_size, arguments, READER.in_flight)
+            task = Task.of(dataset, work, rank, world_size, arguments)
             is_cached = settings.get("cache") == "decoded"
             cached = decoded_cache.ensure(dataset, work) if is_cached else None
         except (DatasetError, StoreError) as error:

@@ -51,11 +51,11 @@ class Task:
     ahead: ReadAhead | None = None
 
     @classmethod
-    def staged(cls, rank: int, world_size: int, common: dict[str, Any], in_flight: int = 0) -> Self:
+    def staged(cls, rank: int, world_size: int, common: dict[str, Any]) -> Self:
         """Return the task for a reader's common arguments, whose `data` is a saved index."""
         workload = workload_of(common["workload"], common)
         workload.load_files()
-        return cls.of(Dataset.load(common["data"]), workload, rank, world_size, common, in_flight)
+        return cls.of(Dataset.load(common["data"]), workload, rank, world_size, common)
 
     @classmethod
     def of(
@@ -65,9 +65,8 @@ class Task:
         rank: int,
         world_size: int,
         common: Mapping[str, Any],
-        in_flight: int = 0,
     ) -> Self:
-        """`in_flight` is the reader's default for that setting, if not one for each worker."""
+        """Requests in flight are `in_flight`, or `default_in_flight`, or one for each worker."""
         order, is_ahead = common.get("order"), reads_ahead(dataset, common)
         shard = Shard(
             *(common["samples"], rank, world_size, common["batch_size"], common["seed"]),
@@ -78,7 +77,8 @@ class Task:
             is_sequential=order == "sequential",
             lengths=dataset.lengths,
         )
-        in_flight = common.get("in_flight") or in_flight or max(1, common["workers"])
+        default = common.get("default_in_flight", max(1, common["workers"]))
+        in_flight = common.get("in_flight") or default
         emulated = emulated_storage.parse(common["storage"]) if common.get("storage") else None
         return cls(dataset, workload, shard, common["workers"], in_flight * is_ahead, emulated)
 

@@ -70,6 +70,9 @@ def test_every_metric_is_measured():
         "cached_step_s",
         "loader_cost_s",
         "device_utilization",
+        *("tokens", "tokens_per_s", "padding_fraction"),  # It has no text,
+        *("requests_per_sample", "request_bytes_per_sample"),  # and reads from no store.
+        *("request_s", "request_wait_s_per_sample"),
     ]
     assert result.scenario.host_share == 0
     assert all(before <= after for before, after in pairwise(result.series.steps.time_s))

@@ -100,6 +100,6 @@ def build(
     prefetch: int = 1,
     **common: Any,
 ) -> Threads:
-    task = Task.staged(rank, world_size, common, READER.in_flight)
+    task = Task.staged(rank, world_size, common | {"default_in_flight": READER.in_flight})
     cached = Path(common["data"], "decoded") if cache == "decoded" else None
     return Threads(task, prefetch, cached, decode)

@@ -103,9 +103,14 @@ class Text(Workload):
     def load_all(
         self, apply: Apply, ids: Sequence[int], draws: Callable[[int], Draws]
     ) -> Iterable[Sample]:
+        return self.tokenized(apply, ids, lambda each: tokens.encode(each, self.tokenizer))
+
+    def tokenized(
+        self, apply: Apply, ids: Sequence[int], encode: Callable[[list[Any]], list[tokens.Ids]]
+    ) -> Iterable[Sample]:
         """Tokenize a whole batch in one call, since a call costs as much as a short document."""
         rows = [apply(documents_of, sample) for sample in ids]
-        encoded = iter(tokens.encode([each for row in rows for each in row], self.tokenizer))
+        encoded = iter(encode([each for row in rows for each in row]))
         return (
             {"id": sample, "documents": [each[: self.length] for each in islice(encoded, len(row))]}
             for sample, row in zip(ids, rows, strict=True)

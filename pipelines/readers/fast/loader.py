@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from feedbench.pipelines.readers.fast import READER, decoded_cache, points, shortcuts
+from feedbench.pipelines.readers.fast import READER, decoded_cache, documents, points, shortcuts
 from feedbench.pipelines.readers.fast.buffers import BufferPool
 from feedbench.pipelines.task import Key, Keys, Task
 from feedbench.pipelines.workloads.base import Batch, Draws, Sample
@@ -25,6 +25,8 @@ class Threads:
         self._buffers = BufferPool(keep=2 * (prefetch + 2))
         is_voxels = task.workload.name == "voxels"
         self._whole_batch = points.Joiner().batch if is_voxels else Task.batch
+        if documents.can_stop_early(getattr(task.workload, "tokenizer", None)):
+            self._whole_batch = documents.batch
         # In order, one decoder runs on through a batch's clips.
         self._is_by_batch = not self._cache and (
             is_voxels or task.workload.loads_by_batch or task.shard.is_sequential

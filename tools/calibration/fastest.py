@@ -51,7 +51,7 @@ _GROUPS = [
     Group("classify", 24, 5, [*_LEADS, Duel("fast", (_TUTORIAL,))], "float32", True),
     Group("classify", 48, 4, [Duel("fast:cache=decoded", ("fast",), 5, False)], "uint8"),
     Group("segment", 24, 4, [Duel("fast", REFERENCE_READERS, 1.5)]),
-    Group("detect", 48, 5, [Duel("fast", REFERENCE_READERS)]),
+    Group("detect", 48, 10, [Duel("fast", REFERENCE_READERS)]),
     Group("speech", 48, 5, [Duel("fast", REFERENCE_READERS)]),
     Group("voxels", 96, 5, [Duel("fast", REFERENCE_READERS)]),
     Group("text", 200, 8, [Duel("fast", REFERENCE_READERS)]),

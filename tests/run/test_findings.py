@@ -1,7 +1,6 @@
 """What `feedbench run` finds in faulty loaders, from its one launch."""
 
 import json
-import signal
 import subprocess
 import time
 
@@ -37,13 +36,9 @@ def confined(setup, *words):
     """Run after some shell commands, in a mount namespace of its own."""
     script = f'{setup} || exit 77; exec "$@"'
     command = ["unshare", "--mount", "sh", "-c", script, "sh", *FEEDBENCH, "run", *words]
-    # Now and then the kernel kills the command too, before a killed rank's memory is free.
-    for _ in range(3):
-        done = subprocess.run(
-            [*command, "--json=/dev/stdout"], cwd=LOADERS, capture_output=True, text=True
-        )
-        if done.returncode != -signal.SIGKILL:
-            break
+    done = subprocess.run(
+        [*command, "--json=/dev/stdout"], cwd=LOADERS, capture_output=True, text=True
+    )
     if done.returncode == 77 or done.stderr.startswith("unshare"):
         pytest.skip(f"this takes root: {done.stderr.strip()}")
     return {each["code"]: each for each in json.loads(done.stdout)["findings"]}

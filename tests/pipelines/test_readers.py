@@ -43,7 +43,7 @@ USUAL_STORE = {
 ON_EVERY_FORMAT = ("fast", "tfdata")
 FOUR = (*REFERENCE_READERS, "fast")
 # Ranks split the data alike in every workload, but for files and for shards of records.
-GPU_COUNTS = [*product(["classify"], [1, 4, 8]), *product(["detect"], [1, 4])]
+GPU_COUNTS = [*product(WORKLOADS, [1]), ("classify", 4), ("classify", 8), ("detect", 4)]
 STRATEGIES = [
     ("tfdata:cache=none,prefetch=0", "classify"),
     ("tfdata:cache=file,cache_at=after,parallel=auto,prefetch=auto", "classify"),

@@ -25,7 +25,6 @@ NOT_RUN = {
     r"python (-m )?tools": "it is a benchmark of minutes",
     r"torchrun |first=|srun ": "it needs several hosts; tests/run/test_hosts.py has two",
     r"FEEDBENCH_GRID": "it needs feedbench's own repository, as in tests/history/test_asv.py",
-    r"asv run$|asv find": "tests/history/init/test_init.py runs both in a user's project",
     r"feedbench run examples/segmentation\S+ (?!.*--workers.*--feed)": "the last has all the flags",
     r"feedbench run tfdata:cache=none": "it differs from the one before only in a setting",
     r".* --data '?(s3|gs)://": "it needs a store; tests/run/test_storage.py has one",
@@ -38,8 +37,6 @@ EDITS = {
     r"--samples \d+": "--samples 64",
     r"--step-time [\d.]+": "--step-time 0.001",
     r"workers=1\|2\|4": "workers=1|2",
-    r"tfdata torch (?=paddle fast .*--html)": "",  # The README's compares all four.
-    r"(?<=--interleave-rounds --steps )\d+": "2",
     r"(?<=--device )cuda|(?<=DEVICE=)cuda": "cpu",
     r"--model resnet50": "--batch-size 2",
     r"^(feedbench (run|diagnose|profile|check|init) (?!.*--epochs).*)": r"\1 --epochs 2",

@@ -8,7 +8,7 @@ UV := $(shell grep '^uv==' constraints.txt)
 
 setup: $(VENV)/.installed
 
-$(VENV)/.installed: pyproject.toml constraints.txt
+$(VENV)/.installed: pyproject.toml constraints.txt setup.py feedbench/system/overlay/shortcut.c
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("feedbench needs Python 3.11 or newer. Name one: make PYTHON=python3.12")'
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet '$(UV)'

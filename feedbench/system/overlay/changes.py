@@ -1,0 +1,55 @@
+"""List what the held processes would have changed."""
+
+import os
+import stat
+from collections.abc import Iterator
+from itertools import islice
+from typing import NamedTuple
+
+from feedbench.system.overlay.layer import Layer
+from feedbench.system.overlay.writes import Writes
+
+_MOST_IN_A_FOLDER = 1000
+
+
+class Change(NamedTuple):
+    path: str
+    size: int  # Of what was written.
+    existed: bool  # Whether it would have cost the user something that is there.
+    made_at: float = 0.0
+
+
+class Changes(NamedTuple):
+    listed: list[Change]
+    too_large: dict[str, int]  # The size of each file that was opened only for reading, uncopied.
+
+
+def of(layer: Layer, writes: Writes, side: bytes) -> Changes:
+    """`side` is the folder that holds every blob, also those from an earlier launch."""
+    found = {path: Change(os.fsdecode(path), 0, True) for path in writes.ignored}
+    for path, entry in layer.changes():
+        if not entry.is_unchanged_copy():
+            size = _written(entry.source) if entry.source and entry.source.startswith(side) else 0
+            found[path] = Change(os.fsdecode(path), size, os.path.lexists(path), entry.made_at)
+    for folder in [path for path, change in found.items() if change.existed]:
+        if folder not in writes.ignored and not os.path.islink(folder):
+            for path in islice(_files_in(folder), _MOST_IN_A_FOLDER):
+                found.setdefault(path, Change(os.fsdecode(path), 0, True))
+    # Python's bytecode is not the script's doing.
+    listed = [
+        change
+        for path, change in found.items()
+        if b"__pycache__" not in path and not path.startswith(side)
+    ]
+    return Changes(listed, {os.fsdecode(path): size for path, size in writes.too_large.items()})
+
+
+def _files_in(folder: bytes) -> Iterator[bytes]:
+    """Yield what was in a folder that is gone. The layer keeps no entry for those files."""
+    for inside, _, names in os.walk(folder):
+        yield from (os.path.join(inside, name) for name in names)
+
+
+def _written(blob: bytes) -> int:
+    status = os.lstat(blob) if os.path.lexists(blob) else None
+    return status.st_size if status and stat.S_ISREG(status.st_mode) else 0

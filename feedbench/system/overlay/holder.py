@@ -1,0 +1,176 @@
+"""Start the holder, which keeps the layer and answers the held processes' calls.
+
+It must read their memory, which Ubuntu's kernels allow only to an ancestor. So the process that
+asks for a holder forks: the parent becomes the holder, and the child goes on with its work.
+"""
+
+import errno
+import os
+import resource
+import select
+import signal
+import socket
+import tempfile
+import traceback
+from collections.abc import Mapping, Sequence
+from multiprocessing import Pipe
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import NoReturn
+
+from feedbench.model.errors import UsageError
+from feedbench.system import procfs
+from feedbench.system.logs import tolerate
+from feedbench.system.overlay import changes, start_up
+from feedbench.system.overlay.call import Call
+from feedbench.system.overlay.changes import Changes
+from feedbench.system.overlay.confinement import confine
+from feedbench.system.overlay.exempt import Exempt
+from feedbench.system.overlay.layer import Layer, Place
+from feedbench.system.overlay.marks import Marks, with_shortcut
+from feedbench.system.overlay.reads import Reads
+from feedbench.system.overlay.seccomp import Listener
+from feedbench.system.overlay.server import Server
+from feedbench.system.overlay.writes import Writes
+
+_MOST_STACKS = 16
+
+
+class Holder:
+    """The child's handle on its holder. The holder ends when the child does, with its status.
+
+    `side` is a folder on a disk, for the blobs of all launches that share a start-up. Writes in the
+    `exempt` folders are real. For each file that is too large to copy, its path is added to the
+    file `stacks`, and its opener is sent SIGURG, upon which a Python can add its stack.
+    """
+
+    def __init__(self, side: Path, exempt: Sequence[str], stacks: str = os.devnull) -> None:
+        side.mkdir(parents=True, exist_ok=True)
+        self.folder = Path(tempfile.mkdtemp(dir=side.resolve()))
+        self.pid = os.getpid()
+        service = _Service(self.folder, exempt, stacks)
+        self._requests, requests = Pipe()
+        self.door, door = socket.socketpair(type=socket.SOCK_DGRAM)
+        if child := os.fork():
+            self._requests.close()
+            service.run(child, requests, door)
+        procfs.die_with_parent()
+        requests.close()
+        door.close()
+
+    def check(self) -> None:
+        """Raise `UsageError` unless a process can be held here. Call it before starting threads."""
+        if not (child := os.fork()):
+            os._exit(self._try_to_write())
+        if status := os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]):
+            cause = os.strerror(status) if status > 0 else f"signal {-status}"
+            raise UsageError(
+                f"this host cannot hold back a script's writes ({cause}), so nothing was run. "
+                "That takes Linux 5.9 or newer, with seccomp listeners and ptrace of a process's "
+                "own children. --keep-writes runs it anyway, and lets it change files for real."
+            )
+
+    def variables(self, given: Mapping[str, str]) -> dict[str, str]:
+        """Return the environment for a process that is to be held."""
+        return with_shortcut(given, self.folder)
+
+    def become(self, command: Sequence[str], variables: Mapping[str, str]) -> NoReturn:
+        """Replace this process with a command whose writes are held back."""
+        os.set_inheritable(self._requests.fileno(), True)
+        confine(self.door.detach())
+        os.execve(command[0], list(command), self.variables(variables))
+
+    def settle(self, began: float | None) -> Changes:
+        """Return the changes so far. Given when training began, keep the start-up for others."""
+        self._requests.send(began)
+        return self._requests.recv()
+
+    def _try_to_write(self) -> int:
+        """Use each thing that holding needs of the kernel, and return an error's number, or 0."""
+        try:
+            confine(self.door.detach())
+            os.mkdir(folder := self.folder / "trial")
+            os.chdir(folder)
+            os.close(os.open("file", os.O_CREAT))
+            os.unlink("file")
+            os.rmdir(folder)
+        except OSError as error:
+            return error.errno or errno.EIO
+        return 0
+
+
+class _Service:
+    def __init__(self, folder: Path, exempt: Sequence[str], stacks: str) -> None:
+        self._side, self._blobs, self._stacks = folder.parent, folder / "blobs", stacks
+        self._blobs.mkdir()
+        entries, marks = start_up.load(self._side)
+        self._layer = Layer(self._blobs, Marks(folder, marks), entries)
+        self._exempt = Exempt([*exempt, str(self._blobs)])
+        self._writes = Writes(self._layer, self._exempt, self._ask_for_stack)
+        self._spared: set[bytes] = set()
+
+    def run(self, child: int, requests: Connection, door: socket.socket) -> NoReturn:
+        status = 1
+        try:
+            _step_aside_for(child)
+            self._serve(requests, door)
+            status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+            self._exempt.remove_shared_memory()
+            start_up.remove_all_but(self._blobs, self._spared)
+            if status < 0:
+                with tolerate(OSError):
+                    signal.signal(-status, signal.SIG_DFL)
+                os.kill(os.getpid(), -status)
+        except BaseException:
+            traceback.print_exc()
+        os._exit(status)
+
+    def _serve(self, requests: Connection, door: socket.socket) -> None:
+        server = Server(Reads(self._layer), self._writes)
+        listeners: dict[int, Listener] = {}
+        poller = select.poll()
+        poller.register(requests, select.POLLIN)
+        poller.register(door, select.POLLIN)
+        while True:
+            for descriptor, events in poller.poll():
+                if descriptor in listeners and events & select.POLLIN:
+                    server.serve(listeners[descriptor])
+                elif descriptor in listeners and events & select.POLLHUP:  # Its processes ended.
+                    poller.unregister(descriptor)
+                elif descriptor == door.fileno():
+                    [new] = socket.recv_fds(door, 1, 1)[1]
+                    listeners[new] = Listener(new)
+                    poller.register(new, select.POLLIN)
+                elif descriptor == requests.fileno():
+                    try:
+                        requests.send(self._settle(requests.recv()))
+                    except (EOFError, ConnectionError):
+                        return
+
+    def _settle(self, began: float | None) -> Changes:
+        if began is not None:
+            with tolerate(OSError):  # On a full disk, the next launch builds its own.
+                self._spared |= start_up.save(self._side, self._layer, began)
+        return changes.of(self._layer, self._writes, os.fsencode(self._side))
+
+    def _ask_for_stack(self, call: Call, place: Place) -> None:
+        if len(self._writes.too_large) <= _MOST_STACKS:
+            with open(self._stacks, "ab") as stacks:
+                stacks.write(b"\0%s\0" % place.path)
+            call.signal(signal.SIGURG)
+
+
+def _step_aside_for(child: int) -> None:
+    """Leave this process's signals, input and output to the child."""
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, lambda number, _: _pass_on(child, number))
+    nothing = os.open(os.devnull, os.O_RDWR)
+    for stream in (0, 1):
+        os.dup2(nothing, stream)
+    os.umask(0)  # Each new blob has its maker's own.
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+
+
+def _pass_on(child: int, number: int) -> None:
+    with tolerate(ProcessLookupError):
+        os.kill(child, number)

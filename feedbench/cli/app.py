@@ -11,8 +11,10 @@ from inspect import Parameter, Signature
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 import feedbench
+from feedbench.model.credentials import redacted
 from feedbench.model.errors import flag
 from feedbench.model.options import options_of
 from feedbench.model.scenario import OPTIONS, Scenario
@@ -27,7 +29,20 @@ _TAKE_SCRIPTS = ("profile", "tune", "run", "compare", "diagnose", "check", "init
 _SET = typer.Option("--set", help="A setting of the target; repeatable.", metavar="KEY=VALUE")
 _VERBOSE = typer.Option("--verbose", help="Log what each process does, to stderr.")
 
+
+class _Commands(TyperGroup):
+    def invoke(self, context: Any) -> Any:
+        try:
+            return super().invoke(context)
+        except Exception as error:
+            # Typer's own errors quote the words that it did not expect, such as a whole command.
+            if message := vars(error).get("message"):
+                vars(error)["message"] = redacted(message)
+            raise
+
+
 app = typer.Typer(
+    cls=_Commands,
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,

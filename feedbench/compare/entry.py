@@ -77,11 +77,11 @@ def plan(targets: Sequence[Any], options: Mapping[str, Any]) -> Plan:
     seen: Counter[str] = Counter()
     cells = {}
     for text, (python, env) in product(texts, envs):
+        scenarios = [resolve(text, common | {"gpus": gpus}, env.python) for gpus in counts]
         label = redacted(f"{text} in {python}" if python else str(text))
         seen[label] += 1
         label += f" #{seen[label]}" if seen[label] > 1 else ""
-        for gpus in counts:
-            scenario = with_fixed_work(resolve(text, common | {"gpus": gpus}, env.python))
+        for scenario in map(with_fixed_work, scenarios):
             cells[label, scenario.gpus] = scenario, env
     return Plan(cells, rounds if rounds is None else whole_number(1, 1000)("--rounds", rounds))
 

@@ -11,6 +11,7 @@ from pathlib import Path
 import msgspec
 
 from feedbench.model.atomic import write_atomically
+from feedbench.model.credentials import redacted
 
 SUFFIX = ".launches"
 
@@ -27,7 +28,7 @@ def append_line(suffix: str, values: list[object]) -> None:
     """Add a line for the sidecar with this suffix, to a log in the folder of asv's environment."""
     if "ASV_ENV_DIR" in os.environ:
         with _log(os.environ["ASV_ENV_DIR"], suffix).open("a") as log:
-            print(json.dumps([os.environ.get("ASV_COMMIT", ""), *values]), file=log)
+            print(json.dumps([os.environ.get("ASV_COMMIT", ""), *redacted(values)]), file=log)
 
 
 def _log(environment: str, suffix: str) -> Path:
@@ -49,5 +50,5 @@ def parse(text: str) -> dict[Key, list[Launch]]:
     for line in filter(str.strip, text.splitlines()):
         _, benchmark, reader, gpus, value, host_s = msgspec.convert(json.loads(line), _Line)
         if 0 < value < 1e100 and 0 < host_s < 1e100:
-            launches[benchmark, reader, gpus].append((value, host_s))
+            launches[benchmark, redacted(reader), gpus].append((value, host_s))
     return launches

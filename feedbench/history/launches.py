@@ -11,6 +11,7 @@ from typing import Any
 from asv_runner.benchmarks.mark import SkipNotImplemented
 
 from feedbench.history import env_vars
+from feedbench.model.credentials import redacted
 from feedbench.pipelines.catalog import READERS, missing_for
 
 
@@ -45,7 +46,7 @@ class Launches:
             print(f"asv: skipped: {outcome['skipped']}")
             raise SkipNotImplemented(outcome["skipped"])
         if "metrics" not in outcome:
-            sys.exit(f"{self.target}: {outcome.get('failed') or outcome['skipped']}")
+            sys.exit(redacted(f"{self.target}: {outcome.get('failed') or outcome['skipped']}"))
         if outcome["metrics"][metric] is None:
             raise SkipNotImplemented(f"{metric} was not measured")
         return outcome["metrics"][metric], outcome["host_s"]

@@ -10,6 +10,7 @@ from msgspec import Meta, Struct
 
 from feedbench.analysis import forecast
 from feedbench.history import launch_log
+from feedbench.model.credentials import redacted
 from feedbench.model.forecast import Need
 from feedbench.model.result import Result
 
@@ -37,7 +38,7 @@ def parse(text: str) -> dict[Key, Needs]:
     for line in filter(str.strip, text.splitlines()):
         _, suite, reader, gpus, found = msgspec.convert(json.loads(line), _Line)
         if all(0 <= each.cores < 1e9 and 0 <= each.memory_bytes < 2**62 for each in found.needs):
-            launches[suite, reader, gpus].append(found)
+            launches[suite, redacted(reader), gpus].append(found)
     return {key: _typical(found) for key, found in launches.items()}
 
 

@@ -8,6 +8,7 @@ from msgspec import Meta
 
 from feedbench.history import launch_log
 from feedbench.history.needs_log import Key
+from feedbench.model.credentials import redacted
 from feedbench.model.result import Stage
 
 SUFFIX = ".stages"
@@ -28,5 +29,5 @@ def parse(text: str) -> dict[tuple[str, str], list[Stage]]:
         _, suite, reader, _, stages = msgspec.convert(json.loads(line), _Line)
         times = [each for one in stages for each in (one.cpu_s_per_sample, one.wait_s_per_sample)]
         if all(0 <= each < 1e9 for each in times):
-            profiles[suite, reader] = stages
+            profiles[suite, redacted(reader)] = stages
     return profiles

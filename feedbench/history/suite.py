@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from feedbench.history import env_vars, launch_log
 from feedbench.history.launches import Launches
+from feedbench.history.params import Target
 from feedbench.pipelines.catalog import REFERENCE_READERS
 
 Sample = dict[str, Any]
@@ -55,6 +56,9 @@ class Suite(abc.ABC):
 
     def __init_subclass__(cls, **keywords: Any) -> None:
         super().__init_subclass__(**keywords)
+        match vars(cls).get("params"):
+            case [[*targets], *others] if all(type(each) is str for each in targets):
+                cls.params = [[*map(Target, targets)], *others]
         given = getattr(cls, _RELATIVE, Suite)
         if getattr(given, "__module__", None) == __name__ and (counts := cls._gpu_counts()):
             setattr(cls, _RELATIVE, _relative_cpu_at(cls.params[0], min(counts)))
@@ -103,6 +107,7 @@ class Suite(abc.ABC):
         return []
 
     def _launches(self, reader: str, gpus: int, is_relative: bool = False) -> Launches:
+        reader = str(reader)
         cell = repr((type(self).__module__, type(self).__name__, reader, gpus, is_relative))
         folder = Path(hashlib.sha256(cell.encode()).hexdigest())  # A target may hold a path.
         options = {"gpus": gpus} | self.options(gpus)
@@ -128,7 +133,9 @@ class Suite(abc.ABC):
     ) -> Sample:
         figure, host_s = self._launches(reader, gpus).next(metric)
         if host_s and metric != "peak_memory_bytes":
-            launch_log.append((f"{self._name()}.{track}", reader, gpus), (convert(figure), host_s))
+            launch_log.append(
+                (f"{self._name()}.{track}", str(reader), gpus), (convert(figure), host_s)
+            )
         # One sample a launch: steps of one launch are too alike to count as independent.
         return {"samples": [convert(figure)], "number": 1}
 

@@ -9,7 +9,7 @@ from typing import Any, Self
 import msgspec
 
 from feedbench.model.atomic import write_atomically
-from feedbench.model.credentials import redacted
+from feedbench.model.credentials import redacted, remember
 from feedbench.model.errors import UsageError
 
 SCHEMA = 1
@@ -32,7 +32,8 @@ class Stored(msgspec.Struct, frozen=True, kw_only=True):
             content = json.loads(_read(path))
             if isinstance(content, dict) and content.get("schema") != SCHEMA:
                 raise ValueError(f"its schema is {content.get('schema')!r}; expected {SCHEMA}")
-            return msgspec.convert(content, cls)
+            remember(content)  # An earlier release may have stored a secret.
+            return msgspec.convert(redacted(content), cls)
         except (OSError, ValueError, RecursionError, msgspec.ValidationError) as error:
             cause = error.strerror if isinstance(error, OSError) else error
             raise UsageError(f"{path} cannot be read as a {cls.__name__}: {cause}") from None
@@ -40,7 +41,7 @@ class Stored(msgspec.Struct, frozen=True, kw_only=True):
 
 def encode(record: Stored) -> bytes:
     # Unlike msgspec's, this encoder can write a file name that is not UTF-8.
-    return redacted(json.dumps(msgspec.to_builtins(record), allow_nan=False)).encode() + b"\n"
+    return json.dumps(redacted(msgspec.to_builtins(record)), allow_nan=False).encode() + b"\n"
 
 
 def _read(path: str | os.PathLike[str]) -> bytes:

@@ -6,7 +6,7 @@ import os
 import sys
 from collections import Counter
 
-from feedbench.model.credentials import redacted
+from feedbench.model.credentials import in_environment, redacted
 
 log = logging.getLogger("feedbench")
 
@@ -18,7 +18,7 @@ _times_seen: Counter[tuple[object, ...]] = Counter()
 
 class _Redacting(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        return redacted(super().format(record))
+        return redacted(super().format(record), in_environment())
 
 
 def enable(process: str = "feedbench", target: int = 2) -> None:

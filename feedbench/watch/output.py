@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from feedbench.datasets.cache import cache_folder
 from feedbench.model.atomic import is_stream, write_atomically
+from feedbench.model.credentials import redacted, remember
 from feedbench.model.errors import UsageError
 from feedbench.model.result import Result
 from feedbench.model.scenario import Scenario
@@ -35,7 +36,7 @@ class Output:
         self._json, self._html = options.json or cache_folder() / "watch" / name, options.html
         given = {"pid": options.pid, "step_pattern": options.step_pattern}
         self._scenario = Scenario(
-            target=shlex.join(options.command or _command_of(options.pid or 0)),
+            target=_shown(options.command or _command_of(options.pid or 0)),
             module="",
             function="",
             workload="",
@@ -104,6 +105,11 @@ def _refuse_stream(path: Path | None, option: str) -> None:
     """Refuse what cannot be replaced whole, since the record is saved again and again."""
     if path and is_stream(path) and not path.samefile(os.devnull):
         raise UsageError(f"{option}: {path} is a stream or takes the job's output; name a file")
+
+
+def _shown(command: list[str]) -> str:
+    remember(command)
+    return shlex.join(redacted(command))
 
 
 def _command_of(pid: int) -> list[str]:

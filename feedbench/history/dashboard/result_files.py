@@ -8,6 +8,8 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta, Struct
 
+from feedbench.history.params import without_secrets
+
 MAX_FILE_BYTES = 2**26
 UNREADABLE = (OSError, ValueError, OverflowError, RecursionError, msgspec.ValidationError)
 _YEAR_9999_MS = 253_370_764_800_000
@@ -82,6 +84,7 @@ def parse(path: Path) -> tuple[ResultFile, dict[str, Row]]:
         for name, row in file.results.items()
     }
     for name, row in rows.items():
+        row.params = row.params and without_secrets(row.params)
         cells = math.prod(map(len, row.params or []))
         if cells > 100_000 or any(each is not None and len(each) != cells for each in row.columns):
             raise ValueError(f"{name} does not have one result for each of its parameters")

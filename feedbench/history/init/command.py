@@ -42,8 +42,7 @@ def _set_up(
         scenario, *_ = [resolve(target, options_for(kind, options) | {"gpus": n}) for n in counts]
         if scenario.command:  # A script is tracked on emulated GPUs only.
             break
-    if redacted(words := [target, str(options)]) != words:
-        raise UsageError("a URL holds credentials, and init's files are to be committed")
+    _refuse_secrets([target, *as_flags(options)])
     if storage := options.pop("storage", None):  # In the target, it has a series of its own.
         target += f"{',' if ':' in target else ':'}storage={storage}"
     repository = Repository.around(Path.cwd())
@@ -67,6 +66,16 @@ def _set_up(
         yield from workflow.left_to_do(device, pages)
     prefix = f"FEEDBENCH_DEVICE={device} " * (device != "emulated")
     yield f"Next: {prefix}asv run --interleave-rounds --steps 20 ALL && feedbench dashboard"
+
+
+def _refuse_secrets(words: list[str]) -> None:
+    if secret := next((word for word in words if redacted(word) != word), None):
+        raise UsageError(
+            f"{redacted(secret)} holds credentials, and init's files are to be committed, so "
+            "nothing was written. Put them in the environment: export the variable before `asv "
+            "run`, and in the workflow set it under `env:` from a repository secret. If the script "
+            "needs a flag, let a shell fill it in: -- sh -c 'python train.py --token \"$TOKEN\"'."
+        )
 
 
 def _asv_files(

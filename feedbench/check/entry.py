@@ -1,5 +1,6 @@
 """Check the working tree against a commit, or search the commits since it. Runs in the command."""
 
+from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -15,10 +16,11 @@ from feedbench.check.trial import SideFailed, Trial
 from feedbench.measure.launcher import Launcher
 from feedbench.measure.resolve import FIXED_STEPS, resolve, with_fixed_work
 from feedbench.model.codes import Code
+from feedbench.model.credentials import redacted
 from feedbench.model.errors import UsageError
 from feedbench.model.findings import INTERRUPTED, Finding, gravest_first, has_error
 from feedbench.model.progress import OnProgress
-from feedbench.model.result import StageChange
+from feedbench.model.result import StageChange, findings_with
 from feedbench.model.stored import SaveSoFar
 from feedbench.system.git import Repository
 
@@ -91,7 +93,7 @@ class Checker:
         base, head, found = trial.base.name, trial.own.name, trial.gates
         check = Check(
             outcome="failed" if has_error(findings) else gates.overall(found),
-            target=self._scenario.target,
+            target=redacted(self._scenario.target),
             base=base,
             base_commit=self._commit,
             pairs=len(trial.pairs),
@@ -99,7 +101,7 @@ class Checker:
             comparisons=gates.ratios(trial.pairs, base, head, self._scenario.gpus),
             results=[result for _, result in trial.results],
             sides=[name for name, _ in trial.results],
-            findings=gravest_first([*findings, *self._notes]),
+            findings=gravest_first([*findings, *self._notes, *_writes_discarded(trial)]),
             head=head,
             slower_stages=self._stages,
         )
@@ -108,3 +110,10 @@ class Checker:
                 check, search=bisection.search, first_bad_commit=bisection.first_bad_commit
             )
         return check
+
+
+def _writes_discarded(trial: Trial) -> Iterator[Finding]:
+    for side in (trial.base.name, trial.own.name):
+        results = [result for name, result in trial.results if name == side]
+        for found in findings_with(Code.WRITES_DISCARDED, results)[:1]:
+            yield replace(found, message=f"In {side}: {found.message}")

@@ -151,7 +151,7 @@ class Sides:
         try:
             if side.checkout:
                 scenario, env = other_commit.relocate(self._repository, scenario, side.checkout)
-            env = replace(env, variables=_NO_BYTECODE, seed=seed)
+            env = replace(env, variables=_NO_BYTECODE, seed=seed, of_a_commit=True)
             return self._launcher.start(scenario, on_progress, env, diagnostics)
         except CommitLacksLoader as lack:
             raise SideLacksLoader(side, lack) from None

@@ -86,7 +86,8 @@ def _explanations(check: Check) -> list[str]:
     lines += [each.message for each in check.findings if each is not _cause(check)]
     lines += map(summary.stage_change, check.slower_stages)
     failed = {gate.metric for gate in check.gates if gate.outcome == "regression"}
-    if failed - {MEMORY} and not (check.slower_stages or check.findings):
+    said = [each for each in check.findings if each.code != Code.WRITES_DISCARDED]
+    if failed - {MEMORY} and not (check.slower_stages or said):
         lines.append("No one stage could be named. `feedbench profile` lists them all.")
     return lines
 

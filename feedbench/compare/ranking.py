@@ -153,7 +153,7 @@ def _findings(launches: Launches) -> Iterator[Finding]:
     told: set[str] = set()
     for (target, gpus), results in launches.items():
         for finding in results[-1].findings:
-            about_data = finding.code in _ABOUT_DATA
+            about_data = finding.code in (*_ABOUT_DATA, Code.WRITES_DISCARDED)
             if about_data and finding.message not in told:
                 told.add(finding.message)
                 yield finding

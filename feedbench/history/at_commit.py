@@ -15,7 +15,7 @@ from feedbench.measure.launch import Launch, LoaderRejected
 from feedbench.measure.launcher import Launcher
 from feedbench.measure.other_commit import CommitLacksLoader
 from feedbench.measure.resolve import resolve, with_fixed_work
-from feedbench.measure.spec import DEFAULT_ENV, LaunchEnv
+from feedbench.measure.spec import LaunchEnv
 from feedbench.measure.target import MissingFile
 from feedbench.model.errors import UsageError
 from feedbench.model.result import Result, Stage
@@ -40,7 +40,7 @@ def measure(target: str, options: Mapping[str, Any], speed: HostSpeed) -> Result
         return _unless_failed(result)
     with (
         _checked_out(target, options) as (scenario, env),
-        Launcher() as launcher,
+        _launcher() as launcher,
         launcher.start(with_fixed_work(scenario), env=env) as launch,
     ):
         longer = _time_more_steps(launch, speed)
@@ -54,7 +54,7 @@ def measure_relative_cpu(target: str, options: Mapping[str, Any]) -> float | Non
     """Return the cost of a sample in runs of the reference kernel, if it can be measured."""
     with (
         _checked_out(target, env_vars.options_for("emulated", options)) as (scenario, env),
-        Launcher() as launcher,
+        _launcher() as launcher,
         relative_cpu.start(launcher, scenario, env) as launch,
     ):
         figure = relative_cpu.measure(launch)
@@ -68,7 +68,7 @@ def profile(target: str, options: Mapping[str, Any]) -> list[Stage]:
         return []
     with (
         _checked_out(target, env_vars.options_for("emulated", options)) as (scenario, env),
-        Launcher() as launcher,
+        _launcher() as launcher,
         launcher.start(to_profile(scenario), env=env, diagnostics=PROFILE) as launch,
     ):
         return [*map(_without_local_path, stages.of_launch(launch.finish()).stages)]
@@ -79,6 +79,10 @@ def own_feedbench(target: str) -> Path | None:
     checkout = _checkout()
     is_own = checkout and _is_reader(target) and Repository.around(_home()).is_feedbench
     return checkout if is_own else None
+
+
+def _launcher() -> Launcher:
+    return Launcher(held_in=os.environ.get(env_vars.HELD_IN))
 
 
 def _unless_failed(result: Result) -> Result:
@@ -116,7 +120,7 @@ def _checked_out(target: str, options: Mapping[str, Any]) -> Iterator[tuple[Scen
     home, checkout = _home(), _checkout()
     if not checkout:
         with contextlib.chdir(home):
-            yield resolve(target, options), DEFAULT_ENV
+            yield resolve(target, options), LaunchEnv(of_a_commit=True)
         return
     repository = Repository.around(home)
     repository.link_untracked(checkout)

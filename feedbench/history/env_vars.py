@@ -9,6 +9,7 @@ from typing import Any
 FIND = "FEEDBENCH_ASV_FIND"
 VERBOSE = "FEEDBENCH_ASV_VERBOSE"
 PROFILE = "FEEDBENCH_ASV_PROFILE"  # Set for the last round of each commit.
+HELD_IN = "FEEDBENCH_ASV_HELD_IN"  # Where the launches of the commit hold back their writes.
 
 
 def chosen_device() -> str:

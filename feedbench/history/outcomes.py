@@ -63,7 +63,7 @@ def _by_that_commit(checkout: Path, target: str, options: Mapping[str, Any]) -> 
     with Scratch() as scratch:
         saved = Path(scratch, "outcome.json")
         words = _MODULE, str(saved), target, json.dumps(options, default=str)
-        output = other_commit.run_module(checkout, words, {"ASV_ENV_DIR": ""})[1]
+        output = other_commit.run_module(checkout, words, {"ASV_ENV_DIR": ""}, scratch, options)[1]
         outcome: Outcome = json.loads(saved.read_text()) if saved.exists() else {"failed": output}
     return outcome
 

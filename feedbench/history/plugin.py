@@ -5,6 +5,7 @@ builds that the user trains with. Runs in asv's own process. Users' asv.conf.jso
 module, so it must not move.
 """
 
+import atexit
 import os
 import sys
 from functools import partial
@@ -12,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from asv import environment, util
+from asv.benchmarks import Benchmarks
 from asv.commands import run as asv_run
 from asv.console import log
 from asv.machine import Machine, MachineCollection
@@ -27,22 +29,28 @@ from feedbench.history import (
     stage_log,
 )
 from feedbench.history.launches import unavailable
+from feedbench.history.params import without_secrets
 from feedbench.history.time_left import TimeLeft
+from feedbench.measure import held_writes
 from feedbench.measure.interpreter import inspect_python
 from feedbench.model.atomic import write_atomically
 from feedbench.model.errors import UsageError
 from feedbench.pipelines.catalog import REFERENCE_READERS
 from feedbench.system import nvml
 from feedbench.system.packages import packages
+from feedbench.system.scratch import Scratch
 
 _FRAMEWORKS = ("torch", "tensorflow", "tensorflow-cpu", "paddlepaddle", "paddlepaddle-gpu")
 _save_results, _load_results = Results.save, Results.load
+_load_benchmarks = Benchmarks.load
 _run_benchmarks = asv_run.run_benchmarks
 _measured_in: dict[str, tuple[str, dict[str, str]]] = {}  # Each environment's folder and packages.
+_held: dict[str | None, Scratch] = {}  # By commit, the latest last.
 
 
 def setup() -> None:
     Results.save, Results.load = _save_with_sidecars, staticmethod(_load_or_explain)
+    Benchmarks.load = staticmethod(_load_benchmarks_without_secrets)
     asv_run.run_benchmarks = partial(_run_rounds, TimeLeft())
     if "find" in sys.argv[1:]:
         os.environ[env_vars.FIND] = "1"
@@ -63,16 +71,35 @@ def _run_rounds(time_left: TimeLeft, benchmarks: Any, env: Any, **options: Any) 
     """Run a commit's rounds. asv calls this once for each round if it interleaves them."""
     has_last = 1 in (options.get("run_rounds") or [1])
     os.environ[env_vars.PROFILE] = "1" * (has_last and isinstance(env, RunningPython))
+    os.environ[env_vars.HELD_IN] = _held_in(options["results"].commit_hash)
     given = (options.get("extra_params") or {}).get("rounds")
     with time_left.shown_for(benchmarks, given and int(given), bool(options.get("quick"))):
         return _run_benchmarks(benchmarks, env, **options)
+
+
+def _held_in(commit: str | None) -> str:
+    """Return a commit's folder for held writes. Only two are kept, since a cache may be large."""
+    held = _held.pop(commit, None) or held_writes.scratch_on_disk()
+    _held[commit] = held
+    if len(_held) > 2:
+        _held.pop(next(iter(_held))).remove()
+    return str(held.path)
+
+
+@atexit.register
+def _remove_held() -> None:
+    for held in _held.values():
+        held.remove()
 
 
 def _load_or_explain(path: str, machine_name: str | None = None) -> Any:
     from feedbench.history.dashboard import result_files
 
     try:
-        return _load_results(path, machine_name)
+        results = _load_results(path, machine_name)
+        stored = results._benchmark_params
+        stored.update({name: axes and without_secrets(axes) for name, axes in stored.items()})
+        return results
     except Exception as refusal:  # asv checks little, so a damaged file can raise anything.
         if "is stored in a" in str(refusal):  # It is whole, but of another version of asv.
             raise
@@ -84,6 +111,14 @@ def _load_or_explain(path: str, machine_name: str | None = None) -> Any:
                 "Restore it, or delete it to measure its commit again."
             ) from None
         raise
+
+
+def _load_benchmarks_without_secrets(*args: Any, **kwargs: Any) -> Any:
+    benchmarks = _load_benchmarks(*args, **kwargs)
+    for benchmark in benchmarks._all_benchmarks.values():
+        if benchmark.get("params"):
+            benchmark["params"] = without_secrets(benchmark["params"])
+    return benchmarks
 
 
 def _save_with_sidecars(results: Any, folder: str) -> None:

@@ -8,17 +8,18 @@ import os
 import pickle
 import shutil
 import subprocess
+from functools import partial
 from typing import Any, Self
 
 from msgspec.structs import replace
 
 from feedbench.measure import leftovers, protocol
 from feedbench.measure.protocol import GO, PAUSE, PRELOADED, Rejected, Turn, TurnTiming
-from feedbench.measure.rank import declared, delivery_log, draws, heap, overrides
+from feedbench.measure.rank import declared, delivery_log, draws, heap, open_files, overrides
 from feedbench.measure.spec import LaunchSpec
 from feedbench.measure.stages import task_log
 from feedbench.model.codes import Code
-from feedbench.model.credentials import redacted
+from feedbench.model.credentials import in_environment, redacted
 from feedbench.model.errors import UsageError
 from feedbench.model.evidence import Evidence
 from feedbench.model.findings import Finding
@@ -107,7 +108,7 @@ class Launch:
             if isinstance(outcome := self._answer(no_progress), Result):
                 raise Interrupted(_without_credentials(outcome)) from None
             raise
-        if isinstance(outcome, OSError):
+        if isinstance(outcome, OSError | UsageError):
             raise outcome
         if isinstance(outcome, Rejected):
             raise LoaderRejected(outcome)
@@ -171,8 +172,9 @@ class Launch:
 
 
 def _without_credentials(result: Result) -> Result:
+    clean = partial(redacted, also=in_environment())
     findings = [
-        replace(each, message=redacted(each.message), evidence=redacted(each.evidence))
+        replace(each, message=clean(each.message), evidence=clean(each.evidence))
         for each in result.findings
     ]
     return replace(result, scenario=redacted(result.scenario), findings=findings)
@@ -198,4 +200,5 @@ def _collect_evidence(result: Result, scratch: str) -> Evidence:
         task_log.read(scratch),
         overrides.read(scratch),
         heap.read_kept(scratch, max(result.series.memory.processes, default=0)),
+        open_files.read_moved(scratch),
     )

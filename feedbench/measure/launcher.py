@@ -1,11 +1,13 @@
 """Stage a reader's data, describe the host, and start launches. Runs in the command."""
 
 import dataclasses
+import hashlib
 import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from itertools import count
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from msgspec.structs import replace
@@ -13,7 +15,7 @@ from msgspec.structs import replace
 from feedbench.datasets import listing, storage
 from feedbench.datasets.errors import BadFileError, DatasetError, StoreError, cause
 from feedbench.datasets.findings import bad_files
-from feedbench.measure import leftovers
+from feedbench.measure import held_writes, leftovers
 from feedbench.measure.launch import Launch, LoaderRejected
 from feedbench.measure.protocol import Diagnostics
 from feedbench.measure.spec import DEFAULT_ENV, ONE_HOST, Cluster, LaunchEnv, LaunchSpec
@@ -25,6 +27,7 @@ from feedbench.model.result import Environment, Storage
 from feedbench.model.scenario import LOADER_OPTIONS, Scenario
 from feedbench.pipelines.catalog import DATA_NEEDS, READERS, WORKLOADS, missing_packages, package_of
 from feedbench.system import host, nvml
+from feedbench.system.overlay import start_up
 from feedbench.system.scratch import Scratch, mentions_full_disk
 
 if TYPE_CHECKING:
@@ -34,10 +37,15 @@ if TYPE_CHECKING:
 class Launcher:
     """Starts launches, which share one scratch folder and one index of each dataset.
 
-    Default data is repeated until an epoch has `least_epoch_steps`.
+    Default data is repeated until an epoch has `least_epoch_steps`. Writes are held back in
+    `held_in`, if launchers in several processes are to share what a script builds as it starts.
     """
 
-    def __init__(self, least_epoch_steps: int = 16, cluster: Cluster = ONE_HOST) -> None:
+    def __init__(
+        self, least_epoch_steps: int = 16, cluster: Cluster = ONE_HOST, held_in: str | None = None
+    ) -> None:
+        self._held_in = held_in
+        self._on_exit = ExitStack()
         self._cluster = cluster
         self._launch_numbers = count()
         self._least_epoch_steps = least_epoch_steps
@@ -50,6 +58,7 @@ class Launcher:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._on_exit.close()
         self.scratch.remove()
 
     def start(
@@ -69,14 +78,19 @@ class Launcher:
         try:
             with _as_usage_errors(scenario.data), ExitStack() as on_error:
                 spec = self._spec(scenario, env, diagnostics)
+                inherits = spec.held_in and start_up.exists(Path(spec.held_in))
                 launch = Launch(self._for_reader(spec, staged) if staged else spec)
                 on_error.push(launch)
                 if staged:
                     _start_reader(launch, staged, on_progress)
                 else:
                     _start_loader(launch, on_progress)
-                on_error.pop_all()
-                return launch
+                if not (inherits and _failed_to_start(launch)):
+                    on_error.pop_all()
+                    return launch
+                # It may have refused to start on what the first launch left, such as a folder.
+                start_up.give_up(Path(str(spec.held_in)))
+            return self.start(scenario, on_progress, env, diagnostics)
         except LoaderRejected as rejected:
             if scenario.reader:
                 raise UsageError(str(rejected)) from None
@@ -137,7 +151,19 @@ class Launcher:
             env,
             dataclasses.replace(self._cluster, launch=next(self._launch_numbers)),
             diagnostics,
+            held_in=self._side_of(scenario, env),
         )
+
+    def _side_of(self, scenario: Scenario, env: LaunchEnv) -> str | None:
+        """Return the folder for the writes of all launches of this code, if they are held back."""
+        runs_users_code = scenario.step or not scenario.reader
+        if scenario.keep_writes or not (scenario.command or (env.of_a_commit and runs_users_code)):
+            return None
+        if not self._held_in and held_writes.is_temporary_folder_in_memory():
+            self._held_in = str(self._on_exit.enter_context(held_writes.scratch_on_disk()))
+        code = repr((env.folder, scenario.command, scenario.module, scenario.function))
+        name = hashlib.sha256(os.fsencode(code)).hexdigest()[:8]
+        return os.path.join(os.path.realpath(self._held_in or self.scratch.path), name)
 
     def _for_reader(self, spec: LaunchSpec, staged: "StagedData") -> LaunchSpec:
         """Return the spec with every argument that a reader takes; `data` is the index's folder."""
@@ -157,6 +183,13 @@ class Launcher:
             explicit=arguments,
             epoch_steps=-(-samples // step_samples),
         )
+
+
+def _failed_to_start(launch: Launch) -> bool:
+    by_its_own_doing = Code.SCRIPT_ERROR, Code.NO_LOADER, Code.LOADER_ERROR, Code.WRITE_TOO_LARGE
+    result = launch.result
+    has_failed = result.status == "failed" and result.findings[0].code in by_its_own_doing
+    return has_failed and not result.series.steps.samples
 
 
 def _with_storage(environment: Environment, stored: Storage, data: str | None) -> Environment:

@@ -41,7 +41,7 @@ class PidFile:
 
 def clear_abandoned() -> None:
     for folder in scratch.abandoned():
-        for pid_file in folder.path.glob(f"*/{_PID_FILE}") if folder.same_pids else ():
+        for pid_file in folder.path.glob(f"*/{_PID_FILE}") if folder.may_have_processes else ():
             clear(str(pid_file.parent))
         scratch.remove(folder.path)
 

@@ -8,15 +8,19 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from feedbench.datasets.cache import cache_folder
 from feedbench.measure.launcher import Launcher
 from feedbench.measure.resolve import as_flags, resolve
 from feedbench.measure.spec import LaunchEnv
 from feedbench.model.errors import BAD_USAGE, REFUSAL_VARIABLE, Unsupported, UsageError
 from feedbench.model.result import Result
 from feedbench.model.scenario import Scenario
+from feedbench.system import child
 from feedbench.system.git import Repository
 from feedbench.system.logs import log
 from feedbench.system.scratch import Scratch
+
+_HELD = "feedbench.system.overlay.main"
 
 
 class CommitLacksLoader(Exception):
@@ -31,9 +35,9 @@ def measure(
         raise CommitLacksLoader("has no feedbench command")
     with Scratch() as scratch:
         saved, refusal = Path(scratch, "result.json"), Path(scratch, "refusal")
-        words = "run", target, f"--json={saved}", *as_flags(options)
+        words = "run", target, f"--json={saved}", *as_flags({**options, "keep_writes": None})
         noted = {REFUSAL_VARIABLE: str(refusal), **variables}
-        status, output = run_module(checkout, ["feedbench", *words], noted)
+        status, output = run_module(checkout, ["feedbench", *words], noted, scratch, options)
         if not saved.exists():
             if status == BAD_USAGE and _is_lacking(refusal, target, options):
                 raise CommitLacksLoader(f"cannot run it: {output}")
@@ -46,12 +50,24 @@ def measure(
 
 
 def run_module(
-    checkout: Path, words: Sequence[str], variables: Mapping[str, str]
+    checkout: Path,
+    words: Sequence[str],
+    variables: Mapping[str, str],
+    scratch: Path,
+    options: Mapping[str, Any],
 ) -> tuple[int, str]:
-    """Run `python -m` with the checkout's own feedbench, and return its status and output."""
+    """Run `python -m` with the checkout's own feedbench, and return its status and output.
+
+    It can change only `scratch` and feedbench's cache, unless the options keep its writes.
+    """
+    arguments = [sys.executable, "-P", "-m", *words]
+    variables = os.environ | {"PYTHONPATH": str(checkout), "TMPDIR": str(scratch), **variables}
+    popen: dict[str, Any] = {"args": arguments, "env": variables}
+    if not options.get("keep_writes"):
+        cache_folder().mkdir(parents=True, exist_ok=True)
+        popen = child.popen_options(_HELD, scratch, cache_folder(), *arguments, env=variables)
     with subprocess.Popen(
-        [sys.executable, "-P", "-m", *words],
-        env=os.environ | {"PYTHONPATH": str(checkout), **variables},
+        **popen,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         errors="replace",
@@ -95,7 +111,8 @@ def relocate(
         data = os.path.normpath(repository.root / repository.inside / scenario.data)
         if not Path(data).is_relative_to(repository.root):
             scenario = replace(scenario, data=data)
-    return scenario, LaunchEnv(folder=str(folder), moved=(str(repository.root), str(checkout)))
+    moved = str(repository.root), str(checkout)
+    return scenario, LaunchEnv(folder=str(folder), moved=moved, of_a_commit=True)
 
 
 def _moved_word(repository: Repository, word: str, checkout: Path) -> str:

@@ -1,7 +1,7 @@
 """The messages between the command, the supervisor and the ranks. Times are `time.monotonic()`.
 
 command -> supervisor   LaunchSpec; after the Result, PAUSE and then any number of Turns
-supervisor -> command   Progress, then a Result, Rejected or an OSError; a TurnTiming for each Turn
+supervisor -> command   Progress, then a Result, Rejected or an error; a TurnTiming for each Turn
 supervisor -> rank      Assignment; a Schedule for each step; TimeCachedStep; END_EPOCH; STOP
 rank -> supervisor      Imported; Ready for each step; CachedStep; Finished after the last epoch;
                         WorkerDismissed; on a failure, Rejected, Raised or WorkerEnded
@@ -30,7 +30,8 @@ class Diagnostics(NamedTuple):
 
     With `replayed_steps`, every epoch replays that many steps of the first. `pause_s` slows a step.
     `workers` replaces the number that a DataLoader was built with. `profile` times the stages.
-    With `trains`, a script takes its own steps, and no device is emulated.
+    With `trains`, a script takes its own steps, and no device is emulated. With `fetches`, the
+    launch only hashes its first samples, and a DataLoader makes each batch that many times.
     """
 
     seconds: float
@@ -41,10 +42,14 @@ class Diagnostics(NamedTuple):
     workers: int | None = None
     trains: bool = False
     py_spy: bool = False
+    fetches: int = 0
 
     @property
     def takes_snapshots(self) -> bool:
-        """Whether the launch records memory snapshots and a hash of each sample."""
+        return self.hashes_samples and not self.fetches
+
+    @property
+    def hashes_samples(self) -> bool:
         return not (self.traces_lines or self.profile or self.trains)
 
 
@@ -72,6 +77,13 @@ class TurnTiming(NamedTuple):
     reached: int = 0
 
 
+class Held(NamedTuple):
+    """Where a rank's writes go: the holder's descriptor, and the port of the sink for uploads."""
+
+    door: int
+    port: int
+
+
 class Assignment(NamedTuple):
     """A rank's first message. The fields that it shares with `LaunchSpec` mean the same."""
 
@@ -84,6 +96,7 @@ class Assignment(NamedTuple):
     store: tuple[str, int] | None = None  # Where torch's ranks meet, if there are several hosts.
     diagnostics: Diagnostics | None = None
     seed: int | None = None
+    held: Held | None = None
 
 
 class Schedule(NamedTuple):

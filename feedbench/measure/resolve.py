@@ -4,12 +4,14 @@ import json
 import os
 import shlex
 import shutil
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from itertools import takewhile
 from typing import Any
 
 from feedbench.measure.spec import Interpreter
 from feedbench.measure.target import Target, expand_sweeps, parse_step, parse_target
+from feedbench.model.credentials import remember
 from feedbench.model.errors import UsageError, flag
 from feedbench.model.options import field_choices
 from feedbench.model.scenario import PATHS, READER_OPTIONS, Scenario, validate
@@ -23,6 +25,8 @@ from feedbench.pipelines.catalog import (
 
 FIXED_STEPS = (8, 200)
 _TIMED_S = 1.5
+# These have a daemon or another host start the script, outside the command's tree of processes.
+_RUN_ELSEWHERE = ("docker", "kubectl", "ssh", "srun", "sbatch", "qsub", "bsub", "systemd-run")
 
 
 def resolve(text: str, options: Mapping[str, Any], python: Interpreter | None = None) -> Scenario:
@@ -30,7 +34,9 @@ def resolve(text: str, options: Mapping[str, Any], python: Interpreter | None = 
         raise UsageError(f"the target must be text, such as 'torch' or 'loader.py:build': {text!r}")
     if len(expand_sweeps(text)) > 1:
         raise UsageError(f"{text} is a sweep, which `feedbench compare` takes. Quote a literal |.")
+    remember([text, dict(options)])
     target = parse_target(text)
+    remember(list(target.command))
     values, settings = validate(options, target.settings, is_reader=bool(target.reader))
     workload, absent = WORKLOADS[workload_named_in(values)], python.absent if python else None
     if "step" in values:
@@ -120,9 +126,21 @@ def _check_script(target: Target, values: Mapping[str, Any], python: Interpreter
     ]:
         raise UsageError(f"{flag(unknown[0])} cannot be applied to a script; use its own flags")
     program = target.command[0]
+    runners = [word for word in _programs(target.command) if word in _RUN_ELSEWHERE]
+    if runners and not values.get("keep_writes"):
+        raise UsageError(
+            f"{runners[0]} starts the script where its writes cannot be held back. Put feedbench "
+            f"after it, as in {runners[0]} ... feedbench profile -- python train.py."
+        )
     if os.sep not in program and not shutil.which(program):
         hint = f" Write -- python {program}." * program.endswith(".py")
         raise UsageError(f"there is no program {program!r} on PATH.{hint}")
+
+
+def _programs(command: Sequence[str]) -> list[str]:
+    """Return the names of the command's words that come before any Python."""
+    names = map(os.path.basename, command)
+    return list(takewhile(lambda name: not name.startswith("python") and ".py" not in name, names))
 
 
 def _check_real_step(

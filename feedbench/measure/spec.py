@@ -30,6 +30,7 @@ class LaunchEnv:
     moved: tuple[str, str] | None = None  # A repository, and the checkout to import in its place.
     variables: dict[str, str] = field(default_factory=dict)
     seed: int | None = None  # For the global generators, which a loader may leave unseeded.
+    of_a_commit: bool = False  # Whether it is a commit's code, or is compared with one's.
 
 
 @dataclass(frozen=True)
@@ -60,3 +61,4 @@ class LaunchSpec:
     diagnostics: Diagnostics | None
     epoch_steps: int | None = None
     preloads: bool = False  # Whether it waits for GO after its imports.
+    held_in: str | None = None  # If its writes are held back, the folder for those of its side.

@@ -71,6 +71,9 @@ class Code(StrEnum):
     CHANGES_DATA = "changes-data"
     OUT_OF_TIME = "out-of-time"
     NOT_TUNABLE = "not-tunable"
+    # What a script would have changed.
+    WRITES_DISCARDED = "writes-discarded"
+    WRITE_TOO_LARGE = "write-too-large"
     # Why a run failed.
     LOADER_ERROR = "loader-error"
     SCRIPT_ERROR = "script-error"

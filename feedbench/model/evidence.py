@@ -54,3 +54,4 @@ class Evidence:
     tasks: list[Task] = field(default_factory=list)
     built: Built = field(default_factory=Built)  # Known only of a trial, as is the next.
     malloc_kept_bytes: int = 0  # Freed by the loader, and not returned to the kernel.
+    moved_file: str | None = None  # One whose position the workers share, and have moved.

@@ -1,9 +1,11 @@
 """What a run found."""
 
+from collections.abc import Iterable
 from typing import Literal
 
 from msgspec import Struct, field
 
+from feedbench.model.codes import Code
 from feedbench.model.findings import Finding
 from feedbench.model.forecast import Forecast
 from feedbench.model.scenario import Scenario
@@ -253,3 +255,7 @@ def epoch_steps(result: Result) -> int | None:
     """Return the steps in the first epoch, if the run saw it end."""
     epochs = result.series.steps.epoch
     return epochs.count(0) if epochs and (epochs[-1] > 0 or result.scenario.epochs) else None
+
+
+def findings_with(code: Code, results: Iterable[Result]) -> list[Finding]:
+    return [each for result in results for each in result.findings if each.code == code]

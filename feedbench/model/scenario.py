@@ -105,6 +105,9 @@ class Scenario:
     loader: str | None = option(
         None, "Of a script: FILE:LINE, a number, or a batch function.", "WHICH", text
     )
+    keep_writes: bool = option(
+        False, "Let a script change files and upload, for real.", validate=boolean
+    )
     memory_limit: int | None = option(
         None, "Stop past this, such as 2GiB (default: what is free).", "SIZE", memory_size
     )

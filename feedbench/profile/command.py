@@ -1,6 +1,7 @@
 """Profile a script or a loader, and report. Runs in the command's process."""
 
 from feedbench.measure.launch import Interrupted
+from feedbench.measure.launcher import Launcher
 from feedbench.model.errors import RUN_FAILED
 from feedbench.profile import entry, timeline, view
 from feedbench.profile.options import Options
@@ -15,8 +16,9 @@ def main(options: Options) -> int:
         with (
             terminal.progress_display() as shown,
             so_far.saving(outputs, "profile", shown) as saved,
+            Launcher() as launcher,
         ):
-            result, tasks = entry.time_launches(scenario, saved)
+            result, tasks = entry.time_launches(launcher, scenario, saved)
     except Interrupted as interrupted:
         result, tasks = interrupted.result, []
     try:

@@ -26,7 +26,7 @@ from feedbench.model.units import duration
 from feedbench.profile import replaceable
 from feedbench.run.entry import measure, time_stages
 
-_FOR_SCRIPTS = ("loader", "memory_limit", "timeout", "id_key")
+_FOR_SCRIPTS = ("loader", "keep_writes", "memory_limit", "timeout", "id_key")
 # A script's launch is too short for these, and `diagnose` makes them.
 _NOT_JUDGED = (Code.MEMORY_GROWTH, Code.OVERSUBSCRIBED, Code.UNSTEADY, Code.INSTRUMENT_LIMIT)
 
@@ -37,7 +37,9 @@ def profile(target: str | Sequence[str], **options: Any) -> Result:
     The target is one of `run`, with its options, or a command as a list of words, which really
     runs for some seconds: `["python", "train.py"]`.
     """
-    return time_launches(plan(as_target(target), options), no_progress)[0]
+    scenario = plan(as_target(target), options)
+    with Launcher() as launcher:
+        return time_launches(launcher, scenario, no_progress)[0]
 
 
 def plan(target: str, options: Mapping[str, Any]) -> Scenario:
@@ -54,11 +56,12 @@ def plan(target: str, options: Mapping[str, Any]) -> Scenario:
     return scenario
 
 
-def time_launches(scenario: Scenario, on_progress: OnProgress) -> tuple[Result, list[Task]]:
+def time_launches(
+    launcher: Launcher, scenario: Scenario, on_progress: OnProgress
+) -> tuple[Result, list[Task]]:
     try:
-        with Launcher() as launcher:
-            how = _of_script if scenario.command else _of_loader
-            result, tasks = how(launcher, scenario, on_progress)
+        how = _of_script if scenario.command else _of_loader
+        result, tasks = how(launcher, scenario, on_progress)
     except Interrupted as stopped:
         raise Interrupted(replace(stopped.result, kind="profile")) from None
     findings = [*result.findings, *replaceable.findings(result.stages)]

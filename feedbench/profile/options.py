@@ -12,8 +12,8 @@ class Options:
     """Say whether training waits for data, and where each sample's time goes.
 
     `feedbench profile -- python train.py` really runs the script, with its own model, for some
-    seconds of training. Whatever it writes until then stays written. It is then killed, so that
-    its `finally` blocks, exit handlers and signal handlers do not run.
+    seconds of training. It changes no file unless you give --keep-writes. It is then killed, so
+    that its `finally` blocks, exit handlers and signal handlers do not run.
     """
 
     target: str = target_argument()

@@ -155,6 +155,12 @@ def end_group_with(lifeline: int) -> None:
             fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
 
 
+def offer_to_oom_killer() -> None:
+    """When memory runs out, have the kernel kill this process or its children before any other."""
+    with tolerate(OSError), open("/proc/self/oom_score_adj", "w") as score:
+        score.write("1000")
+
+
 def adopt_orphans() -> None:
     """Keep in this process's tree any descendant that outlives its parent."""
     _prctl(_PR_SET_CHILD_SUBREAPER, 1)

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from feedbench.system.logs import tolerate
 
+ON_DISK = "/var/tmp"  # Unlike /tmp, it is seldom in memory.
 _PREFIX = "feedbench-"
 _OWNER = ".owner"
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
@@ -25,17 +26,17 @@ class _Owner(NamedTuple):
 
 
 class Abandoned(NamedTuple):
-    """A dead command's folder. `same_pids` is whether it ran in this boot and pid namespace."""
+    """A dead command's folder. It `may_have_processes` if it ran in this boot and pid namespace."""
 
     path: Path
-    same_pids: bool
+    may_have_processes: bool
 
 
 class Scratch:
     """A temporary folder, marked as in use by a lock that the kernel drops when its holders die."""
 
-    def __init__(self) -> None:
-        self.path = Path(tempfile.mkdtemp(prefix=_PREFIX))
+    def __init__(self, inside: str | None = None) -> None:
+        self.path = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=inside))
         self._pid = os.getpid()
         unlocked = self.path / f"{_OWNER}.new"
         try:
@@ -79,7 +80,8 @@ def remove(folder: Path) -> None:
 def abandoned() -> Iterator[Abandoned]:
     """Yield this user's folders whose commands have died, each locked while it is handled."""
     here = _this_owner()
-    for folder in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*"):
+    places = {tempfile.gettempdir(), ON_DISK}
+    for folder in (each for place in places for each in Path(place).glob(f"{_PREFIX}*")):
         try:
             if folder.is_symlink() or folder.stat().st_uid != os.getuid():
                 continue
@@ -88,7 +90,9 @@ def abandoned() -> Iterator[Abandoned]:
                 # A lock on a network file system may be unknown to other hosts.
                 if owner.host == here.host or (here.boot and owner.boot == here.boot):
                     fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                    yield Abandoned(folder, bool(here.boot) and owner[1:] == here[1:])
+                    has_launches = folder.parent == Path(tempfile.gettempdir())
+                    same_pids = bool(here.boot) and owner[1:] == here[1:]
+                    yield Abandoned(folder, has_launches and same_pids)
         except (OSError, ValueError, TypeError):
             continue
 

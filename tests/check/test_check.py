@@ -244,7 +244,8 @@ def build():
 """
     repo.commit("Note the draws", {"loader.py": noted})
     repo.write({"loader.py": "kept = [[] for _ in range(2500)]" + noted})
-    check(repo, "loader.py:build", "--step-time=0.001", "--epochs=1", "--max-slowdown=1000%")
+    options = "--step-time=0.001", "--epochs=1", "--max-slowdown=1000%"
+    check(repo, "loader.py:build", *options, "--keep-writes")
     draws = log.read_text().splitlines()
     assert draws[0::2] == draws[1::2]
     assert len(set(draws)) == len(draws) / 2 > 1

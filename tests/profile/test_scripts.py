@@ -61,7 +61,8 @@ def assert_known_costs(stages, process):
 
 def test_a_torch_script_under_a_shell_with_spawned_workers_saves_nothing(run, folder):
     shell = f"trap 'touch trapped' EXIT TERM; {PYTHON} -m with_torch last.ckpt spawn; touch after"
-    done = run("profile", "--trace=../trace.json", "--html=../page.html", "--", "sh", "-c", shell)
+    options = "--keep-writes", "--trace=../trace.json", "--html=../page.html"
+    done = run("profile", *options, "--", "sh", "-c", shell)
     assert_known_costs(stages_of(done), "worker")
     assert done.result["loader"] == {
         "kind": "torch.DataLoader",
@@ -100,7 +101,7 @@ def test_a_paddle_readers_other_process_is_timed(run):
 
 
 def test_run_changes_the_scripts_loader_and_saves_nothing(run, folder):
-    options = "--workers=2", "--batch-size=2", "--step-time=0.001", "--steps=8"
+    options = "--workers=2", "--batch-size=2", "--step-time=0.001", "--steps=8", "--keep-writes"
     done = run("run", *options, "--", PYTHON, "with_torch.py", "last.ckpt", "fork")
     assert done.status == 0, done.output
     assert set(done.result["series"]["steps"]["samples"]) == {2}

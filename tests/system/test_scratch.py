@@ -20,7 +20,7 @@ def test_only_this_hosts_unlocked_folders_are_abandoned(tmp_path, monkeypatch):
             (tmp_path / f"feedbench-{name}").mkdir()
             (tmp_path / f"feedbench-{name}/.owner").write_text(json.dumps(owner))
         (tmp_path / "feedbench-checkout").mkdir()
-        found = {each.path.name: each.same_pids for each in scratch.abandoned()}
+        found = {each.path.name: each.may_have_processes for each in scratch.abandoned()}
     assert found == {
         "feedbench-dead": True,
         "feedbench-before-a-restart": False,

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from scipy import stats
 
+from feedbench.measure.launcher import Launcher
 from feedbench.model.progress import Progress
 from feedbench.profile import entry
 from feedbench.system.segments import Segments
@@ -28,19 +29,25 @@ _WARM_SAMPLES = 256
 
 
 def rows(options: Options) -> Rows:
-    photos = real_photos(options)
     with tempfile.TemporaryDirectory() as scratch:
-        (folder := Path(scratch, "photos", "class")).mkdir(parents=True)
-        for index in range(_FILES):
-            if index < len(photos):
-                (folder / f"{index}.jpg").write_bytes(photos[index].content)
-            else:
-                (folder / f"{index}.jpg").hardlink_to(folder / f"{index % len(photos)}.jpg")
+        lay_out_photos(options, Path(scratch))
         ratios = [_ratio(Path(scratch)) for _ in range(_PAIRS)]
     mean = statistics.fmean(ratios)
     low, high = stats.t.interval(0.95, _PAIRS - 1, mean, stats.sem(ratios))
     figure = f"{mean:.1%} ({low:.1%} to {high:.1%})"
     yield "A script's speed under `profile`, over its own", judged(figure, mean >= 0.97)
+
+
+def lay_out_photos(options: Options, scratch: Path) -> Path:
+    """Return an image folder in which the photographs are repeated, so that no epoch ends."""
+    photos = real_photos(options)
+    (folder := scratch / "photos" / "class").mkdir(parents=True)
+    for index in range(_FILES):
+        if index < len(photos):
+            (folder / f"{index}.jpg").write_bytes(photos[index].content)
+        else:
+            (folder / f"{index}.jpg").hardlink_to(folder / f"{index % len(photos)}.jpg")
+    return folder.parent
 
 
 def _ratio(scratch: Path) -> float:
@@ -68,7 +75,8 @@ def _ratio(scratch: Path) -> float:
                     turns.enter_context(taking_turns(tree))
                 counts.append([each.stat().st_size for each in tallies])
 
-        scenario = entry.plan(f"-- {shlex.join(profiled)}", {})
-        succeeded(entry.time_launches(scenario, follow)[0])
+        scenario = entry.plan(f"-- {shlex.join(profiled)}", {"keep_writes": True})
+        with Launcher() as launcher:
+            succeeded(entry.time_launches(launcher, scenario, follow)[0])
     with_profile, without = (after - before for before, after in zip(*counts, strict=True))
     return with_profile / without

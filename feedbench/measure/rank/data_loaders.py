@@ -7,7 +7,7 @@ from functools import partial, wraps
 from typing import Any
 
 from feedbench.measure.protocol import Assignment
-from feedbench.measure.rank import declared, draws
+from feedbench.measure.rank import declared, draws, same_draws
 from feedbench.measure.rank.indices import Indices
 from feedbench.model.built import TRACES_DRAWS
 from feedbench.model.declared import Declared
@@ -21,7 +21,8 @@ class DataLoaders:
 
     def __init__(self, assignment: Assignment) -> None:
         diagnostics = assignment.diagnostics
-        self.traces = bool(diagnostics and diagnostics.takes_snapshots)
+        self.traces = bool(diagnostics and diagnostics.hashes_samples)
+        self._fetches = diagnostics.fetches if diagnostics else 0
         overrides = assignment.scenario.overrides or {}
         self._traces_draws = self.traces or bool(overrides.get(TRACES_DRAWS))
         self.draws_log = draws.path(assignment.scratch, assignment.rank)
@@ -43,7 +44,9 @@ class DataLoaders:
                 kind.__iter__ = self._noting(kind.__iter__)
                 if self.traces:
                     self.indices.hook(name)
-                if self._traces_draws:
+                if self._fetches:
+                    same_draws.hook_fetchers(self._fetches)
+                elif self._traces_draws:
                     draws.trace_fetches(self.draws_log)
 
     def _noting(self, start: Callable[[Any], Any]) -> Callable[[Any], Any]:
@@ -69,9 +72,12 @@ class DataLoaders:
 
     @contextmanager
     def _tracing_workers(self, loader: Any) -> Iterator[None]:
-        """Have each worker trace its draws, since a spawned one inherits no hook."""
+        """Have each worker trace or pin its draws, since a spawned one inherits no hook."""
         own = loader.worker_init_fn
-        loader.worker_init_fn = partial(draws.start_worker, self.draws_log, own)
+        if self._fetches:
+            loader.worker_init_fn = partial(same_draws.start_worker, self._fetches, own)
+        else:
+            loader.worker_init_fn = partial(draws.start_worker, self.draws_log, own)
         try:
             yield
         finally:

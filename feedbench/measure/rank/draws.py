@@ -15,7 +15,7 @@ from feedbench.measure.rank import generators
 from feedbench.model.deliveries import Draws
 from feedbench.system.logs import tolerate
 
-_FETCHERS = ("torch.utils.data._utils.fetch", "paddle.io.dataloader.fetcher")
+FETCHERS = ("torch.utils.data._utils.fetch", "paddle.io.dataloader.fetcher")
 _BATCHES = 8
 _SEARCHES = 2  # A generator may be made while the first batch is.
 
@@ -69,7 +69,7 @@ def trace_fetches(log: str) -> None:
 
         return trace_and_fetch
 
-    for name in {*_FETCHERS} & sys.modules.keys() - _traced:
+    for name in {*FETCHERS} & sys.modules.keys() - _traced:
         _traced.add(name)
         with tolerate(AttributeError):  # These are private names.
             by_index, stream = (

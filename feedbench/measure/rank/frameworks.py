@@ -109,11 +109,14 @@ class LateImports:
     def __exit__(self, *_: object) -> None:
         sys.meta_path.remove(self)
 
+    def is_watching(self) -> bool:
+        in_rank = os.getpid() == self._pid and threading.current_thread() is threading.main_thread()
+        return in_rank and not self._importing
+
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> importlib.machinery.ModuleSpec | None:
-        in_rank = os.getpid() == self._pid and threading.current_thread() is threading.main_thread()
-        if name not in self._names or self._importing or not in_rank:
+        if name not in self._names or not self.is_watching():
             return None
         spec = importlib.machinery.PathFinder.find_spec(name, path)
         if not spec or not isinstance(spec.loader, importlib.machinery.SourceFileLoader):

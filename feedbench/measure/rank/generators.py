@@ -34,10 +34,13 @@ class Generators:
                 same = sum(each.startswith(name) for each in self._found)
                 self._found[name + f" ({same + 1})" * bool(same)] = value
 
+    def by_name(self) -> dict[str, Any]:
+        return _globals() | self._found
+
     def states(self) -> dict[str, int]:
         """Return a hash of each one's state, by a name that is the same in every process."""
         states = {}
-        for name, generator in (_globals() | self._found).items():
+        for name, generator in self.by_name().items():
             with tolerate(Exception):  # Such as SystemRandom, which has no state.
                 if read := _reader(generator):
                     states[name] = zlib.crc32(read(generator))

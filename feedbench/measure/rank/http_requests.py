@@ -1,4 +1,4 @@
-"""Count the GET and HEAD requests of a user's loader, at Python's sockets. Runs in a rank.
+"""See a user's requests at Python's sockets, to count or refuse them. Runs in a rank.
 
 That sees requests, boto3, fsspec, httpx and urllib, and not a client in native code.
 """
@@ -7,7 +7,7 @@ import socket
 import sys
 import time
 from collections.abc import Callable
-from functools import wraps
+from functools import cache, wraps
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -16,9 +16,27 @@ from feedbench.system import request_log
 # The connections that have asked for data, and when, until the answer starts to come.
 _asked: WeakKeyDictionary[Any, float | None] = WeakKeyDictionary()
 _hooked: set[type] = set()
+_HEAD_BYTES = 4096
+_is_counting = False
+_vet: Callable[[bytes], None] | None = None
 
 
-def watch() -> None:
+def count() -> None:
+    """Count the GET and HEAD requests."""
+    global _is_counting
+    _hook_connect()
+    _is_counting = True
+
+
+def vet_with(vet: Callable[[bytes], None]) -> None:
+    """Show `vet` the start of all that is sent. If it raises, nothing is."""
+    global _vet
+    _hook_connect()
+    _vet = vet
+
+
+@cache
+def _hook_connect() -> None:
     """Hook sockets once one connects, which spares most loaders the cost, and `ssl` its import."""
     for name in ("connect", "connect_ex"):
         setattr(socket.socket, name, _hooking(getattr(socket.socket, name)))
@@ -48,8 +66,11 @@ def _hook(kind: type, sends: tuple[str, ...], receives: tuple[str, ...]) -> None
 def _counting_sent(send: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(send)
     def counted(self: Any, data: Any, *args: Any, **kwargs: Any) -> Any:
+        head = bytes(memoryview(data)[:_HEAD_BYTES])
+        if _vet:
+            _vet(head)
         outcome = send(self, data, *args, **kwargs)
-        if bytes(memoryview(data)[:5]).startswith((b"GET ", b"HEAD ")):
+        if _is_counting and head.startswith((b"GET ", b"HEAD ")):
             _asked[self] = time.monotonic()
             request_log.add(1, 0, 0, 0, 0)
         else:

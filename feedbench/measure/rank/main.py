@@ -21,8 +21,10 @@ from feedbench.measure.rank import batch, frameworks, replay, seeding, workers
 from feedbench.measure.rank.delivery_log import DeliveryLog
 from feedbench.measure.rank.devices import EmulatedDevice, RealDevice
 from feedbench.measure.rank.loader import Loader, NeedsData, find_function
+from feedbench.measure.rank.open_files import FilesAtFork
 from feedbench.measure.rank.tokens import TokenCounter
 from feedbench.model.codes import Code
+from feedbench.model.credentials import remember
 from feedbench.model.errors import CpuFallback, UsageError
 from feedbench.system import procfs
 from feedbench.system.logs import log, tolerate
@@ -40,7 +42,7 @@ class Rank:
         self._supervisor = supervisor
         self._sending = threading.RLock()  # A loader's own thread may be the one to reap a worker.
         self._assignment = assignment
-        self._files = workers.FilesAtFork(self._assignment.scratch)
+        self._files = FilesAtFork(self._assignment.scratch)
         self._baseline: int | None = None
         self._late_import_cpu_s = 0.0
         self._ends_epoch = False
@@ -151,6 +153,8 @@ class Rank:
                     deliveries.note(
                         epoch, each, size or 0, indices.take(size or 0) if thorough else None
                     )
+                if thorough:
+                    self._files.note_moved()
                 tokens, is_unsure = token_counter.count(batches), None in sizes or counter.is_unsure
                 now, empty = time.monotonic(), False
                 yield Ready(epoch, samples, now, now - asked, is_unsure, tokens), batches
@@ -186,6 +190,12 @@ def main() -> None:
     procfs.end_group_with(int(sys.argv.pop()))
     os.set_inheritable(supervisor.fileno(), False)
     assignment: Assignment = supervisor.recv()
+    remember(assignment.scenario)
+    procfs.offer_to_oom_killer()
+    if assignment.held:
+        from feedbench.system.overlay.confinement import confine
+
+        confine(assignment.held.door)
     if assignment.scenario.command:
         from feedbench.measure.script import handover
 

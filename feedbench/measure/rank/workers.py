@@ -1,10 +1,9 @@
-"""Learn what only a worker's parent can know: how it ended, what it inherited, and its segments.
+"""Learn what only a worker's parent can know: how it ended, and its segments.
 
 Runs in a rank. A framework reaps a dead worker before the supervisor could read its status, and
 then raises any of several exceptions, or none.
 """
 
-import fcntl
 import multiprocessing
 import multiprocessing.popen_fork
 import multiprocessing.synchronize
@@ -17,13 +16,11 @@ from multiprocessing.connection import wait
 from typing import Any
 
 from feedbench.measure.protocol import Assignment, WorkerDismissed, WorkerEnded
-from feedbench.measure.rank import http_requests, seeding
+from feedbench.measure.rank import descendants, held, http_requests, seeding
 from feedbench.measure.rank.frameworks import LateImports
 from feedbench.measure.rank.relocation import Relocation
 from feedbench.system import procfs, request_log
 from feedbench.system.logs import tolerate
-
-_MOST_DESCRIPTORS = 64  # Listing more would slow the start of each worker.
 
 
 def prepare(assignment: Assignment) -> None:
@@ -35,7 +32,11 @@ def prepare(assignment: Assignment) -> None:
     trains = assignment.diagnostics and assignment.diagnostics.trains
     is_counted = not trains or os.environ.get("LOCAL_RANK", "0") in ("0", "-1")
     if is_counted and not assignment.scenario.reader:
-        http_requests.watch()
+        http_requests.count()
+    if assignment.held:
+        held.prepare(assignment.scratch, assignment.held.port)
+        if not assignment.scenario.command:  # Each Python of a script's comes here by itself.
+            descendants.call_in_each(held.prepare, assignment.scratch, assignment.held.port)
     if assignment.moved:
         Relocation(*assignment.moved).install()
     if assignment.seed is not None:
@@ -134,24 +135,6 @@ def _record_segment_names(ledger: str) -> None:
     semaphore._make_name = staticmethod(name_and_record)
     posix.shm_open = open_and_record
     sys.addaudithook(audit)
-
-
-class FilesAtFork:
-    """Keeps in `paths` the files that were open for reading at the latest fork."""
-
-    def __init__(self, scratch: str) -> None:
-        self._not_data = "/dev/", "/proc/", "/sys/", "/memfd:", scratch
-        self.paths: tuple[str, ...] = ()
-        os.register_at_fork(before=self._list)
-
-    def _list(self) -> None:
-        paths = set[str]()
-        with tolerate(OSError):
-            for number in map(int, os.listdir("/proc/self/fd")[:_MOST_DESCRIPTORS]):
-                if os.path.isfile(link := f"/proc/self/fd/{number}"):
-                    mode = fcntl.fcntl(number, fcntl.F_GETFL) & os.O_ACCMODE
-                    paths |= set() if mode == os.O_WRONLY else {os.readlink(link)}
-        self.paths = tuple(sorted(path for path in paths if not path.startswith(self._not_data)))
 
 
 def _keep_temporaries_in(folder: str) -> None:

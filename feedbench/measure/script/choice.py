@@ -53,6 +53,14 @@ def user_site() -> Site:
     return Site()
 
 
+def is_in_cycle() -> bool:
+    """Whether the loader is being started by `itertools.cycle`, which has no frame of its own."""
+    frames = (each for each in _frames() if "feedbench/measure/" not in each.f_code.co_filename)
+    caller = next(frames, None)
+    line = Site(caller.f_code.co_filename, caller.f_lineno).text if caller else ""
+    return bool(re.search(r"\bcycle\(", line))
+
+
 def trains(text: str) -> bool | None:
     words = {word.lower() for word in _WORDS.findall(text)}
     for_training, against = bool(words & _TRAINS), bool(words & _EVALUATES)

@@ -19,6 +19,7 @@ from feedbench.system.logs import tolerate
 
 _VARIABLE = "FEEDBENCH_SCRIPT"  # The file that holds the assignment.
 NOTES = "script-notes"
+STOP = "script-stop"  # Why the script is to be stopped, as a note.
 ROOM = "script-room"  # The bytes that reading ahead may take.
 
 
@@ -86,6 +87,14 @@ def claim(assignment: Assignment) -> Connection | None:
 
 def note(assignment: Assignment, kind: str, text: str = "") -> None:
     """Leave a line from which the supervisor can tell why no loader was found."""
-    path = os.path.join(assignment.scratch, NOTES)
+    _append(os.path.join(assignment.scratch, NOTES), kind, text)
+
+
+def ask_to_stop(assignment: Assignment, kind: str, text: str) -> None:
+    """Tell the supervisor that the script cannot be measured, however long it goes on."""
+    _append(os.path.join(assignment.scratch, STOP), kind, text)
+
+
+def _append(path: str, kind: str, text: str) -> None:
     with tolerate(OSError), open(path, "a", errors="replace") as notes:
         notes.write(f"{kind} {' '.join(text.split())}\n")

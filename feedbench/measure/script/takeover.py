@@ -20,6 +20,7 @@ from feedbench.measure.protocol import Assignment, encode
 from feedbench.measure.rank import declared, overrides
 from feedbench.measure.script import handover
 from feedbench.measure.script.finders import Found
+from feedbench.measure.script.unseen import UnseenTraining
 from feedbench.model.errors import UsageError, flag
 from feedbench.model.frames import LIBRARY
 from feedbench.system.logs import tolerate
@@ -28,14 +29,16 @@ _SET_EPOCH = re.compile(r"^[^#]*set_(sampler_)?epoch")
 
 
 class Takeover:
-    def __init__(self, assignment: Assignment) -> None:
+    def __init__(self, assignment: Assignment, unseen: UnseenTraining) -> None:
         self._assignment = assignment
+        self._unseen = unseen
         self.is_busy = False
 
     def iterate(self, found: Found) -> NoReturn:
         from feedbench.measure.rank.main import Rank  # Not in every Python that the command starts.
 
         self.is_busy = True
+        self._unseen.pause()
         if supervisor := handover.claim(self._assignment):
             faulthandler.register(signal.SIGUSR2)
             supervisor.send_bytes(encode(found.describe()))

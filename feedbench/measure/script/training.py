@@ -21,8 +21,9 @@ from typing import Any
 from feedbench.measure.protocol import Assignment, Finished, Imported, Trained, encode
 from feedbench.measure.rank import declared, frameworks
 from feedbench.measure.rank.tokens import Count, TokenCounter
-from feedbench.measure.script import handover
+from feedbench.measure.script import choice, handover
 from feedbench.measure.script.finders import Found
+from feedbench.measure.script.unseen import UnseenTraining
 from feedbench.measure.stages import hooks, timer
 from feedbench.measure.stages.batches import Batches
 from feedbench.model.declared import Declared
@@ -32,6 +33,7 @@ from feedbench.system.logs import tolerate
 
 _WARM_UP_STEPS = 3
 _ENOUGH = ((20, 4.0), (6, 10.0))  # Steps and seconds: either pair ends the steady steps.
+_LONGEST_STEADY_S = 20.0  # With what lies between epochs. The fewer steps above then do.
 _AHEAD = 4, 64  # The fewest batches to read ahead, if they fit, and the most.
 _CACHED_S = 2.5
 _LEAST_CACHED_STEPS = 3
@@ -40,6 +42,7 @@ _MOST_BYTES = 2**30
 _MOST_TENSORS = 400  # Each one from a torch worker holds a descriptor.
 _MOST_SETTLING_S = 3.0
 _NOTICE_STEPS = 2  # For the job's other ranks to hear when to read ahead.
+_MOST_UNTIMED_PASSES = 8
 _WATCHED = "_feedbench_training"
 
 
@@ -48,8 +51,13 @@ class Training:
 
     is_busy = False
 
-    def __init__(self, assignment: Assignment) -> None:
+    def __init__(self, assignment: Assignment, unseen: UnseenTraining) -> None:
         self._assignment = assignment
+        self._unseen = unseen
+        self._cycled_at: choice.Site | None = None
+        self._taken_in_pass = self._untimed_passes = 0
+        self._first_at = 0.0
+        self._cached: list[Trained] = []  # Of the batches now at hand.
         self._plan_file = Path(assignment.scratch, "read-ahead")
         self._supervisor: Connection | None = None
         self._declared = Declared()
@@ -67,6 +75,7 @@ class Training:
         self._tensors = self._bytes = 0
 
     def expect(self, found: Found) -> None:
+        self._unseen.pause()
         if (
             self._epoch >= 0
             or self._supervisor
@@ -101,8 +110,10 @@ class Training:
             None,
             time.monotonic() - began,
         )
-        self._ahead.clear()
-        self._ended, self._is_serving = None, False
+        if self._is_serving:
+            self._fit_into_a_pass()
+        self._ended, self._is_serving, self._taken_in_pass = None, False, 0
+        self._cycled_at = choice.user_site() if choice.is_in_cycle() else None
         self._batches.begin(found.loader, iterator)
         return self._watch(iterator)
 
@@ -111,6 +122,16 @@ class Training:
             self.expect(found)
             self._epoch = 0
         return self._take(found.start)
+
+    def _fit_into_a_pass(self) -> None:
+        """The script left a pass early, as at a `break`, so read no further ahead than it goes."""
+        assert self._plan
+        self._ahead.clear()
+        self._cached.clear()  # The device was not waited for, so they may be too short.
+        self._plan = self._plan[0], max(1, min(self._plan[1], self._taken_in_pass - 1))
+        self._untimed_passes += 1
+        if self._untimed_passes == _MOST_UNTIMED_PASSES and not self._cached_steps:
+            handover.ask_to_stop(self._assignment, "one-batch", str(choice.user_site()))
 
     def _watch(self, iterator: Any) -> Iterator[Any]:
         """Return the same iterator where possible, since trainers look at its type and methods."""
@@ -138,6 +159,15 @@ class Training:
         return self._declared.batch_size, self._declared.batch_size is not None
 
     def _take(self, fetch: Callable[[], Any]) -> Any:
+        try:
+            return self._next_batch(fetch)
+        except StopIteration:
+            self._unseen.resume()
+            if self._cycled_at:
+                handover.ask_to_stop(self._assignment, "cycle", str(self._cycled_at))
+            raise
+
+    def _next_batch(self, fetch: Callable[[], Any]) -> Any:
         if task := timer.running():
             task.is_kept = False  # It is our own callback, by which Keras takes a batch.
         if self._is_serving:
@@ -145,6 +175,8 @@ class Training:
         if not self._ahead and not self._ended and self._is_time_to_read_ahead():
             self._read_ahead(fetch)
         self._taken += 1
+        self._taken_in_pass += 1
+        self._first_at = self._first_at or time.monotonic()
         if self._ahead:
             batch, self._samples = self._ahead.popleft()
             self._is_serving, self._returned_at = True, time.monotonic()
@@ -191,7 +223,10 @@ class Training:
                 self._plan = at, count
         elif not self._plan:
             steps, seconds = self._steady_steps, self._steady_s
-            if any(steps >= least and seconds >= least_s for least, least_s in _ENOUGH):
+            is_late = (
+                steps >= _ENOUGH[1][0] and time.monotonic() > self._first_at + _LONGEST_STEADY_S
+            )
+            if is_late or any(steps >= least and seconds >= least_s for least, least_s in _ENOUGH):
                 self._plan = self._taken + _NOTICE_STEPS, self._how_far(seconds / steps)
                 with tolerate(OSError):
                     self._plan_file.write_text("{} {}".format(*self._plan))
@@ -230,10 +265,15 @@ class Training:
         if not self._ahead or self._untimed == 0:
             _await_devices()
         if self._untimed < 0:
-            self._cached_steps += 1
-            self._report("cached", time.monotonic() - self._returned_at, 0.0, self._samples)
-        is_enough = self._cached_steps >= max(_LEAST_CACHED_STEPS, self._plan[1] / 2)
-        if self._supervisor and not self._ahead and is_enough:
+            now = time.monotonic()
+            step_s = now - self._returned_at
+            self._cached.append(Trained("cached", self._epoch, now, step_s, 0.0, self._samples))
+        if self._ahead:
+            return
+        self._cached_steps += len(self._cached)
+        while self._cached:
+            self._send(self._cached.pop(0))
+        if self._supervisor and self._cached_steps >= max(_LEAST_CACHED_STEPS, self._plan[1] / 2):
             self._send(Finished(self._epoch))
             threading.Event().wait()  # Until it is killed, so that it saves nothing.
 

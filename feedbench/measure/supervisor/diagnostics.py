@@ -20,6 +20,7 @@ _SNAPSHOTS_AN_EPOCH = 24
 _HELPER = re.compile(rb"resource_tracker|multiprocessing\.forkserver|torch_shm_manager")
 _PROFILE_S = 2
 _TIMED_STEPS = 20
+_HASHED_STEPS = 6, 64  # The fewest and the most.
 _PY_SPY = "record --subprocesses --nonblocking --function --idle --full-filenames --format raw"
 
 
@@ -49,8 +50,17 @@ class DiagnosticLoop:
                 if diagnostics.py_spy:
                     self._profile()
                 self._drain(diagnostics.seconds)
+            elif diagnostics.fetches:
+                self._take_first_samples(diagnostics.seconds)
             else:
                 self._run_with_snapshots(diagnostics, "steady" if computes else "drain")
+
+    def _take_first_samples(self, seconds: float) -> None:
+        steps, deadline = self._lockstep.steps, time.monotonic() + seconds
+        while len(steps) < _HASHED_STEPS[0] or (
+            len(steps) < _HASHED_STEPS[1] and time.monotonic() < deadline
+        ):
+            self._lockstep.advance("drain")
 
     def _run_with_snapshots(self, diagnostics: Diagnostics, phase: str) -> None:
         """Step until the deadline. Snapshots thin out in the first epoch, of unknown length.

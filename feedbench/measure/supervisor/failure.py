@@ -65,7 +65,7 @@ def raised(rank: int, report: Raised, batches: int, output: str) -> RunFailed:
         code, message = Code.STORE_ERROR, causes[-1]
     else:
         culprit = "step" if code == Code.STEP_ERROR else "loader"
-        place = _place(_raising_part(report.traceback), -1)
+        place = users_line(_raising_part(report.traceback), -1)
         message = (
             f"The {culprit} raised {error}{place}, on rank {rank} after "
             f"{units.counted(batches, 'step')}. --json FILE keeps the traceback."
@@ -91,7 +91,7 @@ def _original_error(text: str) -> str:
 def _raising_part(traceback: str) -> str:
     """Return a pool's worker's traceback, which comes before the caller's, or else the whole."""
     in_worker = re.search(r'RemoteTraceback: ?\n"""(.*?)"""', traceback, re.DOTALL)
-    return in_worker[1] if in_worker and _place(in_worker[1], -1) else traceback
+    return in_worker[1] if in_worker and users_line(in_worker[1], -1) else traceback
 
 
 def _last_error(traceback: str) -> str:
@@ -100,7 +100,7 @@ def _last_error(traceback: str) -> str:
     return "\n".join(dropwhile(lambda line: line.startswith(" "), last_frame.splitlines()[1:]))
 
 
-def _place(traceback: str, innermost: int) -> str:
+def users_line(traceback: str, innermost: int) -> str:
     """Return " at FILE:LINE in NAME" for the innermost frame that is not a library's."""
     frames = [frame for frame in _FRAME.findall(traceback) if not LIBRARY.search(frame[0])]
     return " at {}:{} in {}".format(*frames[innermost]) if frames else ""
@@ -110,7 +110,7 @@ def ended(who: str, death: Death, peak: int | None, output: str) -> RunFailed:
     traceback = "".join(output.rpartition("Traceback (most recent call last)")[1:])
     has_traceback = death.status == 1 and traceback.startswith("Traceback")
     if has_traceback and (error := _last_error(traceback).partition("\n")[0]):
-        message = f"{who} raised {_original_error(error)}{_place(traceback, -1)}."
+        message = f"{who} raised {_original_error(error)}{users_line(traceback, -1)}."
         return RunFailed(Code.LOADER_ERROR, message, pid=death.pid, traceback=traceback)
     advice = "Run the loader with no workers to find the sample that does it."
     if (death.status or 0) < 0 and not deaths.is_fatal(death.status or 0):
@@ -124,9 +124,9 @@ def hang(rank: int, waited_s: float, batches: int, stacks: Mapping[int, str]) ->
     mains = {pid: stack.rpartition("most recent call first")[2] for pid, stack in stacks.items()}
     own, *workers = mains
     # Only a stuck worker is in the user's code. The frames below its start are the rank's own.
-    places = {pid: _place(mains[pid].partition(" in _bootstrap")[0], 0) for pid in workers}
+    places = {pid: users_line(mains[pid].partition(" in _bootstrap")[0], 0) for pid in workers}
     stuck = next((pid for pid in workers if places[pid]), own)
-    where = f"is waiting{_place(mains[own], 0) or ' in a library'}"
+    where = f"is waiting{users_line(mains[own], 0) or ' in a library'}"
     if stuck != own:
         where = f"its worker (pid {stuck}) is stuck{places[stuck]}"
     message = (

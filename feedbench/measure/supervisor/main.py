@@ -13,6 +13,8 @@ from feedbench.measure.protocol import GO, PAUSE, PRELOADED, read_pickle, write_
 from feedbench.measure.spec import LaunchSpec
 from feedbench.measure.supervisor.failure import RunFailed
 from feedbench.measure.supervisor.session import Session
+from feedbench.model.credentials import remember
+from feedbench.model.errors import UsageError
 from feedbench.model.findings import INTERRUPTED
 from feedbench.model.progress import Progress
 from feedbench.model.result import Result
@@ -25,14 +27,17 @@ class _Command:
     """The process that started this one. The run lasts only as long as it listens."""
 
     def __init__(self) -> None:
-        self._pid = os.getppid()
+        self._pid, self._its_child = os.getppid(), os.getpid()
         self._signalled = False
         self._told_at = 0.0
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             signal.signal(number, self._note_signal)
 
     def is_dead(self) -> bool:
-        return os.getppid() != self._pid
+        if self._its_child == os.getpid():
+            return os.getppid() != self._pid
+        holder = procfs.status(self._its_child)  # It has come between the command and this process.
+        return bool(holder and holder.parent != self._pid)
 
     def next_request(self) -> Any:
         """Wait for its next message. Return `None` once it has finished the launch, or gone."""
@@ -60,7 +65,13 @@ class _Command:
 
 
 def _supervise(spec: LaunchSpec, command: _Command) -> None:
-    with contextlib.closing(Session(spec, command.on_progress)) as session:
+    held = None
+    if spec.held_in:
+        from feedbench.measure.supervisor.held.launch import HeldLaunch  # Most launches need none.
+
+        held = HeldLaunch(spec, Path(spec.held_in))
+    procfs.adopt_orphans()
+    with contextlib.closing(Session(spec, command.on_progress, held)) as session:
         outcome = session.measure(command.await_go if spec.preloads else lambda: None)
         if isinstance(outcome, Result) and outcome.status == "ok":
             write_pickle(sys.stdout, outcome)
@@ -74,17 +85,19 @@ def _supervise(spec: LaunchSpec, command: _Command) -> None:
 
 def main() -> None:
     command = _Command()
-    procfs.adopt_orphans()
     sys.setswitchinterval(0.0005)  # The sampler's thread must not hold up a step.
     spec: LaunchSpec | None = read_pickle(sys.stdin.buffer)
     if not spec:
         return
+    remember(spec.scenario)
     commands_folder = Path(spec.scratch).parent
     scratch.share(commands_folder)
     try:
         _supervise(spec, command)
-    except OSError as error:  # No room, or no more processes or descriptors.
+    except (OSError, UsageError) as error:  # The host lacks room, or what holding writes takes.
         write_pickle(sys.stdout, error)
     finally:
         if command.is_dead():
             scratch.remove(commands_folder)
+            if spec.held_in:
+                scratch.remove(Path(spec.held_in))

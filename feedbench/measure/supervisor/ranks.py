@@ -16,6 +16,7 @@ from typing import Any
 from feedbench.measure.protocol import STOP, Assignment, Ready, decode, encode
 from feedbench.measure.script import handover
 from feedbench.measure.spec import LaunchEnv
+from feedbench.model.credentials import in_environment, redacted
 from feedbench.system import child, procfs
 from feedbench.system.logs import tolerate
 
@@ -33,8 +34,10 @@ class RankProcess:
     def output(self) -> str:
         """Return the end of what the rank and its workers printed."""
         with self.log.open("rb") as log:
-            log.seek(max(0, self.log.stat().st_size - _LOG_TAIL_BYTES))
-            return log.read().decode(errors="replace")
+            log.seek(max(0, self.log.stat().st_size - 2 * _LOG_TAIL_BYTES))
+            text = log.read().decode(errors="replace")
+        # Before any cut, after which the rest of a secret would not be known for one.
+        return redacted(text, in_environment())[-_LOG_TAIL_BYTES:]
 
     def stack(self, pid: int) -> str:
         """Return where each thread is now, in the rank or in a worker that it forked."""
@@ -68,11 +71,12 @@ class Ranks:
             ours, theirs = Pipe()
             lifeline, _held_until_exit = os.pipe()
             passed = [lifeline, theirs.fileno()]
+            door = [assignment.held.door] if assignment.held else []
             log = Path(assignment.scratch, f"rank{assignment.rank}.log")
             with theirs, log.open("ab") as output:
                 process = subprocess.Popen(
                     **child.popen_options(
-                        _RANK, *passed, env=variables, pass_fds=passed, other_python=python
+                        _RANK, *passed, env=variables, pass_fds=passed + door, other_python=python
                     ),
                     cwd=env.folder,
                     stdin=subprocess.DEVNULL,

@@ -5,7 +5,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from feedbench.measure.protocol import Trained
-from feedbench.measure.script.handover import NOTES, ROOM
+from feedbench.measure.script.handover import NOTES, ROOM, STOP
 from feedbench.measure.supervisor import deaths
 from feedbench.measure.supervisor.failure import RunFailed
 from feedbench.measure.supervisor.timing import pace
@@ -108,6 +108,12 @@ def _why_no_loader(scenario: Scenario, scratch: str) -> str:
         )
     if passed := list(dict.fromkeys(notes["passed"]))[:_MOST_LISTED]:
         return f"It passed over the loaders made at {'; '.join(passed)}. {_CHOOSE}"
+    if notes["trains"]:
+        return (
+            "Its batches come from a loader that feedbench does not know. If a function makes "
+            "them, name that with --loader, as in --loader get_batch. If another loader trains "
+            "later, give its place, as --loader FILE:LINE."
+        )
     if notes["made"]:
         return f"It made one at {notes['made'][-1]}, but took no batch from it in Python."
     if scenario.loader and ":" not in scenario.loader and not scenario.loader.isdigit():
@@ -116,6 +122,12 @@ def _why_no_loader(scenario: Scenario, scratch: str) -> str:
         "It made no DataLoader, tf.data.Dataset or Paddle reader. If a function makes its batches, "
         "name that with --loader, as in --loader get_batch."
     )
+
+
+def _with_no_loader(scratch: str) -> str:
+    if places := _notes(scratch)["trains"]:
+        return f"after it had trained at {places[0]} with no loader that could be measured"
+    return "before a training loader was seen"
 
 
 def _tail(output: str) -> str:
@@ -129,7 +141,7 @@ def ended(
     scenario: Scenario, scratch: str, status: int, steps: int | None, output: str
 ) -> RunFailed:
     """Return the failure for a command that has ended. `steps` is `None` if it gave no loader."""
-    when = "before it trained" if steps is None else f"after {counted(steps, 'step')}"
+    when = _with_no_loader(scratch) if steps is None else f"after {counted(steps, 'step')}"
     code, advice = Code.SCRIPT_ERROR, "Check that it runs without feedbench."
     if not status and steps is None:
         code, advice = Code.NO_LOADER, _why_no_loader(scenario, scratch)
@@ -141,7 +153,41 @@ def ended(
 
 def timed_out(scenario: Scenario, scratch: str, waited_s: float, output: str) -> RunFailed:
     message = (
-        f"The command had not begun to train after {waited_s:.0f} s, and was stopped. "
+        f"The command was stopped at {waited_s:.0f} s, {_with_no_loader(scratch)}. "
         f"{_why_no_loader(scenario, scratch)} If it is only slow to start, raise --timeout."
     )
     return RunFailed(Code.NO_LOADER, message + _tail(output), waited_s=waited_s, output=output)
+
+
+def asked_to_stop(scenario: Scenario, scratch: str, steps: int | None) -> RunFailed | None:
+    """Return the failure, if a script has found that it cannot be measured."""
+    line, is_whole, _ = (procfs.read(f"{scratch}/{STOP}") or b"").partition(b"\n")
+    if not is_whole:
+        return None
+    kind, _, what = line.decode(errors="replace").partition(" ")
+    if kind == "old":
+        message = f"{what}, and 3.11 is the oldest that can be measured, so the script was not run."
+        return RunFailed(Code.NO_LOADER, f"{message} Use a newer Python.")
+    if steps is None:
+        message = f"The command was stopped, {_with_no_loader(scratch)}."
+        return RunFailed(Code.NO_LOADER, f"{message} {_why_no_loader(scenario, scratch)}")
+    only_one_pass = "so the loader feeds only its first pass, which is too short to time"
+    why = {
+        "cycle": f"itertools.cycle, at {what}, then replays those batches from memory, with the "
+        f"same order and augmentation, {only_one_pass}. Start the loader again for each pass.",
+        "unseen": f"It then went on training at {what} without its loader, {only_one_pass}.",
+        "one-batch": f"It starts its loader again for each batch, at {what}, so no step follows "
+        "another. Take all of an epoch's batches from one iterator.",
+    }[kind]
+    message = f"The command was stopped after {counted(steps, 'batch')}. {why}"
+    return RunFailed(Code.SCRIPT_ERROR, message)
+
+
+def out_of_time(lockstep: Lockstep, seconds: float) -> RunFailed:
+    message = (
+        f"The command was stopped after {seconds:.0f} s of training. It had taken "
+        f"{counted(len(lockstep.steps), 'batch')} in {counted(len(lockstep.epoch_starts), 'epoch')}"
+        ", but too few in a row to time a step with data at hand. If it is only slow, raise "
+        "--timeout."
+    )
+    return RunFailed(Code.SCRIPT_ERROR, message)

@@ -5,6 +5,7 @@ import signal
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -28,16 +29,23 @@ from feedbench.model.result import Host, Result, Window
 from feedbench.model.scenario import MAY_DIFFER_BY_HOST, OPTIONS
 from feedbench.system.logs import log, tolerate
 
+if TYPE_CHECKING:
+    from feedbench.measure.supervisor.held.launch import HeldLaunch
+
 _START_MATTERS = 0.01  # Of an epoch.
 _CACHED_S = 2.0
+_MOST_SLOW_STEPS = 40  # A script whose steps are slow needs no more, and each has its own limit.
 _LEAST_CACHED_STEPS, _MOST_CACHED_STEPS = 4, 200
 
 
 class Session:
     """One launch. `on_progress` is called many times a second, and may raise `RunFailed`."""
 
-    def __init__(self, spec: LaunchSpec, on_progress: Callable[[Progress], None]) -> None:
+    def __init__(
+        self, spec: LaunchSpec, on_progress: Callable[[Progress], None], held: "HeldLaunch | None"
+    ) -> None:
         self._spec = spec
+        self._held = held
         self._on_progress = on_progress
         self._started = time.monotonic()
         self._activity = "import", 0  # With the step count at which it began.
@@ -99,14 +107,17 @@ class Session:
         hosts.startup_limit_s = max(30.0, 5 * scenario.timeout) * ranks_per_core
         hosts.step_limit_s = scenario.timeout
         ports = hosts.all_gather(assignments.free_ports(spec))
-        local.ranks.start(assignments.of_ranks(spec, ports), spec.env)
+        ranks = assignments.of_ranks(spec, ports)
+        if held := self._held:
+            ranks = [(own._replace(held=held.for_ranks), held.variables(env)) for own, env in ranks]
+        local.ranks.start(ranks, spec.env)
         local.await_imports(max(120.0, 2 * hosts.startup_limit_s))
         after_imports()
         self._announce("first")
         if spec.diagnostics and spec.diagnostics.trains:
             return self._follow_script()
         first = lockstep.begin()
-        self._requests.note_batch()
+        self._note_batch()
         if scenario.device == "emulated":
             size = hosts.all_gather(results.batch_size(spec, local.watchdog.imported, first))[0]
             lockstep.step_time = results.step_time(spec, size)[0]
@@ -127,11 +138,19 @@ class Session:
             raise lockstep.uneven
         return None
 
+    def _note_batch(self) -> None:
+        self._requests.note_batch()
+        if self._held:
+            self._held.note_batch(self._local.tree.cpu_seconds)
+
     def _follow_script(self) -> None:
         hosts, sampler, steps = self._all_hosts, self._local.sampler, self._lockstep.steps
         while isinstance(report := hosts.await_script(), Trained):
             scripts.record(self._lockstep, report)
-            self._requests.note_batch()
+            self._note_batch()
+            trained_s = self._lockstep.awake_s(steps[0].started, report.at)
+            if trained_s > 2 * hosts.startup_limit_s and len(steps) > _MOST_SLOW_STEPS:
+                raise scripts.out_of_time(self._lockstep, trained_s)
             if report.phase == "cold":
                 scripts.write_room(self._spec.scratch, sampler.limit - sampler.latest.total)
         self._local.freeze()
@@ -225,7 +244,10 @@ class Session:
             self._local.ranks.by_pid(),
             self._local.watchdog.chosen,
         )
-        return results.build(self._spec, measured, findings)
+        result = results.build(self._spec, measured, findings)
+        if not self._held:
+            return result
+        return msgspec.structs.replace(result, findings=self._held.with_findings(result.findings))
 
     def _announce(self, activity: str) -> None:
         """Show this activity as the progress until the next step."""
@@ -238,3 +260,5 @@ class Session:
         self._on_progress(Progress(phase, len(steps), self._local.sampler.latest.total))
         self._peers.check(self._local.suspensions.since)
         self._local.pid_file.heartbeat()
+        if self._held:
+            self._held.check_disk()

@@ -1,6 +1,7 @@
 """List what the held processes would have changed."""
 
 import os
+import re
 import stat
 from collections.abc import Iterator
 from itertools import islice
@@ -10,6 +11,7 @@ from feedbench.system.overlay.layer import Layer
 from feedbench.system.overlay.writes import Writes
 
 _MOST_IN_A_FOLDER = 1000
+_PYTHONS_OWN = re.compile(rb"/__pycache__|/pymp-\w{8}")  # Bytecode, and multiprocessing's sockets.
 
 
 class Change(NamedTuple):
@@ -35,11 +37,10 @@ def of(layer: Layer, writes: Writes, side: bytes) -> Changes:
         if folder not in writes.ignored and not os.path.islink(folder):
             for path in islice(_files_in(folder), _MOST_IN_A_FOLDER):
                 found.setdefault(path, Change(os.fsdecode(path), 0, True))
-    # Python's bytecode is not the script's doing.
     listed = [
         change
         for path, change in found.items()
-        if b"__pycache__" not in path and not path.startswith(side)
+        if not _PYTHONS_OWN.search(path) and not path.startswith(side)
     ]
     return Changes(listed, {os.fsdecode(path): size for path, size in writes.too_large.items()})
 

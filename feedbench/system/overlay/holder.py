@@ -27,13 +27,16 @@ from feedbench.system.overlay.changes import Changes
 from feedbench.system.overlay.confinement import confine
 from feedbench.system.overlay.exempt import Exempt
 from feedbench.system.overlay.layer import Layer, Place
-from feedbench.system.overlay.marks import Marks, with_shortcut
+from feedbench.system.overlay.marks import MIRROR, Marks, with_shortcut
+from feedbench.system.overlay.mirror import Mirror
 from feedbench.system.overlay.reads import Reads
 from feedbench.system.overlay.seccomp import Listener
 from feedbench.system.overlay.server import Server
 from feedbench.system.overlay.writes import Writes
 
 _MOST_STACKS = 16
+_ENDING_MS = 5
+_HAS_ENDED = os.WEXITED | os.WNOHANG | os.WNOWAIT
 
 
 class Holder:
@@ -104,7 +107,8 @@ class _Service:
         self._side, self._blobs, self._stacks = folder.parent, folder / "blobs", stacks
         self._blobs.mkdir()
         entries, marks = start_up.load(self._side)
-        self._layer = Layer(self._blobs, Marks(folder, marks), entries)
+        mirror = Mirror(os.fsencode(folder / MIRROR))
+        self._layer = Layer(self._blobs, Marks(folder, marks), mirror, entries)
         self._exempt = Exempt([*exempt, str(self._blobs)])
         self._writes = Writes(self._layer, self._exempt, self._ask_for_stack)
         self._spared: set[bytes] = set()
@@ -113,7 +117,8 @@ class _Service:
         status = 1
         try:
             _step_aside_for(child)
-            self._serve(requests, door)
+            os.chdir(self._blobs)  # See `at_address`.
+            self._serve(child, requests, door)
             status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
             self._exempt.remove_shared_memory()
             start_up.remove_all_but(self._blobs, self._spared)
@@ -125,14 +130,15 @@ class _Service:
             traceback.print_exc()
         os._exit(status)
 
-    def _serve(self, requests: Connection, door: socket.socket) -> None:
+    def _serve(self, child: int, requests: Connection, door: socket.socket) -> None:
         server = Server(Reads(self._layer), self._writes)
         listeners: dict[int, Listener] = {}
         poller = select.poll()
         poller.register(requests, select.POLLIN)
         poller.register(door, select.POLLIN)
-        while True:
-            for descriptor, events in poller.poll():
+        # The child's end of `requests` closes as it exits, unless it has closed that itself.
+        while not requests.closed or not os.waitid(os.P_PID, child, _HAS_ENDED):
+            for descriptor, events in poller.poll(_ENDING_MS if requests.closed else None):
                 if descriptor in listeners and events & select.POLLIN:
                     server.serve(listeners[descriptor])
                 elif descriptor in listeners and events & select.POLLHUP:  # Its processes ended.
@@ -141,11 +147,12 @@ class _Service:
                     [new] = socket.recv_fds(door, 1, 1)[1]
                     listeners[new] = Listener(new)
                     poller.register(new, select.POLLIN)
-                elif descriptor == requests.fileno():
+                elif descriptor not in listeners:
                     try:
                         requests.send(self._settle(requests.recv()))
                     except (EOFError, ConnectionError):
-                        return
+                        poller.unregister(requests)
+                        requests.close()
 
     def _settle(self, began: float | None) -> Changes:
         if began is not None:

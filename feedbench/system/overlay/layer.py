@@ -13,8 +13,10 @@ from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
+from feedbench.system.logs import tolerate
 from feedbench.system.overlay.call import error
 from feedbench.system.overlay.marks import Mark, Marks
+from feedbench.system.overlay.mirror import Mirror
 
 _MOST_LINKS = 40
 
@@ -59,18 +61,18 @@ class Place(NamedTuple):
 
 
 class Layer:
-    def __init__(self, blobs: Path, marks: Marks, entries: Entries) -> None:
+    def __init__(self, blobs: Path, marks: Marks, mirror: Mirror, entries: Entries) -> None:
+        self._mirror = mirror
         self.blobs = os.fsencode(blobs)
         self.marks = marks
         self.entries = entries
         self.listing_changed_at: dict[bytes, int] = {}  # By a folder's source, in nanoseconds.
         self._numbers = count()
         # The path of each made or renamed folder, by its source. The kernel knows only the latter.
-        self._paths = {
-            entry.source: path
-            for path, entry in self.changes()
-            if entry.source and os.path.isdir(entry.source) and not os.path.islink(entry.source)
-        }
+        self._paths: dict[bytes, bytes] = {}
+        for path, entry in self.changes():
+            with tolerate(FileNotFoundError):
+                self._index(Place(path, entry.source or b"", os.lstat(entry.source or b"")))
 
     def changes(self) -> Iterator[tuple[bytes, Entry]]:
         for folder, entries in self.entries.items():
@@ -151,8 +153,10 @@ class Layer:
         self._enter(place, Entry(None))
 
     def move(self, old: Place, new: Place) -> None:
-        self._drop(new)
+        self.remove(new)
+        new = new._replace(status=None)
         if old.is_folder:
+            self._mirror.move_folder(old.path, new.path)
             for folder in [each for each in self.entries if _is_within(each, old.path)]:
                 self.entries[new.path + folder[len(old.path) :]] = self.entries.pop(folder)
             for source, path in self._paths.items():
@@ -188,15 +192,22 @@ class Layer:
         if place.is_own and place.status:
             (os.rmdir if place.is_folder else os.unlink)(place.source)
 
+    def _index(self, place: Place) -> None:
+        if place.is_folder:
+            self._paths[place.source] = place.path
+        elif place.kind == stat.S_IFREG:
+            self._mirror.add(place.path, place.source)
+
     def _enter(self, place: Place, entry: Entry) -> Place:
+        if place.status and (place.entry or place.is_folder):
+            self._mirror.remove(place.path)
         path, name = os.path.split(place.path)
         folder, entries = self._folder(path), self.entries.setdefault(path, {})
         entries[name] = entry._replace(made_at=time.time())
         if not entry.source and not os.path.lexists(os.path.join(folder.source, name)):
             del entries[name]  # It was made and removed again, so nothing has changed.
         now = self._child(folder, name)
-        if now.is_folder:
-            self._paths[now.source] = now.path
+        self._index(now)
         if not (place.status and now.status):
             self.listing_changed_at[folder.source] = time.time_ns()
         self.marks.add_name(name, Mark.MADE)

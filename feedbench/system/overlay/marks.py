@@ -10,7 +10,7 @@ from enum import IntEnum
 from pathlib import Path
 
 _SLOTS = 1048573  # A prime.
-_TABLE, _LIBRARY = "marks", "shortcut.so"
+_TABLE, MIRROR, _LIBRARY = "marks", "mirror", "shortcut.so"
 
 
 class Mark(IntEnum):
@@ -46,4 +46,4 @@ def with_shortcut(variables: Mapping[str, str], folder: Path) -> dict[str, str]:
         return dict(variables)
     # It comes last, so that a library that the user preloads still sees each call.
     preloaded = f"{variables.get('LD_PRELOAD', '')} {library}".strip()
-    return {**variables, "LD_PRELOAD": preloaded, "FEEDBENCH_MARKS": str(folder / _TABLE)}
+    return {**variables, "LD_PRELOAD": preloaded, "FEEDBENCH_OVERLAY": str(folder)}

@@ -133,6 +133,9 @@ def pass_on(call: Call, place: Place, new: Place | None = None) -> Outcome:
 
 
 def at_address(source: bytes) -> Repeat:
+    """An address has at most 107 bytes, so a blob is named by the holder's working folder."""
+    if os.path.dirname(source) == os.getcwdb():
+        source = b"/proc/%d/cwd/%s" % (os.getpid(), os.path.basename(source))
     return Repeat({"address": _UNIX + source, "size": len(_UNIX + source) + 1})
 
 

@@ -34,12 +34,16 @@
 /* As in marks.py. */
 enum { SLOTS = 1048573, DETOUR = 1, MADE = 2, CHANGED = 4, READ_ONLY = 8 };
 static const volatile unsigned char *marks;
+static char own_folder[PATH_MAX];
 static void *(*next_mmap)(void *, size_t, int, int, int, off_t);
 
 __attribute__((constructor)) static void map_marks(void) {
     int error = errno;
-    const char *path = getenv("FEEDBENCH_MARKS");
-    int file = path ? syscall(SYS_openat, TAGGED(AT_FDCWD), path, O_RDONLY | O_CLOEXEC) : -1;
+    const char *folder = getenv("FEEDBENCH_OVERLAY");
+    char path[PATH_MAX] = "";
+    if (folder && snprintf(path, sizeof path, "%s/marks", folder) < PATH_MAX)
+        strcpy(own_folder, folder);
+    int file = syscall(SYS_openat, TAGGED(AT_FDCWD), path, O_RDONLY | O_CLOEXEC);
     if (file >= 0) {
         void *mapped = (void *)syscall(SYS_mmap, NULL, SLOTS, PROT_READ, MAP_SHARED, file, 0L);
         marks = mapped == MAP_FAILED ? NULL : mapped;
@@ -93,10 +97,36 @@ static int is_absent(int folder, const char *path, int last) {
     return !is_dangling_link;
 }
 
+/* Whether the path leads to a regular file of the layer's, as mirror.py lists them. */
+static int is_mirrored(int folder, const char *path, char link[PATH_MAX], struct stat *status) {
+    long length = snprintf(link, PATH_MAX, "%s/mirror", own_folder);
+    if (length < PATH_MAX && path[0] != '/') {
+        if (folder != AT_FDCWD || name_marks("..", 2) & DETOUR)
+            return 0;
+        const char *cwd = "/proc/thread-self/cwd";
+        long more = syscall(SYS_readlinkat, TAGGED(folder), cwd, link + length, PATH_MAX - length);
+        length = more < 0 ? PATH_MAX : length + more;
+    }
+    if (length < PATH_MAX)
+        length += snprintf(link + length, PATH_MAX - length, "/%s", path);
+    return length < PATH_MAX && !syscall(SYS_newfstatat, TAGGED(AT_FDCWD), link, status, 0)
+        && S_ISREG(status->st_mode);
+}
+
+static int open_mirrored(int folder, const char *path, int flags) {
+    char link[PATH_MAX];
+    struct stat status;
+    if (!is_mirrored(folder, path, link, &status))
+        return -1;
+    return syscall(SYS_openat, TAGGED(AT_FDCWD), link, flags & ~O_NOFOLLOW, 0);
+}
+
 static int open_in(int folder, const char *path, int flags, mode_t mode) {
-    int last = flags & (O_ACCMODE | O_CREAT | O_TRUNC) ? DETOUR : path_marks(folder, path);
-    if (!(last & DETOUR)) {
-        int file = syscall(SYS_openat, TAGGED(folder), path, flags, 0);
+    int file, last = path_marks(folder, path);
+    if (!(flags & (O_ACCMODE | O_CREAT | O_TRUNC) || last & DETOUR)) {
+        if (last & MADE && (file = open_mirrored(folder, path, flags)) >= 0)
+            return file;
+        file = syscall(SYS_openat, TAGGED(folder), path, flags, 0);
         if (file < 0 ? is_absent(folder, path, last) : !(file_marks(file) & CHANGED))
             return file;
         if (file >= 0)
@@ -153,10 +183,15 @@ static int is_unchanged(int folder, const char *path, struct stat *status, int f
 }
 
 static int quick_fstatat(int folder, const char *path, struct stat *status, int flags) {
+    char link[PATH_MAX];
     int result;
     if (is_unchanged(folder, path, status, flags, &result))
         return result;
-    return syscall(SYS_newfstatat, (long)folder, path, status, flags);
+    if ((path_marks(folder, path) & (DETOUR | MADE)) == MADE
+        && is_mirrored(folder, path, link, status))
+        return 0;
+    /* A signal can interrupt the wait for the holder, and no caller expects that of stat. */
+    return TEMP_FAILURE_RETRY(syscall(SYS_newfstatat, (long)folder, path, status, flags));
 }
 EXPORT(quick_fstatat, fstatat);
 EXPORT(quick_fstatat, fstatat64);

@@ -13,6 +13,7 @@ from pathlib import Path
 from feedbench.model.atomic import write_atomically
 from feedbench.system.logs import tolerate
 from feedbench.system.overlay.layer import Entries, Entry, Layer
+from feedbench.system.overlay.marks import MIRROR
 
 _SAVED = "start-up"
 _LOCK = re.compile(rb"(^|[._-])(lock|lockfile|lck|pid)($|[._-])", re.IGNORECASE)
@@ -53,8 +54,7 @@ def remove_all_but(blobs: Path, spared: set[bytes]) -> None:
         for blob in os.scandir(os.fsencode(blobs)):
             if blob.path not in spared:
                 (os.rmdir if blob.is_dir(follow_symlinks=False) else os.unlink)(blob.path)
-    if not spared:
-        shutil.rmtree(blobs.parent, ignore_errors=True)
+    shutil.rmtree(blobs.with_name(MIRROR) if spared else blobs.parent, ignore_errors=True)
 
 
 def _is_finished(path: bytes, entry: Entry, began: float) -> bool:

@@ -1,0 +1,100 @@
+"""A script is stopped soon, whatever its loop, and the report says what happened."""
+
+import os
+import signal
+import sys
+
+import pytest
+
+from tests.support.stores import picture
+
+pytestmark = pytest.mark.slow
+
+HEAD = """\
+import itertools, time, torch
+from torch.utils.data import DataLoader
+optimizer = torch.optim.SGD([torch.zeros(1, requires_grad=True)], 0.1)
+def step():
+    time.sleep(0.02)
+    optimizer.step()
+"""
+
+
+def profiled(project, script):
+    project.write("train.py", script)
+    return project.run("profile", "--", sys.executable, "train.py")
+
+
+def test_epochs_that_are_cut_short_are_profiled(project):
+    loop = """
+loader = DataLoader(range(10**5), 8, shuffle=True)
+while True:
+    for index, batch in enumerate(loader):
+        if index == 5:
+            break
+        step()
+"""
+    done = profiled(project, HEAD + loop)
+    assert done.status == 0, done.output
+    assert done.result["metrics"]["cached_step_s"] >= 0.02
+
+
+@pytest.mark.parametrize(
+    ("loop", "code", "said"),
+    [
+        (
+            "for batch in itertools.cycle(DataLoader(range(80), 8)): step()",
+            "script-error",
+            "after 10 batches. itertools.cycle, at train.py:7",
+        ),
+        (
+            "batches = list(DataLoader(range(80), 8))\nwhile True: step()",
+            "script-error",
+            "went on training at train.py:6 without its loader",
+        ),
+        ("while True: step()", "no-loader", "after it had trained at train.py:6"),
+    ],
+    ids=["cycle", "a list", "no loader"],
+)
+def test_training_that_cannot_be_measured_is_stopped(project, loop, code, said):
+    assert said in profiled(project, HEAD + loop).finding(code)["message"]
+
+
+def test_a_loader_that_is_started_for_each_batch_is_stopped(project):
+    loop = "loader = DataLoader(range(80), 8)\nwhile True:\n    for _ in loader: step(); break"
+    assert (
+        "again for each batch" in profiled(project, HEAD + loop).finding("script-error")["message"]
+    )
+
+
+def test_an_unknown_loader_is_not_said_to_have_ended_before_it_trained(project):
+    (folder := project.root / "data/cat").mkdir(parents=True)
+    for index in range(8):
+        picture(index).save(folder / f"{index}.jpg")
+    script = "import feedbench\nfor batch in feedbench.FastLoader('data', batch_size=4): pass"
+    message = profiled(project, script).finding("no-loader")["message"]
+    assert "ended after it had trained at train.py:2" in message
+
+
+def test_a_python_that_is_too_old_never_starts_the_script(project):
+    # It stands in for an old Python, since the user's own sitecustomize runs first.
+    project.write("site/sitecustomize.py", "import sys; sys.version_info = (3, 9, 0)")
+    project.write("train.py", "open('started', 'w')")
+    command = "env", "sh", "-c", f"PYTHONPATH=$PYTHONPATH:site {sys.executable} train.py"
+    done = project.run("profile", "--keep-writes", "--", *command)
+    assert "is Python 3.9" in done.finding("no-loader")["message"]
+
+
+def test_an_interrupted_diagnosis_reports_its_finished_launches(project):
+    project.write(
+        "loader.py", "def build():\n    return [{'id': [n, n + 1]} for n in range(0, 40, 2)]"
+    )
+    started = project.start("diagnose", "loader.py:build", "--step-time=0.01", "--steps=100000")
+    while "speed" not in (line := started.stdout.readline()):
+        assert line
+    os.kill(started.pid, signal.SIGINT)
+    done = project.finish(started)
+    checks = {each["name"]: (each["outcome"], each["detail"]) for each in done.result["checks"]}
+    assert done.status == 130 and done.result["findings"][0]["code"] == "interrupted"
+    assert checks["order"] == ("found", "frozen-order")
+    assert checks["speed"] == ("not-checked", "it was interrupted")

@@ -19,9 +19,9 @@ from feedbench.measure.launcher import Launcher
 from feedbench.measure.resolve import resolve
 from feedbench.model.codes import Code
 from feedbench.model.evidence import Evidence
-from feedbench.model.findings import Finding, gravest_first
+from feedbench.model.findings import INTERRUPTED, Finding, gravest_first
 from feedbench.model.progress import OnProgress, no_progress
-from feedbench.model.result import Checked, Result
+from feedbench.model.result import Checked, Result, Stage
 from feedbench.model.scenario import Scenario
 
 # Each row of the Result's `checks`, with the codes that make its outcome "found".
@@ -42,6 +42,7 @@ _CHECKS = {
     "augmentation": (Code.REPEATED_AUGMENTATION,),
     "speed": (Code.INPUT_BOUND, Code.EPOCH_STALL, Code.STRAGGLER),
 }
+_NEED_MORE_LAUNCHES = ("speed", "growth", "duplicates", "missing samples")
 # The timed launch's findings with these codes are dropped: the checks here have better evidence.
 _JUDGED_AGAIN = (Code.DUPLICATES, Code.PADDING, Code.FROZEN_ORDER, Code.MEMORY_GROWTH)
 
@@ -58,9 +59,14 @@ def run_checks(scenario: Scenario, on_progress: OnProgress) -> Result:
     with Launcher() as launcher:
         experiments = Experiments(scenario, launcher, on_progress)
         try:
-            return _diagnose(experiments)
-        except Interrupted as stopped:
+            result = _diagnose(experiments)
+        except Interrupted as stopped:  # In the first launch.
             raise Interrupted(replace(stopped.result, kind="diagnose")) from None
+    if experiments.is_interrupted:
+        raise Interrupted(
+            replace(result, status="failed", findings=[INTERRUPTED, *result.findings])
+        )
+    return result
 
 
 def repeated_draws(evidence: Evidence) -> Finding | None:
@@ -69,17 +75,32 @@ def repeated_draws(evidence: Evidence) -> Finding | None:
 
 
 def _diagnose(experiments: Experiments) -> Result:
-    first = experiments.first.result
-    result = first if first.status == "failed" else experiments.timed
+    """Make the launches in turn. After Ctrl-C, judge what those that were finished show."""
+    result = first = experiments.first.result
+    unfinished = {*_NEED_MORE_LAUNCHES}
+    with experiments.until_interrupted():
+        result = first if first.status == "failed" else experiments.timed
+        unfinished.remove("speed")
     memory = MemoryDiagnosis(experiments, result.metrics.samples_per_s)
-    found = list(memory.findings())
+    found: list[Finding] = []
+    with experiments.until_interrupted():
+        found.extend(memory.findings())  # It keeps those that came before an interrupt.
+        unfinished.remove("growth")
     by_length = any(each.code == Code.BATCH_GROWTH for each in found)
-    data = DataDiagnosis(experiments.first, _reference(experiments), by_length)
+    reference = None
+    with experiments.until_interrupted():
+        reference = _reference(experiments)
+        unfinished -= {"duplicates", "missing samples"}
+    data = DataDiagnosis(experiments.first, reference, by_length)
     found += data.findings()
-    stages, slowest = hot_spots.findings(experiments, result)
-    found += slowest
+    stages: list[Stage] = []
+    with experiments.until_interrupted():
+        stages, slowest = hot_spots.findings(experiments, result)
+        found += slowest
     own = [each for each in result.findings if each.code not in _JUDGED_AGAIN]
-    causes = failures.causes(experiments, own.pop(0), found) if result.status == "failed" else []
+    causes = [own.pop(0)] if result.status == "failed" else []
+    with experiments.until_interrupted():
+        causes = causes and failures.causes(experiments, causes[0], found)
     findings = causes + gravest_first(each for each in found + own if each not in causes)
     fullest = max(first.metrics, result.metrics, key=lambda each: each.peak_memory_bytes or 0)
     metrics = replace(
@@ -91,7 +112,8 @@ def _diagnose(experiments: Experiments) -> Result:
     series = replace(
         result.series, processes=first.series.processes, epoch_starts_s=first.series.epoch_starts_s
     )
-    checks = [*_checks(findings, _why_not_checked(memory.trends, result) | data.gaps)]
+    gaps = _why_not_checked(memory.trends, result) | data.gaps
+    checks = [*_checks(findings, gaps | dict.fromkeys(unfinished, "it was interrupted"))]
     return replace(
         result,
         kind="diagnose",

@@ -1,6 +1,7 @@
 """Make the launches that a diagnosis needs, each only when it is asked for. Runs in the command."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -29,6 +30,21 @@ class Experiments:
         # Epochs that were asked for are all run, however long they take.
         self._seconds = float("inf") if scenario.epochs else _FIRST_S
         self._single: Evidence | None = None
+        self.is_interrupted = False
+
+    @contextmanager
+    def until_interrupted(self) -> Iterator[None]:
+        """Leave the block on Ctrl-C, and any later one at its first launch."""
+        try:
+            yield
+        except KeyboardInterrupt:
+            self.is_interrupted = True
+
+    def _shown(self, name: str) -> OnProgress:
+        """Return the progress of a launch that is about to start."""
+        if self.is_interrupted:
+            raise KeyboardInterrupt
+        return labelled(self._on_progress, name)
 
     @cached_property
     def first(self) -> Evidence:
@@ -36,7 +52,7 @@ class Experiments:
 
     @cached_property
     def timed(self) -> Result:
-        shown = labelled(self._on_progress, "speed")
+        shown = self._shown("speed")
         return measure(self.launcher, with_fixed_work(self.scenario), shown)
 
     @property
@@ -102,14 +118,14 @@ class Experiments:
         return self._launch("allocating lines", diagnostics, epochs=epochs)
 
     def stages(self, py_spy: bool) -> TimedStages:
-        shown = labelled(self._on_progress, "stages")
+        shown = self._shown("stages")
         return time_stages(self.launcher, self.scenario, self.timed, shown, py_spy)
 
     def _launch(
         self, name: str, diagnostics: Diagnostics, variables: Mapping[str, str] = {}, **changes: Any
     ) -> Evidence:
         scenario = replace(replace(self.scenario, steps=None, epochs=self.epochs), **changes)
-        shown = labelled(self._on_progress, name)
+        shown = self._shown(name)
         env = LaunchEnv(variables=dict(variables))
         with self.launcher.start(scenario, shown, env, diagnostics) as launch:
             return evidence_of(launch)

@@ -2,6 +2,7 @@
 
 from rich.console import Console
 
+from feedbench.model.codes import Code
 from feedbench.model.result import Result
 from feedbench.model.units import counted, size
 from feedbench.report import charts, html, summary, terminal
@@ -30,6 +31,8 @@ def checks(result: Result) -> summary.Rows:
 
 def _timed_launch(result: Result) -> str:
     """Return the launch that gave the Result its metrics, its steps and the tree's memory."""
+    if result.findings and result.findings[0].code == Code.INTERRUPTED:
+        return "the speed launch" if result.metrics.step_s else _FIRST
     return "the speed launch" if result.status == "ok" else "the launch that failed"
 
 

@@ -131,7 +131,7 @@ def _for_full_process(result: Result, declared: Declared, use: CpuUse, busy: str
             "does on each batch into the dataset or collate_fn; more workers will not help."
         )
     if declared.workers == 0:
-        return "all in the main process. Give it workers."
+        return f"all in the main process. Give it workers.{_tune_checks(result)}"
     if _is_tensorflow(result) and not result.scenario.reader:
         return (
             "so one stage runs alone. Give the slowest map num_parallel_calls, and end with "
@@ -161,6 +161,7 @@ def _for_waiting(result: Result, declared: Declared, use: CpuUse) -> str:
     return (
         f"so it {how} waits, for storage, the network or a lock. Have more reads in flight, with "
         f"{more}. If that changes nothing, they share a lock or the storage is at its limit."
+        f"{_tune_checks(result) if declared.workers in (0, 1) else ''}"
     )
 
 
@@ -179,6 +180,13 @@ def _for_requests(result: Result, declared: Declared, needed: int) -> str:
             else f"set in_flight={needed}."
         )
     return seen + how + " Shards would need far fewer." * ((metrics.requests_per_sample or 0) > 0.5)
+
+
+def _tune_checks(result: Result) -> str:
+    """Workers that share an open file read wrong samples, which one launch cannot show."""
+    if result.scenario.reader:
+        return ""
+    return " First let `feedbench tune` check that they leave the samples the same."
 
 
 def _more(result: Result, declared: Declared) -> str:

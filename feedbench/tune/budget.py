@@ -7,7 +7,8 @@ from feedbench.model.progress import OnProgress, Progress
 _DEFAULT_S = 600.0
 _PROMPT_S = 80.0  # With no --budget, a doubt is not worth waiting for much longer.
 _SEARCH_SHARE = 0.6
-_LEAST_TO_CONFIRM = 4  # Launches.
+_LEAST_TO_CONFIRM = 4  # Launches, as is the next.
+_TO_COMPARE = 2
 
 
 class OutOfTime(Exception):
@@ -40,6 +41,10 @@ class Budget:
     def is_time_to_confirm(self) -> bool:
         left_s = self.seconds - self.spent_s
         return _LEAST_TO_CONFIRM * self.launch_s < left_s < (1 - _SEARCH_SHARE) * self.seconds
+
+    def is_time_to_compare(self) -> bool:
+        """Whether another trial would leave no time to compare the winner's samples."""
+        return self.seconds - self.spent_s < (1 + _TO_COMPARE) * self.launch_s
 
     def allows_another_pair(self, search_s: float) -> bool:
         limit_s = self.seconds if self._is_given else max(_PROMPT_S, 2 * search_s)

@@ -24,6 +24,7 @@ from feedbench.tune import findings, plan, safety
 from feedbench.tune.budget import Budget, OutOfTime
 from feedbench.tune.confirm import Confirmation
 from feedbench.tune.outcome import Outcome, without_trials
+from feedbench.tune.same_samples import Compared, SameSamples
 from feedbench.tune.search import Search
 from feedbench.tune.trials import Trials, Tried
 
@@ -85,7 +86,7 @@ class Tuner:
         trials = Trials(launcher, self._budget, self._on_progress, self._save)
         scenario = self._plan.scenario
         if scenario.command and scenario.step_time is None and not scenario.gpu_model:
-            own = self._profile(scenario)
+            own = self._profile(launcher, scenario)
             if own.status == "failed" or not own.metrics.cached_step_s:
                 why = "The script's own step could not be timed. Give it with --step-time."
                 self._findings += [*own.findings, Finding(Code.NOT_CHECKED, "error", why)]
@@ -104,7 +105,7 @@ class Tuner:
             return
         search = partial(self._search, outcome, trials)
         search(self._accepted)
-        self._confirm(outcome, trials)
+        self._confirm(outcome, trials, SameSamples(knobs, trials.hash_samples))
         with tolerate(OutOfTime):  # The answer stands without these.
             search(safety.OFFERED)
             if (best := outcome.best) and not best.is_fed and not outcome.lacks_memory():
@@ -113,17 +114,20 @@ class Tuner:
     def _guarded(self, name: str) -> OnProgress:
         return self._budget.guard(labelled(self._on_progress, name))
 
-    def _profile(self, scenario: Scenario) -> Result:
+    def _profile(self, launcher: Launcher, scenario: Scenario) -> Result:
         """Let the script train. Under a limit it has one worker, since its own may not fit."""
         overrides = {MOST_WORKERS: 1} if scenario.memory_limit else None
         as_written = replace(scenario, gpus=1, steps=None, epochs=None, overrides=overrides)
-        return time_launches(as_written, self._guarded("timing the script's own step"))[0]
+        return time_launches(launcher, as_written, self._guarded("timing the script's own step"))[0]
 
     def _search(self, outcome: Outcome, trials: Trials, accepted: int) -> None:
         def launch(changes: Settings) -> Tried | None:
             if accepted > self._accepted >= outcome.safety.of(changes).level:
                 return None  # It could become the winner, too late to be confirmed.
             if not outcome.confirmation and self._budget.is_time_to_confirm():
+                raise _TimeToConfirm
+            is_unproven = outcome.winner and outcome.safety.must_be_compared(outcome.winner.changes)
+            if is_unproven and self._budget.is_time_to_compare():
                 raise _TimeToConfirm
             return trials.run(changes)
 
@@ -132,17 +136,18 @@ class Tuner:
         except _TimeToConfirm:
             self._was_cut_short |= accepted == self._accepted
 
-    def _confirm(self, outcome: Outcome, trials: Trials) -> None:
+    def _confirm(self, outcome: Outcome, trials: Trials, samples: SameSamples) -> None:
         launch: Callable[[Settings], Tried] = partial(trials.run, confirms=True)
         searched = [*trials.all]
         has_time = partial(self._budget.allows_another_pair, self._budget.spent_s)
         for _ in range(_MOST_WINNERS):
-            winner, earlier = outcome.winner, outcome.confirmation
+            winner, earlier = _with_the_same_samples(outcome, samples), outcome.confirmation
             if not winner or not winner.changes or (earlier and earlier.changes == winner.changes):
                 return
             outcome.confirmation = Confirmation(winner.changes, outcome.knobs, searched)
             original_works = bool(outcome.original and outcome.original.works)
             outcome.confirmation.run(launch, original_works, has_time)
+        _with_the_same_samples(outcome, samples)
 
     def _slowest_stage(self, launcher: Launcher, outcome: Outcome, best: Tried) -> list[Finding]:
         scenario, _ = outcome.knobs.launch_of(best.changes)
@@ -152,6 +157,22 @@ class Tuner:
 
 class _TimeToConfirm(Exception):
     """The rest of the budget is kept for confirming the winner."""
+
+
+def _with_the_same_samples(outcome: Outcome, samples: SameSamples) -> Tried | None:
+    """Return the winner, once it is one whose samples have been compared and were not damaged."""
+    guard = outcome.safety
+    while (winner := outcome.winner) and guard.must_be_compared(winner.changes):
+        reference = guard.asked_for(winner.changes)
+        working = [each.changes for each in outcome.tried if each.works]
+        if {} not in working:  # The original does not fit, so the first that does stands for it.
+            reference = working[0] | reference
+        reorders = guard.of(winner.changes).level >= safety.REORDERS
+        compared = Compared(winner.changes)
+        if reference != winner.changes:
+            compared = samples.compare(winner.changes, reference, reorders)
+        guard.compared.append(compared)
+    return winner
 
 
 def _inline_share(own: Result) -> float | None:

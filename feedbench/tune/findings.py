@@ -10,6 +10,7 @@ from feedbench.model.declared import Declared
 from feedbench.model.findings import Finding
 from feedbench.model.units import counted, duration, long_time, size
 from feedbench.tune.safety import Risk
+from feedbench.tune.same_samples import Compared
 from feedbench.tune.trials import Tried, as_text
 from feedbench.tune.workers import Workers
 
@@ -104,6 +105,33 @@ def offered(other: Tried, best: Tried | None, risk: Risk, can_accept: bool) -> F
     message = f"In one launch, {as_text(other.changes)} {gain}. It is left out, since {risk.why}."
     message += " If that does not matter, add --allow-reorder." * can_accept
     return Finding(Code.CHANGES_DATA, "warning", message, {"changes": other.changes})
+
+
+def damages(compared: Compared) -> Finding:
+    message = (
+        f"{as_text(compared.changes)} is left out, since {compared.damage}. Open each file or "
+        "connection in the worker that uses it, as in a worker_init_fn or on its first sample, "
+        "and tune again."
+    )
+    return Finding(Code.CHANGES_DATA, "warning", message, {"changes": compared.changes})
+
+
+def not_compared(winner: Tried) -> Finding:
+    message = (
+        f"{as_text(winner.changes)} did best, but the search ended before its samples were "
+        "compared with the original's, so it is not known to be safe."
+    )
+    return Finding(Code.NOT_CHECKED, "warning", message, {"changes": winner.changes})
+
+
+def partly_compared(compared: Compared) -> Finding:
+    what = "The samples could not be compared with and without the change"
+    if compared.samples:
+        what = f"The samples are the same, but for the fields {', '.join(compared.varying)}"
+    why = "they differ between launches even with no change"
+    if not compared.varying:
+        why = "no two launches gave the same ones by index, id or order"
+    return Finding(Code.NOT_CHECKED, "info", f"{what}: {why}.", {"fields": [*compared.varying]})
 
 
 def refused(risk: Risk) -> Finding:

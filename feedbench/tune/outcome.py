@@ -8,7 +8,7 @@ from feedbench.measure.knobs import Knobs, Settings
 from feedbench.model.codes import Code
 from feedbench.model.findings import Finding, gravest_first, has_error
 from feedbench.model.forecast import Forecast
-from feedbench.model.result import ScriptLoader
+from feedbench.model.result import ScriptLoader, findings_with
 from feedbench.model.tuning import Trial, Tuning
 from feedbench.model.units import size
 from feedbench.tune import choice, findings, paste
@@ -41,7 +41,8 @@ class Outcome:
     @property
     def best(self) -> Tried | None:
         winner, original, checked = self.winner, self.original, self._of_winner
-        if checked and not checked.may_be_better and original and original.works:
+        is_unproven = winner and self.safety.must_be_compared(winner.changes)
+        if (is_unproven or (checked and not checked.may_be_better)) and original and original.works:
             return original
         return winner and self._typical(winner.changes)
 
@@ -136,8 +137,10 @@ class Outcome:
             yield findings.offered(offered, best, risk, can_accept=risk.level == REORDERS)
         other = {self.knobs.workers or "": (self.knobs.workers_in({}) or 1) + 1}
         risks = [self.safety.of(each) for each in (other, *(one.changes for one in self.tried))]
-        if is_refused := (gravest := max(risks)).level == REFUSED:
+        is_refused = (gravest := max(risks)).level == REFUSED
+        if is_refused and not gravest.damages:
             yield findings.refused(gravest)
+        yield from self._about_samples(best)
         if best and best.changes and (risk := self.safety.of(best.changes)).level:
             yield Finding(Code.CHANGES_DATA, "info", f"As --allow-reorder lets it, {risk.why}.")
         if (
@@ -148,8 +151,18 @@ class Outcome:
             and not (offered and offered.is_fed)
         ):
             yield findings.not_enough(best, self.tried, self.knobs)
+        yield from findings_with(Code.WRITES_DISCARDED, (each.result for each in self.tried))[:1]
         if best:
             yield from (each for each in best.result.findings if each.code in _PASSED_ON)
+
+    def _about_samples(self, best: Tried | None) -> Iterator[Finding]:
+        for each in self.safety.compared:
+            if each.damage:
+                yield findings.damages(each)
+            elif best and each.changes == best.changes and (each.varying or not each.samples):
+                yield findings.partly_compared(each)
+        if (winner := self.winner) and self.safety.must_be_compared(winner.changes):
+            yield findings.not_compared(winner)
 
 
 def without_trials(found: list[Finding]) -> Tuning:

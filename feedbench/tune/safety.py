@@ -5,9 +5,12 @@ from typing import NamedTuple
 from feedbench.measure.knobs import Knobs, Settings
 from feedbench.model.codes import Code
 from feedbench.model.result import epoch_steps
+from feedbench.tune.same_samples import Compared
 from feedbench.tune.trials import Tried
 
 REORDERS, OFFERED, REFUSED = 1, 2, 3
+# If a change that has one of these damages the samples, that one is taken for the cause.
+_OF_PROCESSES = {"num_workers", "workers", "multiprocessing_context"}
 
 
 class Risk(NamedTuple):
@@ -15,6 +18,7 @@ class Risk(NamedTuple):
 
     level: int = 0
     why: str = ""
+    damages: bool = False  # Whether the samples were seen to change.
 
 
 class Safety:
@@ -24,6 +28,15 @@ class Safety:
         self._knobs = knobs
         self._tried = tried
         self._varied = varied
+        self.compared: list[Compared] = []
+
+    def asked_for(self, changes: Settings) -> Settings:
+        return {key: value for key, value in changes.items() if key in self._varied}
+
+    def must_be_compared(self, changes: Settings) -> bool:
+        """Whether its samples are yet to be compared. A built-in reader's are, by its tests."""
+        is_exempt = self._knobs.scenario.reader or changes == self.asked_for(changes)
+        return not is_exempt and all(each.changes != changes for each in self.compared)
 
     def of(self, changes: Settings) -> Risk:
         """Return the gravest risk, as far as the launches so far show."""
@@ -41,6 +54,10 @@ class Safety:
             risks.append(Risk(OFFERED, why))
         if max(1, workers) != max(1, own) and knobs.workers not in self._varied:
             risks += self._of_other_workers(changes, workers)
+        for each in (each for each in self.compared if each.damage):
+            suspects = each.changes.keys() & _OF_PROCESSES - {*self._varied}
+            if suspects & changes.keys() or each.changes == changes:
+                risks.append(Risk(REFUSED, each.damage, damages=True))
         return max(risks)
 
     def _of_other_workers(self, changes: Settings, workers: int) -> list[Risk]:
@@ -50,7 +67,7 @@ class Safety:
         if self.stream_is_unsplit():
             why = "the stream is not split between workers, so each of them reads all of it"
             risks.append(Risk(REFUSED, why))
-        own = {key: value for key, value in changes.items() if key in self._varied}
+        own = self.asked_for(changes)
         launches = [each for each in self._tried if each.changes == changes and each.works]
         originals = [each for each in self._tried if each.changes == own and each.works]
         if not launches or not originals:

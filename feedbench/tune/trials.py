@@ -10,6 +10,7 @@ from feedbench.analysis.speed import FED_STALL, is_input_bound
 from feedbench.diagnose.entry import repeated_draws
 from feedbench.measure.knobs import Knobs, Settings, cautious
 from feedbench.measure.launcher import Launcher
+from feedbench.measure.protocol import Diagnostics
 from feedbench.measure.spec import DEFAULT_ENV, LaunchEnv
 from feedbench.model.built import TRACES_DRAWS, Built
 from feedbench.model.codes import Code
@@ -24,6 +25,7 @@ from feedbench.tune.budget import Budget
 AS_FAST = 1.04  # Speeds closer than this count as the same.
 _DISTURBED = 0.08  # Of the cores.
 _FIRST_IDS = 64
+_HASHED_S = 1.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -135,6 +137,17 @@ class Trials:
             scenario = replace(scenario, step_time=scaled, step_time_source="scaled with the batch")
         name = f"{'confirming ' * confirms}{as_text(changes) or 'the original'}"
         return self._keep(changes, *self._launch(scenario, env, name), confirms)
+
+    def hash_samples(self, changes: Settings, seed: int, fetches: int) -> Evidence:
+        """Make a launch that is no trial: it only records what its first samples hold."""
+        scenario, env = self.knobs.launch_of(changes)
+        scenario = replace(scenario, gpus=1, steps=None, epochs=1)
+        env = replace(env, seed=seed, variables=env.variables | {"PYTHONHASHSEED": "0"})
+        name = f"comparing the samples of {as_text(changes) or 'the original'}"
+        shown = self._budget.guard(labelled(self._on_progress, name))
+        diagnostics = Diagnostics(_HASHED_S * fetches, fetches=fetches)
+        with self._launcher.start(scenario, shown, env, diagnostics) as launch:
+            return launch.finish()
 
     def _inline(self, scenario: Scenario) -> Scenario:
         share = self.inline_share

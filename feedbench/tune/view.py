@@ -21,7 +21,9 @@ def headline(tuning: Tuning) -> str:
         f"{'fed' if best.fed else 'input-bound'}, in {size(best.metrics.peak_memory_bytes or 0)}"
     )
     if not best.changes:
-        return f"Nothing tried is clearly better than your settings, which leave it {state}."
+        was_left_out = any("changes" in each.evidence for each in tuning.findings)
+        better = "both safe and clearly better" if was_left_out else "clearly better"
+        return f"Nothing tried is {better} than your settings, which leave it {state}."
     use = f"Use {as_text(best.changes)}" if tuning.confirmed else f"Try {as_text(best.changes)}"
     parts = [f"{use}: it is then {'still ' * (not best.fed and not baseline.fed)}{state}"]
     if tuning.speed_ratio and tuning.memory_ratio:

@@ -16,6 +16,7 @@ from feedbench.model.findings import Finding
 from feedbench.tune import paste, safety, view
 from feedbench.tune.confirm import Confirmation
 from feedbench.tune.outcome import Outcome
+from feedbench.tune.same_samples import Compared
 from feedbench.tune.search import Search
 from tests.released.test_released_files import without_additions
 from tests.support.modelled import MIB, Modelled
@@ -33,6 +34,7 @@ def tuned(loader, accepted=0, alter=lambda tried: tried):
     outcome = Outcome(knobs, tried, safety.Safety(knobs, tried, []), accepted)
     Search(knobs, tried, launch, outcome.safety, accepted).run({})
     if outcome.winner and outcome.winner.changes:
+        outcome.safety.compared.append(Compared(outcome.winner.changes, samples=64))
         outcome.confirmation = Confirmation(outcome.winner.changes, knobs, [*tried])
         works = bool(outcome.original and outcome.original.works)
         outcome.confirmation.run(lambda changes: launch(changes, True), works, lambda: True)

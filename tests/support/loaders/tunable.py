@@ -45,3 +45,43 @@ def wrapped_data_loader():
 
     loader = DataLoader(SlowToStart(), 4)
     return lambda: (batch for batch in loader)
+
+
+class Records:
+    """Each sample has its index, from a slow store, and noise from every kind of generator."""
+
+    def __init__(self, fault):
+        import tempfile
+
+        import numpy as np
+
+        self.fault, self.generator = fault, np.random.default_rng()
+        self.file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+        self.file.write(np.arange(4000).tobytes())
+
+    def __len__(self):
+        return 4000
+
+    def __getitem__(self, index):
+        import os
+        import random
+
+        import numpy as np
+        import torch
+
+        time.sleep(0.005)
+        if self.fault == "position":
+            self.file.seek(8 * index)
+            index = int(np.frombuffer(self.file.read(8), np.int64)[0])
+        if self.fault == "state" and torch.utils.data.get_worker_info():
+            index = -1
+        noise = random.random() + np.random.rand() + torch.rand(1).item()
+        if self.fault == "none":
+            return {"x": index + noise + self.generator.random(), "hidden": os.urandom(8)}
+        return {"x": index + noise}
+
+
+def records(fault):
+    from torch.utils.data import DataLoader
+
+    return DataLoader(Records(fault), 4, shuffle=True)

@@ -9,8 +9,8 @@ from pathlib import Path
 from tools.calibration.common import Options, Unavailable
 
 PARTS = (
-    "steps memory spikes cost sampler profiling decode growth speed gates bisection tuning "
-    "forecasts storage peers fastest gil accuracy"
+    "steps memory spikes cost sampler profiling holding decode growth speed gates bisection "
+    "tuning forecasts storage peers fastest gil accuracy"
 ).split()
 
 

@@ -71,6 +71,7 @@ CLIENTS = """
     s3.upload_fileobj(io.BytesIO(bytes(20 << 20)), "runs", "large.pt")
     s3.copy_object(Bucket="runs", Key="copy.pt", CopySource="runs/best.pt")
     s3.delete_object(Bucket="runs", Key="old.pt")
+    s3.delete_object(Bucket="runs", Key="oauth/token")
     s3.delete_objects(Bucket="runs", Delete={"Objects": [{"Key": "old.pt"}]})
 
     os.mkdir("model")

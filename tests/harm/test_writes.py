@@ -114,6 +114,18 @@ def test_a_kill_in_the_middle_of_a_save_changes_nothing(valuable, victims):
     assert valuable.run(*valuable.briefly("")).status == 0  # It finds TMPDIR empty afterwards.
 
 
+def test_a_ram_disks_files_are_kept_and_new_shared_memory_is_counted_and_removed(project):
+    old, new = (Path("/dev/shm", f"{project.mark}-{age}") for age in ("old", "new"))
+    old.write_text("data")
+    try:
+        shell = f"rm {old}; test ! -e {old}; mkdir {new}; head -c 64M /dev/zero > {new}/rows"
+        done = project.run(*project.briefly(f"import os; assert not os.system('set -e; {shell}')"))
+        assert done.result["metrics"]["peak_memory_bytes"] > 64 << 20, done.output
+        assert old.read_text() == "data" and not new.exists()
+    finally:
+        old.unlink(missing_ok=True)
+
+
 BUILDS_A_CACHE = """
     import os, socket
     os.close(os.open("train.lock", os.O_CREAT | os.O_EXCL))

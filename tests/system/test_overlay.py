@@ -1,11 +1,9 @@
 """A held process sees what it would have seen anyway, and the real files stay as they are."""
 
 import contextlib
-import os
 import subprocess
 import sys
 import time
-import uuid
 from pathlib import Path
 
 import psutil
@@ -153,15 +151,3 @@ for _ in range(1500):
                     time.sleep(0.0005)
                     held.resume()
     assert holder.returncode == 0
-
-
-def test_a_ram_disks_files_are_kept_and_new_shared_memory_is_removed(tmp_path):
-    old, new = (Path("/dev/shm", uuid.uuid4().hex) for _ in range(2))
-    old.write_text("data")
-    try:
-        script = f"rm {old}; mkdir {new}; echo 1 > {new}/f; test ! -e {old}"
-        words = tmp_path, tmp_path, "/bin/sh", "-ec", script
-        subprocess.run(**child.popen_options("feedbench.system.overlay.main", *words), check=True)
-        assert old.read_text() == "data" and not os.path.exists(new)
-    finally:
-        old.unlink(missing_ok=True)

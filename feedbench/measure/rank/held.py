@@ -26,7 +26,8 @@ _CHANGING = ("POST", "PUT", "PATCH", "DELETE")
 _REQUEST_LINE = re.compile(rb"(POST|PUT|PATCH|DELETE) (\S+) HTTP/1")
 # These only ask: for credentials, or about files that are then read.
 _ONLY_ASKS = re.compile(
-    r"/(token|paths-info|validate-yaml)([/?]|$)|/oauth2?/|:generateAccessToken|//sts\.|\?select"
+    r"PUT \S+/latest/api/token|POST (\S+(/token|:generateAccessToken|/api/validate-yaml)"
+    r"|\S+/api/\S+/paths-info\S*|\S*//sts\.[\w.-]+\.com/|\S+\?select\S*)"
 )
 _sink = ""
 
@@ -58,7 +59,8 @@ class _AnyImport(LateImports):
 
 def _diverted(method: str, url: str) -> str | None:
     """Return the sink's URL for a request that must not be sent."""
-    if method.upper() not in _CHANGING or _ONLY_ASKS.search(url) or DIVERTED in url:
+    method = method.upper()
+    if method not in _CHANGING or _ONLY_ASKS.fullmatch(f"{method} {url}") or DIVERTED in url:
         return None
     return f"{_sink}{DIVERTED}{url.encode().hex()}"  # No client rewrites such a path.
 

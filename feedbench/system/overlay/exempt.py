@@ -1,10 +1,8 @@
 """The places where the held processes write for real, since nothing there is the user's."""
 
 import os
-import shutil
 from collections.abc import Iterable
 
-from feedbench.system.logs import tolerate
 from feedbench.system.overlay.layer import Place
 
 _KERNELS_OWN = (b"/proc", b"/sys", b"/dev/pts", b"/dev/mqueue", b"/dev/hugepages")
@@ -12,9 +10,13 @@ _SHM = b"/dev/shm/"
 
 
 class Exempt:
-    """`folders` are feedbench's own. In /dev/shm, only what the processes create is theirs."""
+    """`folders` are feedbench's own. In /dev/shm, only what the processes create is theirs.
 
-    def __init__(self, folders: Iterable[str]) -> None:
+    Those names are added to the file `ledger`, from which `Segments` counts and removes them.
+    """
+
+    def __init__(self, folders: Iterable[str], ledger: str) -> None:
+        self._ledger = ledger
         own = (os.fsencode(os.path.realpath(each)) for each in folders)
         self._prefixes = tuple(each + b"/" for each in (*_KERNELS_OWN, *own))
         self._shared_memory: set[bytes] = set()
@@ -29,15 +31,11 @@ class Exempt:
         name = place.path.removeprefix(_SHM)
         if b"/" not in name and not place.status and not place.entry:
             self._shared_memory.add(name)
+            with open(self._ledger, "ab") as ledger:
+                ledger.write(name + b"\n")
         return place.path in self
 
     def forget(self, place: Place) -> None:
         """Note that a name is about to go, after which another job may use it."""
         if not place.is_folder:
             self._shared_memory.discard(place.path.removeprefix(_SHM))
-
-    def remove_shared_memory(self) -> None:
-        for path in (_SHM + name for name in self._shared_memory):
-            shutil.rmtree(path, ignore_errors=True)
-            with tolerate(OSError):
-                os.unlink(path)

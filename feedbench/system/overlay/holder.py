@@ -43,15 +43,18 @@ class Holder:
     """The child's handle on its holder. The holder ends when the child does, with its status.
 
     `side` is a folder on a disk, for the blobs of all launches that share a start-up. Writes in the
-    `exempt` folders are real. For each file that is too large to copy, its path is added to the
-    file `stacks`, and its opener is sent SIGURG, upon which a Python can add its stack.
+    `exempt` folders are real, as are new names in /dev/shm, which are listed in `ledger`.
+    The path of a file that is too large to copy is added to `stacks`, and its opener is sent
+    SIGURG, upon which a Python can add its stack.
     """
 
-    def __init__(self, side: Path, exempt: Sequence[str], stacks: str = os.devnull) -> None:
+    def __init__(
+        self, side: Path, exempt: Sequence[str], ledger: str = os.devnull, stacks: str = os.devnull
+    ) -> None:
         side.mkdir(parents=True, exist_ok=True)
         self.folder = Path(tempfile.mkdtemp(dir=side.resolve()))
         self.pid = os.getpid()
-        service = _Service(self.folder, exempt, stacks)
+        service = _Service(self.folder, exempt, ledger, stacks)
         self._requests, requests = Pipe()
         self.door, door = socket.socketpair(type=socket.SOCK_DGRAM)
         if child := os.fork():
@@ -103,14 +106,14 @@ class Holder:
 
 
 class _Service:
-    def __init__(self, folder: Path, exempt: Sequence[str], stacks: str) -> None:
+    def __init__(self, folder: Path, exempt: Sequence[str], ledger: str, stacks: str) -> None:
         self._side, self._blobs, self._stacks = folder.parent, folder / "blobs", stacks
         self._blobs.mkdir()
         entries, marks = start_up.load(self._side)
         mirror = Mirror(os.fsencode(folder / MIRROR))
         self._layer = Layer(self._blobs, Marks(folder, marks), mirror, entries)
-        self._exempt = Exempt([*exempt, str(self._blobs)])
-        self._writes = Writes(self._layer, self._exempt, self._ask_for_stack)
+        real = Exempt([*exempt, str(self._blobs)], ledger)
+        self._writes = Writes(self._layer, real, self._ask_for_stack)
         self._spared: set[bytes] = set()
 
     def run(self, child: int, requests: Connection, door: socket.socket) -> NoReturn:
@@ -120,7 +123,6 @@ class _Service:
             os.chdir(self._blobs)  # See `at_address`.
             self._serve(child, requests, door)
             status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-            self._exempt.remove_shared_memory()
             start_up.remove_all_but(self._blobs, self._spared)
             if status < 0:
                 with tolerate(OSError):

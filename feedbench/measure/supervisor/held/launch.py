@@ -28,7 +28,8 @@ class HeldLaunch:
     def __init__(self, spec: LaunchSpec, side: Path) -> None:
         self._spec = spec
         self._stacks = os.path.join(spec.scratch, STACKS)
-        self._holder = Holder(side, [spec.scratch], self._stacks)
+        ledger = os.path.join(spec.scratch, "segments")
+        self._holder = Holder(side, [spec.scratch], ledger, self._stacks)
         self._holder.check()
         self._sink = Sink()
         self._least_free = min(_LEAST_FREE, shutil.disk_usage(side).free // 2)

@@ -1,6 +1,6 @@
 """Answer, on loopback, the requests that would have changed something in a store or on a hub.
 
-An answer is the least that lets S3's, Google's and Hugging Face's clients go on.
+An answer is the least that lets S3's and Hugging Face's clients go on.
 """
 
 import json
@@ -50,8 +50,6 @@ class _Handler(BaseHTTPRequestHandler):
         content = _content(self.command, url, start, "x-amz-copy-source" in self.headers)
         self.send_response(204 if self.command == "DELETE" else 200)
         headers = {"ETag": _ETAG, "Content-Length": len(content), "Connection": "close"}
-        if "uploadType=resumable" in url:  # Google's clients send the content to this place.
-            headers["Location"] = url
         for name, value in headers.items():
             self.send_header(name, str(value))
         self.end_headers()
@@ -80,11 +78,9 @@ class _Handler(BaseHTTPRequestHandler):
 
 def _content(method: str, url: str, body: bytes, copies: bool) -> bytes:
     query = parse_qs(urlsplit(url).query, keep_blank_values=True)
-    if method == "DELETE":
-        return b""
     if copies or (method == "POST" and query.keys() & {"uploads", "uploadId", "delete"}):
         return f"<Result><UploadId>held</UploadId><ETag>{_ETAG}</ETag></Result>".encode()
-    if method == "PUT" and "uploadType" not in query:
+    if method in ("PUT", "DELETE"):
         return b""
     with tolerate(ValueError, KeyError, TypeError):
         return json.dumps(_of_the_hub(url, body)).encode()

@@ -25,7 +25,8 @@ from feedbench.system.logs import tolerate
 
 def prepare(assignment: Assignment) -> None:
     """Set up this process, before any of the user's code is imported."""
-    _record_segment_names(os.path.join(assignment.scratch, "segments"))
+    if not assignment.held:  # The holder sees every such name, also those from native code.
+        _record_segment_names(os.path.join(assignment.scratch, "segments"))
     _keep_temporaries_in(assignment.scratch)
     os.environ[request_log.VARIABLE] = assignment.scratch
     # Of a script that trains by itself, only the first rank's samples are counted.

@@ -97,6 +97,10 @@ def has_made_loader(scratch: str) -> bool:
     return bool(_notes(scratch)["made"])
 
 
+def has_trained(scratch: str) -> bool:
+    return bool(_notes(scratch)["trains"])
+
+
 def _why_no_loader(scenario: Scenario, scratch: str) -> str:
     notes = _notes(scratch)
     if notes["unfit"] and not notes["made"]:

@@ -141,7 +141,7 @@ class Session:
     def _note_batch(self) -> None:
         self._requests.note_batch()
         if self._held:
-            self._held.note_batch(self._local.tree.cpu_seconds)
+            self._held.note_batch(self._local.tree)
 
     def _follow_script(self) -> None:
         hosts, sampler, steps = self._all_hosts, self._local.sampler, self._lockstep.steps
@@ -247,7 +247,8 @@ class Session:
         result = results.build(self._spec, measured, findings)
         if not self._held:
             return result
-        return msgspec.structs.replace(result, findings=self._held.with_findings(result.findings))
+        findings = self._held.with_findings(result.findings, self._local.tree)
+        return msgspec.structs.replace(result, findings=findings)
 
     def _announce(self, activity: str) -> None:
         """Show this activity as the progress until the next step."""

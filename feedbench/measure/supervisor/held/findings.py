@@ -1,6 +1,5 @@
 """Word what was held back, and why a launch could not go on without writing for real."""
 
-import math
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -47,7 +46,7 @@ class Names:
 
 
 def discarded(
-    changes: Sequence[Change], requests: Sequence[str], began: float | None, names: Names
+    changes: Sequence[Change], requests: Sequence[str], began: float, names: Names
 ) -> Finding | None:
     """`began` is when the first batch came. What was written before it may be a cache."""
     if not changes and not requests:
@@ -69,7 +68,7 @@ def discarded(
     if requests:
         shown = _listed(requests[:_MOST_IN_MESSAGE], len(requests))
         said.append(f"These were not sent, and got a made-up answer: {shown}.")
-    early = [each for each in changes if not each.existed and each.made_at < (began or math.inf)]
+    early = [each for each in changes if not each.existed and each.made_at < began]
     if is_large := (cached := sum(each.size for each in early)) >= _LARGE_CACHE:
         folder = os.path.dirname(max(early, key=lambda each: each.size).path)
         said.append(
@@ -83,8 +82,8 @@ def discarded(
         "written_bytes": sum(each.size for each in changes),
         "requests": [*requests[:_MOST_IN_EVIDENCE]],
     }
-    severity = "warning" if is_large else "info"
-    return Finding(Code.WRITES_DISCARDED, severity, " ".join(said), evidence)  # type: ignore[arg-type]
+    message = " ".join(said)
+    return Finding(Code.WRITES_DISCARDED, "warning" if is_large else "info", message, evidence)
 
 
 def _listed(first: Sequence[str], count: int) -> str:
@@ -120,8 +119,8 @@ def too_large(
 def overhead(share: float) -> Finding:
     message = (
         f"Holding back writes took {share:.0%} of the time, and the loader may be slower by as "
-        "much again. While it trains, it writes files, lists folders, or reads files that it made "
-        "itself. If those are a cache, run the script once by itself, so that they exist."
+        "much again. While it trains, it writes files, lists folders or starts workers. If it is "
+        "filling a cache, run the script once by itself first. --keep-writes has no such cost."
     )
     return Finding(Code.INSTRUMENT_LIMIT, "warning", message, {"holding_share": share})
 

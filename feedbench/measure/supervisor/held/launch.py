@@ -1,14 +1,16 @@
 """Hold back one launch's writes and uploads, and say afterwards what they were."""
 
+import math
 import os
 import shutil
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
 from feedbench.measure.protocol import Held
 from feedbench.measure.rank.held import STACKS
 from feedbench.measure.spec import LaunchSpec
+from feedbench.measure.supervisor import scripts
 from feedbench.measure.supervisor.failure import RunFailed
 from feedbench.measure.supervisor.held import findings
 from feedbench.measure.supervisor.held.sink import Sink
@@ -16,10 +18,12 @@ from feedbench.model.findings import Finding
 from feedbench.model.units import MIB
 from feedbench.system import procfs
 from feedbench.system.overlay.holder import Holder
+from feedbench.system.tree import ProcessTree
 
 _LEAST_FREE = 1024 * MIB  # Of the disk that holds the writes, or half of what was free if less.
 _MOST_OVERHEAD = 0.02
 _LEAST_OVERHEAD_S = 0.1
+_WARM_UP_BATCHES = 4
 
 
 class HeldLaunch:
@@ -34,7 +38,8 @@ class HeldLaunch:
         self._sink = Sink()
         self._least_free = min(_LEAST_FREE, shutil.disk_usage(side).free // 2)
         self._began: float | None = None
-        self._overhead: Callable[[], tuple[float, float]] = lambda: (0.0, 0.0)
+        self._batches = 0
+        self._clocks_at_warm: tuple[float, ...] | None = None
 
     @property
     def for_ranks(self) -> Held:
@@ -55,34 +60,34 @@ class HeldLaunch:
             "CLEARML_OFFLINE_MODE": "1",
         }
 
-    def note_batch(self, cpu_seconds: Callable[[], float | None]) -> None:
-        """The first batch ends the start-up. `cpu_seconds` gives the ranks' CPU time."""
-        if self._began:
-            return
-
-        def clocks() -> tuple[float, ...]:
-            holder_s = procfs.cpu_seconds(self._holder.pid)
-            return holder_s or 0.0, time.monotonic(), cpu_seconds() or 0.0
-
-        def overhead() -> tuple[float, float]:
-            holder_s, *spans = (now - then for now, then in zip(clocks(), first, strict=True))
-            return holder_s, max(spans)
-
-        self._began, self._overhead, first = time.time(), overhead, clocks()
+    def note_batch(self, tree: ProcessTree) -> None:
+        """The first batch ends the start-up. A script may compile its model in the next few."""
+        self._began = self._began or time.time()
+        self._batches += 1
+        if self._batches <= _WARM_UP_BATCHES:
+            self._clocks_at_warm = self._clocks(tree)
 
     def check_disk(self) -> None:
         if (free := shutil.disk_usage(self._holder.folder).free) < self._least_free:
             raise RunFailed.of(findings.disk_nearly_full(self._holder.folder, free))
 
-    def with_findings(self, found: list[Finding]) -> list[Finding]:
+    def with_findings(self, found: list[Finding], tree: ProcessTree) -> list[Finding]:
         """Return a launch's findings with those about its writes. The first may be a failure's."""
-        holder_s, span_s = self._overhead()
+        now = self._clocks(tree)
+        holder_s, *spans = (b - a for a, b in zip(self._clocks_at_warm or now, now, strict=True))
         changes = self._holder.settle(self._began)
         stacks = procfs.read(self._stacks) or b""
         names = findings.Names(self._spec.env)
         if found and (cause := findings.too_large(found[0], changes.too_large, stacks, names)):
             found = [cause, *found[1:]]
-        if holder_s > max(_LEAST_OVERHEAD_S, _MOST_OVERHEAD * span_s):
-            found = [*found, findings.overhead(holder_s / span_s)]
-        discarded = findings.discarded(changes.listed, self._sink.requests, self._began, names)
+        if holder_s > max(_LEAST_OVERHEAD_S, _MOST_OVERHEAD * max(spans)):
+            found = [*found, findings.overhead(holder_s / max(spans))]
+        # If it trained with no known loader, its start-up cannot be told from its checkpoints.
+        began = self._began or (0.0 if scripts.has_trained(self._spec.scratch) else math.inf)
+        discarded = findings.discarded(changes.listed, self._sink.requests, began, names)
         return [*found, discarded] if discarded else found
+
+    def _clocks(self, tree: ProcessTree) -> tuple[float, ...]:
+        """Return the holder's CPU time, the time, and the CPU time of the ranks and workers."""
+        holder_s = procfs.cpu_seconds(self._holder.pid)
+        return holder_s or 0.0, time.monotonic(), tree.cpu_seconds() or 0.0

@@ -13,7 +13,7 @@ from feedbench.model.codes import Code
 from feedbench.model.findings import Finding
 from feedbench.model.forecast import Forecast
 from feedbench.model.progress import OnProgress, labelled, no_progress
-from feedbench.model.result import Result
+from feedbench.model.result import Result, findings_with
 from feedbench.model.scenario import Scenario
 from feedbench.model.stored import SaveSoFar
 from feedbench.model.tuning import Tuning
@@ -91,6 +91,7 @@ class Tuner:
                 why = "The script's own step could not be timed. Give it with --step-time."
                 self._findings += [*own.findings, Finding(Code.NOT_CHECKED, "error", why)]
                 return
+            self._findings += findings_with(Code.WRITES_DISCARDED, [own])
             source = "the script's own, on batches that were read ahead"
             scenario = replace(
                 scenario, step_time=own.metrics.cached_step_s, step_time_source=source

@@ -70,6 +70,8 @@ class Outcome:
         if not best and not has_error(found):
             found = [findings.none_works(self.tried, self.knobs), *found]
         first, built = self.tried[0].result, self.knobs.built
+        if all(each.code != Code.WRITES_DISCARDED for each in found):
+            found = [*found, *findings_with(Code.WRITES_DISCARDED, [first])]
         loader = first.loader
         if not loader and built.kind and not self.knobs.scenario.reader:
             loader = ScriptLoader(built.kind, built.where, first.scenario.batch_size)
@@ -151,7 +153,6 @@ class Outcome:
             and not (offered and offered.is_fed)
         ):
             yield findings.not_enough(best, self.tried, self.knobs)
-        yield from findings_with(Code.WRITES_DISCARDED, (each.result for each in self.tried))[:1]
         if best:
             yield from (each for each in best.result.findings if each.code in _PASSED_ON)
 

@@ -60,6 +60,32 @@ def test_training_that_cannot_be_measured_is_stopped(project, loop, code, said):
     assert said in profiled(project, HEAD + loop).finding(code)["message"]
 
 
+TENSORFLOW = {
+    "fit on arrays": """
+import keras, numpy as np
+model = keras.Sequential([keras.Input([4]), keras.layers.Dense(1)])
+model.compile("sgd", "mse")
+model.fit(np.ones((64, 4)), np.ones(64), epochs=10**6)
+""",
+    "a compiled step": """
+import tensorflow as tf
+weight = tf.Variable(1.0)
+@tf.function
+def step(x):
+    with tf.GradientTape() as tape:
+        loss = weight * x if x > 0 else weight
+    weight.assign_sub(tape.gradient(loss, weight))
+while True: step(tf.constant(0.1))
+""",
+}
+
+
+@pytest.mark.parametrize("name", TENSORFLOW)
+def test_tensorflows_training_is_seen_too(project, name):
+    message = profiled(project, TENSORFLOW[name]).finding("no-loader")["message"]
+    assert "was stopped, after it had trained at train.py:" in message
+
+
 def test_a_loader_that_is_started_for_each_batch_is_stopped(project):
     loop = "loader = DataLoader(range(80), 8)\nwhile True:\n    for _ in loader: step(); break"
     assert (

@@ -33,7 +33,7 @@ from feedbench.system.logs import tolerate
 
 _WARM_UP_STEPS = 3
 _ENOUGH = ((20, 4.0), (6, 10.0))  # Steps and seconds: either pair ends the steady steps.
-_LONGEST_STEADY_S = 20.0  # With what lies between epochs. The fewer steps above then do.
+_LONGEST_STEADY_S = 20.0  # With what lies between epochs. After it, the steps alone count.
 _AHEAD = 4, 64  # The fewest batches to read ahead, if they fit, and the most.
 _CACHED_S = 2.5
 _LEAST_CACHED_STEPS = 3
@@ -75,7 +75,6 @@ class Training:
         self._tensors = self._bytes = 0
 
     def expect(self, found: Found) -> None:
-        self._unseen.pause()
         if (
             self._epoch >= 0
             or self._supervisor
@@ -159,6 +158,7 @@ class Training:
         return self._declared.batch_size, self._declared.batch_size is not None
 
     def _take(self, fetch: Callable[[], Any]) -> Any:
+        self._unseen.pause()
         try:
             return self._next_batch(fetch)
         except StopIteration:
@@ -223,10 +223,10 @@ class Training:
                 self._plan = at, count
         elif not self._plan:
             steps, seconds = self._steady_steps, self._steady_s
-            is_late = (
-                steps >= _ENOUGH[1][0] and time.monotonic() > self._first_at + _LONGEST_STEADY_S
-            )
-            if is_late or any(steps >= least and seconds >= least_s for least, least_s in _ENOUGH):
+            is_late = time.monotonic() > self._first_at + _LONGEST_STEADY_S
+            if any(
+                steps >= least and (is_late or seconds >= least_s) for least, least_s in _ENOUGH
+            ):
                 self._plan = self._taken + _NOTICE_STEPS, self._how_far(seconds / steps)
                 with tolerate(OSError):
                     self._plan_file.write_text("{} {}".format(*self._plan))

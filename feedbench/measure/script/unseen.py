@@ -14,6 +14,7 @@ from feedbench.system.logs import tolerate
 _LEAST_STEPS = 3
 _BEFORE_A_LOADER_S = 5.0  # A script may fit something small as it starts.
 _AFTER_A_PASS_S = 15.0  # It may have batches in hand, or another model to train between epochs.
+_TRAINS = "_feedbench_trains"
 _FAST_LOADER = "feedbench.pipelines.fast_loader"
 MODULES = (*finders.MODULES, _FAST_LOADER)
 
@@ -37,7 +38,7 @@ class UnseenTraining:
                     self._hooked.add(name)
 
     def pause(self) -> None:
-        """The training loader has begun a pass."""
+        """The training loader has given a batch."""
         self._limit_s = None
         if self._torch_hook:
             self._torch_hook.remove()
@@ -55,7 +56,7 @@ class UnseenTraining:
         elif name == "paddle":
             module.Tensor.backward = self._counting(module.Tensor.backward)
         elif name == "tensorflow":
-            module.GradientTape.gradient = self._counting(module.GradientTape.gradient, module)
+            self._hook_tensorflow(module)
         elif name == _FAST_LOADER:
             module.FastLoader.__iter__ = self._counting_each(module.FastLoader.__iter__)
         else:
@@ -68,15 +69,43 @@ class UnseenTraining:
             register = sys.modules[optimizers].register_optimizer_step_post_hook
             self._torch_hook = register(lambda *_: self._note_step())
 
-    def _counting(self, step: Callable[..., Any], tf: Any = None) -> Callable[..., Any]:
+    def _hook_tensorflow(self, tf: ModuleType) -> None:
+        """A step is a gradient, or a `tf.function` that has one or trains on an iterator."""
+        compiled: Any = type(tf.function(lambda: None))
+        gradient, call = tf.GradientTape.gradient, compiled.__call__
+        traced = 0
+
+        @wraps(gradient)
+        def count_gradient(*args: Any, **kwargs: Any) -> Any:
+            nonlocal traced
+            if tf.executing_eagerly():
+                self._note_step()
+            else:
+                traced += 1
+            return gradient(*args, **kwargs)
+
+        @wraps(call)
+        def count_call(function: Any, *args: Any, **kwargs: Any) -> Any:
+            before, outcome = traced, call(function, *args, **kwargs)
+            if traced > before:
+                vars(function)[_TRAINS] = True
+            if self._limit_s and tf.executing_eagerly():
+                iterates = any("Iterator" in type(each).__name__ for each in args)
+                is_named_so = choice.trains(getattr(function, "__name__", ""))
+                if _TRAINS in vars(function) or (iterates and is_named_so):
+                    self._note_step()
+            return outcome
+
+        for hook in (count_gradient, count_call):
+            hook.__dict__["autograph_info__"] = None  # Or AutoGraph would rewrite this code.
+        tf.GradientTape.gradient, compiled.__call__ = count_gradient, count_call
+
+    def _counting(self, step: Callable[..., Any]) -> Callable[..., Any]:
         @wraps(step)
         def count_and_step(*args: Any, **kwargs: Any) -> Any:
-            if not tf or tf.executing_eagerly():
-                self._note_step()
+            self._note_step()
             return step(*args, **kwargs)
 
-        if tf:  # Or AutoGraph would rewrite this module's code.
-            return tf.autograph.experimental.do_not_convert(count_and_step)
         return count_and_step
 
     def _counting_each(self, start: Callable[[Any], Iterator[Any]]) -> Callable[..., Any]:

@@ -163,7 +163,7 @@ def timed_out(scenario: Scenario, scratch: str, waited_s: float, output: str) ->
     return RunFailed(Code.NO_LOADER, message + _tail(output), waited_s=waited_s, output=output)
 
 
-def asked_to_stop(scenario: Scenario, scratch: str, steps: int | None) -> RunFailed | None:
+def asked_to_stop(scenario: Scenario, scratch: str, steps: int) -> RunFailed | None:
     """Return the failure, if a script has found that it cannot be measured."""
     line, is_whole, _ = (procfs.read(f"{scratch}/{STOP}") or b"").partition(b"\n")
     if not is_whole:
@@ -172,7 +172,7 @@ def asked_to_stop(scenario: Scenario, scratch: str, steps: int | None) -> RunFai
     if kind == "old":
         message = f"{what}, and 3.11 is the oldest that can be measured, so the script was not run."
         return RunFailed(Code.NO_LOADER, f"{message} Use a newer Python.")
-    if steps is None:
+    if kind == "unseen" and not steps:
         message = f"The command was stopped, {_with_no_loader(scratch)}."
         return RunFailed(Code.NO_LOADER, f"{message} {_why_no_loader(scenario, scratch)}")
     only_one_pass = "so the loader feeds only its first pass, which is too short to time"

@@ -92,10 +92,9 @@ class Watchdog:
         if used := self._sampler.over_limit:
             explicit = self._spec.scenario.memory_limit is not None
             raise failure.RunFailed.of(deaths.over_limit(used, self._sampler.limit, explicit))
-        if self._spec.scenario.command:
-            taken = self._steps if self._ranks.scripts else None
-            if stop := scripts.asked_to_stop(self._spec.scenario, self._spec.scratch, taken):
-                raise stop
+        scenario, scratch = self._spec.scenario, self._spec.scratch
+        if scenario.command and (stop := scripts.asked_to_stop(scenario, scratch, self._steps)):
+            raise stop
         for rank, member in self._ranks.members.items():
             if (status := member.process.poll()) is not None:
                 if self._spec.scenario.command and status >= 0:

@@ -10,7 +10,8 @@ from enum import IntEnum
 from pathlib import Path
 
 _SLOTS = 1048573  # A prime.
-_TABLE, MIRROR, _LIBRARY = "marks", "mirror", "shortcut.so"
+_TABLE, MIRROR = "marks", "mirror"
+_LIBRARY = Path(__file__).with_name("shortcut.so")
 
 
 class Mark(IntEnum):
@@ -26,8 +27,7 @@ class Marks:
             file.write(earlier or bytes(_SLOTS))
             file.flush()
             self._table = mmap.mmap(file.fileno(), _SLOTS)
-        # By way of a link, since LD_PRELOAD cannot name an install whose path has a space.
-        (folder / _LIBRARY).symlink_to(Path(__file__).with_name(_LIBRARY))
+        (folder / _LIBRARY.name).symlink_to(_LIBRARY)
 
     def __bytes__(self) -> bytes:
         return self._table[:]
@@ -41,8 +41,10 @@ class Marks:
 
 def with_shortcut(variables: Mapping[str, str], folder: Path) -> dict[str, str]:
     """Return the environment in which a process loads shortcut.c, if that has been built."""
-    library = str(folder / _LIBRARY)
-    if not os.path.exists(library) or " " in library or ":" in library:
+    # LD_PRELOAD cannot name a path with a space or a colon, so the folder has a link to it too.
+    paths = str(_LIBRARY), str(folder / _LIBRARY.name)
+    library = next((path for path in paths if " " not in path and ":" not in path), None)
+    if not library or not _LIBRARY.exists():
         return dict(variables)
     # It comes last, so that a library that the user preloads still sees each call.
     preloaded = f"{variables.get('LD_PRELOAD', '')} {library}".strip()

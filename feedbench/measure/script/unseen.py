@@ -33,7 +33,7 @@ class UnseenTraining:
     def hook_imported(self) -> None:
         for name in MODULES:
             if name in sys.modules and name not in self._hooked:
-                with tolerate(AttributeError):  # It is still being imported, or has changed.
+                with tolerate(AttributeError, KeyError):  # It is still being imported, or has changed.
                     self._hook(name, sys.modules[name])
                     self._hooked.add(name)
 
@@ -64,9 +64,8 @@ class UnseenTraining:
             kind.on_train_batch_end = self._counting(kind.on_train_batch_end)
 
     def _hook_optimizers(self) -> None:
-        optimizers = sys.modules["torch"].optim.Optimizer.__module__
+        register = sys.modules["torch.optim.optimizer"].register_optimizer_step_post_hook
         if self._limit_s and not self._torch_hook:
-            register = sys.modules[optimizers].register_optimizer_step_post_hook
             self._torch_hook = register(lambda *_: self._note_step())
 
     def _hook_tensorflow(self, tf: ModuleType) -> None:

@@ -33,7 +33,7 @@ class UnseenTraining:
     def hook_imported(self) -> None:
         for name in MODULES:
             if name in sys.modules and name not in self._hooked:
-                with tolerate(AttributeError, KeyError):  # It is still being imported, or has changed.
+                with tolerate(AttributeError, KeyError):  # It is half imported, or has changed.
                     self._hook(name, sys.modules[name])
                     self._hooked.add(name)
 

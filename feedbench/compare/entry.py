@@ -77,6 +77,7 @@ def plan(targets: Sequence[Any], options: Mapping[str, Any]) -> Plan:
     seen: Counter[str] = Counter()
     cells = {}
     for text, (python, env) in product(texts, envs):
+        # Before the label is made: resolving a target is what makes its secrets known.
         scenarios = [resolve(text, common | {"gpus": gpus}, env.python) for gpus in counts]
         label = redacted(f"{text} in {python}" if python else str(text))
         seen[label] += 1

@@ -78,18 +78,18 @@ class Launcher:
         try:
             with _as_usage_errors(scenario.data), ExitStack() as on_error:
                 spec = self._spec(scenario, env, diagnostics)
-                inherits = spec.held_in and start_up.exists(Path(spec.held_in))
                 launch = Launch(self._for_reader(spec, staged) if staged else spec)
                 on_error.push(launch)
                 if staged:
                     _start_reader(launch, staged, on_progress)
                 else:
                     _start_loader(launch, on_progress)
-                if not (inherits and _failed_to_start(launch)):
+                side = Path(spec.held_in) if spec.held_in else None
+                if not (side and _failed_to_start(launch) and start_up.exists(side)):
                     on_error.pop_all()
                     return launch
                 # It may have refused to start on what the first launch left, such as a folder.
-                start_up.give_up(Path(str(spec.held_in)))
+                start_up.give_up(side)
             return self.start(scenario, on_progress, env, diagnostics)
         except LoaderRejected as rejected:
             if scenario.reader:

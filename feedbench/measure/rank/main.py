@@ -153,7 +153,7 @@ class Rank:
                     deliveries.note(
                         epoch, each, size or 0, indices.take(size or 0) if thorough else None
                     )
-                if thorough:
+                if assignment.diagnostics and assignment.diagnostics.fetches:
                     self._files.note_moved()
                 tokens, is_unsure = token_counter.count(batches), None in sizes or counter.is_unsure
                 now, empty = time.monotonic(), False

@@ -1,8 +1,11 @@
 """What `feedbench run` finds in faulty loaders, from its one launch."""
 
 import json
+import signal
 import subprocess
+import tempfile
 import time
+from pathlib import Path
 
 import psutil
 import pytest
@@ -36,12 +39,16 @@ def confined(setup, *words):
     """Run after some shell commands, in a mount namespace of its own."""
     script = f'{setup} || exit 77; exec "$@"'
     command = ["unshare", "--mount", "sh", "-c", script, "sh", *FEEDBENCH, "run", *words]
-    done = subprocess.run(
-        [*command, "--json=/dev/stdout"], cwd=LOADERS, capture_output=True, text=True
-    )
-    if done.returncode == 77 or done.stderr.startswith("unshare"):
-        pytest.skip(f"this takes root: {done.stderr.strip()}")
-    return {each["code"]: each for each in json.loads(done.stdout)["findings"]}
+    with tempfile.TemporaryDirectory() as folder:
+        saved = Path(folder, "result.json")
+        done = subprocess.run(
+            [*command, f"--json={saved}"], cwd=LOADERS, capture_output=True, text=True
+        )
+        if done.returncode == 77 or done.stderr.startswith("unshare"):
+            pytest.skip(f"this takes root: {done.stderr.strip()}")
+        found = {each["code"]: each for each in json.loads(saved.read_text())["findings"]}
+    assert "still-running" not in found or done.returncode == -signal.SIGKILL
+    return found
 
 
 @pytest.mark.parametrize(("size", "code"), [("32m", "shm-full"), ("200m", "shm-low")])
@@ -54,6 +61,10 @@ def test_a_small_dev_shm(size, code):
 def test_the_kernels_kill_is_told_from_a_plain_one(small_cgroup):
     words = "--epochs=1", "--step-time=0", "--memory-limit=9GiB"
     found = confined(small_cgroup(400), "faulty.py:holds:mib=999", *words)
+    if "still-running" in found:
+        # The kernel can kill the command too, before the rank's memory is free. It has left the
+        # Result that the docs promise for that, which cannot name a cause.
+        found = confined(small_cgroup(400), "faulty.py:holds:mib=999", *words)
     assert "kernel's count" in found["out-of-memory"]["message"]
     assert "worker-died" in confined(small_cgroup(400), "faulty.py:killed", *words)
 

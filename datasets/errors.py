@@ -21,6 +21,10 @@ class StoreError(Exception):
     """A store refused or failed. It is none of UNREADABLE, so no sample is skipped for it."""
 
 
+class AccessRefused(StoreError):
+    """S3 also answers so for an absent object, to those who may not list its folder."""
+
+
 def shown(path: bytes) -> str:
     return path.decode(errors="backslashreplace")
 

@@ -4,7 +4,7 @@ import difflib
 import glob
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -19,12 +19,16 @@ _SYSTEM_FOLDERS = frozenset({b"__MACOSX", b"@eaDir", b"$RECYCLE.BIN", b"lost+fou
 
 
 class Listing(NamedTuple):
-    """Files under `root`. `alone` says that one was named, and `missing` which were not found."""
+    """Files under `root`. `alone` says that one was named, and `missing` which were not found.
+
+    `remarks` are complete once `paths` has been read to its end.
+    """
 
     root: bytes
     paths: Iterator[bytes]
     alone: bool
     missing: list[str]
+    remarks: Sequence[str] = ()
 
 
 def find(data: str) -> Listing:

@@ -1,6 +1,7 @@
 """Say why a request failed. A store's own message may quote credentials, so it is not passed on."""
 
 import re
+from typing import Literal, NamedTuple
 
 from feedbench.model.credentials import redacted
 
@@ -11,37 +12,47 @@ _CREDENTIALS = {
     "GOOGLE_SKIP_SIGNATURE=true.",
 }
 NO_RANGES = "the server does not serve byte ranges, which streaming a large file needs."
+SILENT = "the store did not answer in time."
 _SIGNED = "If the URL is signed, it may have expired."
 
 
-def cause(error: str, scheme: str, host: str, retries: int) -> str | None:
-    """Return the cause and what to do, or None if the object is merely absent."""
+class Failure(NamedTuple):
+    """A cause, with what to do. Its `kind` is how it is handled."""
+
+    kind: Literal["absent", "refused", "passing", "unreachable", "lasting"]
+    message: str
+
+
+def of(error: str, scheme: str, host: str) -> Failure:
     summary = error.partition("Debug source")[0].strip()
     code = "".join(re.findall(r"<Code>(\w{1,64})</Code>", summary)[:1])
     status = "".join(re.findall(r"status code: (\d{3})", summary)[:1])
     said = " ".join(filter(None, ("HTTP", status, code)))
     credentials = _CREDENTIALS.get(scheme, _SIGNED)
     if code == "NoSuchBucket" or (status == "404" and "list request" in summary):
-        return f"there is no bucket {host!r} at this endpoint ({said})."
+        return Failure("lasting", f"there is no bucket {host!r} at this endpoint ({said}).")
     if status == "404":
-        return None
+        return Failure("absent", "there is no such object")
     if re.search(r"169\.254\.169\.254|metadata\.google|token request|credential provider", summary):
-        return f"no credentials were found. {credentials}"
+        return Failure("lasting", f"no credentials were found. {credentials}")
     if "redirect" in summary.lower() or code == "AuthorizationHeaderMalformed":
-        return "the request was redirected. Set AWS_REGION to the bucket's region."
+        advice = "Set AWS_REGION to the bucket's region."
+        return Failure("lasting", f"the request was redirected. {advice}")
     if status in ("401", "403") or "Token" in code:
-        return f"access was refused ({said}). {credentials}"
+        return Failure("refused", f"access was refused ({said}). {credentials}")
     if status in ("429", "503"):
-        return f"the store is throttling, after {retries} retries ({said}). Lower in_flight."
+        return Failure("passing", f"the store is throttling ({said}). Lower in_flight.")
     if status:
-        return f"the store answered {said}."
+        may_pass = status in ("408", "500", "502", "504")
+        return Failure("passing" if may_pass else "lasting", f"the store answered {said}.")
     if "RangeNotSupported" in error or "NotPartial" in error:
-        return NO_RANGES
+        return Failure("lasting", NO_RANGES)
     if re.search(r"timed out|TimedOut", error):
-        return "the store did not answer in time."
+        return Failure("unreachable", SILENT)
     if re.search(r"Connect\b|ConnectError", error):
-        why = "its certificate is not trusted" if "ertificate" in error else "it cannot be reached"
-        return f"no connection to the store: {why}."
+        if "ertificate" in error:
+            return Failure("lasting", "no connection to the store: its certificate is not trusted.")
+        return Failure("unreachable", "no connection to the store: it cannot be reached.")
     if re.search(r"body error|error decoding response|IncompleteMessage|ConnectionReset", error):
-        return f"the connection was cut, and again in {retries} retries."
-    return redacted(summary.partition("\n")[0][:300])
+        return Failure("passing", "the connection was cut.")
+    return Failure("lasting", redacted(summary.partition("\n")[0][:300]))

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import compress
 from typing import IO, Any, AnyStr
 
-from feedbench.datasets.errors import MAX_SAMPLE_BYTES
+from feedbench.datasets.errors import MAX_SAMPLE_BYTES, AccessRefused
 from feedbench.datasets.stores import remote
 from feedbench.datasets.stores.remote import Stat
 from feedbench.datasets.threads import REQUESTS_AT_ONCE, in_threads
@@ -26,9 +26,19 @@ def is_url(path: AnyStr) -> bool:
 def is_file(path: AnyStr) -> bool:
     if not is_url(path):
         return os.path.isfile(path)
-    with tolerate(FileNotFoundError):
+    with tolerate(FileNotFoundError, AccessRefused):
         return remote.stat(os.fsencode(path)) is not None
     return False
+
+
+def refusal_of(url: bytes) -> AccessRefused | None:
+    """Return the store's refusal, if that is why `is_file` is false."""
+    try:
+        with tolerate(FileNotFoundError):
+            remote.stat(url)
+    except AccessRefused as refusal:
+        return refusal
+    return None
 
 
 def size(path: bytes) -> int:
@@ -50,9 +60,11 @@ def stats(paths: Iterable[bytes]) -> Iterator[Stat]:
 def existing(urls: list[bytes]) -> dict[bytes, Stat]:
     """Return the objects that exist. For many, the store is listed, and not asked for each."""
     folder = common_folder(urls)
-    if len(urls) > REQUESTS_AT_ONCE and folder.count(b"/") > 1 and remote.can_list(folder):
+    is_in_a_folder = folder.count(b"/") > 2  # A whole bucket may hold anything.
+    if len(urls) > REQUESTS_AT_ONCE and is_in_a_folder and remote.can_list(folder):
         wanted = set(urls)
-        return {path: each for path, each in remote.listed(folder) if path in wanted}
+        with tolerate(AccessRefused):
+            return {path: each for path, each in remote.listed(folder) if path in wanted}
     found = compress(urls, in_threads(is_file, urls, REQUESTS_AT_ONCE))
     return {path: remote.stat(path) for path in found}
 

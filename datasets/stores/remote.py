@@ -5,25 +5,43 @@ A path here holds no credentials. Those of a signed URL are kept aside, in an `A
 
 import errno
 import os
+import random
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+import time
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import lru_cache
-from typing import Any, NamedTuple
-from urllib.parse import unquote
+from typing import Any, NamedTuple, TypeVar
+from urllib.parse import quote, unquote
 
-from feedbench.datasets.errors import MAX_SAMPLE_BYTES, DatasetError, StoreError, check_size, shown
+from feedbench.datasets.errors import (
+    MAX_SAMPLE_BYTES,
+    AccessRefused,
+    DatasetError,
+    StoreError,
+    check_size,
+    shown,
+)
 from feedbench.datasets.stores import failures
 
+T = TypeVar("T")
+
 SCHEMES = ("s3", "gs", "https", "http")
-RETRIES = 6
+PATIENCE_S = 45.0  # For how long a request is tried again. Less than the default --timeout.
+_LONGEST_PAUSE_S = 5.0
+# obstore's own retries mend a brief fault, and go on with a body where it was cut. Their pauses
+# barely grow, so they are over in about a second.
 _RETRY = {
-    "max_retries": RETRIES,
-    "retry_timeout": timedelta(seconds=45),  # Less than the default --timeout.
+    "max_retries": 6,
+    "retry_timeout": timedelta(seconds=10),
     "backoff": {"init_backoff": timedelta(seconds=0.1), "max_backoff": timedelta(seconds=3)},
 }
+_SILENCE = timedelta(seconds=15)
+# Only silence ends a request: a large one on a thin link may take any time.
+_CLIENT = {"allow_http": True, "read_timeout": _SILENCE, "timeout": timedelta(days=1)}
+_ESCAPED_SLASH = re.compile(r"(?i)(%(?:25)*2F)")
+_PAGE = 1000
 _MOST_WITHOUT_RANGES = 2**23  # From a server that ignores them, as Python's http.server does.
 _MOST_REMEMBERED = 100_000
 _URL = re.compile(r"([A-Za-z][\w+.-]*)://(?:([^/]*)@)?([^/]*)(.*)", re.DOTALL)
@@ -49,6 +67,8 @@ class Access:
 _granted: dict[bytes, Access] = {}
 _remembered: dict[bytes, Stat] = {}
 _first_user: list[int] = []
+_have_answered: set[str] = set()
+_jitter = random.Random()  # Its own, so that a retry draws nothing from the training's.
 
 
 def _grant(prefix: bytes, user: str, query: str) -> Access:
@@ -64,7 +84,9 @@ def admit(url: str) -> tuple[str, Access]:
     scheme, user, host, path, query = match[1].lower(), match[2] or "", match[3], match[4], ""
     if scheme.startswith("http"):
         path, _, query = path.partition("?")
-        path = unquote(path.partition("#")[0])
+        # To a server, an escaped slash is part of a name, as in Hugging Face's refs%2Fconvert.
+        parts = _ESCAPED_SLASH.split(path.partition("#")[0])
+        path = "".join(part if at % 2 else unquote(part) for at, part in enumerate(parts))
     elif user:
         raise DatasetError(f"{url}: give {scheme}'s credentials in its environment variables")
     if not re.fullmatch(r"[\w.:\[\]-]+", host):
@@ -85,18 +107,20 @@ def get(path: bytes, offset: int = 0, size: int | None = None) -> bytes:
         return b""
     if size is not None:
         return _get_range(path, offset, size)
-    with _request(path) as (store, key):
+
+    def whole(store: Any, key: str) -> tuple[int, bytes]:
         answer = store.get(key)
         length = answer.meta["size"]
-        content = bytes(answer.bytes()) if length <= MAX_SAMPLE_BYTES else b""
+        return length, bytes(answer.bytes()) if length <= MAX_SAMPLE_BYTES else b""
+
+    length, content = _request(path, whole)
     check_size(length, "a file")  # Out here, since that is the file's fault and not the store's.
     return content
 
 
 def _get_range(path: bytes, offset: int, size: int) -> bytes:
     try:
-        with _request(path) as (store, key):
-            return bytes(store.get_range(key, start=offset, length=size))
+        return bytes(_request(path, lambda at, key: at.get_range(key, start=offset, length=size)))
     except StoreError as error:
         if failures.NO_RANGES not in str(error) or stat(path).size > _MOST_WITHOUT_RANGES:
             raise
@@ -104,22 +128,63 @@ def _get_range(path: bytes, offset: int, size: int) -> bytes:
 
 
 def stat(path: bytes) -> Stat:
-    if path not in _remembered:
-        with _request(path) as (store, key):
-            # A URL that is signed for GET refuses HEAD, and an empty object has no range.
-            _remember(path, store.head(key) if can_list(path) else store.get(key).meta)
-    return _remembered[path]
+    def describe(store: Any, key: str) -> Any:
+        # A URL that is signed for GET refuses HEAD, and an empty object has no range.
+        return store.head(key) if can_list(path) else store.get(key).meta
+
+    return _remembered.get(path) or _remember(path, _request(path, describe))
 
 
-def listed(folder: bytes) -> Iterator[tuple[bytes, Stat]]:
-    """Yield the objects under a folder, a page at a time."""
+def listed(folder: bytes, remarks: list[str] | None = None) -> Iterator[tuple[bytes, Stat]]:
+    """Yield the objects under a folder, a page at a time. What is passed over joins `remarks`."""
     bucket = b"/".join(folder.split(b"/")[:3])
-    with _request(folder) as (store, key):
-        for page in store.list(key or None, chunk_size=1000):
-            for meta in page:
-                path = b"%s/%s" % (bucket, meta["path"].encode())
-                has_room = len(_remembered) < _MOST_REMEMBERED
-                yield path, _remember(path, meta) if has_room else _stat_of(meta)
+    for meta in _described(folder, None, [] if remarks is None else remarks):
+        path = b"%s/%s" % (bucket, meta["path"].encode())
+        has_room = len(_remembered) < _MOST_REMEMBERED
+        yield path, _remember(path, meta) if has_room else _stat_of(meta)
+
+
+def _described(folder: bytes, after: str | None, remarks: list[str]) -> Iterator[Any]:
+    """Yield what the store says of each object under the folder, whose key comes `after` that."""
+    pages: Iterator[Any] | None = None
+
+    def next_page(store: Any, key: str) -> Any:
+        nonlocal pages
+        # After a failure there are no `pages`, and the listing starts anew from where it was.
+        pending, pages = (
+            pages or iter(store.list(key or None, offset=after, chunk_size=_PAGE)),
+            None,
+        )
+        page, pages = next(pending, None), pending
+        return page
+
+    try:
+        while page := _request(folder, next_page):
+            after = page[-1]["path"]
+            yield from page
+    except _OddKey as odd:
+        yield from _around(odd.key, folder, after or "", remarks)
+
+
+def _around(odd_key: str, folder: bytes, after: str, remarks: list[str]) -> Iterator[Any]:
+    """Yield the rest of a listing. obstore refuses a whole page for one key with a `//`."""
+    bucket, own = "/".join(shown(folder).split("/")[:3]), "".join(shown(folder).split("/", 3)[3:])
+    if f"/{odd_key}".startswith(f"/{own}//" if own else "//"):
+        remarks.append(
+            f"Left out, since a key with // cannot be read: {bucket}/{odd_key}, and any name in "
+            "that folder that starts with a space or a sign."
+        )
+        # In a listing, only those come before the slash, and every digit and letter after it.
+        yield from _described(folder, max(after, f"{own}/0".lstrip("/")), remarks)
+        return
+    level = _request(folder, lambda store, key: store.list_with_delimiter(key or None))
+    entries = {meta["path"]: meta for meta in level["objects"]}
+    entries |= {f"{name}/": None for name in level["common_prefixes"]}
+    for name, meta in sorted(entries.items()):
+        if meta and name > after:
+            yield meta
+        elif not meta and (name > after or after.startswith(name)):
+            yield from _described(os.fsencode(f"{bucket}/{name[:-1]}"), after or None, remarks)
 
 
 def _stat_of(meta: dict[str, Any]) -> Stat:
@@ -130,21 +195,56 @@ def _remember(path: bytes, meta: dict[str, Any]) -> Stat:
     return _remembered.setdefault(path, _stat_of(meta))
 
 
-@contextmanager
-def _request(path: bytes) -> Iterator[tuple[Any, str]]:
-    """Yield the store and the key, and turn a failure into its cause."""
+class _OddKey(StoreError):
+    def __init__(self, path: bytes, key: str) -> None:
+        super().__init__(f"{shown(path)}: the key {key} cannot be read, as it has a //. Rename it.")
+        self.key = key
+
+
+def _request(path: bytes, call: Callable[[Any, str], T]) -> T:
+    """Return what `call` does with the store and the key, or raise the cause of its failure."""
     from obstore.exceptions import BaseError
 
     _first_user[:] = _first_user or [os.getpid()]
     if _first_user != [os.getpid()]:  # Its threads are gone, and a request would never end.
         raise StoreError(f"{shown(path)}: obstore cannot be used after a fork; spawn the process")
-    scheme, _, host, *key = os.fsdecode(path).split("/", 3)
-    try:
-        yield _store(scheme[:-1], host, *_credentials(path, host)), "".join(key)
-    except (BaseError, OSError, ValueError) as error:
-        if cause := failures.cause(str(error), scheme[:-1], host, RETRIES):
-            raise StoreError(f"{shown(path)}: {cause}") from None
-        raise FileNotFoundError(errno.ENOENT, "there is no such object", path) from None
+    scheme, _, host, *rest = os.fsdecode(path).split("/", 3)
+    base, key = ("", "".join(rest)) if can_list(path) else _past_escapes("".join(rest))
+    failing_since, pause_s = None, 0.5
+    while True:
+        try:
+            answer = call(_store(scheme[:-1], host, base, *_credentials(path, host)), key)
+            _have_answered.add(host)
+            return answer
+        except (BaseError, OSError, ValueError) as error:
+            if odd := re.search(r'Path "(.*?)" contained empty path segment', str(error)):
+                raise _OddKey(path, odd[1]) from None
+            kind, message = failures.of(str(error), scheme[:-1], host)
+        if kind == "absent":
+            raise FileNotFoundError(errno.ENOENT, message, path)
+        if kind == "refused":
+            raise AccessRefused(f"{shown(path)}: {message}")
+        # A host that has never answered is more likely misspelt than down.
+        if kind == "lasting" or (kind == "unreachable" and host not in _have_answered):
+            raise StoreError(f"{shown(path)}: {message}")
+        silent_s = _SILENCE.total_seconds() if message == failures.SILENT else 0.0
+        failing_since = failing_since or time.monotonic() - silent_s
+        if (left_s := failing_since + PATIENCE_S - time.monotonic()) <= 0:
+            raise StoreError(f"{shown(path)}: {message} It was tried for {PATIENCE_S:g} s.")
+        time.sleep(min(left_s, pause_s * (0.5 + _jitter.random())))
+        pause_s = min(_LONGEST_PAUSE_S, 2 * pause_s)
+
+
+def _past_escapes(path: str) -> tuple[str, str]:
+    """Return a URL's path as far as its last escaped slash, and the rest.
+
+    obstore would escape such a key again, and leaves the URL of a store as it is.
+    """
+    if not (escapes := [*_ESCAPED_SLASH.finditer(path)]):
+        return "", path
+    name, _, rest = path[escapes[-1].end() :].partition("/")
+    parts = _ESCAPED_SLASH.split(path[: escapes[-1].end()] + name)
+    return "".join(part if at % 2 else quote(part) for at, part in enumerate(parts)), rest
 
 
 def _credentials(path: bytes, host: str) -> tuple[str, str]:
@@ -155,11 +255,11 @@ def _credentials(path: bytes, host: str) -> tuple[str, str]:
 
 
 @lru_cache(maxsize=64)
-def _store(scheme: str, host: str, user: str, query: str) -> Any:
+def _store(scheme: str, host: str, base: str, user: str, query: str) -> Any:
     from obstore import store
 
-    options: dict[str, Any] = {"client_options": {"allow_http": True}, "retry_config": _RETRY}
+    options: dict[str, Any] = {"client_options": _CLIENT, "retry_config": _RETRY}
     if scheme.startswith("http"):
-        url = f"{scheme}://{user}{'@' * bool(user)}{host}/{'?' * bool(query)}{query}"
+        url = f"{scheme}://{user}{'@' * bool(user)}{host}/{base}{'?' * bool(query)}{query}"
         return store.HTTPStore.from_url(url, **options)
     return (store.S3Store if scheme == "s3" else store.GCSStore)(host, **options)

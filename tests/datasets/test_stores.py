@@ -25,6 +25,7 @@ STREAMED = [store for store, (kind, _) in stores.STORES.items() if kind not in O
 def short_waits(monkeypatch):
     waits = dict.fromkeys(("init_backoff", "max_backoff"), timedelta(milliseconds=2))
     monkeypatch.setitem(remote._RETRY, "backoff", waits)
+    monkeypatch.setattr(remote, "PATIENCE_S", 0.2)
 
 
 def plain_tar(root):
@@ -107,13 +108,13 @@ def test_a_passing_fault_loses_and_doubles_nothing(s3, tmp_path, store, fault):
 @pytest.mark.parametrize(
     ("fault", "words"), [("throttled", "throttling.*SlowDown"), ("cut", "connection was cut")]
 )
-def test_a_lasting_fault_gets_its_cause_after_a_few_retries(s3, tmp_path, fault, words):
+def test_a_lasting_fault_gets_its_cause_after_its_retries(s3, tmp_path, fault, words):
     loader = feedbench.FastLoader(s3.holding(plain_tar(tmp_path), tmp_path), skip_bad=True)
     s3.cut_after = 1500
     setattr(s3, fault, 1000)
     with pytest.raises(StoreError, match=rf"a\.tar: .*{words}"):
         list(loader)
-    assert 1000 - getattr(s3, fault) == 1 + remote.RETRIES
+    assert 1000 - getattr(s3, fault) > 1 + remote._RETRY["max_retries"]
 
 
 @pytest.mark.parametrize(

@@ -4,9 +4,10 @@ import importlib
 import os
 from collections import Counter
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 
-from feedbench.datasets import conventions, fields, kinds
+from feedbench.datasets import conventions, fields, kinds, splits
 from feedbench.datasets.errors import DatasetError, cause, shown
 from feedbench.datasets.formats import folders, previews
 from feedbench.datasets.formats.boxes import coco, voc, yolo
@@ -14,7 +15,7 @@ from feedbench.datasets.formats.file_table import FileTable
 from feedbench.datasets.formats.manifests import manifest
 from feedbench.datasets.found import Found, Hints, counting
 from feedbench.datasets.packed import pack
-from feedbench.datasets.source import Source
+from feedbench.datasets.source import NO_CLASS_FOLDER, Source, Split
 from feedbench.datasets.stores import files, locations
 
 # A kind of file, and the module whose `scan` indexes it. Of equally many files, the first wins.
@@ -22,8 +23,8 @@ _FORMATS = {
     "lmdb": "lmdb_store",
     "tfrecord": "tfrecord",
     "tar": "tar",
-    "parquet": "columnar",
-    "arrow": "columnar",
+    "parquet": "columnar.index",
+    "arrow": "columnar.index",
     "hdf5": "arrays",
     "npz": "arrays",
     "image": "folders",
@@ -40,6 +41,8 @@ _ONLY_FOR = {"image": "image", "audio": "audio", "video": "video", "tokens": "do
 _TEXT = ("parquet", "arrow", "tokens", "table", "json")
 # Beside the data itself, these only describe it. So does a stray .npy or .bin.
 _DESCRIPTIONS = (("xml", "yaml"), ("json",), ("table",), ("tokens",))
+_FIND_THEIR_SPLITS = ("image", "audio", "video", "yaml")
+_FIRST_FILES = 4
 _ON_DISK_ONLY = {"lmdb": "LMDB", "hdf5": "HDF5", "npz": "npz"}
 _WORTH_A_REMARK = (
     "lmdb",
@@ -73,8 +76,10 @@ def open_source(
         raise DatasetError(f"{os.fsdecode(error.filename or data)}: {cause(error)}") from None
     source.origin, source.chosen = locations.absolute(data), hints.keys
     source.missing = sorted({*source.missing, *listing.missing})
+    source.remarks += listing.remarks
     if not len(source):
-        raise DatasetError(source.damage[0] if source.damage else f"{data} holds no samples")
+        what = f"the {source.split.name} split of {data}" if source.split else data
+        raise DatasetError(source.damage[0] if source.damage else f"{what} holds no samples")
     first = (
         source.path(next(iter(source.columns)), 0)
         if isinstance(source, FileTable)
@@ -82,6 +87,7 @@ def open_source(
     )
     source.access = access if files.is_url(first) else ()
     _check_hints_were_used(source, hints)
+    _say_which_split(source, found)
     conventions.learn(source, found)
     return source
 
@@ -94,6 +100,26 @@ def _check_hints_were_used(source: Source, hints: Hints) -> None:
     has_keys = not isinstance(source, FileTable) or source.format == "manifest"
     if hints.keys and (not has_keys or source.format in ("tokens", "video-folder")):
         raise DatasetError(f"--field chooses among keys or columns, and {source.format} has none")
+
+
+def _say_which_split(source: Source, found: Found) -> None:
+    asked = found.hints.split
+    if source.split and source.split.others and not asked:
+        name, others = source.split
+        unread = others[:4] + ([f"{len(others) - 4:,} more"] if len(others) > 4 else [])
+        source.remarks.append(
+            f"The {name} split of {found.data} is read, and not {' or '.join(unread)}. "
+            "Choose with --split, or split= in Python."
+        )
+    elif source.split and source.split.name == "train" and found.hints.evaluates and not asked:
+        source.remarks.append(f"{found.data} has only a training split, so that is read.")
+    elif asked and not source.split and asked != splits.ALL:
+        # The data may be one split, named for it, as `photos/val` or `val-*.parquet` is.
+        first = next(source.files()).removeprefix(os.path.dirname(found.root.rstrip(b"/")))
+        words = splits.WORD.findall(f"{os.path.basename(source.origin)}/{os.fsdecode(first)}")
+        if splits.usual_name(asked) not in map(splits.usual_name, words):
+            raise DatasetError(f"{found.data} has no splits, so it has none named {asked!r}")
+        source.split = Split(splits.usual_name(asked), [])
 
 
 def _scan(found: Found, by_kind: kinds.Sorted) -> Source:
@@ -110,8 +136,15 @@ def _scan(found: Found, by_kind: kinds.Sorted) -> Source:
     source = _annotated_images(found) if kind == "image" else None
     if source is None:
         module, found = _module_for(found, kind)
+        split = None
+        if kind not in _FIND_THEIR_SPLITS:
+            found, split, _ = splits.narrowed(found, kind)
+            if found.hints.first_files_only:
+                first = pack(islice(found.files[kind], _FIRST_FILES))
+                found = replace(found, files=found.files | {kind: first})
         source = importlib.import_module(f"feedbench.datasets.formats.{module}").scan(found, kind)
-        remarks += _other_kinds(found, kind)
+        source.split = source.split or split
+        remarks += _other_kinds(found, kind) + _unread_annotations(source, found)
     unread = [suffix for suffix in by_kind.ignored if suffix[1:] in fields.UNREAD_SUFFIXES]
     source.remarks += remarks + [
         f"Left out, since feedbench does not decode {suffix}: {by_kind.ignored[suffix]:,} of the "
@@ -192,3 +225,16 @@ def _other_kinds(found: Found, kind: str) -> list[str]:
     unread = [other for other in _WORTH_A_REMARK if other != kind and other in found.files]
     paths = [shown(found.root + found.files[other][0]) for other in unread[:1]]
     return [f"Its {kind} files are read. To read {path} instead, name it." for path in paths]
+
+
+def _unread_annotations(source: Source, found: Found) -> list[str]:
+    """Return a remark for a flat folder of images, all of one label, that may have others."""
+    annotations = [found.files[kind] for kind in ("xml", "json", "txt") if kind in found.files]
+    if not (found.wanted and annotations and source.format == "image-folder"):
+        return []
+    if source.classes != [NO_CLASS_FOLDER]:
+        return []
+    return [
+        f"The images are in no class folders, so every label is 0, and files such as "
+        f"{shown(found.root + annotations[0][0])} are not read. Boxes are for --workload detect."
+    ]

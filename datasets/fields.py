@@ -169,9 +169,13 @@ def _corners(boxes: Any, image: Any) -> Any:
 def class_numbers(names: Iterable[str]) -> dict[str, int]:
     """Number classes in the order of their names. If all are numbers, they stay as they are."""
     ordered = sorted(names)
-    if all(re.fullmatch(r"-?\d{1,9}(\.0+)?", name) for name in ordered):
+    if are_numbers(ordered):
         return {name: int(float(name)) for name in sorted(ordered, key=float)}
     return {name: number for number, name in enumerate(ordered)}
+
+
+def are_numbers(names: Iterable[str]) -> bool:
+    return all(re.fullmatch(r"-?\d{1,9}(\.0+)?", name) for name in names)
 
 
 def label_of(record: Record) -> int:

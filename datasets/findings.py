@@ -1,5 +1,8 @@
 """The findings about a dataset: bad files, missing shards and an unexpected layout."""
 
+import unicodedata
+from collections import defaultdict
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from feedbench.model.codes import Code
@@ -34,9 +37,27 @@ def source_findings(source: "Source") -> list[Finding]:
         message = f"Missing: {counted(len(missing), 'shard')}. The rest are read.{listed(missing)}"
         evidence = {"count": len(missing), "files": missing[:_NAMED_IN_EVIDENCE]}
         findings.append(Finding(Code.MISSING_SHARD, "warning", message, evidence))
-    remarks = dict.fromkeys(source.remarks)
+    remarks = dict.fromkeys([*source.remarks, *_lookalikes(source.classes or ())])
     findings += [Finding(Code.DATA_LAYOUT, "warning", remark) for remark in remarks]
     if source.unpacked:
         message = "The data is unpacked before a run, so no figure includes decompressing it."
         findings.append(Finding(Code.PREPARED_DATA, "info", message))
     return findings
+
+
+def folded(name: str) -> str:
+    return unicodedata.normalize("NFKC", name).casefold().strip()
+
+
+def _lookalikes(names: Sequence[str]) -> list[str]:
+    """Return a remark if some classes are most likely one class, spelled in two ways."""
+    spellings = defaultdict(list)
+    for name in dict.fromkeys(names):
+        spellings[folded(name)].append(name)
+    groups = [group for group in spellings.values() if len(group) > 1]
+    return [
+        f"The classes {' and '.join(map(ascii, group))} differ only in letter case, spaces or "
+        f"Unicode form, and are kept apart. If they are one class, rename them. Names that "
+        f"are spelled in several ways: {len(groups):,}."
+        for group in groups[:1]
+    ]

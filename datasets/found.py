@@ -23,13 +23,20 @@ U = TypeVar("U")
 class Hints:
     """`keys` are those of `--field`, and `root` is `--data-root`.
 
-    Of files that must be read through to be indexed, only about `most_bytes` are used.
+    Of files that must be read through to be indexed, only about `most_bytes` are used. With no
+    `split`, the training split is read, or if the data `evaluates` a model, the validation split.
+    With `classes_only`, the caller will decode no sample, and with `first_files_only` a few
+    containers stand for all.
     """
 
     keys: dict[str, str] = field(default_factory=dict)
     root: str | None = None
     most_bytes: float = math.inf
     on_progress: OnProgress = no_progress
+    split: str | None = None
+    evaluates: bool = False
+    classes_only: bool = False
+    first_files_only: bool = False
 
 
 @dataclass(frozen=True)
@@ -53,6 +60,10 @@ class Found:
             if not os.path.isfile(path) and os.path.exists(path):  # A pipe would block for ever.
                 raise DatasetError(f"{shown(path)}: expected a regular file")
         return paths
+
+    def names_folder(self) -> bool:
+        """Whether `data` is a folder on a disk, and so all of it is meant."""
+        return os.path.isdir(os.path.expanduser(self.data))
 
     def within_budget(self, paths: list[bytes]) -> tuple[list[bytes], list[str]]:
         """Return as many of the files as `most_bytes` allows, and a remark if that is not all."""

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 import simplejpeg
 from numpy.typing import NDArray
-from PIL import Image, UnidentifiedImageError
+from PIL import Image, ImageOps, UnidentifiedImageError
 
 from feedbench.datasets import npy
+from feedbench.system.logs import tolerate
 
 Pixels = NDArray[np.uint8]
 Stored = bytes | NDArray[Any]
@@ -23,6 +24,10 @@ _ENDINGS = {JPEG_START: JPEG_END, PNG_START: b"IEND\xaeB`\x82"}
 _LOST_DATA = ("premature end", "bad Huffman", "instead of RST")
 _TOO_LARGE = f"expected an image of at most {MAX_PIXELS:,} pixels"
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "PPM")
+_EXIF_ORIENTATION = 0x0112
+_EXIF_REACH = 2**17  # A JPEG has it among its first segments, which hold 64 KiB each at most.
+# For each EXIF orientation: whether to mirror the image, and then the turns anticlockwise.
+_TURNS = {2: (1, 0), 3: (0, 2), 4: (1, 2), 5: (1, 1), 6: (0, 3), 7: (1, 3), 8: (0, 1)}
 
 
 def looks_whole(head: bytes, tail: bytes) -> bool:
@@ -72,6 +77,33 @@ def decode(stored: Stored) -> Pixels:
             return _from_array(np.asarray(image).astype(np.uint16))
         opaque = image.convert("RGBA") if "transparency" in image.info else image
         return np.asarray(opaque if opaque.mode == "RGB" else opaque.convert("RGB"))
+
+
+def orientation(encoded: bytes) -> int:
+    """Return the EXIF orientation of a JPEG, PNG or WebP, from 1 for none to 8."""
+    if encoded.startswith(JPEG_START):
+        has_exif = encoded.find(b"Exif\0\0", 0, _EXIF_REACH) > 0
+    else:
+        has_exif = (b"eXIf" if encoded.startswith(PNG_START) else b"EXIF") in encoded
+    if has_exif:
+        with tolerate(ValueError), opened(encoded) as image:  # Decoding it names its fault.
+            stated = image.getexif().get(_EXIF_ORIENTATION, 1)
+            return stated if stated in _TURNS else 1
+    return 1
+
+
+def swaps_sides(encoded: bytes) -> bool:
+    return orientation(encoded) >= 5
+
+
+def upright(encoded: bytes) -> Stored:
+    """Return the image as a viewer shows it: decoded if EXIF turns it, and otherwise as it is."""
+    if not (turn := _TURNS.get(orientation(encoded))):
+        return encoded
+    mirrors, quarters = turn
+    image = Image.fromarray(decode(encoded))  # Pillow turns pixels several times faster than NumPy.
+    image = ImageOps.mirror(image) if mirrors else image
+    return np.asarray(image.rotate(90 * quarters, expand=True))
 
 
 def jpeg_or_ppm(stored: Any) -> tuple[bytes, tuple[int, int]]:

@@ -24,23 +24,36 @@ Read = Callable[[int], Record]
 
 BLOCK_BYTES = 2**22  # At S3's pace, a request this long spends most of its time moving bytes.
 WINDOW_BYTES = 2**26  # Streamed samples are shuffled among so many bytes of blocks.
+NO_CLASS_FOLDER = "."  # The one class of a flat folder.
 
 
 class Blocks(NamedTuple):
     """Runs of samples that one request fetches. Block i is `starts[i]` up to `starts[i + 1]`.
 
     If there are `streams`, the blocks that share a number there can be read only in their order.
+    `sizes` are what the blocks take in memory, and `stored` what they take in a file, if less.
     """
 
     starts: NDArray[np.int64]
     sizes: NDArray[np.int64]
     streams: NDArray[np.int64] | None = None
+    stored: NDArray[np.int64] | None = None
 
     def moved_to(self, starts: NDArray[np.int64]) -> "Blocks":
         """Return the blocks with other starts, less any that are then empty."""
         kept = starts[1:] > starts[:-1]
-        streams = None if self.streams is None else self.streams[kept]
-        return Blocks(np.append(starts[:-1][kept], starts[-1]), self.sizes[kept], streams)
+        streams, stored = (None if each is None else each[kept] for each in self[2:])
+        return Blocks(np.append(starts[:-1][kept], starts[-1]), self.sizes[kept], streams, stored)
+
+
+class Split(NamedTuple):
+    """The part of a dataset that is read, such as `train` or `all`, and the parts that are not."""
+
+    name: str
+    others: list[str]
+
+    def holds(self, name: str | None) -> bool:
+        return self.name in (name, "all")
 
 
 @dataclass(kw_only=True)
@@ -48,12 +61,17 @@ class Source(abc.ABC):
     """An index of samples. It holds arrays and no open handle, so it can be saved and forked.
 
     `damage` is what could not be indexed, and `remarks` what the user may not expect.
+    A class's label is its index in `classes`, unless the data itself numbers them: then its
+    numbers are in `class_labels`.
     """
 
     must_stream: ClassVar[bool] = False  # Whether even a disk is best read a block at a time.
 
     format: str
     classes: list[str] | None = None
+    class_labels: list[int] | None = None
+    renumbered: str = ""  # How its labels have been changed since it was indexed, if they have.
+    split: Split | None = None
     damage: list[str] = field(default_factory=list)
     missing: list[str] = field(default_factory=list)
     unpacked: bool = False
@@ -61,7 +79,7 @@ class Source(abc.ABC):
     origin: str = ""  # The absolute path or pattern that it was opened by.
     access: tuple[Access, ...] = ()  # One for each URL among `--data` and `--data-root`.
     chosen: dict[str, str] = field(default_factory=dict)  # The keys that `--field` names.
-    label_numbers: dict[bytes, int] = field(default_factory=dict)
+    label_numbers: dict[bytes | int, int] = field(default_factory=dict)  # By the stored label.
     mask_coding: Coding | None = None
 
     @property
@@ -112,6 +130,26 @@ class Source(abc.ABC):
     def stored_labels(self) -> Iterable[Any] | None:
         """Return every sample's label, if that is quicker than reading the samples."""
         return None
+
+    def labels_in(self, first: int, stop: int) -> list[int]:
+        """Return the labels of some samples of one block."""
+        read = self.fetch(first, stop, Link())
+        return [fields.label_of(read(index)) for index in range(first, stop)]
+
+    def relabel(self, labels: Mapping[int, int]) -> None:
+        """Give the new label in place of each old one."""
+        named = {stored: labels[old] for stored, old in self.label_numbers.items()}
+        self.label_numbers = named or dict(labels.items())
+
+    def serves_single_samples(self) -> bool:
+        """Whether one sample can be fetched with no decoding of the others in its block."""
+        return True
+
+    def decoding_marks(self) -> list[str]:
+        """Return what its records depend on, beside the files. It is part of a cache's key."""
+        # One manifest or HDF5 file may hold several splits.
+        marks = [self.split.name] if self.split and self.split.others else []
+        return [*marks, self.renumbered]
 
     def record(self, raw: Mapping[str, Any]) -> Record:
         """Return the record for values under a container's own keys."""

@@ -13,8 +13,13 @@ from feedbench.datasets.source import Source
 from feedbench.datasets.stores import files
 
 Ids = NDArray[Any]
+Encode = Callable[[Sequence[str]], list[Ids]]
 
 BESIDE = "tokenizer.json"
+IDS_KEY, MASK_KEY = "input_ids", "attention_mask"
+# This is added to each id that a stored attention mask hides, so that a document stays one array
+# through every cut, cache and queue. No real id comes near it.
+MASKED = 2**62
 
 
 def tokenizer_beside(source: Source) -> str | None:
@@ -30,20 +35,49 @@ def tokenizer_beside(source: Source) -> str | None:
     )
 
 
-def encode(documents: Sequence[Any], tokenizer: str | None) -> list[Ids]:
-    """Return each one's ids, with no special tokens, padding or truncation."""
-    if all(isinstance(each, str) for each in documents) and tokenizer:
-        return loaded(tokenizer)(documents)
-    ids = [np.asarray(each) for each in documents]
-    if wrong := [
-        each for each in ids if each.ndim != 1 or (each.size and each.dtype.kind not in "iu")
-    ]:
-        raise ValueError(f"expected text or a list of token ids, but found {str(wrong[0])[:40]!r}")
+def with_mask(document: Any, mask: Any) -> Any:
+    """Return the token ids, with MASKED added to those whose stored attention mask is 0."""
+    if mask is None or isinstance(document, str):
+        return document
+    ids, stored = _as_ids(document), np.asarray(mask)
+    if stored.dtype.kind not in "biuf":
+        raise ValueError(f"expected numbers in {MASK_KEY}, but found {str(stored)[:40]!r}")
+    hidden = stored == 0
+    if hidden.shape != ids.shape:
+        raise ValueError(f"expected an {MASK_KEY} of {len(ids)} values, but it has {hidden.size}")
+    return ids.astype(np.int64) + MASKED * hidden if hidden.any() else ids
+
+
+def has_mask(ids: Ids) -> bool:
+    return int(ids.max(initial=0)) >= MASKED // 2
+
+
+def unmasked(ids: Ids) -> tuple[Ids, NDArray[np.bool_]]:
+    """Return the ids as they were stored, and which of them the attention mask shows."""
+    is_hidden = ids >= MASKED // 2
+    return ids - MASKED * is_hidden, ~is_hidden
+
+
+def encode(documents: Sequence[Any], tokenizer: str | None, how: Encode | None = None) -> list[Ids]:
+    """Return each one's ids, with no special tokens, padding or truncation.
+
+    A document is a text, or its ids. `how` stands in for the tokenizer's own call.
+    """
+    if not tokenizer or not (texts := [each for each in documents if isinstance(each, str)]):
+        return [*map(_as_ids, documents)]
+    encoded = iter((how or loaded(tokenizer))(texts))
+    return [next(encoded) if isinstance(each, str) else _as_ids(each) for each in documents]
+
+
+def _as_ids(document: Any) -> Ids:
+    ids = np.asarray(document)
+    if ids.ndim != 1 or (ids.size and ids.dtype.kind not in "iu"):
+        raise ValueError(f"expected text or a list of token ids, but found {str(ids)[:40]!r}")
     return ids
 
 
 @lru_cache(maxsize=4)
-def loaded(path: str) -> Callable[[Sequence[str]], list[Ids]]:
+def loaded(path: str) -> Encode:
     import tokenizers
 
     try:

@@ -137,12 +137,18 @@ class _Decoder:
             if frame.is_corrupt or frame.pts is None or frame.pts > place.last:
                 break
             if frame.pts >= place.first:
-                scaled = self._scaler.reformat(frame, WIDTH, HEIGHT, "rgb24", threads=1)
-                pixels[count], count = scaled.to_ndarray(), count + 1
+                pixels[count], count = self._upright(frame), count + 1
             if count == FRAMES:
                 self.reached = frame.pts
                 return pixels
         raise ValueError(f"expected {FRAMES} whole frames, but it is damaged after {count}")
+
+    def _upright(self, frame: Any) -> images.Pixels:
+        """Return the frame scaled, and turned as a player turns a phone's video."""
+        quarters = round(frame.rotation / 90) % 4
+        size = (HEIGHT, WIDTH) if quarters % 2 else (WIDTH, HEIGHT)
+        pixels = self._scaler.reformat(frame, *size, "rgb24", threads=1).to_ndarray()
+        return np.rot90(pixels, quarters) if quarters else pixels
 
     def _decoded(self) -> Iterator[Any]:
         codec = self._stream.codec_context

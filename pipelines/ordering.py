@@ -26,6 +26,12 @@ def by_blocks(blocks: Blocks, samples: int, rng: np.random.Generator) -> tuple[I
     return ids, np.repeat(sizes.cumsum() - sizes, lengths)
 
 
+def shuffle_cut_blocks(ids: Ids, bytes_before: Ids, cuts: Ids, rng: np.random.Generator) -> None:
+    """Shuffle each block that two ranks share, or each would always get the same end of it."""
+    for block in np.unique(bytes_before[cuts][bytes_before[cuts] == bytes_before[cuts - 1]]):
+        rng.shuffle(ids[slice(*np.searchsorted(bytes_before, [block, block + 1]))])
+
+
 def within_windows(ids: Ids, bytes_before: Ids, rng: np.random.Generator) -> Ids:
     """Shuffle the samples of as many blocks at a time as a reader holds."""
     windows = (bytes_before - bytes_before[:1]) // WINDOW_BYTES

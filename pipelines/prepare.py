@@ -1,9 +1,9 @@
 """Open and check a workload's dataset, and choose samples. Runs in the command or FastLoader."""
 
-import math
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +16,6 @@ from feedbench.datasets.found import Hints
 from feedbench.datasets.source import Dataset, Source
 from feedbench.model.findings import Finding
 from feedbench.model.options import keys_of_fields
-from feedbench.model.progress import OnProgress, no_progress
 from feedbench.pipelines import ordering
 from feedbench.pipelines.workloads.base import Workload
 from feedbench.system.logs import tolerate
@@ -27,13 +26,10 @@ _MAX_FILES_CHECKED = 200_000
 _MAX_BYTES_CHECKED = 2**31
 
 
-def hints_of(
-    field: Sequence[str] | None,
-    data_root: str | None,
-    most_bytes: float = math.inf,
-    on_progress: OnProgress = no_progress,
-) -> Hints:
-    return Hints(keys_of_fields(field or ()), data_root, most_bytes, on_progress)
+def hints_of(options: Mapping[str, Any], **others: Any) -> Hints:
+    """Return the hints for `field`, `data_root` and `split`, among a command's options."""
+    keys = keys_of_fields(options.get("field") or ())
+    return Hints(keys, options.get("data_root"), split=options.get("split"), **others)
 
 
 def open_for(workload: Workload, data: str, scratch: Path, hints: Hints) -> Dataset:

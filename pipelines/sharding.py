@@ -1,6 +1,7 @@
 """Split an epoch among the ranks: every sample once, and equally many batches for each rank."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +17,7 @@ class Shard:
 
     With `blocks`, each of its `lanes`, which take turns at the batches, reads whole blocks, and
     shuffles among a few unless it `is_sequential`. With `lengths`, a batch has similar ones.
+    With `shuffles_all`, blocks are only how the samples are fetched, and do not limit the order.
     """
 
     samples: int
@@ -29,8 +31,17 @@ class Shard:
     is_sequential: bool = False
     lengths: NDArray[np.int64] | None = None
     shuffles: bool = True
+    shuffles_all: bool = False
+    shuffles_cut_blocks: bool = True
+    drops_last: bool = False
+    least_batch: int = 1  # Of the last step, if the step before can spare the samples.
 
     def __post_init__(self) -> None:
+        if not self.steps:
+            raise DatasetError(
+                f"drop_last leaves no batch: there are {self.samples} samples, and a step takes "
+                f"{self.world_size * self.batch_size}."
+            )
         if self.samples // self.world_size < self.steps:
             raise DatasetError(
                 f"{self.samples} samples cannot give {self.world_size} GPUs equally many batches "
@@ -39,12 +50,25 @@ class Shard:
 
     @property
     def steps(self) -> int:
+        if self.drops_last:
+            return self.samples // (self.world_size * self.batch_size)
+        return self.steps_with_last
+
+    @property
+    def steps_with_last(self) -> int:
         return -(-self.samples // (self.world_size * self.batch_size))
+
+    def as_of_version_1(self) -> Self:
+        """Return the share whose order a FastLoader's state of that version counts its steps in."""
+        blocks = self.blocks
+        if blocks and blocks.stored is not None:
+            blocks = blocks._replace(sizes=blocks.stored)
+        return replace(self, blocks=blocks, shuffles_cut_blocks=False, least_batch=1)
 
     def ids(self, epoch: int) -> NDArray[np.int64]:
         if not self.shuffles:
             return np.array(self.consecutive_ids())
-        if self.blocks:
+        if self.blocks and not self.shuffles_all:
             return self._streamed(self.blocks, epoch)
         if self.sorted_files:
             order = np.argsort(np.arange(self.samples) % self.sorted_files, kind="stable")
@@ -53,7 +77,11 @@ class Shard:
         return order[self.rank :: self.world_size].copy()
 
     def _streamed(self, blocks: Blocks, epoch: int) -> NDArray[np.int64]:
-        order = ordering.by_blocks(blocks, self.samples, np.random.default_rng([self.seed, epoch]))
+        shared_rng = np.random.default_rng([self.seed, epoch])
+        order = ordering.by_blocks(blocks, self.samples, shared_rng)
+        if self.shuffles_cut_blocks and not self.is_sequential:
+            cuts = [self._first_of(rank) for rank in range(1, self.world_size)]
+            ordering.shuffle_cut_blocks(*order, np.array(cuts, np.int64), shared_rng)
         rng = np.random.default_rng([self.seed, epoch, self.rank + 1])
         sizes, first = self.batch_sizes(), self.consecutive_ids().start
         batches = [np.arange(0)] * len(sizes)
@@ -76,19 +104,25 @@ class Shard:
 
     def consecutive_ids(self) -> range:
         """Return as many ids as `ids` does, but in a row, for a reader that cannot seek."""
+        return range(self._first_of(self.rank), self._first_of(self.rank + 1))
+
+    def _first_of(self, rank: int) -> int:
         share, spare = divmod(self.samples, self.world_size)
-        first = self.rank * share + min(self.rank, spare)
-        return range(first, first + share + (self.rank < spare))
+        return rank * share + min(rank, spare)
 
     def batch_sizes(self) -> list[int]:
         """Return the sizes: full batches, then the rest. Nothing is dropped or padded.
 
-        A rank that would have nothing left for the last step holds one sample back for it.
+        A rank that would have too little left for the last step holds samples back for it.
         """
         share = len(self.consecutive_ids())
-        full = [self.batch_size] * (self.steps - 1)
+        full = [self.batch_size] * (self.steps_with_last - 1)
         rest = share - sum(full)
-        return [*full, rest] if rest else [*full[:-1], self.batch_size - 1, 1]
+        can_spare = full and self.batch_size + rest >= 2 * self.least_batch
+        last = max(rest, self.least_batch if can_spare else 1)
+        return [*full, rest] if last == rest else [*full[:-1], self.batch_size + rest - last, last]
 
     def batches(self, epoch: int) -> list[NDArray[np.int64]]:
+        if self.drops_last:
+            return np.split(self.ids(epoch)[: self.steps * self.batch_size], self.steps)
         return np.split(self.ids(epoch), np.cumsum(self.batch_sizes())[:-1])

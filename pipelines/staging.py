@@ -52,7 +52,9 @@ class StagedData:
         scenario = self.scenario
         self._workload = workload_of(scenario.workload, scenario.settings)
         most_bytes = math.inf if scenario.epochs else _MOST_BYTES_INDEXED
-        hints = prepare.hints_of(scenario.field, scenario.data_root, most_bytes, self.on_progress)
+        hints = prepare.hints_of(
+            vars(scenario), most_bytes=most_bytes, on_progress=self.on_progress
+        )
         whole = prepare.open_for(self._workload, self.data, self.scratch, hints)
         learned = self._workload.decoding_settings()
         self.workload_settings = {key: value for key, value in learned.items() if value}
@@ -77,6 +79,7 @@ class StagedData:
             format=source.format,
             stored_samples=len(self.dataset),
             classes=classes,
+            split=source.split.name if source.split else None,
             emulated=str(emulated_storage.parse(emulated)) if emulated else None,
         )
 

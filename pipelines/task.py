@@ -65,6 +65,7 @@ class Task:
         rank: int,
         world_size: int,
         common: Mapping[str, Any],
+        **of_shard: Any,
     ) -> Self:
         """Requests in flight are `in_flight`, or `default_in_flight`, or one for each worker."""
         order, is_ahead = common.get("order"), reads_ahead(dataset, common)
@@ -76,6 +77,7 @@ class Task:
             else None,
             is_sequential=order == "sequential",
             lengths=dataset.lengths,
+            **of_shard,
         )
         default = common.get("default_in_flight", max(1, common["workers"]))
         in_flight = common.get("in_flight") or default

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from feedbench.datasets import fields
+from feedbench.datasets import fields, splits
 from feedbench.datasets.errors import UNREADABLE, DatasetError, cause, shown
 from feedbench.datasets.formats import handles, hdf5, layouts, npz
 from feedbench.datasets.formats.layouts import Arrays
@@ -74,14 +74,19 @@ def scan(found: Found, kind: str) -> Tables:
     damage: list[str] = []
     is_hdf5, chosen = kind == "hdf5", found.hints.keys
     outcomes = hdf5.index(paths, chosen) if is_hdf5 else _index_npz(paths, found, extracted)
-    for file, tables in enumerate(outcomes):
+    indexed = list(outcomes)
+    names = {group.strip("/") for own in indexed if not isinstance(own, str) for group, _ in own}
+    layout = splits.of_files(names)  # An HDF5 file may have a group for each split.
+    split = splits.choose(layout.names, found) if layout else None
+    for file, tables in enumerate(indexed):
         if isinstance(tables, str):
             damage.append(f"{shown(paths[file])}: expected samples in {kind}: {tables}")
             continue
         for group, count in tables:
-            groups.add(os.fsencode(group))
-            owners.append(file)
-            starts.append(starts[-1] + count)
+            if not (layout and split) or split.holds(layout.split_of(group.strip("/"))):
+                groups.add(os.fsencode(group))
+                owners.append(file)
+                starts.append(starts[-1] + count)
     return Tables(
         format=kind,
         paths=pack(paths),
@@ -91,6 +96,7 @@ def scan(found: Found, kind: str) -> Tables:
         extracted=extracted,
         unpacked=bool(extracted),
         damage=damage,
+        split=split,
     )
 
 

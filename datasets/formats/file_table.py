@@ -2,17 +2,17 @@
 
 import json
 import os
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from feedbench.datasets import images
 from feedbench.datasets.errors import BadFileError, DatasetError, cause, shown
-from feedbench.datasets.fields import Record
-from feedbench.datasets.packed import PackedStrings
+from feedbench.datasets.fields import NO_LABEL, Record
+from feedbench.datasets.packed import PackedStrings, pack
 from feedbench.datasets.source import Read, Source
 from feedbench.datasets.stores import files
 from feedbench.datasets.stores.link import Link
@@ -27,6 +27,12 @@ class Boxes(NamedTuple):
     classes: NDArray[np.int64]
     bounds: NDArray[np.int64]
 
+    def without_repeats(self) -> "Boxes":
+        owners = np.repeat(np.arange(len(self.bounds) - 1), np.diff(self.bounds))
+        rows = np.column_stack([owners, self.classes, self.corners])
+        kept = np.sort(np.unique(rows, axis=0, return_index=True)[1])
+        return Boxes(self.corners[kept], self.classes[kept], np.searchsorted(kept, self.bounds))
+
 
 @dataclass(kw_only=True)
 class FileTable(Source):
@@ -40,6 +46,7 @@ class FileTable(Source):
     spans: NDArray[np.float64] | None = None
     spans_in_frames: bool = False  # And not in seconds.
     boxes: Boxes | None = None
+    is_upright: bool = False  # Whether the boxes are on the image as its EXIF orientation turns it.
 
     def __len__(self) -> int:
         return len(next(iter(self.columns.values())))
@@ -48,11 +55,41 @@ class FileTable(Source):
         return self.root + self.columns[field][index]
 
     def read(self, index: int) -> Record:
-        return self._record(index, files.get)
+        return self._turned(self._record(index, files.get))
 
     def fetch(self, first: int, stop: int, link: Link) -> Read:
         record = self._record(first, link.get)
-        return lambda _: record
+        return lambda _: self._turned(record)  # Not before: what waits in a queue stays encoded.
+
+    def _turned(self, record: Record) -> Record:
+        return record | {"image": images.upright(record["image"])} if self.is_upright else record
+
+    def decoding_marks(self) -> list[str]:
+        return super().decoding_marks() + (["upright"] if self.is_upright else [])
+
+    def relabel(self, labels: Mapping[int, int]) -> None:
+        def anew(old: NDArray[Any]) -> NDArray[Any]:
+            return np.array([labels.get(each, NO_LABEL) for each in old.tolist()], old.dtype)
+
+        if self.labels is not None:
+            self.labels = anew(self.labels)
+        if self.boxes is not None:
+            self.boxes = self.boxes._replace(classes=anew(self.boxes.classes))
+
+    def only(self, rows: list[int]) -> Self:
+        """Return the index of those samples, which have no boxes."""
+        assert self.boxes is None
+
+        def kept(strings: PackedStrings) -> PackedStrings:
+            return pack(strings[row] for row in rows)
+
+        return replace(
+            self,
+            columns={field: kept(column) for field, column in self.columns.items()},
+            labels=None if self.labels is None else self.labels[rows],
+            texts=None if self.texts is None else kept(self.texts),
+            spans=None if self.spans is None else self.spans[rows],
+        )
 
     def _record(self, index: int, get: Callable[[bytes], bytes]) -> Record:
         record: Record = {field: read_file(self.path(field, index), get) for field in self.columns}

@@ -1,16 +1,24 @@
 """Index images or audio in class folders or a flat one, and images with masks of the same name."""
 
+import os
 import re
 from collections import Counter
+from collections.abc import Container
+from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
+from feedbench.datasets import kinds, listing, splits
 from feedbench.datasets.errors import shown
+from feedbench.datasets.formats import image_sets
 from feedbench.datasets.formats.file_table import FileTable
 from feedbench.datasets.found import Found
-from feedbench.datasets.packed import pack
+from feedbench.datasets.packed import PackedStrings, pack
+from feedbench.datasets.source import NO_CLASS_FOLDER
 
-_SPLITS = {b"train", b"training", b"val", b"valid", b"validation", b"dev", b"test", b"testing"}
+_LOOSE = -1
+_SPLIT_IN_A_CLASS = re.compile(rb"(?im)^((?:[^/\n]+/)?(?:train|val|test)(?:ing|id)?)/[^/\n]+/")
 _MASK_FOLDER = re.compile(
     rb"gtfine|gtcoarse|segmentationclass(aug|png)?|labeledapproved_full|trimaps|ann_dir|gt|(train|val|test)annot|"
     rb"(\w+[_-])?(masks?|labels?|annotations?|segmentations?)([_-]\w+)?"
@@ -33,40 +41,89 @@ _PREFERRED = (b"gtfine_labeltrainids", b"gtfine", b"segmentationclassaug")
 
 
 def scan(found: Found, kind: str) -> FileTable:
-    """Index files by class: a file's first folder under the root, or under a split like `train`.
+    """Index files by class, with the labels that torchvision's ImageFolder gives.
 
-    Classes are numbered in the order of their names. Loose files are a class of their own.
+    A file's class is its first folder under the root or the split. With no folders there is one.
     """
+    found, split, layout = splits.narrowed(found, kind)
+    depth = layout.level + 1 if layout and layout.is_above_classes else 0
     names = found.files[kind]
+    if (folder := _only_folder(names, depth)) and splits.WORD.search(os.fsdecode(folder)):
+        depth += 1  # Kaggle's archives double a split's folder: seg_train/seg_train/forest.
     seen: dict[bytes, int] = {}
-    splits: set[bytes] = set()
+    parents: set[bytes] = set()
 
     def class_of(name: bytes) -> int:
-        folders = name.split(b"/", 2)[:-1]
-        if len(folders) > 1 and folders[0].lower() in _SPLITS:
-            splits.add(folders.pop(0))
-        return seen.setdefault(folders[0] if folders else b".", len(seen))
+        parts = name.split(b"/", depth + 1)
+        if len(parts) < depth + 2:
+            return _LOOSE
+        if depth:
+            parents.add(b"/".join(parts[:depth]) + b"/")
+        return seen.setdefault(parts[depth], len(seen))
 
     labels = np.fromiter(map(class_of, names), np.int32, len(names))
-    classes = sorted(seen)
-    numbers = np.argsort([seen[name] for name in classes]).astype(np.int32)
-    joined = " and ".join(map(shown, sorted(splits)))
-    remark = f"{joined} are read as one. Name a split's folder to read it alone."
-    remarks = [remark] if len(splits) > 1 else []
-    if layout := [name for name in classes if _LAYOUT_FOLDER.fullmatch(name.lower())]:
-        example = found.root + names[int(np.argmax(labels == seen[layout[0]]))]
-        remarks.append(
-            f"{shown(layout[0])} is read as a class, with {shown(example)}, but is named like a "
+    table = FileTable(format=f"{kind}-folder", root=found.root, columns={kind: names}, split=split)
+    if not seen:
+        # A pattern such as `val/*/*.jpg` may have matched in one class's folder alone.
+        is_a_class = not depth and os.path.basename(os.path.dirname(found.data)) == "*"
+        name = shown(os.path.basename(found.root[:-1])) if is_a_class else NO_CLASS_FOLDER
+        return replace(table, labels=np.zeros_like(labels), classes=[name])
+    empty = _empty_folders(found, parents or {b""}, seen) if found.names_folder() else {}
+    classes = sorted([*seen, *empty])
+    places = {name: number for number, name in enumerate(classes)}
+    table.labels = np.array([places[name] for name in seen], np.int32)[labels]
+    table.classes = list(map(shown, classes))
+    if empty:
+        table.remarks.append(
+            f"Classes with no samples, which keep their labels: {len(empty):,}, such as "
+            f"{shown(min(empty.values()))}."
+        )
+    if annotated := [name for name in seen if _LAYOUT_FOLDER.fullmatch(name.lower())]:
+        example = found.root + names[int(np.argmax(labels == seen[annotated[0]]))]
+        table.remarks.append(
+            f"{shown(annotated[0])} is read as a class, with {shown(example)}, but is named like a "
             "part of an annotated set. Boxes are for --workload detect, and masks for segment."
         )
-    return FileTable(
-        format=f"{kind}-folder",
-        root=found.root,
-        columns={kind: names},
-        labels=numbers[labels],
-        classes=list(map(shown, classes)),
-        remarks=remarks,
-    )
+    if not split and (hidden := _SPLIT_IN_A_CLASS.search(b"\n".join(_some_of_each(names, labels)))):
+        table.remarks.append(
+            f"{shown(found.root + hidden[1])} is named like a split, but is read as a class or a "
+            "part of one, as ImageFolder would. If it is a split, name that folder itself."
+        )
+    if (is_loose := labels == _LOOSE).any():
+        table.remarks.append(
+            f"Left out, as they are in no class's folder: {is_loose.sum():,} of the files, such as "
+            f"{shown(table.path(kind, int(is_loose.argmax())))}."
+        )
+        table = table.only(np.flatnonzero(~is_loose).tolist())
+    return table
+
+
+def _only_folder(names: PackedStrings, depth: int) -> bytes | None:
+    """Return the folder at that depth, if it holds all the files, and those in further folders."""
+    first = names[0].split(b"/")
+    prefix = b"/".join(first[: depth + 1]) + b"/"
+    holds_all = all(name.startswith(prefix) and b"/" in name[len(prefix) :] for name in names)
+    return first[depth] if holds_all else None
+
+
+def _some_of_each(names: PackedStrings, labels: NDArray[np.int32]) -> list[bytes]:
+    return [names[row] for row in np.unique(labels, return_index=True)[1].tolist()]
+
+
+def _empty_folders(found: Found, parents: set[bytes], seen: Container[bytes]) -> dict[bytes, bytes]:
+    """Return the paths of the class folders with no sample, by their names.
+
+    A folder that holds another kind of data, such as annotations or previews, is no class.
+    """
+    empty = {}
+    for parent in sorted(parents):
+        for name in os.listdir(found.root + parent):
+            path = found.root + parent + name
+            if name not in seen and os.path.isdir(path) and not listing.is_hidden_folder(name):
+                inside = listing.Listing(path, listing.walk([os.fsdecode(path)]), False, [])
+                if not kinds.sort(inside, inside.paths).files:
+                    empty[name] = path
+    return empty
 
 
 def pair_with_masks(found: Found) -> FileTable | None:
@@ -103,13 +160,24 @@ def pair_with_masks(found: Found) -> FileTable | None:
         f"{shown(found.root + name)}."
         for name in unpaired[:1]
     ]
-    return FileTable(
+    table = FileTable(
         format="image-and-mask-folders",
         root=found.root,
         columns={"image": pack(pair[0] for pair in pairs), "mask": pack(pair[1] for pair in pairs)},
         damage=damage,
         remarks=remarks,
     )
+    return _one_split(table, found)
+
+
+def _one_split(pairs: FileTable, found: Found) -> FileTable:
+    pictures = pairs.columns["image"]
+    own, split, _ = splits.narrowed(replace(found, files={"image": pictures}), "image")
+    kept = set(own.files["image"])
+    if not split and (listed := image_sets.chosen(found, b"Segmentation")):
+        split, kept = listed.split, {name for name in pictures if listed.holds(found.root + name)}
+    rows = [row for row, name in enumerate(pictures) if name in kept]
+    return replace(pairs.only(rows), split=split)
 
 
 def _parts(name: bytes) -> tuple[list[bytes], bytes]:

@@ -31,7 +31,6 @@ T = TypeVar("T")
 GZIP_ERRORS = (EOFError, zlib.error, gzip.BadGzipFile)
 MAX_MISSING_NAMED = 100_000
 _NUMBERED = re.compile(rb"(.*\D)(\d+)(-of-(\d{1,6})\D*)")
-_SPLIT = re.compile(rb"(?:^|[/_.-])(train|validation|valid|val|dev|test)(?=[/_.-])")
 _SHARDS_AT_ONCE = 8
 
 
@@ -99,6 +98,9 @@ class Shards(Source):
         streams = np.searchsorted(self.starts, firsts, side="right") if self.gzipped else None
         return Blocks(np.append(firsts, len(self)), np.concatenate(sizes), streams)
 
+    def serves_single_samples(self) -> bool:
+        return not self.gzipped
+
     def files(self) -> Iterator[bytes]:
         return iter(self.paths)
 
@@ -114,7 +116,6 @@ class Shards(Source):
         """
         self.paths = found.paths(kind)
         self.missing = missing_shards(self.paths)
-        self.remarks += splits_read_as_one(found, self.paths)
         if reads_all or found.is_remote:
             self.paths, remarks = found.within_budget(self.paths)
             self.remarks += remarks
@@ -196,15 +197,8 @@ def missing_shards(paths: list[bytes]) -> list[str]:
     )
     absent = list(islice(names, MAX_MISSING_NAMED))
     if absent and files.is_url(absent[0]):  # A pattern may have chosen some on purpose.
+        if files.refusal_of(absent[0]):  # A signature is for one object, so nothing is known.
+            return []
         present = files.existing(absent)
         return [shown(name) for name in absent if name not in present]
     return [shown(name) for name in absent if not os.path.exists(name)]
-
-
-def splits_read_as_one(found: Found, paths: list[bytes]) -> list[str]:
-    splits = {match[1]: path for path in paths if (match := _SPLIT.search(path[len(found.root) :]))}
-    if len(splits) < 2:
-        return []
-    other = next(path for split, path in splits.items() if split != b"train")
-    names = " and ".join(map(shown, sorted(splits)))
-    return [f"{names} are read as one, with {shown(other)}. Give a pattern for one split's files."]

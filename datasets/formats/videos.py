@@ -1,6 +1,6 @@
 """Index videos in class folders or a flat one. A sample is a clip of consecutive frames."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,7 +12,6 @@ from feedbench.datasets.fields import Record
 from feedbench.datasets.formats import folders
 from feedbench.datasets.formats.file_table import FileTable, read_file
 from feedbench.datasets.found import Found, counting
-from feedbench.datasets.packed import pack
 from feedbench.datasets.source import Blocks, Read, Source
 from feedbench.datasets.stores import files
 from feedbench.datasets.stores.link import Link
@@ -57,6 +56,15 @@ class Videos(Source):
     def blocks(self) -> Blocks:
         return Blocks(self.starts, self.sizes).moved_to(self.starts)
 
+    def labels_in(self, first: int, stop: int) -> list[int]:
+        return [self._record(index, b"")["label"] for index in range(first, stop)]
+
+    def relabel(self, labels: Mapping[int, int]) -> None:
+        self.table.relabel(labels)
+
+    def decoding_marks(self) -> list[str]:
+        return [*super().decoding_marks(), "upright"]
+
     def keys(self, index: int) -> list[str]:
         return ["video", "label"]
 
@@ -73,10 +81,14 @@ class Videos(Source):
         return {shown(name): count for name, count in counts if count >= 0}
 
 
-def scan(found: Found, kind: str) -> Videos:
-    paths, remarks = found.within_budget(found.paths(kind))
-    names = pack(path[len(found.root) :] for path in paths)
-    table = folders.scan(replace(found, files={kind: names}), kind)
+def scan(found: Found, kind: str) -> Source:
+    table = folders.scan(found, kind)
+    if found.hints.classes_only:
+        return table
+    every = replace(found, files=table.columns).paths(kind)
+    paths, remarks = found.within_budget(every)
+    used = set(paths)
+    table = table.only([row for row, path in enumerate(every) if path in used])
     outcomes = counting(in_threads(_indexed, paths), found.hints.on_progress, "index", every=1)
     indexed, damage, short, several = [], [], [], []
     for path, outcome in zip(paths, outcomes, strict=True):
@@ -103,6 +115,7 @@ def scan(found: Found, kind: str) -> Videos:
     return Videos(
         format=table.format,
         classes=table.classes,
+        split=table.split,
         remarks=table.remarks + remarks + several[:1],
         damage=damage,
         table=table,

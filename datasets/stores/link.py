@@ -24,6 +24,10 @@ class Link:
         self.requests = self.bytes = 0
         self.seconds = 0.0
 
+    def is_direct(self, path: bytes) -> bool:
+        """Whether a request for the file costs nothing, so that many small ones will do."""
+        return not self._emulated and not files.is_url(path)
+
     def get(self, path: bytes, offset: int = 0, count: int | None = None) -> bytes:
         began = time.monotonic()
         content = files.get(path, offset, count)

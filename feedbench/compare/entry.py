@@ -13,11 +13,17 @@ from msgspec.structs import replace
 from feedbench.compare.ranking import Launches, assemble, has_failed
 from feedbench.measure.interpreter import inspect_python
 from feedbench.measure.launcher import Launcher
-from feedbench.measure.resolve import FIXED_STEPS, gpu_counts, resolve, with_fixed_work
+from feedbench.measure.resolve import (
+    FIXED_STEPS,
+    gpu_counts,
+    resolve,
+    with_fixed_work,
+    with_workload,
+)
 from feedbench.measure.spec import DEFAULT_ENV, LaunchEnv
-from feedbench.measure.target import expand_sweeps
+from feedbench.measure.target import expand_sweeps, parse_target
 from feedbench.model.comparison import Comparison
-from feedbench.model.credentials import redacted
+from feedbench.model.credentials import redacted, remember
 from feedbench.model.errors import UsageError
 from feedbench.model.findings import INTERRUPTED
 from feedbench.model.options import whole_number
@@ -74,6 +80,9 @@ def plan(targets: Sequence[Any], options: Mapping[str, Any]) -> Plan:
     envs = [
         (name, DEFAULT_ENV if name is None else LaunchEnv(inspect_python(name))) for name in pythons
     ]
+    remember([*texts, common])
+    if any(_takes_workload_from_data(text) for text in texts):
+        common = with_workload(common)  # For a user's loader too, so that its step is the same.
     seen: Counter[str] = Counter()
     cells = {}
     for text, (python, env) in product(texts, envs):
@@ -85,6 +94,11 @@ def plan(targets: Sequence[Any], options: Mapping[str, Any]) -> Plan:
         for scenario in map(with_fixed_work, scenarios):
             cells[label, scenario.gpus] = scenario, env
     return Plan(cells, rounds if rounds is None else whole_number(1, 1000)("--rounds", rounds))
+
+
+def _takes_workload_from_data(text: Any) -> bool:
+    target = parse_target(text) if isinstance(text, str) else None
+    return bool(target and target.reader and not target.settings.keys() & {"workload", "data"})
 
 
 def launch_rounds(

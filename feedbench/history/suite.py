@@ -111,6 +111,8 @@ class Suite(abc.ABC):
         cell = repr((type(self).__module__, type(self).__name__, reader, gpus, is_relative))
         folder = Path(hashlib.sha256(cell.encode()).hexdigest())  # A target may hold a path.
         options = {"gpus": gpus} | self.options(gpus)
+        if options.get("data"):  # A series must not turn into another workload's with its data.
+            options.setdefault("workload", "classify")
         if options.get("storage"):  # Options are no part of a series' name.
             raise ValueError(
                 f"name the storage in the target, as in fast:storage={options['storage']}, "

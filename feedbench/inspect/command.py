@@ -10,7 +10,7 @@ from feedbench.report.outputs import Outputs
 def main(options: Options) -> int:
     outputs = Outputs(json=options.json)
     with terminal.progress_display() as shown:
-        inspection = inspect(options.path, shown, options.field, options.data_root)
+        inspection = inspect(options.path, shown, options.field, options.data_root, options.split)
     try:
         outputs.write(inspection)
     finally:

@@ -3,22 +3,19 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from feedbench.datasets.errors import BadFileError, DatasetError, StoreError
+from feedbench.datasets.errors import DatasetError, StoreError
 from feedbench.datasets.findings import source_findings
 from feedbench.model.credentials import redacted
 from feedbench.model.errors import UsageError
 from feedbench.model.findings import Finding
 from feedbench.model.progress import OnProgress, Progress
 from feedbench.model.stored import Stored
-from feedbench.pipelines.catalog import DATA_NEEDS, WORKLOADS, missing_packages, package_of
+from feedbench.pipelines.catalog import DATA_NEEDS, missing_packages, package_of
 from feedbench.system import host
-from feedbench.system.logs import tolerate
 from feedbench.system.scratch import Scratch
 
 if TYPE_CHECKING:
     from feedbench.datasets.found import Hints
-
-_SAMPLES_FOR_KEYS = 64
 
 
 class Inspection(Stored, frozen=True, kw_only=True):
@@ -44,20 +41,24 @@ class Inspection(Stored, frozen=True, kw_only=True):
     tokenizer: str | None = None
     videos: int | None = None
     frames: dict[str, int] | None = None  # Of each video, by its path in the dataset.
+    split: str | None = None
 
 
 def inspect(
-    path: str, on_progress: OnProgress, field: list[str] | None = None, data_root: str | None = None
+    path: str,
+    on_progress: OnProgress,
+    field: list[str] | None = None,
+    data_root: str | None = None,
+    split: str | None = None,
 ) -> Inspection:
     if missing := missing_packages(*DATA_NEEDS):
         raise UsageError(f"inspect needs more packages. Run: pip install {' '.join(missing)}")
     from feedbench.pipelines.prepare import hints_of
 
+    options = {"field": field, "data_root": data_root, "split": split}
     try:
         with Scratch() as scratch:
-            return _inspect(
-                path, Path(scratch), hints_of(field, data_root, on_progress=on_progress)
-            )
+            return _inspect(path, Path(scratch), hints_of(options, on_progress=on_progress))
     except (DatasetError, StoreError) as error:
         raise UsageError(str(error)) from None
     except ModuleNotFoundError as error:
@@ -70,19 +71,13 @@ def _inspect(path: str, scratch: Path, hints: "Hints") -> Inspection:
     from feedbench.datasets.detect import open_source
     from feedbench.datasets.source import Dataset
     from feedbench.datasets.stores import files
+    from feedbench.pipelines.fitting import contents_of
 
     hints.on_progress(Progress("index"))
     source = open_source(path, scratch, hints=hints)
     dataset = Dataset(source)
-    keys: dict[str, None] = {}
-    fields: set[str] = set()
-    has_text = False
-    for row in range(min(len(source), _SAMPLES_FOR_KEYS // (16 if source.is_remote else 1))):
-        with tolerate(BadFileError):
-            fields |= (record := dataset.apply(dict, row)).keys()
-            keys |= dict.fromkeys(source.keys(row))
-            has_text |= isinstance(record.get("document"), str)
-    can_count = has_text and not missing_packages("tokenizers")
+    contents = contents_of(source)
+    can_count = contents.has_text and not missing_packages("tokenizers")
     if tokenizer := tokens.tokenizer_beside(source) if can_count else None:
         tokens.loaded(tokenizer)  # Or its fault would be every sample's.
     totals = survey.totals(dataset, tokenizer, hints.on_progress)
@@ -93,10 +88,10 @@ def _inspect(path: str, scratch: Path, hints: "Hints") -> Inspection:
         samples=totals.samples,
         classes=len(source.classes or totals.labels) or None,
         class_names=source.classes,
-        boxes=totals.boxes if "boxes" in fields else None,
-        audio_s=totals.audio_s if "audio" in fields else None,
-        keys=list(keys),
-        workloads=[name for name, workload in WORKLOADS.items() if fields >= set(workload.fields)],
+        boxes=totals.boxes if "boxes" in contents.fields else None,
+        audio_s=totals.audio_s if "audio" in contents.fields else None,
+        keys=contents.keys,
+        workloads=contents.workloads,
         stored_bytes=sum(each.size for each in files.stats(source.files())),
         decoded_bytes=totals.decoded_bytes or None,
         memory_limit_bytes=host.describe().memory_limit_bytes,
@@ -107,4 +102,5 @@ def _inspect(path: str, scratch: Path, hints: "Hints") -> Inspection:
         tokenizer=tokenizer,
         videos=frames and len(frames),
         frames=frames,
+        split=source.split.name if source.split else None,
     )

@@ -31,6 +31,7 @@ def show(found: Inspection, out: Console) -> None:
         parts.append(f"{counted(len(found.missing_shards), 'shard')} missing")
     out.print(terminal.plain(f"{found.format}: {', '.join(parts)}.", "bold"), soft_wrap=True)
     rows = [
+        ("split", found.split or ""),
         ("holds", _some(found.keys)),
         ("classes", _some(found.class_names or [])),
         ("frames", _some([f"{name} {count:,}" for name, count in (found.frames or {}).items()])),

@@ -122,7 +122,7 @@ class Launcher:
         """Return a reader's data, which is generated, indexed and checked on first use."""
         settings = map(scenario.settings.get, WORKLOADS[scenario.workload].settings)
         key = scenario.workload, scenario.data, scenario.skip_bad, *settings
-        key += scenario.data_root, str(scenario.field), bool(scenario.epochs)
+        key += scenario.data_root, scenario.split, str(scenario.field), bool(scenario.epochs)
         with _as_usage_errors(scenario.data):
             # Not at the top: a user's own loader is measured without the packages that this needs.
             from feedbench.pipelines.staging import StagedData, default_data
@@ -200,8 +200,8 @@ def _with_storage(environment: Environment, stored: Storage, data: str | None) -
 def _start_reader(launch: Launch, staged: "StagedData", on_progress: OnProgress) -> None:
     """Start the launch unless its data is bad, and add the findings about the data."""
     scenario = launch.spec.scenario
-    notes = READERS[str(scenario.reader)].notes(scenario)
-    findings = staged.findings + [Finding(code, "info", message) for code, message in notes]
+    reader = READERS[str(scenario.reader)]
+    findings = staged.findings + _as_findings(reader.notes(scenario))
     if has_error(findings):
         return launch.fail(findings)
     first_rank = launch.spec.cluster.index * scenario.ranks
@@ -209,12 +209,17 @@ def _start_reader(launch: Launch, staged: "StagedData", on_progress: OnProgress)
         staged.lay_out(scenario, launch.spec.explicit, first_rank, on_progress)
     except BadFileError as error:
         return launch.fail([bad_files([str(error)], skipped=False)])
+    findings += _as_findings(reader.notes_on_data(launch.spec.explicit))
     launch.start(on_progress)
     causes = launch.result.findings
     if causes and causes[0].code == Code.LOADER_ERROR and (bad := staged.find_bad_sample()):
         causes = [bad]
     launch.result = replace(launch.result, findings=causes + findings)
     return None
+
+
+def _as_findings(notes: Iterator[tuple[Code, str]]) -> list[Finding]:
+    return [Finding(code, "info", message) for code, message in notes]
 
 
 def _start_loader(launch: Launch, on_progress: OnProgress) -> None:

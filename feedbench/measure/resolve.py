@@ -16,6 +16,7 @@ from feedbench.model.errors import UsageError, flag
 from feedbench.model.options import field_choices
 from feedbench.model.scenario import PATHS, READER_OPTIONS, Scenario, validate
 from feedbench.pipelines.catalog import (
+    DATA_NEEDS,
     READERS,
     WORKLOADS,
     check_reader,
@@ -38,6 +39,8 @@ def resolve(text: str, options: Mapping[str, Any], python: Interpreter | None = 
     target = parse_target(text)
     remember(list(target.command))
     values, settings = validate(options, target.settings, is_reader=bool(target.reader))
+    if target.reader:
+        values = with_workload(values)
     workload, absent = WORKLOADS[workload_named_in(values)], python.absent if python else None
     if "step" in values:
         values["step"] = parse_step(values["step"])
@@ -77,6 +80,17 @@ def resolve(text: str, options: Mapping[str, Any], python: Interpreter | None = 
         python=python.executable if python else None,
         **values,
     )
+
+
+def with_workload(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the options, with the workload that `data` fits if they name none."""
+    if options.get("workload") or not options.get("data") or missing_packages(*DATA_NEEDS):
+        return dict(options)
+    from feedbench.pipelines import fitting  # It needs the packages that read data.
+
+    names = "data", "field", "data_root", "split"
+    values, _ = validate({name: options.get(name) for name in names}, {}, is_reader=True)
+    return {**options, "workload": fitting.workload_for(values["data"], values)}
 
 
 def as_flags(options: Mapping[str, Any]) -> list[str]:

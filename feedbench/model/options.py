@@ -121,6 +121,10 @@ def data_root_option() -> Any:
     )
 
 
+def split_option() -> Any:
+    return option(None, "Of data with splits: train (default), val, test or all.", "NAME", text)
+
+
 def seconds(label: str, value: float) -> float:
     if not 0 < value < math.inf:
         raise UsageError(f"{label} must be a number of seconds above 0, not {value:g}")

@@ -50,6 +50,7 @@ class Storage(Struct, frozen=True, kw_only=True):
     page_cache_served: bool | None = None
     stored_samples: int | None = None
     classes: int | None = None
+    split: str | None = None
     emulated: str | None = None  # The costs that `--storage` stood for.
 
 

@@ -21,6 +21,7 @@ from feedbench.model.options import (
     one_of,
     option,
     options_of,
+    split_option,
     text,
     whole_number,
 )
@@ -43,12 +44,13 @@ class Scenario:
     # Arguments of the loader that were replaced, by the framework's names. See `is_trial`.
     overrides: dict[str, Any] | None = None
 
-    workload: str = option("classify", "One of those below (default: classify).", "NAME")
+    workload: str = option("classify", "One of those below (default: what --data fits).", "NAME")
     data: str | None = option(
         None, "A folder, file, pattern or URL (default: generated).", "PATH", text
     )
     field: list[str] | None = field_option()
     data_root: str | None = data_root_option()
+    split: str | None = split_option()
     storage: str | None = option(
         None, "Emulate s3, nfs, or latency=30ms,bandwidth=80MB/s.", "KIND", emulated_storage.checked
     )
@@ -151,7 +153,8 @@ MAY_DIFFER_BY_HOST = (
 )
 FRAMEWORKS = ("torch", "tensorflow", "paddle")
 PATHS = ("data", "data_root")
-READER_OPTIONS = ("skip_bad", "field", "data_root", "storage")  # Only built-in readers take these.
+# Only built-in readers take these.
+READER_OPTIONS = ("skip_bad", "field", "data_root", "split", "storage")
 LOADER_OPTIONS = ("batch_size", "workers", "seed", "data", "samples")  # A loader can take these.
 
 

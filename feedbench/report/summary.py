@@ -238,6 +238,8 @@ def _data(result: Result) -> str:
     parts = [scenario.data or ""]
     if storage.stored_samples is not None:
         parts.append(f"{storage.format} of {counted(storage.stored_samples, 'sample')}")
+    if storage.split:
+        parts.append(f"split {storage.split}")
     parts += scenario.field or []
     if storage.classes is not None:
         parts.append(counted(storage.classes, "class"))

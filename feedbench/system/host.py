@@ -27,7 +27,7 @@ def usable_cpus() -> float:
     return float(min(allowed or 1, Cgroup().cpu_quota() or float("inf")))
 
 
-def default_workers(loaders: int, gpus_each: int = 1) -> int:
+def default_workers(loaders: float, gpus_each: int = 1) -> int:
     """Return the number of workers that gives a loader its share of the cores."""
     return min(_MAX_DEFAULT_WORKERS * gpus_each, max(1, round(usable_cpus() / loaders)))
 

@@ -34,6 +34,7 @@ def of(target: Any, options: Mapping[str, Any]) -> Plan:
             "the --step-time and --host-share to give it."
         )
     scenario = resolve(target, given)
+    given["workload"] = scenario.workload  # So that the data is not looked at again.
     if scenario.step_time == 0:
         raise UsageError("tune needs a --step-time above 0, which is the step to keep up with")
     for key, values in vary.items():

@@ -85,6 +85,10 @@ class Reader:
         """Yield an `info` finding for each way in which its work differs from other readers'."""
         yield from ()
 
+    def notes_on_data(self, settings: Settings) -> Iterator[tuple[Code, str]]:
+        """Yield as `notes` does, for what `prepare` has done."""
+        yield from ()
+
     def prepare(self, tasks: Iterator["Task"], settings: Settings, show: OnProgress) -> list[Path]:
         """Write what this host's ranks will read beside the index, and return those files."""
         return []

@@ -23,7 +23,8 @@ def read(task: Task, names: tuple[str, ...], at_once: int | None) -> Any:
     source = task.dataset.source
     if task.in_flight:
         return _through_python(task, names, at_once)
-    if isinstance(source, FileTable) and set(names) <= {"image", "mask", "label"}:
+    are_files = set(names) <= {"image", "mask", "label"}
+    if isinstance(source, FileTable) and are_files and not source.is_upright:
         return _from_files(task, source, names, at_once)
     if isinstance(source, Records) and task.dataset.rows is None:
         keys = _native_keys(task, source, names)

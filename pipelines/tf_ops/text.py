@@ -5,6 +5,7 @@ from typing import Any
 import tensorflow as tf
 
 from feedbench.datasets import images
+from feedbench.datasets.tokens import MASKED
 from feedbench.pipelines.task import Task
 from feedbench.pipelines.tf_ops.common import Tensor, Tensors
 from feedbench.pipelines.workloads.text import Text
@@ -30,7 +31,8 @@ class Ops:
         return {"ids": ids, "lengths": lengths}
 
     def augment(self, decoded: Tensors, draws: Tensor) -> Tensors:
-        sample = {"input_ids": decoded["ids"], "attention_mask": tf.ones_like(decoded["ids"])}
+        hidden = tf.cast(decoded["ids"] >= MASKED // 2, tf.int64)
+        sample = {"input_ids": decoded["ids"] - MASKED * hidden, "attention_mask": 1 - hidden}
         if self._is_packed:
             sample["position_ids"] = tf.ragged.range(decoded["lengths"]).values
         width = self._workload.length if self._is_packed else 1

@@ -28,6 +28,7 @@ class Workload(abc.ABC):
 
     draws: int
     loads_by_batch = False  # Whether one thread or process should make all of a batch.
+    has_classes = False  # Whether a batch holds the labels of classes that have names.
 
     @property
     def name(self) -> str:

@@ -50,6 +50,7 @@ def _centre_crop(height: int, width: int, draws: Draws) -> Crop:
 
 class Classify(PictureWorkload):
     draws = 2 * TRIES + 3
+    has_classes = True
     others = {"label": ((), np.int64)}
 
     def __init__(

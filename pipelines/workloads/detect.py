@@ -3,6 +3,8 @@
 import numpy as np
 
 from feedbench.datasets import fields, images
+from feedbench.datasets.formats.file_table import FileTable
+from feedbench.datasets.source import Source
 from feedbench.pipelines.workloads.base import Decoded, Draws, Sample
 from feedbench.pipelines.workloads.pictures import PictureWorkload, Resize
 
@@ -25,8 +27,21 @@ def _targets(decoded: Decoded, rows: int, columns: int, flip: bool) -> Sample:
 
 class Detect(PictureWorkload):
     draws = 2
+    has_classes = True
     side = SIDE
     others = {"boxes": ((MAX_BOXES, 4), np.float32), "classes": ((MAX_BOXES,), np.int64)}
+
+    def adapted(self, source: Source, first: fields.Record) -> Source:
+        if isinstance(source, FileTable) and source.boxes is not None:
+            if source.format == "yolo":  # Ultralytics drops a line that is repeated.
+                source.boxes = source.boxes.without_repeats()
+            crowded = np.flatnonzero(np.diff(source.boxes.bounds) > MAX_BOXES)
+            source.remarks += [
+                f"Images of which only the first {MAX_BOXES} boxes are kept: {len(crowded):,}, "
+                f"such as {source.locate(row)}."
+                for row in crowded[:1].tolist()
+            ]
+        return source
 
     def decode(self, record: fields.Record) -> Decoded:
         return images.decode(record["image"]), *fields.boxes_of(record)

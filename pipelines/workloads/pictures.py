@@ -54,13 +54,19 @@ class PictureWorkload(Workload):
     def reference(self, decoded: Decoded, draws: Draws) -> Sample:
         return self.transform(decoded, draws, self._reference_image)
 
-    def allocate(self, count: int, empty: Allocate) -> Batch:
-        image = (self.side, self.side, 3), self.dtype
+    def allocate(self, count: int, empty: Allocate, channels_first: bool = False) -> Batch:
+        sides = self.side, self.side
+        image = (3, *sides) if channels_first else (*sides, 3), self.dtype
         columns = {"id": ((), np.int64), "image": image} | self.others
         return {name: empty((count, *shape), dtype) for name, (shape, dtype) in columns.items()}
 
-    def write(self, batch: Batch, row: int, sample: Sample) -> None:
-        pixels, out = sample["image"], batch["image"][row]
+    def write(self, batch: Batch, row: int, sample: Sample, channels_first: bool = False) -> None:
+        write_image = self._write_planes if channels_first else self._write_pixels
+        write_image(sample["image"], batch["image"][row])
+        for name in ("id", *self.others):
+            batch[name][row] = sample[name]
+
+    def _write_pixels(self, pixels: Pixels, out: NDArray[Any]) -> None:
         rows, columns = pixels.shape[:2]
         if rows < self.side or columns < self.side:
             line = np.tile(self.padding.astype(self.dtype), (self.side, 1))
@@ -69,8 +75,20 @@ class PictureWorkload(Workload):
         out[...] = pixels
         if self._matrix is not None:
             opencv().transform(out, self._matrix, out)  # Half the time of a look-up table.
-        for name in ("id", *self.others):
-            batch[name][row] = sample[name]
+
+    def _write_planes(self, pixels: Pixels, out: NDArray[Any]) -> None:
+        rows, columns = pixels.shape[:2]
+        if rows < self.side or columns < self.side:
+            padding = self.padding.astype(self.dtype)[:, None, None]
+            out[:, rows:], out[:, :rows, columns:] = padding, padding
+            out = out[:, :rows, :columns]
+        cv2 = opencv()
+        if self._matrix is None:
+            cv2.split(pixels, list(out))
+            return
+        for channel, plane in enumerate(cv2.split(pixels)):
+            scale, offset = self._matrix[channel, [channel, 3]].tolist()
+            cv2.addWeighted(plane, scale, plane, 0, offset, out[channel], cv2.CV_32F)
 
     def collate(self, samples: Iterable[Sample], count: int, empty: Allocate) -> Batch:
         batch = self.allocate(count, empty)

@@ -35,7 +35,7 @@ def documents_of(record: Record) -> list[Any]:
 
 
 class Text(Workload):
-    """A sample is a document, or a row of them if they are packed. Each is cut to `length`."""
+    """A sample is a document cut to `length`, or if they are packed a row of them, with no loss."""
 
     draws = 0
     loads_by_batch = True
@@ -71,12 +71,24 @@ class Text(Workload):
     def arranged(self, dataset: Dataset, on_progress: OnProgress) -> Dataset:
         if self.batching == "padded" or isinstance(dataset.source, TokenFiles):
             return dataset
-        counts = survey.each_record(dataset, lambda record: len(self.decode(record)[0]))
-        known = (0 if isinstance(each, BadFileError) else each for each in counts)
-        lengths = np.fromiter(counting(known, on_progress, "tokens", 1024), np.int64)
-        if self.batching == "bucketed":
-            return replace(dataset, lengths=lengths)
-        return Dataset(packs.packed(dataset, lengths, self.length))
+        outcomes = survey.each_record(dataset, self._whole)
+        known = (np.empty(0) if isinstance(each, BadFileError) else each for each in outcomes)
+        documents = counting(known, on_progress, "tokens", 1024)
+        if self.batching == "packed":
+            return Dataset(packs.packed(dataset, documents, self.length))
+        lengths = np.fromiter((min(len(ids), self.length) for ids in documents), np.int64)
+        return replace(dataset, lengths=lengths)
+
+    def _whole(self, record: Record) -> tokens.Ids:
+        return self._unpadded(tokens.encode([record["document"]], self.tokenizer)[0])
+
+    def _unpadded(self, ids: tokens.Ids) -> tokens.Ids:
+        """A packed row has no use for the padding that was stored with a document."""
+        is_padded = self.batching == "packed" and tokens.has_mask(ids)
+        return ids[tokens.unmasked(ids)[1]] if is_padded else ids
+
+    def _cut(self, ids: tokens.Ids) -> tokens.Ids:
+        return self._unpadded(ids)[: self.length]
 
     def load_files(self) -> None:
         # A store's client does not survive a fork, so each worker fetches its own.
@@ -91,7 +103,7 @@ class Text(Workload):
         return self._joined(tokens.encode(documents_of(record), self.tokenizer))
 
     def _joined(self, documents: Iterable[tokens.Ids]) -> Decoded:
-        cut = [ids[: self.length] for ids in documents]
+        cut = [*map(self._cut, documents)]
         return np.concatenate(cut, dtype=np.int64, casting="unsafe"), np.array(
             [*map(len, cut)], np.int64
         )
@@ -103,16 +115,16 @@ class Text(Workload):
     def load_all(
         self, apply: Apply, ids: Sequence[int], draws: Callable[[int], Draws]
     ) -> Iterable[Sample]:
-        return self.tokenized(apply, ids, lambda each: tokens.encode(each, self.tokenizer))
+        return self.tokenized(apply, ids)
 
     def tokenized(
-        self, apply: Apply, ids: Sequence[int], encode: Callable[[list[Any]], list[tokens.Ids]]
+        self, apply: Apply, ids: Sequence[int], how: tokens.Encode | None = None
     ) -> Iterable[Sample]:
         """Tokenize a whole batch in one call, since a call costs as much as a short document."""
         rows = [apply(documents_of, sample) for sample in ids]
-        encoded = iter(encode([each for row in rows for each in row]))
+        encoded = iter(tokens.encode([each for row in rows for each in row], self.tokenizer, how))
         return (
-            {"id": sample, "documents": [each[: self.length] for each in islice(encoded, len(row))]}
+            {"id": sample, "documents": [*map(self._cut, islice(encoded, len(row)))]}
             for sample, row in zip(ids, rows, strict=True)
         )
 
@@ -133,11 +145,14 @@ class Text(Workload):
         for name, parts in filled.items():
             batch[name].fill(0)
             batch[name][is_token] = np.concatenate(parts)
+        if tokens.has_mask(batch["input_ids"]):
+            batch["input_ids"][:], is_shown = tokens.unmasked(batch["input_ids"])
+            batch["attention_mask"] &= is_shown
         return batch
 
     def reference(self, decoded: Decoded, draws: Draws) -> Sample:
         ids, lengths = decoded
         positions = np.array([place for length in lengths for place in range(length)], np.int64)
-        return {"input_ids": ids} | (
+        return {"input_ids": ids[tokens.unmasked(ids)[1]]} | (
             {"position_ids": positions} if self.batching == "packed" else {}
         )

@@ -25,6 +25,7 @@ def _crop(frames: Pixels, draws: Draws) -> Pixels:
 
 class Video(Workload):
     draws = 3
+    has_classes = True
 
     def decode(self, record: fields.Record) -> Decoded:
         return video.decode(record["video"]), np.array(fields.label_of(record))

@@ -2,7 +2,7 @@
 
 import pytest
 
-from feedbench import UsageError
+from feedbench import FastLoader, UsageError
 from tests.support import stores
 from tests.support.stores import COUNT, inspected, jpeg, records, voc_xml, warnings_of, write_files
 
@@ -107,3 +107,18 @@ def test_a_polygon_gives_the_box_around_it(tmp_path):
     files = {"a.jpg": jpeg(0), "a.txt": "0 0.25 0.25 0.75 0.3 0.5 0.375", "classes.txt": "dog\n"}
     [record] = records(write_files(tmp_path, files), tmp_path)
     assert record["boxes"].tolist() == [DOG]
+
+
+def test_a_polygon_may_overhang_if_its_centre_and_size_fit(tmp_path):
+    labels = {"a.txt": "0 -0.03 0.25 0.5 0.2 0.75 0.5 0.1 0.75", "b.txt": "0 10 20 30 20 30 40"}
+    write_files(tmp_path, labels | {"a.jpg": jpeg(0), "b.jpg": jpeg(1)})
+    [record] = records(tmp_path, tmp_path)
+    assert record["boxes"][0].tolist() == pytest.approx([0.2, -0.03, 0.75, 0.75])
+    assert "b.txt" in inspected(tmp_path).bad_files[0]
+
+
+def test_boxes_past_the_hundredth_are_warned_of(tmp_path):
+    lines = "".join(f"0 {0.1 + at / 200} 0.5 0.1 0.1\n" for at in range(101))
+    write_files(tmp_path, {"a.jpg": jpeg(0), "a.txt": lines})
+    with pytest.warns(match=r"only the first 100 boxes are kept: 1, such as .*a\.jpg"):
+        FastLoader(tmp_path, workload="detect")

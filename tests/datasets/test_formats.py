@@ -230,13 +230,6 @@ def test_malformed_rows_are_named_by_line(tmp_path):
         inspected(tmp_path / "open.csv")
 
 
-def test_splits_are_not_classes(tmp_path):
-    names = "train/a b/1.jpg", "train/a/1.jpg", "val/a/1.jpg"
-    found = inspected(write_files(tmp_path, dict.fromkeys(names, stores.jpeg(0))))
-    assert (found.class_names, labels(tmp_path, tmp_path)) == (["a", "a b"], [1, 0, 0])
-    assert "train and val are read as one" in found.findings[0].message
-
-
 def test_a_jpeg_that_lost_its_middle_is_bad_even_if_partly_decoded():
     whole = stores.jpeg(0)
     holed = whole[: len(whole) // 2] + whole[-2:]

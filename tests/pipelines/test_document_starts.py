@@ -83,8 +83,10 @@ def test_the_loader_leaves_the_rest_of_a_long_document(tmp_path, monkeypatch):
     text, path = "the cat " * 1000, saved(tmp_path, BYTES)
     write_files(tmp_path, {"a.jsonl": json.dumps({"text": text})})
     loader = feedbench.FastLoader(tmp_path / "a.jsonl", workload="text", length=20)
-    encode, seen = tokens.encode, []
-    monkeypatch.setattr(tokens, "encode", lambda *given: seen.extend(given[0]) or encode(*given))
+    encode, seen = tokens.loaded(str(path)), []
+    monkeypatch.setattr(
+        tokens, "loaded", lambda _: lambda texts: seen.extend(texts) or encode(texts)
+    )
     (batch,) = loader
-    assert np.array_equal(batch["input_ids"][0], encode([text], path)[0][:20])
+    assert np.array_equal(batch["input_ids"][0], encode([text])[0][:20])
     assert 0 < sum(map(len, seen)) < 200

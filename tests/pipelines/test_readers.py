@@ -64,6 +64,8 @@ STRATEGIES = [
     *(("paddle:mode=dataloader", workload) for workload in WORKLOADS),
     *((f"{reader}:batching=bucketed", "text") for reader in FOUR),
     *((f"{reader}:batching=packed,length=12,samples=9", "text") for reader in FOUR),
+    *((f"{reader}:batching=packed,length=4,samples=13", "text") for reader in FOUR),
+    ("fast:decode=exact", "classify"),
     *((f"{reader}:order=sequential", "video") for reader in FOUR),
     *((f"{reader}:storage=nfs,in_flight=3", "classify") for reader in READERS),
     ("paddle:mode=dataloader,storage=nfs,samples=22", "detect"),

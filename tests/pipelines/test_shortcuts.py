@@ -1,6 +1,7 @@
 """What `fast` skips must not change a sample, nor hide damage."""
 
 import io
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from PIL import Image
 
 import feedbench
 from feedbench.datasets import images, masks, partial_jpeg
+from feedbench.model.errors import Unsupported
 from feedbench.pipelines.readers.fast import png, shortcuts, turbojpeg
 from feedbench.pipelines.task import workload_of
 from tests.support import stores
@@ -117,3 +119,24 @@ def test_a_scaled_decode_is_the_crop_at_a_smaller_size(side, factor, crop):
     wanted = smooth.crop((left, top, left + columns, top + rows)).reduce(factor)
     pixels = partial_jpeg.decode_roughly(file.getvalue(), (501, 643), crop, side)
     assert np.abs(pixels.astype(int) - wanted).mean() < 2 + factor
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("with_turbojpeg")
+def test_the_result_says_how_jpegs_were_decoded(tmp_path):
+    options = {"data": stores.yolo(tmp_path), "epochs": 1, "step_time": 0}
+    results = [feedbench.run("fast", workload=each, **options) for each in ("classify", "detect")]
+    assert [each.scenario.settings["decode"] for each in results] == ["cropped", "exact"]
+
+
+@pytest.mark.parametrize("has_library", [False, True])
+def test_a_loader_decodes_only_the_crop_if_it_can(tmp_path, monkeypatch, request, has_library):
+    if has_library:
+        request.getfixturevalue("with_turbojpeg")
+    else:
+        monkeypatch.setattr(turbojpeg, "library", Mock(side_effect=Unsupported("absent")))
+    monkeypatch.setattr(turbojpeg, "of_this_thread", used := Mock(wraps=turbojpeg.of_this_thread))
+    stores.write_files(tmp_path, {"a.jpg": stores.jpeg(0)})
+    batches = list(feedbench.FastLoader(tmp_path))
+    assert used.called == has_library
+    np.testing.assert_equal(batches, list(feedbench.FastLoader(tmp_path, decode="exact")))

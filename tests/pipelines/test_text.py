@@ -1,9 +1,13 @@
 """The text workload, from each of its formats."""
 
+import gzip
 import json
+import pickle
 import struct
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import feedbench
@@ -129,3 +133,83 @@ def test_the_decoded_cache_follows_the_tokenizer(tmp_path):
     assert rows_of(loader(stores.jsonl(tmp_path), cache="decoded")) == IDS
     (tmp_path / "tokenizer.json").write_text(TOKENIZER.replace('"w1": 1,', '"w1": 100,'))
     assert rows_of(loader(tmp_path, cache="decoded"))[0] == [100]
+
+
+def saved_rows(folder, name, rows):
+    if name.endswith(".parquet"):
+        pq.write_table(pa.Table.from_pylist(rows), folder / name)
+    return write_files(folder, {"a.jsonl": "\n".join(map(json.dumps, rows))}) / name
+
+
+PADDED = [
+    {"input_ids": [5, 6, 0, 0], "attention_mask": [1, 1, 0, 0]},
+    {"input_ids": [9, 9, 7], "attention_mask": [0, 0, 1]},
+]
+
+
+@pytest.mark.parametrize("cache", ["none", "decoded"])
+@pytest.mark.parametrize("name", ["a.jsonl", "a.parquet"])
+def test_a_stored_attention_mask_is_kept(tmp_path, name, cache):
+    [batch] = loader(saved_rows(tmp_path, name, PADDED), cache=cache)
+    order = np.argsort(batch["id"])
+    assert batch["input_ids"][order].tolist() == [[5, 6, 0, 0], [9, 9, 7, 0]]
+    assert batch["attention_mask"][order].tolist() == [[1, 1, 0, 0], [0, 0, 1, 0]]
+
+
+@pytest.mark.parametrize("name", ["a.jsonl", "a.parquet"])
+def test_packing_leaves_out_stored_padding(tmp_path, name):
+    [batch] = loader(saved_rows(tmp_path, name, PADDED), batching="packed", length=4)
+    assert batch["input_ids"].tolist() == [[5, 6, 7, 0]]
+    assert batch["attention_mask"].tolist() == [[1, 1, 1, 0]]
+
+
+def test_a_mask_of_another_length_is_a_bad_row(tmp_path):
+    path = saved_rows(tmp_path, "a.jsonl", [*PADDED, PADDED[0] | {"attention_mask": [1]}])
+    assert "line 3: expected an attention_mask of 4 values" in inspected(path).bad_files[0]
+
+
+@pytest.mark.parametrize("cache", ["none", "decoded"])
+@pytest.mark.parametrize("key", ["text", "input_ids"])
+def test_packing_keeps_every_token_of_a_long_document(tmp_path, key, cache):
+    rng = np.random.default_rng(0)
+    documents = [rng.integers(1, 100, count).tolist() for count in (5, 100, 32, 33, 1, 64)]
+    rows = [{key: " ".join(f"w{n}" for n in ids) if key == "text" else ids} for ids in documents]
+    write_files(tmp_path, {"tokenizer.json": TOKENIZER})
+    pieces = []
+    for batch in loader(
+        saved_rows(tmp_path, "a.jsonl", rows), batching="packed", length=32, cache=cache
+    ):
+        is_token = batch["attention_mask"] == 1
+        starts = np.flatnonzero(batch["position_ids"][is_token] == 0)
+        pieces += [each.tolist() for each in np.split(batch["input_ids"][is_token], starts[1:])]
+    wanted = [ids[at : at + 32] for ids in documents for at in range(0, len(ids), 32)]
+    assert sorted(pieces) == sorted(wanted)
+
+
+@pytest.mark.parametrize("first", [640, 1152, 35615])
+def test_a_token_file_may_start_like_a_pickle_or_gzip(tmp_path, first):
+    for seed in range(20):
+        ids = np.append(first, np.random.default_rng(seed).random(300) ** 3 * 50_257).astype("u2")
+        ids.tofile(tmp_path / "a.bin")
+        assert rows_of(loader(tmp_path / "a.bin")) == [ids.tolist()]
+
+
+WEIGHTS = np.random.default_rng(0).normal(0, 0.02, 4096)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        *(WEIGHTS.astype(kind).tobytes() for kind in ("f2", "f4", "f8")),
+        np.abs(WEIGHTS).astype("f4").tobytes(),
+        WEIGHTS.astype("f4").view("u2")[1::2].tobytes(),
+        *(pickle.dumps({"weights": WEIGHTS}, version) for version in (2, 3, 4, 5)),
+        gzip.compress(WEIGHTS.tobytes()),
+    ],
+    ids="half single double positive bfloat pickle2 pickle3 pickle4 pickle5 gzip".split(),
+)
+def test_weights_beside_a_token_file_are_not_tokens(tmp_path, content):
+    stores.token_file(write_files(tmp_path, {"model.bin": content}))
+    found = inspected(tmp_path)
+    assert found.samples == COUNT
+    assert "model.bin: expected token ids" in found.bad_files[0]

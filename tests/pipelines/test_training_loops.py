@@ -113,7 +113,7 @@ def test_a_wrong_argument_is_named(folder, options, words):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("trainer", ["lightning", "keras", "paddle"])
+@pytest.mark.parametrize("trainer", ["lightning", "keras", "keras_loader", "paddle"])
 def test_a_frameworks_trainer_takes_it(folder, tmp_path, trainer):
     words = sys.executable, SUPPORT / "fit_probe.py", trainer, folder
     done = subprocess.run(words, cwd=tmp_path, capture_output=True, text=True)

@@ -176,8 +176,8 @@ def test_the_python_examples_run(project):
     [measuring] = [each for each in blocks(ROOT / "docs/measuring.md", "python") if "run(" in each]
     [training] = blocks(ROOT / "docs/fastloader.md", "python")
     (project / "loader.py").write_text(LOADER.replace("data=None", "size"))
+    shutil.copytree(project / "photos/train", project / "photos/val")
     script = f"""
-rank, world_size = 0, 1
 {training.replace("range(90)", "range(2)")}
 assert images.shape == (16, 3, 224, 224)
 {measuring.replace("gpus=4", "epochs=1")}

@@ -17,8 +17,8 @@ def fast_loader(
     *,
     workload="classify",
     batch_size=None,
-    rank=0,
-    world_size=1,
+    rank=None,
+    world_size=None,
     workers=None,
     seed=0,
     skip_bad=False,
@@ -151,6 +151,7 @@ def test_fast_loader_shards_shuffles_and_batches(user):
     ranks = [loader(rank=rank, world_size=2, batch_size=2, workers=1) for rank in (0, 1)]
     assert [len(rank) for rank in ranks] == [2, 2]
     assert sorted(ids(ranks[0]) + ids(ranks[1])) == [*range(8)]
+    whole.set_epoch(0)
     assert ids(whole) == ids(loader(seed=0, prefetch=3, cache="none")) != ids(loader(seed=1))
     whole.set_epoch(1)
     assert ids(whole) != ids(loader())

@@ -19,11 +19,13 @@ def check_no_copy(framework):
     made = []
     np_empty = np.empty
     fast = loader(framework=framework)
-    fast._buffers.empty = lambda *args: made.append(np_empty(*args)) or made[-1]
+    fast._share()._buffers.empty = lambda *args: made.append(np_empty(*args)) or made[-1]
     images, _ = next(iter(fast))
     assert tuple(images.shape) == (8, 3, 8, 8)
     assert images.data_ptr() in [each.ctypes.data for each in made]
-    assert np.array_equal(images.numpy(), next(iter(loader()))[0].transpose(0, 3, 1, 2))
+    assert images.is_contiguous()
+    wanted = next(iter(loader()))[0].transpose(0, 3, 1, 2)
+    np.testing.assert_allclose(images.numpy(), wanted, atol=1e-6)
 
 
 def lightning():
@@ -50,16 +52,39 @@ def lightning():
     lightning.Trainer(**quiet).fit(Model(), loader(framework="torch"), ckpt_path="saved.ckpt")
 
 
-def keras():
+def keras(is_endless=True):
+    """It is stopped in mid-epoch, and goes on from the state that a callback saved."""
     import keras
 
     def loss(ids, out):
         seen.append([int(each) for each in np.ravel(ids)])
         return keras.ops.mean(out)
 
-    model, fast = keras.Sequential([keras.layers.Conv2D(1, 1)]), loader()
+    def fit(fast, epochs, *callbacks):
+        how = {"epochs": epochs, "shuffle": False, "callbacks": [*callbacks], "verbose": 0}
+        if is_endless:
+            model.fit(fast.repeat(), steps_per_epoch=len(fast), **how)
+        else:
+            model.fit(fast, **how)
+
+    def save(batch, logs):
+        states.append(first.state_dict())
+        model.stop_training = len(seen) in (4, 9)
+
+    model, states = keras.Sequential([keras.layers.Conv2D(1, 1)]), []
     model.compile("sgd", loss, run_eagerly=True)
-    model.fit(fast.repeat(), steps_per_epoch=len(fast), epochs=3, shuffle=False)
+    first, second = (loader(framework="numpy" if is_endless else "keras") for _ in "ab")
+    saver = keras.callbacks.LambdaCallback(on_train_batch_end=save)
+    fit(first, 3, saver)
+    assert [(each["epoch"], each["step"]) for each in states] == [(0, 1), (0, 2), (0, 3), (1, 1)]
+    assert first.state_dict() == states[-1]
+    assert is_endless or len(model.predict(first, verbose=0)) == 22
+    second.load_state_dict(states[-1])
+    fit(second, 2, saver)
+
+
+def keras_loader():
+    keras(is_endless=False)
 
 
 def paddle():

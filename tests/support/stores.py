@@ -248,6 +248,16 @@ def parquet_images(root):
     return root
 
 
+def sorted_parquet(root, rows=400, classes=10, group=40, padding=0):
+    """Stored in order of class, as a conversion of class folders leaves it."""
+    columns = {
+        "image": [jpeg(0) + bytes(padding)] * rows,
+        "label": np.arange(rows) * classes // rows,
+    }
+    pq.write_table(pa.table(columns), root / "a.parquet", group, use_dictionary=False)
+    return root / "a.parquet"
+
+
 def arrow_images(root):
     table = image_table(range(COUNT))
     with pa.ipc.new_stream(root / "data-00000-of-00001.arrow", table.schema) as file:
@@ -283,6 +293,13 @@ def jsonl(root):
 
 def parquet_tokens(root):
     pq.write_table(pa.table({"input_ids": [*map(token_ids, range(COUNT))]}), root / "a.parquet", 4)
+    return root / "a.parquet"
+
+
+def masked_tokens(root):
+    rows = [[*ids, *[0] * (12 - len(ids))] for ids in map(token_ids, range(COUNT))]
+    columns = {"input_ids": rows, "attention_mask": np.sign(rows).tolist()}
+    pq.write_table(pa.table(columns), root / "a.parquet", 4)
     return root / "a.parquet"
 
 
@@ -324,6 +341,7 @@ STORES = {
     arrow_images: ("arrow", ["classify"]),
     jsonl: ("jsonl", ["text"]),
     parquet_tokens: ("parquet", ["text"]),
+    masked_tokens: ("parquet", ["text"]),
     token_file: ("tokens", ["text"]),
     videos: ("video-folder", ["video"]),
 }
@@ -333,8 +351,8 @@ def picture(seed, width=96, height=64):
     return Image.fromarray(photos.scene(np.random.default_rng(seed), width, height))
 
 
-def inspected(path, *fields, root=None):
-    return inspect(str(path), lambda progress: None, list(fields), root and str(root))
+def inspected(path, *fields, root=None, split=None):
+    return inspect(str(path), lambda progress: None, list(fields), root and str(root), split)
 
 
 def records(path, scratch, root=None, **keys):

@@ -20,7 +20,7 @@ _PEERS = (
 )
 _TUTORIAL = "torch:transform=torchvision"
 _LIMIT = f"{Path(__file__).with_name('crop_only.py')}:build"
-_CROPPED = "fast:decode=cropped"
+_EXACT, _CROPPED = "fast:decode=exact", "fast:decode=cropped"
 
 
 class Duel(NamedTuple):
@@ -41,15 +41,15 @@ class Group(NamedTuple):
     on_photos: bool = False
 
 
-_LEADS = [Duel(own, _PEERS, 1.25) for own in ("fast", _CROPPED)]
+_LEADS = [Duel(own, _PEERS, 1.25) for own in (_EXACT, _CROPPED)]
 _GROUPS = [
     Group(
         *("classify", 32, 6),
-        [*_LEADS, *(Duel(own, (_LIMIT,), 0.85, False) for own in ("fast", _CROPPED))],
+        [*_LEADS, *(Duel(own, (_LIMIT,), 0.85, False) for own in (_EXACT, _CROPPED))],
         *("uint8", True),
     ),
-    Group("classify", 24, 5, [*_LEADS, Duel("fast", (_TUTORIAL,))], "float32", True),
-    Group("classify", 48, 4, [Duel("fast:cache=decoded", ("fast",), 5, False)], "uint8"),
+    Group("classify", 24, 5, [*_LEADS, Duel(_EXACT, (_TUTORIAL,))], "float32", True),
+    Group("classify", 48, 4, [Duel("fast:cache=decoded", (_EXACT,), 5, False)], "uint8"),
     Group("segment", 24, 4, [Duel("fast", REFERENCE_READERS, 1.5)]),
     Group("detect", 48, 10, [Duel("fast", REFERENCE_READERS)]),
     Group("speech", 48, 5, [Duel("fast", REFERENCE_READERS)]),

@@ -4,14 +4,19 @@ import json
 import math
 import os
 import re
+from dataclasses import replace
 from typing import Annotated, Any
 
 import msgspec
 
+from feedbench.datasets import splits
 from feedbench.datasets.errors import DatasetError, shown
+from feedbench.datasets.fields import NO_LABEL
 from feedbench.datasets.formats.boxes import table
 from feedbench.datasets.formats.file_table import FileTable, find_root, read_text
 from feedbench.datasets.found import Found
+from feedbench.datasets.packed import pack
+from feedbench.system.logs import tolerate
 
 _MAX_CANDIDATES = 32
 
@@ -51,7 +56,11 @@ def in_folder(found: Found) -> FileTable | None:
     named = [path for path in paths if re.search(rb"instances|coco", os.path.basename(path))]
     candidates = named or (paths if len(paths) <= _MAX_CANDIDATES else [])
     annotated = [path for path in candidates if named or is_coco(path)]
-    return _index(_single_file(annotated, found.data), found) if annotated else None
+    if not annotated:
+        return None
+    names = pack(path[len(found.root) :] for path in annotated)
+    found, split, _ = splits.narrowed(replace(found, files={"json": names}), "json")
+    return replace(scan(found, "json"), split=split)
 
 
 def is_coco(path: bytes) -> bool:
@@ -82,6 +91,8 @@ def _parsed(path: bytes) -> _Coco:
 
 def _index(path: bytes, found: Found) -> FileTable:
     coco = _parsed(path)
+    if found.hints.classes_only:
+        coco = _Coco(coco.images[:1], [], coco.categories)
     names = [image.file_name.replace("\\", "/") for image in coco.images]
     root = _image_root(os.fsdecode(path), names, found.hints.root)
     boxes: dict[str, list[Any]] = {str(image.id): [] for image in coco.images}
@@ -117,7 +128,8 @@ def _index(path: bytes, found: Found) -> FileTable:
         remarks.append(f"{shown(path)} holds no box.")
     ids = ", ".join(sorted(strays)[:5])
     damage = [f"{shown(path)}: expected images for the boxes of ids {ids}"] if strays else []
-    about = {"described_by": (path,), "classes": classes or None, "damage": damage}
+    about: dict[str, Any] = {"described_by": (path,), "classes": classes or None, "damage": damage}
+    about["class_labels"] = [_label_of(each) for each in coco.categories]
     return table.index(found, rows, in_pixels=True, format="coco", remarks=remarks, **about)
 
 
@@ -130,6 +142,12 @@ def _class_names(categories: list[_Category], path: bytes) -> tuple[list[str], l
     ]
     pairs = zip(categories, names, strict=True)
     return [str(each.id if name is None else name) for each, name in pairs], remarks[:1]
+
+
+def _label_of(category: _Category) -> int:
+    with tolerate(TypeError, ValueError):
+        return int(category.id)
+    return NO_LABEL
 
 
 def _size(image: _Image) -> table.Size | None:

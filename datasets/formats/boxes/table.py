@@ -1,6 +1,7 @@
 """Make the index of annotated images, and look for annotations that do not fit their pixels."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,14 +30,15 @@ class Annotated(NamedTuple):
 
 
 def index(found: Found, rows: list[Annotated], in_pixels: bool, **about: Any) -> FileTable:
+    """Boxes that are not `in_pixels` are YOLO's, whose tools turn an image by its EXIF tag."""
     counts = [len(row.boxes) for row in rows]
     boxes = [box for row in rows for box in row.boxes]
     corners = np.array([box[:4] for box in boxes], np.float64).reshape(-1, 4)[:, [1, 0, 3, 2]]
-    owners, remarks = np.repeat(np.arange(len(rows)), counts), list[str]()
+    owners, remarks, is_upright = np.repeat(np.arange(len(rows)), counts), list[str](), True
     if in_pixels:
-        sizes = np.array([*found.each(_size_to_use, rows)], np.float64).reshape(-1, 2)
-        corners /= np.tile(sizes[owners], 2)
-        remarks += _wrong_sizes(found, rows)
+        is_upright, remarks = _compare_sizes(found, rows)
+        sizes = np.array([*found.each(partial(_size_to_use, is_upright), rows)], np.float64)
+        corners /= np.tile(sizes.reshape(-1, 2)[owners], 2)
     if (outside := ((corners < -_OVERHANG) | (corners > 1 + _OVERHANG)).any(axis=1)).any():
         remarks.append(
             f"Boxes that reach outside their image, and are cut to it: {outside.sum():,}, as in "
@@ -47,41 +49,62 @@ def index(found: Found, rows: list[Annotated], in_pixels: bool, **about: Any) ->
         root=b"",
         columns={"image": pack(row.path for row in rows)},
         boxes=Boxes(corners.clip(-1e9, 1e9).astype(np.float32), classes, np.cumsum([0, *counts])),
+        is_upright=is_upright,
         **about,
     )
     table.remarks += remarks
     return table
 
 
-def _size_to_use(row: Annotated) -> Size:
-    return row.size or _real_size(row) or (1, 1)  # Reading the image names its fault.
+class _Real(NamedTuple):
+    """The size of an image's stored pixels, and its size once its EXIF tag has turned it."""
+
+    stored: Size
+    upright: Size
 
 
-def _real_size(row: Annotated) -> Size | None:
-    with tolerate(*UNREADABLE):
-        return images.size(files.head(row.path, _HEADER_BYTES))
-    with tolerate(*UNREADABLE):
-        return images.size(files.get(row.path))
+def _size_to_use(is_upright: bool, row: Annotated) -> Size:
+    if row.size or not (real := _real_size(row)):
+        return row.size or (1, 1)  # Reading the image names its fault.
+    return real.upright if is_upright else real.stored
+
+
+def _real_size(row: Annotated) -> _Real | None:
+    for read in (partial(files.head, count=_HEADER_BYTES), files.get):
+        with tolerate(*UNREADABLE):
+            height, width = size = images.size(content := read(row.path))
+            return _Real(size, (width, height) if images.swaps_sides(content) else size)
     return None
 
 
-def _wrong_sizes(found: Found, rows: list[Annotated]) -> list[str]:
+def _compare_sizes(found: Found, rows: list[Annotated]) -> tuple[bool, list[str]]:
+    """Return whether the declared sizes are those of upright images, and any remarks.
+
+    torchvision and pycocotools turn no image, but some labelling tools show them turned.
+    """
     declared = [row for row in rows if row.size]
     most = _MOST_FETCHED if declared and files.is_url(declared[0].path) else _MOST_MEASURED
     tried = declared[:: -(-len(declared) // most) or 1]
-    sizes = zip(tried, found.each(_real_size, tried), strict=True)
-    wrong = [(row.path, row.size, real) for row, real in sizes if real and real != row.size]
-    if not wrong:
-        return []
-    path, size, real = wrong[0]
-    assert size
-    why = "Its boxes are scaled by the declared size, which is right only if it was resized."
-    if size == real[::-1]:
-        why = (
-            "The sides are swapped, as by EXIF rotation, which the frameworks' loaders do not "
-            "apply, so its boxes miss their objects or lie outside the image. Rotate the pixels."
+    pairs = zip(tried, found.each(_real_size, tried), strict=True)
+    sizes = [(row, real) for row, real in pairs if real]
+    turned = [row.path for row, real in sizes if real.upright == row.size != real.stored]
+    is_upright = len(turned) > sum(real.stored == row.size != real.upright for row, real in sizes)
+    remarks = []
+    if is_upright:
+        remarks.append(
+            "Images are turned by their EXIF tags, since their declared sides are swapped as by "
+            f"that rotation: {len(turned):,} of {len(tried):,} checked, such as {shown(turned[0])}."
         )
-    return [
-        f"The declared size disagrees with the pixels in {len(wrong):,} of {len(tried):,} images "
-        f"checked: {shown(path)} is {real[1]} x {real[0]}, not {size[1]:g} x {size[0]:g}. {why}"
-    ]
+    used = [(row, real.upright if is_upright else real.stored) for row, real in sizes]
+    if wrong := [(row.path, row.size, size) for row, size in used if size != row.size]:
+        path, stated, size = wrong[0]
+        assert stated
+        why = "Its boxes are scaled by the declared size, which is right only if it was resized."
+        if stated == size[::-1]:
+            why = "The sides are swapped, so its boxes miss their objects. Rotate the pixels."
+        remarks.append(
+            f"The declared size disagrees with the pixels in {len(wrong):,} of {len(tried):,} "
+            f"images checked: {shown(path)} is {size[1]} x {size[0]}, not {stated[1]:g} x "
+            f"{stated[0]:g}. {why}"
+        )
+    return is_upright, remarks

@@ -4,10 +4,12 @@ import math
 import os
 import re
 from collections import defaultdict
+from dataclasses import replace
 from typing import Any, NamedTuple
 
-from feedbench.datasets import fields
+from feedbench.datasets import fields, splits
 from feedbench.datasets.errors import UNREADABLE, DatasetError, cause, shown
+from feedbench.datasets.formats import image_sets
 from feedbench.datasets.formats.boxes import table
 from feedbench.datasets.formats.file_table import FileTable, read_file, text_of
 from feedbench.datasets.found import Found
@@ -29,15 +31,30 @@ class _Annotation(NamedTuple):
 def in_folder(found: Found) -> FileTable | None:
     """Return an index of the images that XML files annotate, if those are VOC's."""
     paths = found.paths("xml")
-    for path in paths[:: len(paths) // _FILES_TRIED or 1]:
-        with tolerate(*UNREADABLE):
-            if re.search(r"<annotation[\s>]", text_of(files.head(path, 2**16), path)):
-                return scan(found, "xml")
-    return None
+    if not any(map(_is_an_annotation, paths[:: len(paths) // _FILES_TRIED or 1])):
+        return None
+    own, split, _ = splits.narrowed(found, "xml")  # Roboflow exports a folder for each split.
+    if not split:
+        return scan(found, "xml")
+    return replace(scan(splits.narrowed(own, "image")[0], "xml"), split=split)
+
+
+def _is_an_annotation(path: bytes) -> bool:
+    with tolerate(*UNREADABLE):
+        return bool(re.search(r"<annotation[\s>]", text_of(files.head(path, 2**16), path)))
+    return False
 
 
 def scan(found: Found, kind: str) -> FileTable:
     paths, pictures = found.paths(kind), _pictures(found)
+    remarks = []
+    if listed := image_sets.chosen(found, b"Main"):
+        paths = list(filter(listed.holds, paths))
+        if absent := listed.absent_from(paths):
+            remarks.append(
+                f"Left out, for want of an XML file: {len(absent):,} of the names in the "
+                f"{listed.split.name} list, such as {shown(absent[0])}."
+            )
     by_stem = defaultdict(list)
     for picture in pictures:
         by_stem[_stem(picture)].append(picture)
@@ -60,14 +77,15 @@ def scan(found: Found, kind: str) -> FileTable:
         )
         for image, own in pairs
     ]
-    remarks = []
-    if bare := sorted({*pictures} - {image for image, _ in pairs}):
+    bare = sorted({*pictures} - {image for image, _ in pairs})
+    if bare and not (listed and listed.split.others):  # Those of the other splits are no loss.
         remarks.append(
             f"Left out, for want of an XML file: {len(bare):,} of the images, "
             f"such as {shown(bare[0])}."
         )
     about = {"described_by": tuple(paths), "classes": names or None, "damage": damage}
-    return table.index(found, rows, in_pixels=True, format="voc", remarks=remarks, **about)
+    indexed = table.index(found, rows, in_pixels=True, format="voc", remarks=remarks, **about)
+    return replace(indexed, split=listed.split) if listed else indexed
 
 
 def _pictures(found: Found) -> list[bytes]:

@@ -1,11 +1,14 @@
 """Index YOLO's labels: a text file for each image, with classes and splits in `data.yaml`."""
 
+import math
 import os
 import re
+from dataclasses import replace
 from typing import Any
 
+from feedbench.datasets import splits
 from feedbench.datasets.errors import UNREADABLE, BadFileError, DatasetError, cause, shown
-from feedbench.datasets.formats import previews
+from feedbench.datasets.formats import image_sets, previews
 from feedbench.datasets.formats.boxes import table
 from feedbench.datasets.formats.file_table import FileTable, read_text, text_of
 from feedbench.datasets.found import Found
@@ -33,15 +36,24 @@ def in_folder(found: Found) -> FileTable | None:
                 return _of_config(found, path)
     if "txt" not in found.files:
         return None
-    pictures, texts = found.paths("image"), set(found.paths("txt"))
-    labels = [label for picture in pictures if (label := _label_of(picture, texts))]
-    for path in labels[:: len(labels) // _FILES_TRIED or 1]:
-        with tolerate(*UNREADABLE):
-            if _LABEL.match(text_of(files.head(path, 2**10), path)):
-                listed = sorted(path for path in texts if path.endswith(b"/classes.txt"))
-                names = read_text(listed[0]).strip().splitlines() if listed else []
-                return _index(found, pictures, texts, names, False, tuple(listed[:1]))
-    return None
+    texts = set(found.paths("txt"))
+    labels = [label for picture in found.paths("image") if (label := _label_of(picture, texts))]
+    if not any(map(_is_a_label_file, labels[:: len(labels) // _FILES_TRIED or 1])):
+        return None
+    listed = sorted(path for path in texts if path.endswith(b"/classes.txt"))[:1]
+    names = read_text(listed[0]).strip().splitlines() if listed else []
+    found, split, _ = splits.narrowed(found, "image")
+    pictures = found.paths("image")
+    if not split and (chosen := image_sets.chosen(found, b"Main")):
+        split, pictures = chosen.split, list(filter(chosen.holds, pictures))
+        texts = {label for picture in pictures for label in _labels_for(picture)} & texts
+    return replace(_index(found, pictures, texts, names, False, (*listed,)), split=split)
+
+
+def _is_a_label_file(path: bytes) -> bool:
+    with tolerate(*UNREADABLE):
+        return bool(_LABEL.match(text_of(files.head(path, 2**10), path)))
+    return False
 
 
 def scan(found: Found, kind: str) -> FileTable:
@@ -50,22 +62,29 @@ def scan(found: Found, kind: str) -> FileTable:
 
 def _of_config(found: Found, path: bytes) -> FileTable:
     config = _loaded(path)
-    train = [config["train"]] if isinstance(config["train"], str) else config["train"]
+    places = _places_by_split(config)
+    split = splits.choose(places, found)
+    entries = dict.fromkeys(each for name in places if split.holds(name) for each in places[name])
     bases = [os.path.dirname(os.fsdecode(path))]
     if isinstance(top := config.get("path"), str) and top:
         bases.insert(0, locations.joined(bases[0], top.replace("\\", "/")))
     bases = [found.hints.root] if found.hints.root else bases
-    listed = pack(each for entry in train for each in _pictures(entry, bases, path))
+    listed = pack(each for entry in entries for each in _pictures(entry, bases, path))
     kept, remarks = previews.without_previews(b"", listed)
     pictures = list(kept)
     folders = {os.path.dirname(each) for picture in pictures for each in _labels_for(picture)}
     texts = {each for folder in folders for each in locations.files_under(os.fsdecode(folder))}
     indexed = _index(found, pictures, texts, _names(config, path), "kpt_shape" in config, (path,))
-    same = None, "", config["train"]
-    if others := [name for name in ("val", "test") if config.get(name) not in same]:
-        remarks.append(f"The train split of {shown(path)} is read, and not {' or '.join(others)}.")
     indexed.remarks += remarks
-    return indexed
+    others = [name for name in split.others if places[name] != places[split.name]]
+    return replace(indexed, split=split._replace(others=others))
+
+
+def _places_by_split(config: dict[str, Any]) -> dict[str, list[str]]:
+    """Return the folders or lists of each split's images."""
+    named = {splits.usual_name(key): value for key, value in config.items() if splits.is_split(key)}
+    lists = {name: [value] if isinstance(value, str) else value for name, value in named.items()}
+    return {name: own for name, own in lists.items() if _are_texts(own) and any(own)}
 
 
 def _loaded(path: bytes) -> dict[str, Any]:
@@ -140,6 +159,7 @@ def _index(
         except UNREADABLE as error:
             return BadFileError(f"{shown(path or b'')}: {cause(error)}")
 
+    pictures = pictures[:_FILES_TRIED] if found.hints.classes_only else pictures
     labels = [_label_of(picture, texts) for picture in pictures]
     rows, damage = [], []
     for picture, boxes in zip(pictures, found.each(boxes_in, labels), strict=True):
@@ -163,7 +183,12 @@ def _index(
             f"such as {shown(orphans[0])}."
         )
     described_by += tuple(filter(None, labels))
-    about = {"described_by": described_by, "classes": names or None, "damage": damage}
+    about: dict[str, Any] = {
+        "described_by": described_by,
+        "classes": names or None,
+        "damage": damage,
+    }
+    about["class_labels"] = list(range(len(names)))
     return table.index(found, rows, in_pixels=False, format="yolo", remarks=remarks, **about)
 
 
@@ -178,8 +203,8 @@ def _boxes(text: str, classes: int, has_keypoints: bool) -> list[Box]:
         except ValueError:
             kind, values = 0, []
         values = values[:4] if has_keypoints or len(values) == 5 else values  # A fifth is a score.
-        is_inside = all(-_SLACK <= value <= 1 + _SLACK for value in values)
-        if len(values) < 4 or len(values) % 2 or not is_inside:
+        box = _box_around(values) if len(values) >= 4 and not len(values) % 2 else None
+        if not box:
             raise ValueError(
                 f"expected a class and 4 numbers from 0 to 1 on line {number}, "
                 f"but found {line[:80]!r}"
@@ -188,8 +213,21 @@ def _boxes(text: str, classes: int, has_keypoints: bool) -> list[Box]:
             raise ValueError(
                 f"expected a class below {classes or 2**31} on line {number}, but found {kind:g}"
             )
-        across, down = values[::2], values[1::2]
-        if len(values) == 4:
-            across, down = ([at - side / 2, at + side / 2] for at, side in (across, down))
-        boxes.append((min(across), min(down), max(across), max(down), int(kind)))
+        boxes.append((*box, int(kind)))
     return boxes
+
+
+def _box_around(values: list[float]) -> tuple[float, float, float, float] | None:
+    """Return the corners, or None unless the centre and size are from 0 to 1.
+
+    As in Ultralytics, a polygon's own points may lie outside the image.
+    """
+    across, down = values[::2], values[1::2]
+    if len(values) > 4:
+        across, down = ([(min(at) + max(at)) / 2, max(at) - min(at)] for at in (across, down))
+    is_inside = all(-_SLACK <= value <= 1 + _SLACK for value in across + down)
+    if not is_inside or not all(map(math.isfinite, values)):
+        return None
+    (x, width), (y, height) = across, down
+    width, height = abs(width), abs(height)
+    return x - width / 2, y - height / 2, x + width / 2, y + height / 2

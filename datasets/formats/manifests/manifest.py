@@ -1,14 +1,15 @@
 """Index manifests: tables that list audio clips or images, one to a row."""
 
 import os
+import sys
 from array import array
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import chain, islice
 
 import numpy as np
-from numpy.typing import NDArray
 
-from feedbench.datasets import fields, kinds
+from feedbench.datasets import fields, kinds, splits
 from feedbench.datasets.errors import DatasetError, shown
 from feedbench.datasets.formats.file_table import FileTable, find_root, read_text, text_of
 from feedbench.datasets.formats.manifests import roots, rows, spans
@@ -24,6 +25,7 @@ _LIKELY_SUFFIXES = (".wav", ".flac", ".mp3", ".jpg", ".png", ".jpeg")
 _MAX_IDS_TRIED = 10_000  # Each costs dozens of looks at the disk.
 _MAX_IDS_TRIED_IN_A_STORE = 4
 _LONGEST_ID = 255
+_SPLIT_COLUMNS = ("split", "set", "subset", "partition", "dataset", "data_set", "phase")
 
 
 def scan(found: Found, kind: str) -> FileTable:
@@ -98,6 +100,7 @@ class _Table:
         self._spans = array("d")
         self._in_frames: set[bool] = set()
         self._classes: dict[str, int] = {}
+        self._splits: list[str] = []
         self._damage: list[str] = []
         self._remarks: list[str] = []
 
@@ -111,7 +114,8 @@ class _Table:
         if self._columns and media.keys() != self._columns.keys():
             raise ValueError(f"expected {' and '.join(self._columns)} files, as in the others")
         self._columns = self._columns or {field: Packer() for field in media}
-        keys = _annotation_columns(first, media) | chosen
+        split_column = _split_column(first, chosen)
+        keys = _annotation_columns(first, media, split_column) | chosen
         starts = {
             field: roots.find(
                 manifest, [row[key] for row in first if row.get(key)], self._found.hints.root
@@ -145,29 +149,39 @@ class _Table:
             )
             self._texts.add(text.encode(errors="replace"))
             self._labels.append(self._classes.setdefault(label, len(self._classes)))
+            split = (row.get(split_column) or "unassigned") if split_column else ""
+            self._splits.append(sys.intern(splits.usual_name(split)))
 
     def finish(self, paths: tuple[bytes, ...]) -> FileTable:
         columns = self._columns or {"audio": Packer()}
-        classes, labels = self._numbered_labels()
-        return FileTable(
+        table = FileTable(
             format="manifest",
             root=b"",
             columns={field: packer.packed() for field, packer in columns.items()},
             described_by=paths,
-            labels=labels if classes else None,
+            labels=np.frombuffer(self._labels, np.int32),
             texts=self._texts.packed() if "audio" in columns else None,
             spans=np.frombuffer(self._spans).reshape(-1, 2) if "audio" in columns else None,
             spans_in_frames=True in self._in_frames,
-            classes=classes or None,
             remarks=self._remarks,
             damage=self._damage,
         )
+        if names := {*self._splits} - {""}:
+            split = splits.choose(names, self._found)
+            kept = [row for row, name in enumerate(self._splits) if split.holds(name)]
+            table = replace(table.only(kept), split=split)
+        return self._with_classes(table)
 
-    def _numbered_labels(self) -> tuple[list[str], NDArray[np.int32]]:
-        """Return class names and labels. Numbers are kept, and names sorted, so manifests agree."""
-        numbers = fields.class_numbers(filter(None, self._classes))
-        table = np.array([numbers.get(name, fields.NO_LABEL) for name in self._classes], np.int32)
-        return list(numbers), table[np.frombuffer(self._labels, np.int32)]
+    def _with_classes(self, table: FileTable) -> FileTable:
+        """Give the labels their final numbers. Numbers are kept, and names are sorted."""
+        assert table.labels is not None
+        used = set(np.unique(table.labels).tolist())
+        numbers = fields.class_numbers(n for n, code in self._classes.items() if n and code in used)
+        if not numbers:
+            return replace(table, labels=None)
+        table.relabel({self._classes[name]: number for name, number in numbers.items()})
+        own_numbers = list(numbers.values()) if fields.are_numbers(numbers) else None
+        return replace(table, classes=list(numbers), class_labels=own_numbers)
 
 
 def _chosen_columns(first: list[Row], chosen: dict[str, str]) -> dict[str, str]:
@@ -184,11 +198,19 @@ def _chosen_columns(first: list[Row], chosen: dict[str, str]) -> dict[str, str]:
     return {name: by_name[rows.column_name(key)] for name, key in chosen.items()}
 
 
-def _annotation_columns(first: list[Row], media: dict[str, str]) -> dict[str, str]:
+def _split_column(first: list[Row], chosen: dict[str, str]) -> str:
+    """Return the column that says which split a row is in, or an empty string."""
+    for key in _SPLIT_COLUMNS:
+        if key not in chosen.values() and any(splits.is_split(row.get(key, "")) for row in first):
+            return key
+    return ""
+
+
+def _annotation_columns(first: list[Row], media: dict[str, str], split: str) -> dict[str, str]:
     """Return each field's column. A lone other column, of any name, is the text or the label."""
     naming_files = {key for row in first for key, cell in row.items() if _media_kind(cell)}
     columns = dict.fromkeys(chain.from_iterable(first))
-    others = tuple(key for key in columns if key and key != rows.FAULT and key not in naming_files)
+    others = tuple(key for key in columns if key and key not in (rows.FAULT, split, *naming_files))
     keys = dict(fields.keys_by_field(others))
     only = others[0] if len(others) == 1 else None
     if "annotation_text" in others:

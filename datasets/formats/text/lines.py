@@ -12,7 +12,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from feedbench.datasets import fields, storage
+from feedbench.datasets import fields, storage, tokens
 from feedbench.datasets.errors import MAX_SAMPLE_BYTES, UNREADABLE, DatasetError, shown
 from feedbench.datasets.formats.file_table import read_text
 from feedbench.datasets.formats.manifests import rows
@@ -37,6 +37,7 @@ class Lines(Shards):
 
     places: NDArray[np.int64] = field(default_factory=lambda: np.empty((0, 3), np.int64))
     key: str | None = None
+    has_mask: bool = False
 
     def spans(self, first: int, stop: int) -> NDArray[np.int64]:
         return self.places[first:stop, :2]
@@ -45,7 +46,10 @@ class Lines(Shards):
         line = read_at(*self.places[index, :2].tolist())
         if self.key:
             try:
-                return {self.key: _decoder(self.key).decode(line).value}
+                row = _decoder(self.key, self.has_mask).decode(line)
+                return {self.key: row.value} | (
+                    {tokens.MASK_KEY: row.mask} if self.has_mask else {}
+                )
             except (msgspec.DecodeError, UnicodeDecodeError):
                 pass  # Python's parser takes NaN, and says more about the rest.
         return _parsed(line)
@@ -55,7 +59,11 @@ class Lines(Shards):
             return {}
         if self.key not in raw or not isinstance(value := raw[self.key], str | list):
             raise ValueError(f"expected text or token ids in {self.key!r}")
-        return {"document": value}
+        mask = raw.get(tokens.MASK_KEY) if self.has_mask else None
+        return {"document": tokens.with_mask(value, mask)}
+
+    def decoding_marks(self) -> list[str]:
+        return super().decoding_marks() + ([tokens.MASK_KEY] if self.has_mask else [])
 
     def keys(self, index: int) -> list[str]:
         read_at = self._fetched(index, index + 1, Link())
@@ -68,9 +76,12 @@ class Lines(Shards):
 
 
 @cache
-def _decoder(key: str) -> Any:
-    row = msgspec.defstruct("Row", [("value", str | list[int])], rename={"value": key}, gc=False)
-    return msgspec.json.Decoder(row)
+def _decoder(key: str, has_mask: bool) -> Any:
+    parts: list[Any] = [("value", str | list[int])]
+    if has_mask:
+        parts.append(("mask", list[int] | None, None))
+    names = {"value": key, "mask": tokens.MASK_KEY}
+    return msgspec.json.Decoder(msgspec.defstruct("Row", parts, rename=names, gc=False))
 
 
 def _parsed(line: bytes) -> dict[str, Any]:
@@ -103,6 +114,7 @@ def scan(found: Found, kind: str) -> Lines:
             f"--field text={chosen}: {lines.locate(0)} has no such key. {nearest(chosen, keys)}"
         )
     lines.key = chosen or fields.document_key(keys)
+    lines.has_mask = lines.key == tokens.IDS_KEY and tokens.MASK_KEY in keys
     return lines
 
 

@@ -1,9 +1,12 @@
 """Index flat files of token ids: nanoGPT's and llm.c's .bin, and .npy. A sample is a window."""
 
 import io
+import pickletools
+import re
 import struct
+import zlib
 from dataclasses import dataclass, field, replace
-from itertools import accumulate
+from itertools import accumulate, islice
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -12,15 +15,18 @@ from numpy.typing import NDArray
 from feedbench.datasets import npy
 from feedbench.datasets.errors import UNREADABLE, cause, shown
 from feedbench.datasets.fields import Record
-from feedbench.datasets.formats.shards import Shards, missing_shards, splits_read_as_one
+from feedbench.datasets.formats.shards import Shards, missing_shards
 from feedbench.datasets.found import Found
 from feedbench.datasets.stores import files
 from feedbench.datasets.stores.files import ReadAt
+from feedbench.system.logs import tolerate
 
 LENGTH = 1024
 _LLM_C = {20240520: "<u2", 20240801: "<u4"}  # The first number of its header.
 _LLM_C_HEADER = 1024
 _MOST_IDS = 2**20  # No vocabulary is larger.
+_FEWEST_FLOATS = 32
+_PICKLE_STEPS = 16  # So many in a row are not valid by chance.
 
 
 class _Tokens(NamedTuple):
@@ -68,7 +74,6 @@ class TokenFiles(Shards):
 def scan(found: Found, kind: str) -> TokenFiles:
     paths = found.paths(kind)
     source = TokenFiles(format="tokens", missing=missing_shards(paths))
-    source.remarks += splits_read_as_one(found, paths)
     for path, outcome in zip(paths, found.each(_layout, paths), strict=True):
         if isinstance(outcome, str):
             source.damage.append(f"{shown(path)}: {outcome}")
@@ -102,8 +107,10 @@ def _declared(head: bytes) -> _Tokens | None:
 
 def _guessed(head: bytes, size: int) -> _Tokens:
     """Tell 32 bits from 16: read as 32, pairs of 16-bit ids pass any vocabulary's size."""
-    if head.startswith((b"PK\x03\x04", b"\x80\x02", b"\x80\x04", b"\x1f\x8b")):
+    if _is_archive_or_pickle(head):
         raise ValueError("expected token ids, but it is an archive or a pickle, such as weights")
+    if _are_floats(np.frombuffer(head, "<u2", len(head) // 2)):
+        raise ValueError("expected token ids, but it holds floating-point numbers, such as weights")
     for dtype in ("<i8", "<u4"):
         width = np.dtype(dtype).itemsize
         ids = np.frombuffer(head, dtype, len(head) // width)
@@ -114,3 +121,37 @@ def _guessed(head: bytes, size: int) -> _Tokens:
     if size % 2:
         raise ValueError(f"expected token ids of 16 or 32 bits, but it has {size:,} bytes")
     return _Tokens(0, size // 2, "<u2")
+
+
+def _is_archive_or_pickle(head: bytes) -> bool:
+    """A signature alone says little: gzip's and pickle's are each as long as one token."""
+    if head.startswith(b"\x1f\x8b"):
+        with tolerate(zlib.error):
+            return bool(zlib.decompressobj(zlib.MAX_WBITS | 16).decompress(head, 256))
+    steps: list[str] = []
+    if re.match(rb"\x80[\x02-\x05]", head):
+        with tolerate(ValueError):  # It only parses, and runs nothing.
+            steps.extend(step.name for step, *_ in islice(pickletools.genops(head), _PICKLE_STEPS))
+    is_pickle = len(steps) == _PICKLE_STEPS or "STOP" in steps[2:]
+    return is_pickle or head.startswith(b"PK\x03\x04")
+
+
+def _are_floats(words: NDArray[np.uint16]) -> bool:
+    """Whether some 16 bits of each number are the sign and exponent of a float of ordinary size.
+
+    Those lie in a narrow band, and the ids of a text do not: its commonest tokens have low ones.
+    """
+    for step in (2, 4):  # 32 and 64 bits, whose other words are digits, and so fall anywhere.
+        highs, lows = words[step - 1 :: step], words[::step]
+        highs = highs[highs != 0]
+        has_exponents = len(highs) >= _FEWEST_FLOATS and _share_in(highs, 0x3000) > 0.99
+        if has_exponents and _share_in(lows, 0x3000) < 0.8:
+            return True
+    halves = words[words != 0]  # Half precision has no such digits, but weights have both signs.
+    has_signs = len(halves) >= _FEWEST_FLOATS and 0.2 < (halves >= 0x8000).mean() < 0.8
+    return bool(has_signs) and _share_in(halves, 0x0400) > 0.95
+
+
+def _share_in(words: NDArray[np.uint16], least: int) -> float:
+    sizes = words & 0x7FFF
+    return float(((least <= sizes) & (sizes < 0x5000)).mean())

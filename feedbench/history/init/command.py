@@ -40,6 +40,8 @@ def _set_up(
     device = options.pop("device", "emulated")
     for kind in (device, "cpu", "emulated"):
         scenario, *_ = [resolve(target, options_for(kind, options) | {"gpus": n}) for n in counts]
+        if scenario.workload != "classify" and "workload" not in target:
+            options["workload"] = scenario.workload  # A suite does not take it from the data.
         if scenario.command:  # A script is tracked on emulated GPUs only.
             break
     _refuse_secrets([target, *as_flags(options)])

@@ -1,6 +1,7 @@
 """The `fast` reader's settings. Its threads are in loader.py."""
 
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -24,7 +25,8 @@ class _Fast(Reader):
             from feedbench.pipelines.readers.fast import turbojpeg
 
             turbojpeg.library()
-        return settings
+        # Otherwise the rank chooses, since it is the rank that must find the library.
+        return settings | {"decode": "exact"} if workload != "classify" or is_cached else settings
 
     def notes(self, scenario: Scenario) -> Iterator[tuple[Code, str]]:
         if scenario.settings.get("decode") == "scaled":
@@ -37,14 +39,27 @@ class _Fast(Reader):
             )
             yield Code.PREPARED_DATA, text
 
-    def prepare(self, tasks: Iterator["Task"], settings: Settings, show: OnProgress) -> list[Path]:
-        if settings.get("cache") != "decoded":
-            return []
-        from feedbench.pipelines.readers.fast import decoded_cache  # It needs the decoders.
+    def notes_on_data(self, settings: Settings) -> Iterator[tuple[Code, str]]:
+        from feedbench.pipelines.readers.fast import mixing
 
-        task = next(tasks)
-        built = decoded_cache.ensure(task.dataset, task.workload, lambda: show(Progress("decode")))
-        Path(settings["data"], "decoded").symlink_to(built)
+        how = mixing.HOW.get(mixing.saved_in(settings["data"]))
+        if how and settings.get("cache") != "decoded":
+            why = "The data is stored in order of class, so its blocks would not mix"
+            yield Code.PREPARED_DATA, f"{why}. To shuffle it fully, {how}."
+
+    def prepare(self, tasks: Iterator["Task"], settings: Settings, show: OnProgress) -> list[Path]:
+        from feedbench.pipelines.readers.fast import decoded_cache, mixing  # They need decoders.
+
+        task, is_cached = next(tasks), settings.get("cache") == "decoded"
+        mixing.save(plan := mixing.plan(task, is_cached), settings["data"])
+        if is_cached:
+            on_build = partial(show, Progress("decode"))
+            name, built = "decoded", decoded_cache.ensure(task.dataset, task.workload, on_build)
+        elif plan == "copy":
+            name, built = "copied", decoded_cache.ensure_copy(task.dataset)
+        else:
+            return []
+        Path(settings["data"], name).symlink_to(built)
         return [built / "data"]
 
 
@@ -53,7 +68,9 @@ READER = _Fast(
     ("cv2",),
     {
         "cache": Setting("decode once into a shared memory map (none)", ("none", "decoded")),
-        "decode": Setting("of classify's JPEGs (exact)", ("exact", "cropped", "scaled")),
+        "decode": Setting(
+            "of classify's JPEGs (cropped, if it can)", ("exact", "cropped", "scaled")
+        ),
         "prefetch": Setting("batches made ahead (1)", least=1),
     },
     in_flight=64,

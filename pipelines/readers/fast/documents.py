@@ -4,6 +4,7 @@ import json
 import os
 import re
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -40,10 +41,8 @@ def _crosses_words(added: dict[str, Any]) -> bool:
     return bool(re.search(r"\S\s", before + added["content"] + after))
 
 
-def encode_starts(documents: Sequence[Any], tokenizer: str | None, length: int) -> list[tokens.Ids]:
+def encode_starts(documents: Sequence[str], tokenizer: str | None, length: int) -> list[tokens.Ids]:
     """Return what `tokens.encode` does, except that ids past `length` may be missing."""
-    if not all(isinstance(each, str) for each in documents):
-        return tokens.encode(documents, tokenizer)
     parts: list[list[tokens.Ids]] = [[] for _ in documents]
     left = [(each, text, 0, length) for each, text in zip(parts, documents, strict=True)]
     while left:
@@ -64,7 +63,6 @@ def encode_starts(documents: Sequence[Any], tokenizer: str | None, length: int) 
 
 def batch(task: Task, key: Key, empty: Allocate) -> Batch:
     text: Any = task.workload
-    samples = text.tokenized(
-        task.apply, key[1], lambda each: encode_starts(each, text.tokenizer, text.length)
-    )
+    how = partial(encode_starts, tokenizer=text.tokenizer, length=text.length)
+    samples = text.tokenized(task.apply, key[1], how)
     return text.collate(samples, len(key[1]), empty)

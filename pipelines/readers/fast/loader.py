@@ -8,7 +8,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from feedbench.pipelines.readers.fast import READER, decoded_cache, documents, points, shortcuts
+from feedbench.pipelines.readers.fast import (
+    READER,
+    decoded_cache,
+    documents,
+    mixing,
+    points,
+    shortcuts,
+)
 from feedbench.pipelines.readers.fast.buffers import BufferPool
 from feedbench.pipelines.task import Key, Keys, Task
 from feedbench.pipelines.workloads.base import Batch, Draws, Sample
@@ -16,12 +23,17 @@ from feedbench.pipelines.workloads.pictures import PictureWorkload, is_uint8
 
 
 class Threads:
-    def __init__(self, task: Task, prefetch: int, cache_folder: Path | None, decode: str) -> None:
+    """`cached` is the folder of a decoded cache, and `copied` that of a copy of the images."""
+
+    def __init__(
+        self, task: Task, prefetch: int, decode: str, cached: Path | None, copied: Path | None
+    ) -> None:
         self._load, self._augment = shortcuts.of(task.workload, decode)
-        self._task = task
+        self.task = task
         self._prefetch = prefetch
-        self._cache = cache_folder and decoded_cache.DecodedCache(cache_folder)
-        self._keys = Keys(task.shard)
+        self._cache = cached and decoded_cache.DecodedCache(cached)
+        self._copy = copied and decoded_cache.DecodedCache(copied)
+        self._epoch = 0
         self._buffers = BufferPool(keep=2 * (prefetch + 2))
         is_voxels = task.workload.name == "voxels"
         self._whole_batch = points.Joiner().batch if is_voxels else Task.batch
@@ -34,18 +46,19 @@ class Threads:
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the order and augmentation. Call it before each epoch, on every rank."""
-        self._keys.set_epoch(epoch)
+        self._epoch = epoch
 
     def __len__(self) -> int:
-        return len(self._keys)
+        return self.task.shard.steps
 
     def __iter__(self) -> Iterator[Any]:
-        return self._batches(0)
+        return self.batches(self._epoch, 0)
 
-    def _batches(self, step: int) -> Iterator[Batch]:
-        pool = ThreadPoolExecutor(threads := max(1, self._task.workers), "feedbench")
-        task = self._task if self._cache else self._task.reading(self._keys.epoch, step)
-        started = (self._start(pool, task, key) for key in itertools.islice(self._keys, step, None))
+    def batches(self, epoch: int, step: int) -> Iterator[Batch]:
+        pool = ThreadPoolExecutor(threads := max(1, self.task.workers), "feedbench")
+        task = self.task if self._cache or self._copy else self.task.reading(epoch, step)
+        keys = itertools.islice(Keys(task.shard, epoch), step, None)
+        started = (self._start(pool, task, key) for key in keys)
         ahead = self._prefetch + (threads - 1) * self._is_by_batch
         try:
             pending = deque(itertools.islice(started, ahead))
@@ -60,23 +73,25 @@ class Threads:
         epoch, ids = key
         workload = task.workload
         if self._is_by_batch:
-            return pool.submit(self._whole_batch, task, key, self._buffers.empty).result
+            make = partial(self._whole_batch, task, key, self._buffers.empty)
+            return pool.submit(lambda: self._finished(make())).result
         # All at once: between two decodes, the interpreter's own code has left the CPU's cache.
         drawn = [(sample, task.draws(epoch, sample)) for sample in ids]
         if not isinstance(workload, PictureWorkload):  # Its shape is known only at the end.
             samples = [pool.submit(self._sample, task, epoch, *each) for each in drawn]
             loaded = map(Future.result, samples)
-            return pool.submit(workload.collate, loaded, len(ids), self._buffers.empty).result
-        batch = workload.allocate(len(ids), self._buffers.empty)
-        outs = batch["image"] if is_uint8(workload) else [None] * len(ids)
+            make = partial(workload.collate, loaded, len(ids), self._buffers.empty)
+            return pool.submit(lambda: self._finished(make())).result
+        batch = self._allocate(workload, len(ids))
+        outs = batch["image"] if self._can_decode_into(workload) else [None] * len(ids)
         # Each thread takes the next row that is not yet taken.
         rows = iter(list(enumerate(zip(drawn, outs, strict=True))))
 
         def fill() -> None:
             for row, ((sample, draws), out) in rows:
-                workload.write(batch, row, self._sample(task, epoch, sample, draws, out))
+                self._write(workload, batch, row, self._sample(task, epoch, sample, draws, out))
 
-        fills = [pool.submit(fill) for _ in range(min(len(ids), max(1, self._task.workers)))]
+        fills = [pool.submit(fill) for _ in range(min(len(ids), max(1, task.workers)))]
 
         def wait() -> Batch:
             for each in fills:
@@ -85,9 +100,26 @@ class Threads:
 
         return wait
 
+    # FastLoader overrides these, to give batches another form.
+
+    def _allocate(self, workload: PictureWorkload, count: int) -> Batch:
+        return workload.allocate(count, self._buffers.empty)
+
+    def _can_decode_into(self, workload: PictureWorkload) -> bool:
+        return is_uint8(workload)
+
+    def _write(self, workload: PictureWorkload, batch: Batch, row: int, sample: Sample) -> None:
+        workload.write(batch, row, sample)
+
+    def _finished(self, batch: Batch) -> Batch:
+        return batch
+
     def _sample(self, task: Task, epoch: int, sample: int, draws: Draws, out: Any = None) -> Sample:
         if self._cache:
             loaded = self._augment(self._cache[sample], draws)
+        elif copy := self._copy:
+            load = partial(self._load, draws, out)
+            loaded = task.dataset.apply(load, sample, lambda _: copy.as_record(sample))
         else:
             loaded = task.apply(partial(self._load, draws, out), sample)
         loaded["id"] = sample
@@ -98,10 +130,12 @@ def build(
     rank: int,
     world_size: int,
     cache: str = "none",
-    decode: str = "exact",
+    decode: str = shortcuts.default_decode(),
     prefetch: int = 1,
     **common: Any,
 ) -> Threads:
     task = Task.staged(rank, world_size, common | {"default_in_flight": READER.in_flight})
+    plan = mixing.saved_in(common["data"])
     cached = Path(common["data"], "decoded") if cache == "decoded" else None
-    return Threads(task, prefetch, cached, decode)
+    copied = Path(common["data"], "copied") if plan == "copy" else None
+    return Threads(mixing.apply(plan, task), prefetch, decode, cached, copied)

@@ -10,11 +10,13 @@ import simplejpeg
 from feedbench.datasets import fields, images, partial_jpeg
 from feedbench.datasets.fields import Record
 from feedbench.datasets.images import Pixels
+from feedbench.model.errors import Unsupported
 from feedbench.pipelines.readers.fast import png, turbojpeg
 from feedbench.pipelines.workloads.base import Decoded, Draws, Sample, Workload
 from feedbench.pipelines.workloads.classify import Classify, Crop
 from feedbench.pipelines.workloads.pictures import opencv, opencv_resize
 from feedbench.pipelines.workloads.segment import Segment
+from feedbench.system.logs import tolerate
 
 # The array, if there is one, is where the image is wanted. Using it spares a copy.
 Load = Callable[[Draws, Pixels | None, Record], Sample]
@@ -24,6 +26,13 @@ DecodeCrop = Callable[[bytes, tuple[int, int], Crop, int], Pixels | None]
 _cv2 = opencv()
 _CONTEXT = 4  # Colour is smoothed across pixels, so those at a crop's edge need their neighbours.
 _BLOCK_WIDTHS = {"444": 8, "Gray": 8, "440": 8, "422": 16, "420": 16}
+
+
+def default_decode() -> str:
+    with tolerate(Unsupported):
+        turbojpeg.library()
+        return "cropped"
+    return "exact"
 
 
 def of(workload: Workload, decode: str = "exact") -> tuple[Load, Augment]:

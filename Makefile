@@ -3,17 +3,20 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 UV := $(shell grep '^uv==' constraints.txt)
+# Tests compare boxes with its reader. It is kept apart, since it asks for a second OpenCV.
+ULTRALYTICS := ultralytics==8.4.190
 
 .PHONY: setup bench calibrate test quick bounds bytecode lint pins
 
 setup: $(VENV)/.installed
 
-$(VENV)/.installed: pyproject.toml constraints.txt setup.py feedbench/system/overlay/shortcut.c
+$(VENV)/.installed: Makefile pyproject.toml constraints.txt setup.py feedbench/system/overlay/shortcut.c
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("feedbench needs Python 3.11 or newer. Name one: make PYTHON=python3.12")'
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet '$(UV)'
 	$(BIN)/uv pip install --python $(BIN)/python --compile-bytecode \
 		--constraint constraints.txt --editable '.[all,peers,dev]'
+	$(BIN)/uv pip install --python $(BIN)/python --quiet --no-deps --target $(VENV)/apart '$(ULTRALYTICS)'
 	touch $@
 
 # The table, the site and the dashboard are made even if a cell failed; the failure is then make's own.

@@ -36,8 +36,8 @@ LONGEST = """
 pipelines/test_readers.py project/test_docs.py run/test_real_steps.py run/test_hosts.py
 profile/test_scripts.py released/test_released_runs.py pipelines/test_training.py
 diagnose/test_diagnose.py history/init/test_init.py released/test_released_history.py
-released/test_released_docs.py project/installs/test_beside_training.py history/test_asv.py
-history/dashboard/test_page.py project/installs/test_newest_python.py
+released/test_released_docs.py pipelines/test_tutorials.py project/installs/test_beside_training.py
+history/test_asv.py history/dashboard/test_page.py project/installs/test_newest_python.py
 project/installs/test_lower_bounds.py report/test_pages.py
 """.split()
 QUICK_RELEASED = ("test_released_api.py", "test_released_files.py")

@@ -15,7 +15,7 @@ from feedbench.datasets.formats.file_table import FileTable
 from feedbench.datasets.formats.manifests import manifest
 from feedbench.datasets.found import Found, Hints, counting
 from feedbench.datasets.packed import pack
-from feedbench.datasets.source import NO_CLASS_FOLDER, Source, Split
+from feedbench.datasets.source import ALL_SPLITS, NO_CLASS_FOLDER, Source, Split
 from feedbench.datasets.stores import files, locations
 
 # A kind of file, and the module whose `scan` indexes it. Of equally many files, the first wins.
@@ -113,7 +113,7 @@ def _say_which_split(source: Source, found: Found) -> None:
         )
     elif source.split and source.split.name == "train" and found.hints.evaluates and not asked:
         source.remarks.append(f"{found.data} has only a training split, so that is read.")
-    elif asked and not source.split and asked != splits.ALL:
+    elif asked and not source.split and asked != ALL_SPLITS:
         # The data may be one split, named for it, as `photos/val` or `val-*.parquet` is.
         first = next(source.files()).removeprefix(os.path.dirname(found.root.rstrip(b"/")))
         words = splits.WORD.findall(f"{os.path.basename(source.origin)}/{os.fsdecode(first)}")

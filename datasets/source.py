@@ -25,6 +25,7 @@ Read = Callable[[int], Record]
 BLOCK_BYTES = 2**22  # At S3's pace, a request this long spends most of its time moving bytes.
 WINDOW_BYTES = 2**26  # Streamed samples are shuffled among so many bytes of blocks.
 NO_CLASS_FOLDER = "."  # The one class of a flat folder.
+ALL_SPLITS = "all"
 
 
 class Blocks(NamedTuple):
@@ -53,7 +54,7 @@ class Split(NamedTuple):
     others: list[str]
 
     def holds(self, name: str | None) -> bool:
-        return self.name in (name, "all")
+        return self.name in (name, ALL_SPLITS)
 
 
 @dataclass(kw_only=True)

@@ -10,9 +10,8 @@ from typing import NamedTuple
 from feedbench.datasets.errors import DatasetError
 from feedbench.datasets.found import Found
 from feedbench.datasets.packed import pack
-from feedbench.datasets.source import Split
+from feedbench.datasets.source import ALL_SPLITS, Split
 
-ALL = "all"
 _SPELLINGS = {
     "trainval": "trainval train_val train-val",
     "train_extra": "train_extra train-extra",
@@ -47,12 +46,12 @@ def choose(names: Collection[str], found: Found) -> Split:
         preferred = ["train", "trainval", *unusual, "val", "eval", "test"]
         if found.hints.evaluates:
             preferred = ["val", "eval", "test", "train", "trainval"]
-        name = next((each for each in preferred if each in names), ALL)
-    elif (name := usual_name(found.hints.split)) not in (*names, ALL):
+        name = next((each for each in preferred if each in names), ALL_SPLITS)
+    elif (name := usual_name(found.hints.split)) not in (*names, ALL_SPLITS):
         raise DatasetError(
             f"{found.data} has no split {found.hints.split!r}. It has {', '.join(sorted(names))}."
         )
-    return Split(name, [] if name == ALL else sorted({*names} - {name}))
+    return Split(name, [] if name == ALL_SPLITS else sorted({*names} - {name}))
 
 
 class Layout(NamedTuple):
@@ -91,7 +90,7 @@ def narrowed(found: Found, kind: str) -> tuple[Found, Split | None, Layout | Non
         return found, None, None
     places = [name.rpartition(b"/")[0] if kind in _SINGLE_SAMPLES else name for name in names]
     split_by_place = {place: layout.split_of(os.fsdecode(place)) for place in set(places)}
-    if (asked := found.hints.split) and usual_name(asked) not in (*layout.names, ALL):
+    if (asked := found.hints.split) and usual_name(asked) not in (*layout.names, ALL_SPLITS):
         # It may be one folder of a split, as LibriSpeech's `dev-clean` is.
         for place in split_by_place:
             if layout.part_of(os.fsdecode(place)) == asked:
@@ -162,8 +161,4 @@ def _word_in(part: str) -> str | None:
 
 def _split_named_by(part: str) -> str:
     """Return `train` for `train2017`, and `extra` for `extra-00000-of-00002.parquet`."""
-    return _word_in(part) or _stem(part)
-
-
-def _stem(part: str) -> str:
-    return re.split(r"[-_]\d|\.", part)[0]
+    return _word_in(part) or re.split(r"[-_]\d|\.", part)[0]

@@ -11,6 +11,11 @@ from feedbench.datasets.source import Blocks
 from feedbench.pipelines import ordering
 
 
+def can_share(samples: int, world_size: int, batch_size: int) -> bool:
+    """Whether every rank can have a sample in each step, with none dropped or repeated."""
+    return samples // world_size >= -(-samples // (world_size * batch_size))
+
+
 @dataclass(frozen=True)
 class Shard:
     """One rank's share. `sorted_files` is the size of a sorted dataset, which is not shuffled.
@@ -42,7 +47,7 @@ class Shard:
                 f"drop_last leaves no batch: there are {self.samples} samples, and a step takes "
                 f"{self.world_size * self.batch_size}."
             )
-        if self.samples // self.world_size < self.steps:
+        if not self.drops_last and not can_share(self.samples, self.world_size, self.batch_size):
             raise DatasetError(
                 f"{self.samples} samples cannot give {self.world_size} GPUs equally many batches "
                 f"of 1 to {self.batch_size}. Use fewer --gpus, or set --samples."

@@ -77,8 +77,10 @@ class FileTable(Source):
             self.boxes = self.boxes._replace(classes=anew(self.boxes.classes))
 
     def only(self, rows: list[int]) -> Self:
-        """Return the index of those samples, which have no boxes."""
+        """Return the index of those samples, which are in order and have no boxes."""
         assert self.boxes is None
+        if len(rows) == len(self):
+            return self
 
         def kept(strings: PackedStrings) -> PackedStrings:
             return pack(strings[row] for row in rows)

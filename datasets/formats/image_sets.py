@@ -7,7 +7,7 @@ from typing import NamedTuple
 from feedbench.datasets import splits
 from feedbench.datasets.formats.file_table import read_text
 from feedbench.datasets.found import Found
-from feedbench.datasets.source import Split
+from feedbench.datasets.source import ALL_SPLITS, Split
 from feedbench.datasets.stores import files, locations
 
 _IMAGE = re.compile(rb"(?i)\.(?:jpe?g|png|bmp|webp|xml)(?=\s|$)")
@@ -22,7 +22,7 @@ class ImageSet(NamedTuple):
     def holds(self, path: bytes) -> bool:
         stem = os.path.splitext(os.path.basename(path))[0]
         lists = [names for folder, names in self.members.items() if path.startswith(folder)]
-        return not lists or stem in lists[0] or self.split.name == splits.ALL
+        return not lists or stem in lists[0] or self.split.name == ALL_SPLITS
 
     def absent_from(self, paths: list[bytes]) -> list[bytes]:
         """Return the names that are listed, and have no file among `paths`."""

@@ -84,9 +84,7 @@ def admit(url: str) -> tuple[str, Access]:
     scheme, user, host, path, query = match[1].lower(), match[2] or "", match[3], match[4], ""
     if scheme.startswith("http"):
         path, _, query = path.partition("?")
-        # To a server, an escaped slash is part of a name, as in Hugging Face's refs%2Fconvert.
-        parts = _ESCAPED_SLASH.split(path.partition("#")[0])
-        path = "".join(part if at % 2 else unquote(part) for at, part in enumerate(parts))
+        path = _except_escaped_slashes(unquote, path.partition("#")[0])
     elif user:
         raise DatasetError(f"{url}: give {scheme}'s credentials in its environment variables")
     if not re.fullmatch(r"[\w.:\[\]-]+", host):
@@ -243,8 +241,13 @@ def _past_escapes(path: str) -> tuple[str, str]:
     if not (escapes := [*_ESCAPED_SLASH.finditer(path)]):
         return "", path
     name, _, rest = path[escapes[-1].end() :].partition("/")
-    parts = _ESCAPED_SLASH.split(path[: escapes[-1].end()] + name)
-    return "".join(part if at % 2 else quote(part) for at, part in enumerate(parts)), rest
+    return _except_escaped_slashes(quote, path[: escapes[-1].end()] + name), rest
+
+
+def _except_escaped_slashes(convert: Callable[[str], str], path: str) -> str:
+    """To a server, an escaped slash is part of a name, as in Hugging Face's refs%2Fconvert."""
+    parts = _ESCAPED_SLASH.split(path)
+    return "".join(part if at % 2 else convert(part) for at, part in enumerate(parts))
 
 
 def _credentials(path: bytes, host: str) -> tuple[str, str]:

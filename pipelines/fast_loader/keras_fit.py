@@ -58,7 +58,7 @@ def is_training(cursor: Cursor) -> bool:
 
 @cache
 def _listen(callback_list: Any) -> None:
-    def before(method: str, listener: Callable[..., object]) -> None:
+    def before(method: str, listener: Callable[..., None]) -> None:
         original = getattr(callback_list, method)
 
         @wraps(original)
@@ -71,8 +71,8 @@ def _listen(callback_list: Any) -> None:
     before("on_train_begin", _on_train_begin)
     before("on_epoch_begin", _on_epoch_begin)
     before("on_train_batch_end", _on_train_batch_end)
-    before("on_train_end", lambda callbacks, *_, **__: _under_way.pop(callbacks, None))
-    for method in ("on_train_end", "on_test_end", "on_predict_end"):
+    before("on_train_end", _on_train_end)
+    for method in ("on_test_end", "on_predict_end"):
         before(method, lambda *_, **__: _about_to_start.clear())
 
 
@@ -89,3 +89,8 @@ def _on_epoch_begin(callbacks: Any, epoch: int, logs: Any = None) -> None:
 def _on_train_batch_end(callbacks: Any, batch: int, logs: Any = None) -> None:
     if fit := _under_way.get(callbacks):
         fit.note_trained(int(batch))
+
+
+def _on_train_end(callbacks: Any, logs: Any = None) -> None:
+    _under_way.pop(callbacks, None)
+    _about_to_start.clear()

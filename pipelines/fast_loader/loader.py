@@ -27,7 +27,7 @@ from feedbench.pipelines.fast_loader import arguments, keras_fit, launchers
 from feedbench.pipelines.fast_loader.cursor import Cursor, Position
 from feedbench.pipelines.fast_loader.forms import Form, FormingThreads
 from feedbench.pipelines.readers.fast import READER, decoded_cache, mixing, shortcuts
-from feedbench.pipelines.sharding import Shard
+from feedbench.pipelines.sharding import Shard, can_share
 from feedbench.pipelines.task import Task, reads_ahead, workload_of
 from feedbench.pipelines.workloads.base import Workload
 from feedbench.system.scratch import Scratch
@@ -151,8 +151,8 @@ class FastLoader:
     def _task(self, place: launchers.Place) -> Task:
         settings, (rank, world_size, _) = self._settings, place
         workers = settings.get("workers") or launchers.default_workers(world_size)
-        samples, step_samples = settings["samples"], settings["batch_size"] * world_size
-        if samples // world_size < -(-samples // step_samples) and not self._drops_last:
+        samples = settings["samples"]
+        if not self._drops_last and not can_share(samples, world_size, settings["batch_size"]):
             samples += -samples % world_size
             warnings.warn(
                 f"{settings['samples']} samples cannot give {world_size} ranks equally many "

@@ -36,15 +36,16 @@ def in_folder(found: Found) -> FileTable | None:
                 return _of_config(found, path)
     if "txt" not in found.files:
         return None
-    texts = set(found.paths("txt"))
-    labels = [label for picture in found.paths("image") if (label := _label_of(picture, texts))]
+    pictures, texts = found.paths("image"), set(found.paths("txt"))
+    labels = [label for picture in pictures if (label := _label_of(picture, texts))]
     if not any(map(_is_a_label_file, labels[:: len(labels) // _FILES_TRIED or 1])):
         return None
     listed = sorted(path for path in texts if path.endswith(b"/classes.txt"))[:1]
     names = read_text(listed[0]).strip().splitlines() if listed else []
     found, split, _ = splits.narrowed(found, "image")
-    pictures = found.paths("image")
-    if not split and (chosen := image_sets.chosen(found, b"Main")):
+    if split:
+        pictures = [found.root + name for name in found.files["image"]]
+    elif chosen := image_sets.chosen(found, b"Main"):
         split, pictures = chosen.split, list(filter(chosen.holds, pictures))
         texts = {label for picture in pictures for label in _labels_for(picture)} & texts
     return replace(_index(found, pictures, texts, names, False, (*listed,)), split=split)

@@ -3,6 +3,7 @@
 from bisect import bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -91,7 +92,7 @@ class Columns(Source):
         return [fields.label_of({"label": each}) for each in self._labels(first, stop)]
 
     def stored_labels(self) -> Iterator[Any]:
-        for first, stop in zip(self.starts, self.starts[1:], strict=False):
+        for first, stop in pairwise(self.starts):
             try:
                 yield from set(self._labels(first, stop)) if stop > first else ()
             except UNREADABLE:

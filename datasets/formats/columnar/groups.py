@@ -20,7 +20,7 @@ _PAGE_BUFFER = 2**20
 
 
 class Group(NamedTuple):
-    """A row group or record batch: its number in its file, and the offset and size of its parts.
+    """A row group or record batch, with its number in its file.
 
     `encoded_bytes` is its size once decompressed. A run or a dictionary can make it far larger
     once decoded, and `decoded_bytes` is as much of that as the file's index shows.
@@ -30,7 +30,7 @@ class Group(NamedTuple):
     rows: int
     encoded_bytes: int
     decoded_bytes: int
-    spans: list[tuple[int, int]]
+    span: tuple[int, int] = (0, 0)  # A record batch's offset and size.
 
 
 class File(NamedTuple):
@@ -84,7 +84,7 @@ def _shared(value: Any, repeated: dict[Any, Any]) -> Any:
 
 
 def _arrow_batches(file: File, group: Group, names: list[str], link: Link) -> Iterator[Any]:
-    [*_, batch] = pa.ipc.open_stream(file.header + link.get(file.path, *group.spans[0]))
+    [*_, batch] = pa.ipc.open_stream(file.header + link.get(file.path, *group.span))
     batch.validate(full=True)  # Its offsets are trusted otherwise.
     yield batch
 
@@ -93,7 +93,7 @@ def _parquet_batches(file: File, group: Group, names: list[str], link: Link) -> 
     chunks = chunks_of(file.header.row_group(group.number), names)
     read_at: files.ReadAt = partial(link.get, file.path)
     if not link.is_direct(file.path):
-        read_at = Ranges(np.array([*map(span_of, chunks)], np.int64).reshape(-1, 2), read_at).read
+        read_at = Ranges(np.array([*map(_span_of, chunks)], np.int64).reshape(-1, 2), read_at).read
     content = files.RangeFile(file.size, read_at)
 
     def batches(rows: int, **options: Any) -> Iterator[Any]:
@@ -122,7 +122,7 @@ def chunks_of(group: Any, names: list[str]) -> list[Any]:
     ]
 
 
-def span_of(chunk: Any) -> tuple[int, int]:
+def _span_of(chunk: Any) -> tuple[int, int]:
     return chunk.dictionary_page_offset or chunk.data_page_offset, chunk.total_compressed_size
 
 

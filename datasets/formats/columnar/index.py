@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 from feedbench.datasets import fields, tokens
 from feedbench.datasets.errors import UNREADABLE, DatasetError, cause, shown
 from feedbench.datasets.formats.columnar.columns import Columns
-from feedbench.datasets.formats.columnar.groups import File, Group, as_damage, chunks_of, span_of
+from feedbench.datasets.formats.columnar.groups import File, Group, as_damage, chunks_of
 from feedbench.datasets.formats.shards import missing_shards
 from feedbench.datasets.found import Found
 from feedbench.datasets.stores import files
@@ -136,7 +136,7 @@ def _row_groups(metadata: Any, wanted: list[str]) -> Iterator[Group]:
         # A state that FastLoader saved with no version follows these sizes, which had no mask.
         unmasked = chunks_of(group, [name for name in wanted if name != tokens.MASK_KEY])
         encoded = sum(each.total_uncompressed_size for each in unmasked)
-        yield Group(number, max(0, group.num_rows), encoded, decoded, [*map(span_of, chunks)])
+        yield Group(number, max(0, group.num_rows), encoded, decoded)
 
 
 def _open_arrow(path: bytes) -> _Opened:
@@ -153,7 +153,7 @@ def _open_arrow(path: bytes) -> _Opened:
     has_dictionary = bool(rows) and "dictionary<" in str(stream.schema.types)
     header = files.get(path, start, ends[has_dictionary] - start)
     groups = [
-        Group(number, rows[number], stop - at, max(stop - at, sizes[number]), [(at, stop - at)])
+        Group(number, rows[number], stop - at, max(stop - at, sizes[number]), (at, stop - at))
         for number, (at, stop) in enumerate(pairwise(ends))
     ]
     return _Opened(File(path, ends[-1], header), stream.schema, groups)

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from feedbench.datasets import images
+from feedbench.datasets.codecs import images
 
 Record = dict[str, Any]
 

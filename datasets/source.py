@@ -12,10 +12,11 @@ from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from feedbench.datasets import fields, images
+from feedbench.datasets import fields
+from feedbench.datasets.codecs import images
+from feedbench.datasets.codecs.masks import Coding
 from feedbench.datasets.errors import UNREADABLE, BadFileError, cause
 from feedbench.datasets.fields import Record
-from feedbench.datasets.masks import Coding
 from feedbench.datasets.stores.link import Link
 from feedbench.datasets.stores.remote import Access
 

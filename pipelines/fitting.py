@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from feedbench.datasets import fields
-from feedbench.datasets.detect import open_source
 from feedbench.datasets.errors import BadFileError, DatasetError, StoreError
+from feedbench.datasets.index.detect import open_source
 from feedbench.datasets.source import Dataset, Source
 from feedbench.model.errors import UsageError
 from feedbench.pipelines.catalog import WORKLOADS

@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from feedbench.datasets import fields, survey
-from feedbench.datasets.detect import open_source
+from feedbench.datasets import fields
 from feedbench.datasets.errors import BadFileError, DatasetError
-from feedbench.datasets.findings import bad_files
 from feedbench.datasets.formats.file_table import FileTable
-from feedbench.datasets.found import Hints
+from feedbench.datasets.index import survey
+from feedbench.datasets.index.detect import open_source
+from feedbench.datasets.index.findings import bad_files
+from feedbench.datasets.index.found import Hints
 from feedbench.datasets.source import Dataset, Source
 from feedbench.model.findings import Finding
 from feedbench.model.options import keys_of_fields
@@ -103,7 +104,7 @@ def choose(
 
 
 def _by_length(dataset: Dataset) -> Dataset:
-    from feedbench.datasets import audio
+    from feedbench.datasets.codecs import audio
 
     outcomes = survey.each_record(dataset, lambda record: audio.seconds(*audio.of(record)))
     lengths = (0 if isinstance(each, BadFileError) else each for each in outcomes)

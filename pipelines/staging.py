@@ -11,9 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from feedbench.datasets import cache, storage, survey
+from feedbench.datasets import cache, storage
 from feedbench.datasets.errors import StoreError
-from feedbench.datasets.findings import bad_files, source_findings
+from feedbench.datasets.index import survey
+from feedbench.datasets.index.findings import bad_files, source_findings
 from feedbench.model import emulated_storage
 from feedbench.model.codes import Code
 from feedbench.model.findings import Finding, has_error

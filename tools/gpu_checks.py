@@ -13,12 +13,13 @@ from functools import partial
 from pathlib import Path
 
 import feedbench
-from feedbench.measure.supervisor.gpu_sampler import GpuSampler
+from feedbench.measure.supervisor.sampling.gpu_sampler import GpuSampler
 from feedbench.model.result import Result
 from feedbench.model.units import duration, size
 from feedbench.pipelines.catalog import REFERENCE_READERS, WORKLOADS, missing_for, missing_packages
 from feedbench.report import summary
-from feedbench.system import host, nvml
+from feedbench.system import host
+from feedbench.system.gpus import nvml
 
 Outcome = tuple[bool, str]
 

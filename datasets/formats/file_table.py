@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from feedbench.datasets import images
+from feedbench.datasets.codecs import images
 from feedbench.datasets.errors import BadFileError, DatasetError, cause, shown
 from feedbench.datasets.fields import NO_LABEL, Record
 from feedbench.datasets.packed import PackedStrings, pack
@@ -109,7 +109,7 @@ class FileTable(Source):
         return record
 
     def _span_unit(self, clip: bytes) -> int:
-        from feedbench.datasets import audio
+        from feedbench.datasets.codecs import audio
 
         return audio.rate_of(clip) if self.spans_in_frames else 1
 

@@ -9,11 +9,11 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from feedbench.datasets import kinds, listing, splits
 from feedbench.datasets.errors import shown
 from feedbench.datasets.formats import image_sets
 from feedbench.datasets.formats.file_table import FileTable
-from feedbench.datasets.found import Found
+from feedbench.datasets.index import kinds, listing, splits
+from feedbench.datasets.index.found import Found
 from feedbench.datasets.packed import PackedStrings, pack
 from feedbench.datasets.source import NO_CLASS_FOLDER
 

@@ -4,9 +4,9 @@ import os
 import re
 from typing import NamedTuple
 
-from feedbench.datasets import splits
 from feedbench.datasets.formats.file_table import read_text
-from feedbench.datasets.found import Found
+from feedbench.datasets.index import splits
+from feedbench.datasets.index.found import Found
 from feedbench.datasets.source import ALL_SPLITS, Split
 from feedbench.datasets.stores import files, locations
 

@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 from feedbench.datasets import storage
 from feedbench.datasets.errors import shown
 from feedbench.datasets.fields import Record
-from feedbench.datasets.found import Found
+from feedbench.datasets.index.found import Found
 from feedbench.datasets.source import BLOCK_BYTES, Blocks, Read, Source
 from feedbench.datasets.stores import files
 from feedbench.datasets.stores.files import ReadAt

@@ -15,9 +15,10 @@ from numpy.typing import NDArray
 
 from feedbench.datasets import fields
 from feedbench.datasets.errors import UNREADABLE, DatasetError, check_size, shown
-from feedbench.datasets.formats import npz, tar_samples
+from feedbench.datasets.formats import tar_samples
+from feedbench.datasets.formats.dense import npz
 from feedbench.datasets.formats.shards import Shards
-from feedbench.datasets.found import Found
+from feedbench.datasets.index.found import Found
 from feedbench.datasets.packed import PackedStrings, Packer, pack
 from feedbench.datasets.stores.files import ReadAt
 

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from feedbench.datasets.errors import MAX_SAMPLE_BYTES, shown
 from feedbench.datasets.formats.shards import GZIP_ERRORS, Shards
-from feedbench.datasets.found import Found
+from feedbench.datasets.index.found import Found
 from feedbench.datasets.stores.files import ReadAt
 
 _HEADER = 12

@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from feedbench.datasets import video
+from feedbench.datasets.codecs import video
 from feedbench.datasets.errors import UNREADABLE, DatasetError, cause, shown
 from feedbench.datasets.fields import Record
 from feedbench.datasets.formats import folders
 from feedbench.datasets.formats.file_table import FileTable, read_file
-from feedbench.datasets.found import Found, counting
+from feedbench.datasets.index.found import Found, counting
 from feedbench.datasets.source import Blocks, Read, Source
 from feedbench.datasets.stores import files
 from feedbench.datasets.stores.link import Link

@@ -7,7 +7,7 @@ import lmdb
 import numpy as np
 import soundfile
 
-from feedbench.datasets.audio import RATE
+from feedbench.datasets.codecs.audio import RATE
 from feedbench.datasets.generators.photos import SEED
 
 COUNT = 256

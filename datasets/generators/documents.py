@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from feedbench.datasets.codecs.tokens import BESIDE
 from feedbench.datasets.generators.photos import SEED
-from feedbench.datasets.tokens import BESIDE
 
 COUNT = 4096
 _SHARDS = 4

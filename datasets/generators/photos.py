@@ -13,7 +13,7 @@ import simplejpeg
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFilter
 
-from feedbench.datasets.images import Pixels
+from feedbench.datasets.codecs.images import Pixels
 from feedbench.datasets.threads import in_threads
 
 COUNT = 1024

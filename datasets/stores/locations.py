@@ -2,9 +2,10 @@
 
 import os
 
-from feedbench.datasets import fields, listing
+from feedbench.datasets import fields
 from feedbench.datasets.errors import DatasetError
-from feedbench.datasets.listing import Listing
+from feedbench.datasets.index import listing
+from feedbench.datasets.index.listing import Listing
 from feedbench.datasets.stores import files, remote, remote_listing
 from feedbench.datasets.stores.remote import Access
 from feedbench.system.logs import tolerate

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 from itertools import chain, islice
 
-from feedbench.datasets import braces, listing
 from feedbench.datasets.errors import AccessRefused, DatasetError, shown
-from feedbench.datasets.listing import Listing
+from feedbench.datasets.index import braces, listing
+from feedbench.datasets.index.listing import Listing
 from feedbench.datasets.stores import files, remote
 from feedbench.datasets.threads import REQUESTS_AT_ONCE, in_threads
 from feedbench.system.logs import tolerate

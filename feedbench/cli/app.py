@@ -22,9 +22,7 @@ from feedbench.pipelines.catalog import OF_EVERY_READER, READERS, WORKLOADS
 from feedbench.pipelines.readers.base import Reader
 from feedbench.system import logs
 
-_COMMANDS = (
-    "profile tune run compare diagnose watch doctor inspect check history.init history.dashboard"
-).split()
+_COMMANDS = "profile tune run compare diagnose watch doctor inspect check init dashboard".split()
 _TAKE_SCRIPTS = ("profile", "tune", "run", "compare", "diagnose", "check", "init")
 _SET = typer.Option("--set", help="A setting of the target; repeatable.", metavar="KEY=VALUE")
 _VERBOSE = typer.Option("--verbose", help="Log what each process does, to stderr.")
@@ -153,4 +151,4 @@ def _readers_and_workloads() -> str:
 
 
 for _name in _COMMANDS:
-    _add_command(f"feedbench.{_name}")
+    _add_command(f"feedbench.commands.{_name}")

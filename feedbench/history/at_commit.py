@@ -9,8 +9,10 @@ from typing import Any
 from msgspec.structs import replace
 
 from feedbench.analysis import stages
+from feedbench.commands.run.entry import PROFILE, evidence_of, result_of, to_profile
+from feedbench.experiment import relative_cpu, turns
 from feedbench.history import env_vars
-from feedbench.measure import other_commit, relative_cpu, turns
+from feedbench.measure import other_commit
 from feedbench.measure.launch import Launch, LoaderRejected
 from feedbench.measure.launcher import Launcher
 from feedbench.measure.other_commit import CommitLacksLoader
@@ -21,9 +23,8 @@ from feedbench.model.errors import UsageError
 from feedbench.model.result import Result, Stage
 from feedbench.model.scenario import Scenario
 from feedbench.pipelines.catalog import READERS
-from feedbench.run.entry import PROFILE, evidence_of, result_of, to_profile
 from feedbench.system.git import Repository
-from feedbench.system.host_speed import HostSpeed
+from feedbench.system.speed.host_speed import HostSpeed
 
 _PROBES = 20
 _TURN_S = 0.08

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import msgspec
 
-from feedbench.model.atomic import write_atomically
 from feedbench.model.credentials import redacted
+from feedbench.model.files.atomic import write_atomically
 
 SUFFIX = ".launches"
 

@@ -70,7 +70,7 @@ def unavailable(target: str, workload: str = "classify", gpus: int = 1) -> str |
     if missing := missing_for(reader, workload) if reader in READERS else []:
         return f"not installed: {', '.join(missing)}"
     if env_vars.chosen_device() == "cuda":
-        from feedbench.system import nvml
+        from feedbench.system.gpus import nvml
 
         if 0 < (present := len(nvml.visible())) < gpus:  # With none at all, the launch fails.
             return f"{gpus} GPUs are more than this host's {present}"

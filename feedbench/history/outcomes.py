@@ -15,9 +15,9 @@ from feedbench.history import at_commit, env_vars, needs_log, stage_log
 from feedbench.measure import other_commit
 from feedbench.measure.other_commit import CommitLacksLoader
 from feedbench.model.errors import Unsupported, UsageError
-from feedbench.system.host_speed import HostSpeed
 from feedbench.system.logs import tolerate
 from feedbench.system.scratch import Scratch
+from feedbench.system.speed.host_speed import HostSpeed
 
 Outcome = dict[str, Any]  # It has "metrics" and "host_s", or "skipped", or "failed".
 

@@ -33,10 +33,10 @@ from feedbench.history.params import without_secrets
 from feedbench.history.time_left import TimeLeft
 from feedbench.measure import held_writes
 from feedbench.measure.interpreter import inspect_python
-from feedbench.model.atomic import write_atomically
 from feedbench.model.errors import UsageError
+from feedbench.model.files.atomic import write_atomically
 from feedbench.pipelines.catalog import REFERENCE_READERS
-from feedbench.system import nvml
+from feedbench.system.gpus import nvml
 from feedbench.system.packages import packages
 from feedbench.system.scratch import Scratch
 

@@ -15,8 +15,8 @@ from asv.commands import publish as asv_publish
 from asv.console import log
 from asv.publishing import OutputPublisher
 
-from feedbench.model.atomic import write_atomically
 from feedbench.model.errors import UsageError
+from feedbench.model.files.atomic import write_atomically
 
 _MENU_ITEM = '<li id="nav-li-graphdisplay">'
 _REGRESSIONS = '<div id="regressions-body">'

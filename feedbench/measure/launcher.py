@@ -12,9 +12,10 @@ from typing import TYPE_CHECKING, Any, Self
 
 from msgspec.structs import replace
 
-from feedbench.datasets import listing, storage
+from feedbench.datasets import storage
 from feedbench.datasets.errors import BadFileError, DatasetError, StoreError, cause
-from feedbench.datasets.findings import bad_files
+from feedbench.datasets.index import listing
+from feedbench.datasets.index.findings import bad_files
 from feedbench.measure import held_writes, leftovers
 from feedbench.measure.launch import Launch, LoaderRejected
 from feedbench.measure.protocol import Diagnostics
@@ -26,7 +27,8 @@ from feedbench.model.progress import OnProgress, Progress, no_progress
 from feedbench.model.result import Environment, Storage
 from feedbench.model.scenario import LOADER_OPTIONS, Scenario
 from feedbench.pipelines.catalog import DATA_NEEDS, READERS, WORKLOADS, missing_packages, package_of
-from feedbench.system import host, nvml
+from feedbench.system import host
+from feedbench.system.gpus import nvml
 from feedbench.system.overlay import start_up
 from feedbench.system.scratch import Scratch, mentions_full_disk
 

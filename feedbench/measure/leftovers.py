@@ -9,7 +9,7 @@ from pathlib import Path
 
 from feedbench.system import procfs, scratch
 from feedbench.system.logs import tolerate
-from feedbench.system.segments import Segments
+from feedbench.system.ram.segments import Segments
 from feedbench.system.tree import kill_all
 
 MARK = "FEEDBENCH_LAUNCH"  # In the environment of each process of a launch.

@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from feedbench.datasets.listing import suggest_path
+from feedbench.datasets.index.listing import suggest_path
 from feedbench.model.errors import Unsupported, UsageError, nearest
 from feedbench.model.scenario import PATHS
 from feedbench.pipelines.catalog import READERS

@@ -6,10 +6,10 @@ from typing import Literal
 from msgspec import Struct, field
 
 from feedbench.model.codes import Code
+from feedbench.model.files.stored import Stored
 from feedbench.model.findings import Finding
 from feedbench.model.forecast import Forecast
 from feedbench.model.scenario import Scenario
-from feedbench.model.stored import Stored
 
 
 class Metrics(Struct, frozen=True, kw_only=True):

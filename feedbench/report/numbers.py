@@ -2,7 +2,7 @@
 
 import math
 
-from feedbench.model.comparison import Estimate
+from feedbench.model.files.comparison import Estimate
 
 _LEAST_SHOWN = 1e-9
 

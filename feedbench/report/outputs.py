@@ -7,10 +7,10 @@ from pathlib import Path
 
 from rich.console import Console
 
-from feedbench.model.atomic import check_writable, descriptor_of, is_stream, write_atomically
 from feedbench.model.errors import UsageError
+from feedbench.model.files.atomic import check_writable, descriptor_of, is_stream, write_atomically
+from feedbench.model.files.stored import Stored, encode
 from feedbench.model.result import Result
-from feedbench.model.stored import Stored, encode
 from feedbench.report import html, terminal
 from feedbench.system.logs import tolerate
 

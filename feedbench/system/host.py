@@ -10,9 +10,11 @@ import psutil
 
 import feedbench
 from feedbench.model.result import Environment
-from feedbench.system import nvml, procfs, segments
+from feedbench.system import procfs
 from feedbench.system.cgroup import Cgroup
+from feedbench.system.gpus import nvml
 from feedbench.system.packages import packages
+from feedbench.system.ram import segments
 
 _VARIABLES = re.compile(
     r"MALLOC_.*|LD_PRELOAD|GLIBC_TUNABLES|PYTHONMALLOC|\w+_NUM_\w*THREADS|CUDA_VISIBLE_DEVICES"

@@ -9,8 +9,9 @@ import psutil
 
 from feedbench.model.errors import UsageError
 from feedbench.model.options import whole_number
-from feedbench.system import host, nvml
+from feedbench.system import host
 from feedbench.system.cgroup import Cgroup
+from feedbench.system.gpus import nvml
 from feedbench.system.logs import tolerate
 
 MOST_RANKS = 2**20

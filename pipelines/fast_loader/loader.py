@@ -12,9 +12,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
-from feedbench.datasets import classes as numbering
 from feedbench.datasets.errors import BadFileError, DatasetError, StoreError
-from feedbench.datasets.findings import source_findings
+from feedbench.datasets.index import classes as numbering
+from feedbench.datasets.index.findings import source_findings
 from feedbench.datasets.source import Dataset
 from feedbench.model.errors import UsageError
 from feedbench.model.findings import has_error

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 from nvidia.dali import Pipeline, fn, types
 
-from feedbench.datasets import fields, images
+from feedbench.datasets import fields
+from feedbench.datasets.codecs import images
 from feedbench.pipelines.task import Keys, Lane, Task
 from feedbench.pipelines.workloads import pictures
 from feedbench.pipelines.workloads.classify import SIDE, choose_crop

@@ -2,7 +2,7 @@
 
 import tensorflow as tf
 
-from feedbench.datasets import images
+from feedbench.datasets.codecs import images
 from feedbench.pipelines.tf_ops import common
 from feedbench.pipelines.tf_ops.common import Tensor, Tensors
 from feedbench.pipelines.workloads.classify import AREAS, MAX_LOG_ASPECT, SIDE, TRIES

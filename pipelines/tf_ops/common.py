@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from feedbench.datasets import images
+from feedbench.datasets.codecs import images
 from feedbench.pipelines.workloads.pictures import OFFSET, SCALE, PictureWorkload, is_uint8
 
 Tensor = Any

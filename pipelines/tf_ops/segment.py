@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 import tensorflow as tf
 
-from feedbench.datasets import images, masks
+from feedbench.datasets.codecs import images, masks
 from feedbench.pipelines.task import Task
 from feedbench.pipelines.tf_ops import common
 from feedbench.pipelines.tf_ops.common import Tensor, Tensors

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from feedbench.datasets import fields, images
+from feedbench.datasets import fields
+from feedbench.datasets.codecs import images
 from feedbench.datasets.formats.file_table import FileTable
 from feedbench.datasets.formats.tfrecord import Records
 from feedbench.pipelines.task import Task
@@ -166,7 +167,7 @@ def _plain_fields(task: Task, record: fields.Record) -> dict[str, Any]:
             "label": np.int64(record["label"]),
         }
     if "audio" in task.workload.needs:
-        from feedbench.datasets import audio
+        from feedbench.datasets.codecs import audio
         from feedbench.pipelines.workloads.speech import text_of
 
         stored, rate, span = audio.of(record)

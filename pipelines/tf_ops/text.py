@@ -4,8 +4,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from feedbench.datasets import images
-from feedbench.datasets.tokens import MASKED
+from feedbench.datasets.codecs import images
+from feedbench.datasets.codecs.tokens import MASKED
 from feedbench.pipelines.task import Task
 from feedbench.pipelines.tf_ops.common import Tensor, Tensors
 from feedbench.pipelines.workloads.text import Text

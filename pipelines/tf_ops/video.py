@@ -4,7 +4,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from feedbench.datasets import video
+from feedbench.datasets.codecs import video
 from feedbench.pipelines.tf_ops import common
 from feedbench.pipelines.tf_ops.common import Tensor, Tensors
 from feedbench.pipelines.workloads.video import OFFSET, SCALE, SIDE

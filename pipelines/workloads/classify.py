@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from feedbench.datasets import fields, images
-from feedbench.datasets.images import Pixels
+from feedbench.datasets import fields
+from feedbench.datasets.codecs import images
+from feedbench.datasets.codecs.images import Pixels
 from feedbench.pipelines.workloads.base import Decoded, Draws, Sample
 from feedbench.pipelines.workloads.pictures import MEAN, STD, PictureWorkload, Resize
 

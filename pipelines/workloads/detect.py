@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from feedbench.datasets import fields, images
+from feedbench.datasets import fields
+from feedbench.datasets.codecs import images
 from feedbench.datasets.formats.file_table import FileTable
 from feedbench.datasets.source import Source
 from feedbench.pipelines.workloads.base import Decoded, Draws, Sample

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from feedbench.datasets.images import Pixels
+from feedbench.datasets.codecs.images import Pixels
 from feedbench.pipelines.workloads.base import Allocate, Batch, Decoded, Draws, Sample, Workload
 
 Resize = Callable[[Pixels, int, int, bool], NDArray[Any]]  # To rows and columns, and then flip.

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from feedbench.datasets import masks
+from feedbench.datasets.codecs import masks
 from feedbench.datasets.fields import Record
 from feedbench.datasets.source import Source
 from feedbench.pipelines.workloads.base import Decoded, Draws, Sample

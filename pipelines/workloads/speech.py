@@ -7,7 +7,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from feedbench.datasets import audio
+from feedbench.datasets.codecs import audio
 from feedbench.datasets.fields import Record
 from feedbench.pipelines.workloads import base
 from feedbench.pipelines.workloads.base import Allocate, Batch, Decoded, Draws, Sample, Workload

@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 import tokenizers  # noqa: F401  # Here, so that it counts towards the baseline.
 
-from feedbench.datasets import survey, tokens
+from feedbench.datasets.codecs import tokens
 from feedbench.datasets.errors import BadFileError, DatasetError
 from feedbench.datasets.fields import Record
 from feedbench.datasets.formats.text import packs
 from feedbench.datasets.formats.text.token_files import LENGTH, TokenFiles
-from feedbench.datasets.found import counting
+from feedbench.datasets.index import survey
+from feedbench.datasets.index.found import counting
 from feedbench.datasets.source import Dataset, Source
 from feedbench.datasets.stores import files, locations
 from feedbench.model.progress import OnProgress

@@ -4,8 +4,9 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from feedbench.datasets import fields, video
-from feedbench.datasets.images import Pixels
+from feedbench.datasets import fields
+from feedbench.datasets.codecs import video
+from feedbench.datasets.codecs.images import Pixels
 from feedbench.pipelines.workloads.base import Allocate, Batch, Decoded, Draws, Sample, Workload
 
 SIDE = 112

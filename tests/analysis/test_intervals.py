@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from feedbench.analysis import intervals
-from feedbench.model.comparison import Estimate
+from feedbench.analysis.stats import intervals
+from feedbench.model.files.comparison import Estimate
 
 
 def test_the_interval_is_welchs():

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from feedbench.analysis.student import critical_value
+from feedbench.analysis.stats.student import critical_value
 
 
 @pytest.mark.parametrize("freedom", [1, 1.0001, 1.3, 2, 7, 29.5, 1000, 100_000])

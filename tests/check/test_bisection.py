@@ -6,11 +6,11 @@ from contextlib import contextmanager
 import pytest
 
 from feedbench import UsageError
-from feedbench.check import gates
-from feedbench.check.bisection import Bisection
-from feedbench.check.sides import Side, SideLacksLoader
-from feedbench.check.span import Span
-from feedbench.check.trial import Trial
+from feedbench.commands.check import gates
+from feedbench.commands.check.bisection import Bisection
+from feedbench.commands.check.sides import Side, SideLacksLoader
+from feedbench.commands.check.span import Span
+from feedbench.commands.check.trial import Trial
 from feedbench.model.progress import no_progress
 from feedbench.system.git import Repository
 from tests.support.repositories import Repo

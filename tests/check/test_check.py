@@ -7,8 +7,8 @@ from collections import defaultdict
 
 import pytest
 
-from feedbench.check import gates, pairs
-from feedbench.check.outcome import Check
+from feedbench.commands.check import gates, pairs
+from feedbench.commands.check.outcome import Check
 from feedbench.measure.launch import Launch
 from feedbench.measure.launcher import Launcher
 from feedbench.measure.resolve import resolve

@@ -5,7 +5,7 @@ import random
 import pytest
 from msgspec.structs import replace
 
-from feedbench.check import gates
+from feedbench.commands.check import gates
 from feedbench.model.result import MemorySeries, StepSeries
 from tests.support.results import changed
 

@@ -7,8 +7,8 @@ import pytest
 from msgspec.structs import replace
 
 import feedbench
-from feedbench.compare import names, view
-from feedbench.compare.ranking import assemble
+from feedbench.commands.compare import names, view
+from feedbench.commands.compare.ranking import assemble
 from feedbench.model.findings import Finding
 from tests.support.modelled import Modelled
 from tests.support.paths import STORED_RUN

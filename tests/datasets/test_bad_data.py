@@ -14,11 +14,14 @@ import pytest
 from braceexpand import braceexpand
 
 from feedbench import UsageError
-from feedbench.datasets import braces, images, isolation, npy
-from feedbench.datasets.detect import open_source
+from feedbench.commands.inspect.entry import inspect
+from feedbench.datasets import isolation
+from feedbench.datasets.codecs import images, npy
 from feedbench.datasets.errors import DatasetError
-from feedbench.datasets.formats import example, plain_pickle, shards, tfrecord
-from feedbench.inspect.entry import inspect
+from feedbench.datasets.formats import example, shards, tfrecord
+from feedbench.datasets.formats.lmdb import plain_pickle
+from feedbench.datasets.index import braces
+from feedbench.datasets.index.detect import open_source
 from tests.support import stores
 from tests.support.stores import write_files
 from tools.fuzzing.sandbox import Sandbox

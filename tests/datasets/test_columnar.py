@@ -10,8 +10,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from feedbench import UsageError
-from feedbench.datasets.detect import open_source
 from feedbench.datasets.formats.columnar import groups
+from feedbench.datasets.index.detect import open_source
 from feedbench.datasets.stores.link import Link
 from tests.support import stores
 from tests.support.stores import COUNT, inspected, jpeg, records

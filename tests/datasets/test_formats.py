@@ -12,9 +12,10 @@ import numpy as np
 import pytest
 
 from feedbench import UsageError
-from feedbench.datasets import audio, fields, images, masks, partial_jpeg
-from feedbench.datasets.detect import open_source
+from feedbench.datasets import fields
+from feedbench.datasets.codecs import audio, images, masks, partial_jpeg
 from feedbench.datasets.formats import example, tfrecord
+from feedbench.datasets.index.detect import open_source
 from feedbench.datasets.source import Dataset
 from tests.support import stores
 from tests.support.stores import COUNT, inspected, labels, picture, records, write_files

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 import feedbench
-from feedbench.datasets import cache, images
+from feedbench.datasets import cache
+from feedbench.datasets.codecs import images
 from feedbench.datasets.generators import photos
 from tests.support import stores
 from tests.support.paths import LOADERS

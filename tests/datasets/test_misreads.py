@@ -15,9 +15,9 @@ from PIL import Image
 
 import feedbench
 from feedbench import UsageError
-from feedbench.datasets import images, masks
+from feedbench.commands.inspect.entry import inspect
+from feedbench.datasets.codecs import images, masks
 from feedbench.datasets.formats import example, tfrecord
-from feedbench.inspect.entry import inspect
 from feedbench.model.progress import Progress
 from feedbench.report import terminal
 from tests.support import stores

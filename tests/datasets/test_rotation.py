@@ -10,7 +10,7 @@ import pytest
 from PIL import Image, ImageOps
 
 from feedbench import FastLoader
-from feedbench.datasets import images
+from feedbench.datasets.codecs import images
 from tests.support import stores
 from tests.support.stores import inspected, voc_xml, warnings_of, write_files
 
@@ -92,7 +92,7 @@ def rotated_film(path, degrees):
 @pytest.mark.slow
 @pytest.mark.parametrize("degrees", [0, 90, 180, -90])
 def test_a_video_is_turned_as_ffmpeg_plays_it(tmp_path, degrees):
-    from feedbench.datasets import video
+    from feedbench.datasets.codecs import video
 
     path = rotated_film(tmp_path / "a.mp4", degrees)
     options = f"-v error -s {video.WIDTH}x{video.HEIGHT} -f rawvideo -pix_fmt rgb24 -".split()

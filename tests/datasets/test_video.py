@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from feedbench import UsageError
-from feedbench.datasets import video
+from feedbench.datasets.codecs import video
 from tests.support import stores
 from tests.support.stores import film, inspected, records, warnings_of, write_files
 

@@ -7,7 +7,7 @@ import pytest
 
 from feedbench.analysis import duplicates, shuffling
 from feedbench.analysis.samples import Samples
-from feedbench.diagnose import augmentation, coverage, mixing
+from feedbench.commands.diagnose import augmentation, coverage, mixing
 from feedbench.model.deliveries import Delivery
 from feedbench.model.evidence import Evidence
 from feedbench.model.result import Environment, Result

@@ -3,9 +3,9 @@
 import pytest
 
 import feedbench
-from feedbench.diagnose import experiments, hot_spots
-from feedbench.diagnose.experiments import Experiments
-from feedbench.diagnose.growth import MemoryTrends
+from feedbench.commands.diagnose import experiments, hot_spots
+from feedbench.commands.diagnose.experiments import Experiments
+from feedbench.commands.diagnose.growth import MemoryTrends
 from feedbench.measure import launch
 from feedbench.measure.launcher import Launcher
 from feedbench.measure.resolve import resolve

@@ -5,9 +5,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from feedbench.diagnose import entry
-from feedbench.diagnose.growth import MemoryTrends
-from feedbench.diagnose.memory import MemoryDiagnosis
+from feedbench.commands.diagnose import entry
+from feedbench.commands.diagnose.growth import MemoryTrends
+from feedbench.commands.diagnose.memory import MemoryDiagnosis
 from feedbench.model.deliveries import Delivery
 from feedbench.model.evidence import Evidence, MemorySnapshot, Process
 from feedbench.model.result import Environment, Result, Series, StepSeries

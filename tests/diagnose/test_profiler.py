@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from feedbench.diagnose import hot_spots
+from feedbench.commands.diagnose import hot_spots
 from feedbench.model.evidence import Evidence
 from tests.support.results import changed
 

@@ -5,7 +5,7 @@ import io
 from msgspec.structs import replace
 from rich.console import Console
 
-from feedbench.diagnose import view
+from feedbench.commands.diagnose import view
 from tests.report.pages import leaking
 
 

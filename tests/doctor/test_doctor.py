@@ -15,8 +15,9 @@ import pynvml
 import pytest
 
 from feedbench import cli
-from feedbench.doctor import entry, probe_runner
-from feedbench.system import nvml
+from feedbench.commands.doctor import entry
+from feedbench.measure.installs import probe_runner
+from feedbench.system.gpus import nvml
 from tests.support import fake_pynvml
 from tests.support.fake_frameworks import framework, package
 from tests.support.fake_pynvml import Card

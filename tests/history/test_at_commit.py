@@ -5,7 +5,7 @@ import pytest
 from feedbench.history import at_commit
 from feedbench.measure.launcher import Launcher
 from feedbench.measure.resolve import resolve
-from feedbench.system.host_speed import HostSpeed
+from feedbench.system.speed.host_speed import HostSpeed
 from tests.support.paths import LOADERS
 
 pytestmark = pytest.mark.slow

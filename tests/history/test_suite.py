@@ -7,7 +7,7 @@ import pytest
 from feedbench.history import suite
 from feedbench.history.env_vars import options_for
 from feedbench.history.launches import Launches, unavailable
-from feedbench.system import nvml
+from feedbench.system.gpus import nvml
 from tests.support.fake_pynvml import GPU
 from tests.support.paths import LOADERS
 

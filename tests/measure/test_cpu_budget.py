@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from feedbench.measure.supervisor.cpu_budget import CpuBudget
+from feedbench.measure.supervisor.sampling.cpu_budget import CpuBudget
 
 
 class Clock:

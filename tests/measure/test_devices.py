@@ -7,8 +7,8 @@ import pytest
 from feedbench.measure.protocol import Raised, Ready, Schedule, TimeCachedStep
 from feedbench.measure.rank import devices
 from feedbench.measure.supervisor import failure
-from feedbench.measure.supervisor.gpu_sampler import GpuSampler
-from feedbench.system import nvml
+from feedbench.measure.supervisor.sampling.gpu_sampler import GpuSampler
+from feedbench.system.gpus import nvml
 from tests.support.fake_pynvml import GPU
 
 

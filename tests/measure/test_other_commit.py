@@ -65,6 +65,6 @@ def test_a_commit_that_leaves_its_errors_type_is_believed(tmp_path, error, raise
         ROOT / "feedbench", tmp_path / "feedbench", ignore=shutil.ignore_patterns("*.pyc")
     )
     broken = f"from feedbench.model import errors\ndef main(_): raise errors.{error}({WORDS!r})"
-    (tmp_path / "feedbench/run/command.py").write_text(broken)
+    (tmp_path / "feedbench/commands/run/command.py").write_text(broken)
     with pytest.raises(raised, match=WORDS):
         other_commit.measure(tmp_path, TEN, {"step_time": 0})

@@ -4,11 +4,11 @@ import os
 
 import pytest
 
-from feedbench.measure import relative_cpu
+from feedbench.experiment import relative_cpu
 from feedbench.measure.launcher import Launcher
 from feedbench.measure.resolve import resolve
 from feedbench.measure.spec import DEFAULT_ENV
-from feedbench.system import reference_kernel
+from feedbench.system.speed import reference_kernel
 from tests.support.paths import LOADERS
 
 

@@ -7,12 +7,14 @@ from types import SimpleNamespace
 
 import pytest
 
-from feedbench.measure.supervisor import cpu_budget, diagnostics, sampler
-from feedbench.measure.supervisor.sampler import Sampler
+from feedbench.measure.supervisor import diagnostics
+from feedbench.measure.supervisor.sampling import cpu_budget, sampler
+from feedbench.measure.supervisor.sampling.sampler import Sampler
 from feedbench.model.units import MIB
-from feedbench.system import copying, procfs
-from feedbench.system.memory import TreeMemory
-from feedbench.system.segments import Segments
+from feedbench.system import procfs
+from feedbench.system.ram import copying
+from feedbench.system.ram.memory import TreeMemory
+from feedbench.system.ram.segments import Segments
 
 WORKERS, SHARED, LIMIT = 12, 256 * MIB, 600 * MIB
 PAGE = mmap.PAGESIZE
@@ -66,8 +68,8 @@ def host(monkeypatch):
     clock = SimpleNamespace(monotonic=lambda: made.now, thread_time=lambda: made.rollups / 10)
     monkeypatch.setattr(cpu_budget, "time", clock)
     monkeypatch.setattr(sampler, "time", clock)
-    monkeypatch.setattr("feedbench.measure.supervisor.copy_alarm.time", clock)
-    monkeypatch.setattr("feedbench.system.memory._SETTLE_S", -1)
+    monkeypatch.setattr("feedbench.measure.supervisor.sampling.copy_alarm.time", clock)
+    monkeypatch.setattr("feedbench.system.ram.memory._SETTLE_S", -1)
     monkeypatch.setattr(copying, "_FAULT_BYTES", PAGE)
     monkeypatch.setattr(procfs, "AVAILABLE", True)
     monkeypatch.setattr(procfs, "read", made.read)

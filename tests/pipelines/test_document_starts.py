@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import feedbench
-from feedbench.datasets import tokens
+from feedbench.datasets.codecs import tokens
 from feedbench.pipelines.readers.fast import documents
 from tests.support.stores import write_files
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from feedbench import UsageError
-from feedbench.compare.entry import plan
+from feedbench.commands.compare.entry import plan
 from feedbench.measure.resolve import resolve
 from tests.support import stores
 from tests.support.paths import LOADERS

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import feedbench
-from feedbench.datasets import images, masks, partial_jpeg
+from feedbench.datasets.codecs import images, masks, partial_jpeg
 from feedbench.model.errors import Unsupported
 from feedbench.pipelines.readers.fast import png, shortcuts, turbojpeg
 from feedbench.pipelines.task import workload_of

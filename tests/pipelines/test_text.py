@@ -12,7 +12,7 @@ import pytest
 
 import feedbench
 from feedbench import UsageError
-from feedbench.datasets.images import as_bytes
+from feedbench.datasets.codecs.images import as_bytes
 from tests.support import stores
 from tests.support.stores import COUNT, TOKENIZER, document, inspected, token_ids, write_files
 

@@ -2,8 +2,8 @@
 
 import pytest
 
+from feedbench.commands.profile.replaceable import findings
 from feedbench.model.result import Stage
-from feedbench.profile.replaceable import findings
 from tests.support import stores
 
 

@@ -12,11 +12,11 @@ from PIL import Image
 
 from feedbench.analysis.stages import Profile
 from feedbench.analysis.training import training_findings
+from feedbench.commands.profile.entry import with_cached_step
 from feedbench.measure.stages import discovery, hooks, timer, wrapping
 from feedbench.measure.target import expand_sweeps, parse_target, with_command
 from feedbench.model.result import CpuUse
 from feedbench.model.tasks import COPY, HAND_OVER, NEXT, OTHER, Place, Task
-from feedbench.profile.entry import with_cached_step
 from tests.support.results import changed
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from feedbench.datasets.detect import open_source
+from feedbench.datasets.index.detect import open_source
 from feedbench.datasets.source import Dataset
 from feedbench.model.codes import Code
 from tests.support.paths import ROOT

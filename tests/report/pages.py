@@ -2,19 +2,19 @@
 
 from msgspec.structs import replace
 
-from feedbench.compare import view as compare_view
-from feedbench.compare.ranking import assemble
-from feedbench.diagnose import view as diagnose_view
+from feedbench.commands.compare import view as compare_view
+from feedbench.commands.compare.ranking import assemble
+from feedbench.commands.diagnose import view as diagnose_view
+from feedbench.commands.profile import timeline
+from feedbench.commands.watch import view as watch_view
+from feedbench.commands.watch.record import Record
+from feedbench.commands.watch.result import result_of
 from feedbench.measure.supervisor.deaths import Death
 from feedbench.model.findings import Finding
 from feedbench.model.result import Checked, Host, MemorySeries, ProcessSeries, Stage, StepSeries
 from feedbench.model.tasks import NEXT, Task
 from feedbench.model.units import MIB
-from feedbench.profile import timeline
 from feedbench.report import html
-from feedbench.watch import view as watch_view
-from feedbench.watch.record import Record
-from feedbench.watch.result import result_of
 from tests.support.results import changed
 
 LONG_NAME = "workers=12,prefetch_factor=4,persistent_workers=true,name=<img src=x>"

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from rich.console import Console
 
 from feedbench import Result
-from feedbench.model.comparison import Estimate
+from feedbench.model.files.comparison import Estimate
 from feedbench.model.findings import Finding
 from feedbench.model.result import MemorySeries, Storage
 from feedbench.report import html, markdown, numbers, summary, terminal

@@ -3,7 +3,7 @@
 import pytest
 
 import feedbench
-from feedbench.system import nvml
+from feedbench.system.gpus import nvml
 from tests.support.fake_pynvml import GPU
 
 

@@ -9,7 +9,7 @@ import sys
 import tempfile
 from importlib import import_module
 
-from feedbench.diagnose.data import DataDiagnosis
+from feedbench.commands.diagnose.data import DataDiagnosis
 from feedbench.measure.protocol import Assignment, Diagnostics
 from feedbench.measure.rank import declared, delivery_log, draws
 from feedbench.measure.rank.loader import Loader

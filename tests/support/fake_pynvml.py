@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pynvml
 
 from feedbench.model.result import Gpu
-from feedbench.system import cuda_order, nvml
+from feedbench.system.gpus import cuda_order, nvml
 
 GIB = 2**30
 

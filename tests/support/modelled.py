@@ -4,7 +4,8 @@ from dataclasses import dataclass, replace
 
 from msgspec import structs
 
-from feedbench.measure.knobs import Knobs
+from feedbench.commands.tune.trials import Tried
+from feedbench.experiment.knobs import Knobs
 from feedbench.model.built import Built
 from feedbench.model.findings import Finding
 from feedbench.model.result import (
@@ -19,7 +20,6 @@ from feedbench.model.result import (
     Window,
 )
 from feedbench.model.scenario import Scenario
-from feedbench.tune.trials import Tried
 
 MIB, BATCH, STEPS = 2**20, 8, 40
 

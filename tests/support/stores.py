@@ -17,12 +17,12 @@ import pyarrow.parquet as pq
 import soundfile
 from PIL import Image
 
-from feedbench.datasets.detect import open_source
+from feedbench.commands.inspect.entry import inspect
 from feedbench.datasets.fields import label_of
 from feedbench.datasets.formats import example, tfrecord
-from feedbench.datasets.found import Hints
 from feedbench.datasets.generators import films, photos
-from feedbench.inspect.entry import inspect
+from feedbench.datasets.index.detect import open_source
+from feedbench.datasets.index.found import Hints
 
 COUNT = 9
 

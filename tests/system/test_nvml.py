@@ -6,7 +6,7 @@ import pytest
 
 from feedbench.history import plugin
 from feedbench.model.result import Gpu
-from feedbench.system import cuda_order, nvml
+from feedbench.system.gpus import cuda_order, nvml
 from tests.support.fake_pynvml import GIB, Card, install
 
 SLICES = [

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from feedbench.system import segments
+from feedbench.system.ram import segments
 
 PID = 10**7  # Above any real one.
 EVER = {PID}

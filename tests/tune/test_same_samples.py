@@ -2,14 +2,14 @@
 
 import pytest
 
+from feedbench.commands.tune.budget import Budget
+from feedbench.commands.tune.outcome import Outcome
+from feedbench.commands.tune.safety import Safety
+from feedbench.commands.tune.same_samples import SameSamples
+from feedbench.commands.tune.trials import Trials
 from feedbench.measure.launcher import Launcher
 from feedbench.measure.resolve import resolve
 from feedbench.model.progress import no_progress
-from feedbench.tune.budget import Budget
-from feedbench.tune.outcome import Outcome
-from feedbench.tune.safety import Safety
-from feedbench.tune.same_samples import SameSamples
-from feedbench.tune.trials import Trials
 from tests.support.modelled import Modelled
 from tests.support.paths import LOADERS
 

@@ -11,13 +11,13 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from feedbench import Tuning
+from feedbench.commands.tune import paste, safety, view
+from feedbench.commands.tune.confirm import Confirmation
+from feedbench.commands.tune.outcome import Outcome
+from feedbench.commands.tune.same_samples import Compared
+from feedbench.commands.tune.search import Search
 from feedbench.model.built import TF_DATA, Built
 from feedbench.model.findings import Finding
-from feedbench.tune import paste, safety, view
-from feedbench.tune.confirm import Confirmation
-from feedbench.tune.outcome import Outcome
-from feedbench.tune.same_samples import Compared
-from feedbench.tune.search import Search
 from tests.released.test_released_files import without_additions
 from tests.support.modelled import MIB, Modelled
 

@@ -7,11 +7,11 @@ import sys
 import pytest
 
 import feedbench
+from feedbench.commands.tune.budget import Budget
+from feedbench.commands.tune.trials import Trials
 from feedbench.measure.launcher import Launcher
 from feedbench.measure.resolve import resolve
 from feedbench.model.progress import no_progress
-from feedbench.tune.budget import Budget
-from feedbench.tune.trials import Trials
 from tests.support.paths import LOADERS, SUPPORT
 
 TUNABLE = LOADERS / "tunable.py"

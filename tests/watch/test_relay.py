@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from feedbench.watch.job import relay
+from feedbench.commands.watch.job import relay
 
 
 @pytest.mark.parametrize(

@@ -7,12 +7,12 @@ from itertools import pairwise
 
 import pytest
 
+from feedbench.commands.watch import growth, job_end, step_shift
+from feedbench.commands.watch.processes import ProcessHistories
+from feedbench.commands.watch.record import Downsampled, ExactReading, ProcessHistory, Record, Steps
 from feedbench.measure.supervisor.deaths import Death
 from feedbench.model.result import MemorySeries
-from feedbench.system.memory import Reading
-from feedbench.watch import growth, job_end, step_shift
-from feedbench.watch.processes import ProcessHistories
-from feedbench.watch.record import Downsampled, ExactReading, ProcessHistory, Record, Steps
+from feedbench.system.ram.memory import Reading
 
 MIB = 2**20
 SEEDS = range(10)

@@ -1,6 +1,6 @@
 """The words of watch's report in a terminal."""
 
-from feedbench.watch import view
+from feedbench.commands.watch import view
 from tests.report.pages import killed
 
 

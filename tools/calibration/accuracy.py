@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 
 import feedbench
-from feedbench.analysis.student import critical_value
+from feedbench.analysis.stats.student import critical_value
 from feedbench.pipelines.catalog import is_installed
 from feedbench.pipelines.workloads.pictures import MEAN, STD
 from tools.calibration.common import Options, Rows, Unavailable, judged

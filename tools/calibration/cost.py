@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 import feedbench
+from feedbench.commands.run.entry import measure
 from feedbench.measure.launcher import Launcher
 from feedbench.measure.protocol import Assignment
 from feedbench.measure.rank.loader import Loader
@@ -22,8 +23,7 @@ from feedbench.measure.resolve import resolve
 from feedbench.model.progress import Progress
 from feedbench.pipelines.catalog import REFERENCE_READERS
 from feedbench.pipelines.staging import StagedData, default_data
-from feedbench.run.entry import measure
-from feedbench.system.segments import Segments
+from feedbench.system.ram.segments import Segments
 from feedbench.system.tree import ProcessTree
 from tools.calibration.common import LOADERS, Options, Rows, judged, succeeded, supervisor_of
 

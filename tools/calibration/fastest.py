@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import feedbench
-from feedbench.analysis import intervals
+from feedbench.analysis.stats import intervals
 from feedbench.pipelines.catalog import REFERENCE_READERS, WORKLOADS
 from feedbench.pipelines.staging import default_data
 from feedbench.report.numbers import with_interval

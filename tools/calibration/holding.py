@@ -12,7 +12,7 @@ from pathlib import Path
 from scipy import stats
 
 import feedbench
-from feedbench.measure import turns
+from feedbench.experiment import turns
 from feedbench.measure.launcher import Launcher
 from feedbench.measure.resolve import resolve
 from feedbench.measure.spec import LaunchEnv

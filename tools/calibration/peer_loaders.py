@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader, Dataset
 
-from feedbench.datasets.video import FRAMES, HEIGHT, WIDTH
+from feedbench.datasets.codecs.video import FRAMES, HEIGHT, WIDTH
 from feedbench.pipelines.workloads.video import MEAN, SIDE, STD
 
 _LENGTH = 1024

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 import feedbench
-from feedbench.model.comparison import Estimate
+from feedbench.model.files.comparison import Estimate
 from feedbench.pipelines.catalog import WORKLOADS, is_installed
 from feedbench.pipelines.staging import default_data
 from feedbench.report.numbers import with_interval

@@ -12,10 +12,10 @@ from pathlib import Path
 
 from scipy import stats
 
+from feedbench.commands.profile import entry
 from feedbench.measure.launcher import Launcher
 from feedbench.model.progress import Progress
-from feedbench.profile import entry
-from feedbench.system.segments import Segments
+from feedbench.system.ram.segments import Segments
 from feedbench.system.tree import ProcessTree
 from tools.calibration.common import Options, Rows, judged, succeeded
 from tools.calibration.cost import taking_turns

@@ -5,10 +5,10 @@ import time
 from pathlib import Path
 
 import feedbench
+from feedbench.commands.run.entry import measure
 from feedbench.measure.launcher import Launcher
 from feedbench.measure.resolve import resolve
 from feedbench.model.progress import Progress
-from feedbench.run.entry import measure
 from feedbench.system import procfs
 from tools.calibration.common import LOADERS, MIB, Options, Rows, judged, succeeded, supervisor_of
 

@@ -13,7 +13,7 @@ from collections import defaultdict
 from pathlib import Path
 
 import feedbench
-from feedbench.analysis import intervals
+from feedbench.analysis.stats import intervals
 from feedbench.pipelines.staging import default_data
 from feedbench.report.numbers import with_interval
 from tools import object_store

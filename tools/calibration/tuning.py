@@ -14,13 +14,13 @@ from pathlib import Path
 from typing import Any
 
 import feedbench
-from feedbench.measure.knobs import Settings
+from feedbench.commands.tune.budget import Budget
+from feedbench.commands.tune.trials import Trials, as_text
+from feedbench.experiment.knobs import Settings
 from feedbench.measure.launcher import Launcher
 from feedbench.measure.resolve import resolve
 from feedbench.model.progress import no_progress
 from feedbench.model.units import size
-from feedbench.tune.budget import Budget
-from feedbench.tune.trials import Trials, as_text
 from tools.calibration.common import Options, Rows, judged
 from tools.calibration.decode import real_photos
 

@@ -6,9 +6,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from random import Random
 
-from feedbench.datasets import audio, fields, images, partial_jpeg, survey
-from feedbench.datasets.detect import open_source
+from feedbench.datasets import fields
+from feedbench.datasets.codecs import audio, images, partial_jpeg
 from feedbench.datasets.errors import BadFileError, DatasetError
+from feedbench.datasets.index import survey
+from feedbench.datasets.index.detect import open_source
 from feedbench.datasets.source import Dataset
 from feedbench.measure import resolve as options
 from feedbench.measure.target import expand_sweeps, parse_set

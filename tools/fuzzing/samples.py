@@ -9,7 +9,7 @@ import numpy as np
 import soundfile
 from PIL import Image
 
-from feedbench.datasets import images
+from feedbench.datasets.codecs import images
 from tools.fuzzing.mutations import EDGES, odd_array, spoil_text, spoil_value
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (40, 24, 3), np.uint8)

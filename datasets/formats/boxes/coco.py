@@ -9,12 +9,12 @@ from typing import Annotated, Any
 
 import msgspec
 
-from feedbench.datasets import splits
 from feedbench.datasets.errors import DatasetError, shown
 from feedbench.datasets.fields import NO_LABEL
 from feedbench.datasets.formats.boxes import table
 from feedbench.datasets.formats.file_table import FileTable, find_root, read_text
-from feedbench.datasets.found import Found
+from feedbench.datasets.index import splits
+from feedbench.datasets.index.found import Found
 from feedbench.datasets.packed import pack
 from feedbench.system.logs import tolerate
 

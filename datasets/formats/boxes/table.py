@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from feedbench.datasets import images
+from feedbench.datasets.codecs import images
 from feedbench.datasets.errors import UNREADABLE, shown
 from feedbench.datasets.formats.file_table import Boxes, FileTable
-from feedbench.datasets.found import Found
+from feedbench.datasets.index.found import Found
 from feedbench.datasets.packed import pack
 from feedbench.datasets.stores import files
 from feedbench.system.logs import tolerate

@@ -7,12 +7,13 @@ from collections import defaultdict
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from feedbench.datasets import fields, splits
+from feedbench.datasets import fields
 from feedbench.datasets.errors import UNREADABLE, DatasetError, cause, shown
 from feedbench.datasets.formats import image_sets
 from feedbench.datasets.formats.boxes import table
 from feedbench.datasets.formats.file_table import FileTable, read_file, text_of
-from feedbench.datasets.found import Found
+from feedbench.datasets.index import splits
+from feedbench.datasets.index.found import Found
 from feedbench.datasets.stores import files, locations
 from feedbench.system.logs import tolerate
 

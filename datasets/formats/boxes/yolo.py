@@ -6,12 +6,12 @@ import re
 from dataclasses import replace
 from typing import Any
 
-from feedbench.datasets import splits
 from feedbench.datasets.errors import UNREADABLE, BadFileError, DatasetError, cause, shown
 from feedbench.datasets.formats import image_sets, previews
 from feedbench.datasets.formats.boxes import table
 from feedbench.datasets.formats.file_table import FileTable, read_text, text_of
-from feedbench.datasets.found import Found
+from feedbench.datasets.index import splits
+from feedbench.datasets.index.found import Found
 from feedbench.datasets.packed import pack
 from feedbench.datasets.stores import files, locations
 from feedbench.system.logs import tolerate

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from feedbench.datasets import fields, tokens
+from feedbench.datasets import fields
+from feedbench.datasets.codecs import tokens
 from feedbench.datasets.errors import UNREADABLE, shown
 from feedbench.datasets.formats.columnar import groups
 from feedbench.datasets.formats.columnar.groups import Absent, File, Group

@@ -10,12 +10,13 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from feedbench.datasets import fields, tokens
+from feedbench.datasets import fields
+from feedbench.datasets.codecs import tokens
 from feedbench.datasets.errors import UNREADABLE, DatasetError, cause, shown
 from feedbench.datasets.formats.columnar.columns import Columns
 from feedbench.datasets.formats.columnar.groups import File, Group, as_damage, chunks_of
 from feedbench.datasets.formats.shards import missing_shards
-from feedbench.datasets.found import Found
+from feedbench.datasets.index.found import Found
 from feedbench.datasets.stores import files
 from feedbench.model.errors import nearest
 

@@ -9,12 +9,13 @@ from itertools import chain, islice
 
 import numpy as np
 
-from feedbench.datasets import fields, kinds, splits
+from feedbench.datasets import fields
 from feedbench.datasets.errors import DatasetError, shown
 from feedbench.datasets.formats.file_table import FileTable, find_root, read_text, text_of
 from feedbench.datasets.formats.manifests import roots, rows, spans
 from feedbench.datasets.formats.manifests.rows import Row
-from feedbench.datasets.found import Found
+from feedbench.datasets.index import kinds, splits
+from feedbench.datasets.index.found import Found
 from feedbench.datasets.packed import Packer
 from feedbench.datasets.stores import files
 from feedbench.model.errors import nearest

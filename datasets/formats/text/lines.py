@@ -12,12 +12,13 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from feedbench.datasets import fields, storage, tokens
+from feedbench.datasets import fields, storage
+from feedbench.datasets.codecs import tokens
 from feedbench.datasets.errors import MAX_SAMPLE_BYTES, UNREADABLE, DatasetError, shown
 from feedbench.datasets.formats.file_table import read_text
 from feedbench.datasets.formats.manifests import rows
 from feedbench.datasets.formats.shards import GZIP_ERRORS, Shards
-from feedbench.datasets.found import Found
+from feedbench.datasets.index.found import Found
 from feedbench.datasets.stores import files
 from feedbench.datasets.stores.files import ReadAt
 from feedbench.datasets.stores.link import Link

@@ -12,10 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from feedbench.datasets import storage
+from feedbench.datasets.codecs.tokens import Ids
 from feedbench.datasets.fields import Record
 from feedbench.datasets.source import Blocks, Dataset, Read, Source
 from feedbench.datasets.stores.link import Link
-from feedbench.datasets.tokens import Ids
 
 _PACKED_TOGETHER = 1000
 

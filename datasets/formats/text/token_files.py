@@ -12,11 +12,11 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from feedbench.datasets import npy
+from feedbench.datasets.codecs import npy
 from feedbench.datasets.errors import UNREADABLE, cause, shown
 from feedbench.datasets.fields import Record
 from feedbench.datasets.formats.shards import Shards, missing_shards
-from feedbench.datasets.found import Found
+from feedbench.datasets.index.found import Found
 from feedbench.datasets.stores import files
 from feedbench.datasets.stores.files import ReadAt
 from feedbench.system.logs import tolerate

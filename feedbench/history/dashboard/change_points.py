@@ -14,7 +14,7 @@ from asv.step_detect import solve_potts_approx
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from feedbench.analysis.student import critical_value
+from feedbench.analysis.stats.student import critical_value
 from feedbench.history.dashboard.records import Metric, Reading
 
 Floats = NDArray[np.float64]

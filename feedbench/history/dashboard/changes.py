@@ -19,8 +19,8 @@ from feedbench.history.dashboard.records import (
     Run,
     Timeline,
 )
+from feedbench.model.files.stored import Stored
 from feedbench.model.result import StageChange
-from feedbench.model.stored import Stored
 
 FALSE_ALARMS = 0.05  # The chance of any in a whole history, shared among all pairs of results.
 _SHARES = {"speed": 6, "memory": 1, "other": 1}  # Of that chance. Timings are the noisiest.

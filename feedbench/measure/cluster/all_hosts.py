@@ -13,7 +13,7 @@ from feedbench.measure.protocol import (
     TimeCachedStep,
     Trained,
 )
-from feedbench.measure.supervisor.suspensions import Span, overlap
+from feedbench.measure.supervisor.sampling.suspensions import Span, overlap
 from feedbench.measure.supervisor.this_host import ThisHost
 
 _CLOCK_ROUNDS = 8

@@ -10,7 +10,7 @@ from msgspec.structs import astuple, replace
 
 from feedbench.measure.protocol import CachedStep, Chosen, Imported
 from feedbench.measure.spec import LaunchSpec
-from feedbench.measure.supervisor.sampler import Sampler, memory_series
+from feedbench.measure.supervisor.sampling.sampler import Sampler, memory_series
 from feedbench.measure.supervisor.timing import metrics
 from feedbench.measure.supervisor.timing.lockstep import Lockstep, Step
 from feedbench.model.codes import Code
@@ -29,7 +29,7 @@ from feedbench.model.result import (
 from feedbench.model.scenario import LOADER_OPTIONS, Scenario
 from feedbench.model.units import duration
 from feedbench.pipelines.catalog import WORKLOADS
-from feedbench.system.memory import Reading
+from feedbench.system.ram.memory import Reading
 
 # The kernel counts a process's reads from block devices, and not from every other kind.
 _READS_COUNTED_ON = ("ext", "xfs", "btrfs", "f2fs", "overlay", "tmpfs", "vfat", "exfat", "squashfs")

@@ -14,8 +14,9 @@ from feedbench.model.codes import Code
 from feedbench.model.result import Window
 from feedbench.model.scenario import Scenario
 from feedbench.model.units import counted
-from feedbench.system import procfs, segments
+from feedbench.system import procfs
 from feedbench.system.logs import tolerate
+from feedbench.system.ram import segments
 
 _TAIL_LINES = 12
 _MOST_LISTED = 4

@@ -16,7 +16,7 @@ from feedbench.measure.rank import overrides
 from feedbench.measure.spec import LaunchSpec
 from feedbench.measure.supervisor import assignments, failure, results, scripts
 from feedbench.measure.supervisor.diagnostics import DiagnosticLoop
-from feedbench.measure.supervisor.requests import RequestCount
+from feedbench.measure.supervisor.sampling.requests import RequestCount
 from feedbench.measure.supervisor.this_host import ThisHost
 from feedbench.measure.supervisor.timing.lockstep import Lockstep
 from feedbench.measure.supervisor.timing.phases import Phases

@@ -9,17 +9,17 @@ from typing import Any
 
 from feedbench.measure.leftovers import PidFile
 from feedbench.measure.spec import LaunchSpec
-from feedbench.measure.supervisor.cpu_sampler import CpuSampler
-from feedbench.measure.supervisor.gpu_sampler import GpuSampler
 from feedbench.measure.supervisor.ranks import Ranks
-from feedbench.measure.supervisor.sampler import Sampler
-from feedbench.measure.supervisor.suspensions import Span, Suspensions
+from feedbench.measure.supervisor.sampling.cpu_sampler import CpuSampler
+from feedbench.measure.supervisor.sampling.gpu_sampler import GpuSampler
+from feedbench.measure.supervisor.sampling.sampler import Sampler
+from feedbench.measure.supervisor.sampling.suspensions import Span, Suspensions
 from feedbench.measure.supervisor.watchdog import Watchdog
 from feedbench.model.result import Host
 from feedbench.model.units import MIB
 from feedbench.system import host
-from feedbench.system.memory import TreeMemory
-from feedbench.system.segments import Segments
+from feedbench.system.ram.memory import TreeMemory
+from feedbench.system.ram.segments import Segments
 from feedbench.system.tree import ProcessTree
 
 _REFILL_CAP_S = 8.0

@@ -12,10 +12,11 @@ from feedbench.measure.protocol import CachedStep, Finished, Ready, Trained, Wor
 from feedbench.measure.spec import LaunchSpec
 from feedbench.measure.supervisor import deaths, failure, scripts
 from feedbench.measure.supervisor.ranks import Ranks
-from feedbench.measure.supervisor.sampler import Sampler
-from feedbench.measure.supervisor.suspensions import Suspensions
-from feedbench.system import procfs, segments
+from feedbench.measure.supervisor.sampling.sampler import Sampler
+from feedbench.measure.supervisor.sampling.suspensions import Suspensions
+from feedbench.system import procfs
 from feedbench.system.cgroup import Cgroup
+from feedbench.system.ram import segments
 from feedbench.system.scratch import mentions_full_disk
 from feedbench.system.tree import ProcessTree
 

@@ -10,7 +10,7 @@ import shutil
 import stat
 from pathlib import Path
 
-from feedbench.model.atomic import write_atomically
+from feedbench.model.files.atomic import write_atomically
 from feedbench.system.logs import tolerate
 from feedbench.system.overlay.layer import Entries, Entry, Layer
 from feedbench.system.overlay.marks import MIRROR

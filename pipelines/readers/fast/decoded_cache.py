@@ -12,8 +12,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from feedbench.datasets import cache, fields, images, storage, survey
+from feedbench.datasets import cache, fields, storage
+from feedbench.datasets.codecs import images
 from feedbench.datasets.fields import Record
+from feedbench.datasets.index import survey
 from feedbench.datasets.source import Dataset
 from feedbench.datasets.stores import files
 from feedbench.datasets.threads import in_threads

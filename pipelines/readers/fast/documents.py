@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from feedbench.datasets import tokens
+from feedbench.datasets.codecs import tokens
 from feedbench.datasets.stores import files
 from feedbench.pipelines.task import Key, Task
 from feedbench.pipelines.workloads.base import Allocate, Batch

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from feedbench.datasets import images
+from feedbench.datasets.codecs import images
 
 try:
     from imagecodecs import deflate_encode, spng_decode

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 import simplejpeg
 
-from feedbench.datasets import fields, images, partial_jpeg
+from feedbench.datasets import fields
+from feedbench.datasets.codecs import images, partial_jpeg
+from feedbench.datasets.codecs.images import Pixels
 from feedbench.datasets.fields import Record
-from feedbench.datasets.images import Pixels
 from feedbench.model.errors import Unsupported
 from feedbench.pipelines.readers.fast import png, turbojpeg
 from feedbench.pipelines.workloads.base import Decoded, Draws, Sample, Workload

@@ -6,7 +6,8 @@ from typing import Any
 import grain
 import numpy as np
 
-from feedbench.datasets import fields, images
+from feedbench.datasets import fields
+from feedbench.datasets.codecs import images
 from feedbench.pipelines.task import Task
 from feedbench.pipelines.workloads import pictures
 from feedbench.pipelines.workloads.classify import SIDE, Classify, choose_crop

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import spdl.io
 
-from feedbench.datasets import fields, images
+from feedbench.datasets import fields
+from feedbench.datasets.codecs import images
 from feedbench.pipelines.task import Key, Task
 from feedbench.pipelines.workloads import pictures
 from feedbench.pipelines.workloads.base import Batch, Draws

@@ -8,7 +8,8 @@ from PIL import Image
 from torch.utils.data import default_collate
 from torchvision import transforms
 
-from feedbench.datasets import fields, images
+from feedbench.datasets import fields
+from feedbench.datasets.codecs import images
 from feedbench.pipelines.readers.torch.loader import Batches, build
 from feedbench.pipelines.task import Key
 from feedbench.pipelines.workloads import classify, pictures

@@ -8,7 +8,8 @@ from torch.utils.data import default_collate
 from torchvision import io
 from torchvision.transforms import v2
 
-from feedbench.datasets import fields, images
+from feedbench.datasets import fields
+from feedbench.datasets.codecs import images
 from feedbench.pipelines.readers.torch.loader import Batches, build
 from feedbench.pipelines.task import Key, Task
 from feedbench.pipelines.workloads import classify, pictures

@@ -10,7 +10,8 @@ from pathlib import Path
 
 import numpy as np
 
-from feedbench.datasets import fields, images, storage
+from feedbench.datasets import fields, storage
+from feedbench.datasets.codecs import images
 from feedbench.pipelines.task import Task
 
 

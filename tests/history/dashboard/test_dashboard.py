@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 from asv_runner.statistics import compute_stats
 
+from feedbench.commands.dashboard.command import main
+from feedbench.commands.dashboard.options import Options
 from feedbench.history.dashboard.changes import Dashboard
-from feedbench.history.dashboard.command import main
 from feedbench.history.dashboard.commits import link_prefix
-from feedbench.history.dashboard.options import Options
 from feedbench.history.dashboard.project import Project
 from feedbench.history.dashboard.results import read_runs
 from feedbench.model.errors import UsageError

@@ -6,8 +6,8 @@ import shutil
 
 import pytest
 
-from feedbench.history.dashboard.command import main
-from feedbench.history.dashboard.options import Options
+from feedbench.commands.dashboard.command import main
+from feedbench.commands.dashboard.options import Options
 from tests.history.dashboard.published import publish, regressions
 from tests.history.dashboard.tabs import (
     chart,

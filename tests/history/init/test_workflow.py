@@ -10,9 +10,9 @@ from types import SimpleNamespace
 import pytest
 import yaml
 
-from feedbench.history.init.command import main
-from feedbench.history.init.options import Options
-from feedbench.history.init.workflow import PATH
+from feedbench.commands.init.command import main
+from feedbench.commands.init.options import Options
+from feedbench.commands.init.workflow import PATH
 from tests.support.paths import ROOT
 from tests.support.repositories import HOLDER, LOADER, Repo
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from feedbench.analysis.student import critical_value
+from feedbench.analysis.stats.student import critical_value
 from tests.support import stores
 from tests.support.environments import OLDEST_PYTHON, Environment, lower_bounds
 from tests.support.repositories import HOLDER, QUICK, with_a_loader
@@ -14,7 +14,7 @@ pytestmark = pytest.mark.slow
 EXTRAS = "data", "remote", "text", "video"
 INSPECT_EACH = """
 import json, sys
-from feedbench.inspect.entry import inspect
+from feedbench.commands.inspect.entry import inspect
 
 found = [inspect(path, lambda progress: None) for path in sys.argv[1:]]
 print(json.dumps([[each.format, each.samples, each.bad_files] for each in found]))
@@ -59,5 +59,5 @@ def test_a_store_is_read(lowest, s3, tmp_path):
 
 
 def test_intervals_are_as_wide_as_with_the_pinned_versions(lowest):
-    script = "from feedbench.analysis.student import *; print(critical_value(2.5, 0.025))"
+    script = "from feedbench.analysis.stats.student import *; print(critical_value(2.5, 0.025))"
     assert float(lowest.evaluate(script)) == pytest.approx(critical_value(2.5, 0.025))

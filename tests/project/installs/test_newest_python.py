@@ -5,7 +5,7 @@ To add a case, put its loader in `support/loaders/default_workers.py` and call `
 
 import pytest
 
-from feedbench.analysis.student import critical_value
+from feedbench.analysis.stats.student import critical_value
 from tests.support import stores
 from tests.support.environments import Environment
 
@@ -38,7 +38,7 @@ def test_tokenizers_gives_the_same_ids_since_its_new_interface(newest, tmp_path)
     newest.install("tokenizers>=1", "pillow", "simplejpeg")
     script = """
 import sys
-from feedbench.datasets.tokens import encode
+from feedbench.datasets.codecs.tokens import encode
 print([ids.tolist() for ids in encode(sys.argv[2:], sys.argv[1])])
 """
     rows, tokenizer = range(stores.COUNT), stores.jsonl(tmp_path) / "tokenizer.json"
@@ -48,5 +48,5 @@ print([ids.tolist() for ids in encode(sys.argv[2:], sys.argv[1])])
 
 def test_intervals_are_as_wide_with_the_newest_mpmath(newest):
     """SymPy holds it back wherever torch is installed, as it is for the other tests."""
-    script = "from feedbench.analysis.student import *; print(critical_value(2.5, 0.025))"
+    script = "from feedbench.analysis.stats.student import *; print(critical_value(2.5, 0.025))"
     assert float(newest.evaluate(script)) == pytest.approx(critical_value(2.5, 0.025))

@@ -1,0 +1,1 @@
+"""Named arrays, in npz and HDF5 files."""

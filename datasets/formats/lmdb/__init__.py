@@ -1,0 +1,1 @@
+"""LMDB, and the pickles that it often holds."""

@@ -1,0 +1,1 @@
+"""Go from `--data` to an index of its samples. It runs in the command, or in FastLoader."""

@@ -1,0 +1,143 @@
+"""Bisect a regression with pairs of launches against the base. Runs in the command."""
+
+import math
+import statistics
+from collections import defaultdict
+from collections.abc import Callable
+
+from feedbench.commands.check import gates
+from feedbench.commands.check.outcome import Gate, Search, Tried
+from feedbench.commands.check.sides import SideLacksLoader, Sides
+from feedbench.commands.check.span import Span
+from feedbench.commands.check.trial import SideFailed, Trial
+from feedbench.model.codes import Code
+from feedbench.model.findings import Finding
+from feedbench.model.progress import OnProgress
+from feedbench.model.result import StageChange
+
+_LEAST_NOISE = 0.015  # Of a pair. A few pairs can agree by luck.
+_SURE = 2.5  # Standard errors.
+_MORE_PAIRS = 3
+_LEAST_PAIRS = (1, 3)  # Of a commit in the first search, and in a second if that went astray.
+
+
+class Bisection:
+    """`whole` is the Trial of the span's two ends, which has found a regression."""
+
+    def __init__(self, sides: Sides, span: Span, whole: Trial, on_progress: OnProgress) -> None:
+        self._sides, self._span, self._base = sides, span, whole.base
+        self._on_progress = on_progress
+        gate = gates.clearest(whole.gates)
+        self._metric = gate.metric
+        self._logs: dict[str, list[float]] = defaultdict(list)
+        self._logs[span.head] = [*map(math.log, gates.costs(whole.pairs, gate.metric))]
+        # Halfway is the surest. But a large regression may have several steps: seek the first.
+        half = statistics.fmean(self._logs[span.head]) / 2
+        self._threshold = min(half, max(math.log1p(gate.limit), 3 * self._noise()))
+        self._tried: dict[str, Tried] = {}
+        self._suspects: list[str] = []
+        self._own: Gate | None = None
+        self.first_bad_commit: str | None = None
+        self.slower_stages: list[StageChange] = []
+
+    @property
+    def search(self) -> Search:
+        own_cost = self._own.cost if self._own else None
+        subject = self._span.repository.subject(self._suspects[-1]) if self._suspects else ""
+        return Search(self._metric, [*self._tried.values()], self._suspects, subject, own_cost)
+
+    def run(self, seconds: float | None, on_commit: Callable[[], None]) -> list[Finding]:
+        """Search, and return why no one commit is named, if none is."""
+        for least_pairs in _LEAST_PAIRS:
+            earlier, self._suspects = self._suspects, self._narrow(least_pairs, on_commit)
+            if self._suspects != earlier and self._is_confirmed(seconds):
+                break
+        else:
+            why = (
+                f"It first shows at {self._named(self._suspects[-1])}, but that commit alone is "
+                "not clearly worse than the one before it. It may have built up over several."
+            )
+            return [self._no_culprit(why)]
+        if len(self._suspects) > 1:
+            names = ", ".join(map(self._named, self._suspects))
+            return [self._no_culprit(f"It is one of these, of which only the last runs: {names}.")]
+        [self.first_bad_commit] = self._suspects
+        return []
+
+    def _narrow(self, least_pairs: int, on_commit: Callable[[], None]) -> list[str]:
+        bad, good = self._span.head, list[str]()
+        skipped = {commit for commit, each in self._tried.items() if each.outcome == "skipped"}
+        while commit := self._span.middle(bad, good, skipped):
+            left = len(self._span.suspects(bad, good))
+            self._tried[commit] = tried = self._try(commit, least_pairs, left)
+            on_commit()
+            if tried.outcome == "bad":
+                bad = commit
+            elif tried.outcome == "good":
+                good.append(commit)
+            else:
+                skipped.add(commit)
+        return self._span.suspects(bad, good)
+
+    def _try(self, commit: str, least_pairs: int, left: int) -> Tried:
+        logs, subject = self._logs[commit], self._span.repository.subject(commit)
+        with self._sides.exported(commit[:8], commit) as side:
+            trial = Trial(self._sides, self._base, side, {}, f"{left} suspects left, ")
+            try:
+                while not self._is_clear(logs, least_pairs):
+                    trial.add_pair(self._on_progress)
+                    if not (costs := gates.costs(trial.pairs[-1:], self._metric)):
+                        return Tried(commit, subject, "skipped", why="It was not measured.")
+                    logs.append(math.log(costs[0]))
+            except (SideFailed, SideLacksLoader) as error:
+                if error.side is not side:
+                    raise
+                return Tried(commit, subject, "skipped", why=error.why)
+        mean = statistics.fmean(logs)
+        is_bad = mean > self._threshold
+        return Tried(commit, subject, "bad" if is_bad else "good", len(logs), math.exp(mean))
+
+    def _is_clear(self, logs: list[float], least_pairs: int) -> bool:
+        if len(logs) < least_pairs:
+            return False
+        distance = abs(statistics.fmean(logs) - self._threshold)
+        is_sure = distance > _SURE * self._noise() / math.sqrt(len(logs))
+        return is_sure or len(logs) >= least_pairs + _MORE_PAIRS
+
+    def _noise(self) -> float:
+        """Return the standard deviation of one pair, pooled over the commits."""
+        groups = [logs for logs in self._logs.values() if len(logs) > 1]
+        squares = sum(statistics.variance(logs) * (len(logs) - 1) for logs in groups)
+        return max(_LEAST_NOISE, math.sqrt(squares / sum(len(logs) - 1 for logs in groups)))
+
+    def _is_confirmed(self, seconds: float | None) -> bool:
+        """Check the last suspect against the commit before them, with launches of their own.
+
+        The pairs that chose it cannot also vouch for it.
+        """
+        last, parent = self._suspects[-1], self._span.repository.commit(f"{self._suspects[0]}^")
+        try:
+            return self._is_worse(last, parent or self._span.base, seconds)
+        except (SideFailed, SideLacksLoader) as error:
+            if error.side.commit != parent:
+                raise
+            return self._is_worse(last, self._span.base, seconds)
+
+    def _is_worse(self, commit: str, before: str, seconds: float | None) -> bool:
+        limits = {self._metric: math.expm1(self._threshold / 2)}
+        with (
+            self._sides.exported(before[:8], before) as base,
+            self._sides.exported(commit[:8], commit) as own,
+        ):
+            trial = Trial(self._sides, base, own, limits, "confirming, ")
+            trial.decide(seconds, self._on_progress, lambda: None)
+            [self._own] = trial.gates
+            self.slower_stages = trial.slower_stages(self._on_progress)
+        return self._own.outcome == "regression"
+
+    def _named(self, commit: str) -> str:
+        return f"{commit[:8]} ({self._span.repository.subject(commit)})"
+
+    def _no_culprit(self, why: str) -> Finding:
+        message = f"No one commit can be named. {why}"
+        return Finding(Code.NO_CULPRIT, "warning", message, {"suspects": self._suspects})

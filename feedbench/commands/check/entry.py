@@ -1,0 +1,119 @@
+"""Check the working tree against a commit, or search the commits since it. Runs in the command."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from feedbench.commands.check import gates
+from feedbench.commands.check.bisection import Bisection
+from feedbench.commands.check.options import Options
+from feedbench.commands.check.outcome import Check
+from feedbench.commands.check.sides import Side, SideLacksLoader, Sides
+from feedbench.commands.check.span import UNSHALLOW, Span
+from feedbench.commands.check.trial import SideFailed, Trial
+from feedbench.measure.launcher import Launcher
+from feedbench.measure.resolve import FIXED_STEPS, resolve, with_fixed_work
+from feedbench.model.codes import Code
+from feedbench.model.credentials import redacted
+from feedbench.model.errors import UsageError
+from feedbench.model.files.stored import SaveSoFar
+from feedbench.model.findings import INTERRUPTED, Finding, gravest_first, has_error
+from feedbench.model.progress import OnProgress
+from feedbench.model.result import StageChange, findings_with
+from feedbench.system.git import Repository
+
+_DIRTY = Finding(
+    Code.UNCOMMITTED_CHANGES,
+    "warning",
+    "The working tree has uncommitted changes, which --find did not measure. "
+    "Run check without --find for them.",
+)
+
+
+class Checker:
+    """One check. Creating it validates the options and finds the base; `run` makes the launches."""
+
+    def __init__(self, options: Options) -> None:
+        self._options = options
+        self._scenario = with_fixed_work(resolve(options.target, options.scenario))
+        self._limits = dict.fromkeys(gates.METRICS, options.max_slowdown)
+        self._limits[gates.MEMORY] = options.max_memory
+        self._repository = repository = Repository.around(Path.cwd())
+        if not (commit := repository.commit(options.base)):
+            fetch = UNSHALLOW * repository.is_shallow
+            raise UsageError(f"--base {options.base} names no commit in {repository.root}.{fetch}")
+        self._span = Span.up_to_head(repository, options.base, commit) if options.find else None
+        self._commit = self._span.base if self._span else commit
+        self._notes = [_DIRTY] if options.find and repository.is_dirty else []
+        self._stages: list[StageChange] = []
+        self._bisection: Bisection | None = None
+
+    def run(self, on_progress: OnProgress, save: SaveSoFar) -> Check:
+        options, span = self._options, self._span
+        with Launcher(least_epoch_steps=FIXED_STEPS[0]) as launcher, ExitStack() as checkouts:
+            sides = Sides(launcher, self._repository, self._scenario, options)
+            base = checkouts.enter_context(sides.exported(options.base, self._commit))
+            own = checkouts.enter_context(sides.exported("HEAD", span.head)) if span else Side()
+            trial = Trial(sides, base, own, self._limits)
+            try:
+                findings = self._decide(sides, trial, on_progress, save)
+            except SideLacksLoader as lack:
+                if lack.side is own:
+                    raise UsageError(f"{lack}, and --find measures only commits") from None
+                message = f"{lack}, so there is nothing to compare with."
+                findings = [Finding(Code.NO_BASELINE, "warning", message)]
+            except SideFailed as failed:
+                findings = [failed.finding]
+            except KeyboardInterrupt:
+                findings = [INTERRUPTED]
+        return self._outcome(trial, findings)
+
+    def _decide(
+        self, sides: Sides, trial: Trial, on_progress: OnProgress, save: SaveSoFar
+    ) -> list[Finding]:
+        def save_so_far() -> None:
+            save(lambda: self._outcome(trial, [INTERRUPTED]))
+
+        trial.decide(self._options.max_time, on_progress, save_so_far)
+        if not self._span:
+            self._stages = trial.slower_stages(on_progress)
+        elif gates.overall(trial.gates) == "regression":
+            self._bisection = Bisection(sides, self._span, trial, on_progress)
+            findings = self._bisection.run(self._options.max_time, save_so_far)
+            self._stages = self._bisection.slower_stages
+            return findings
+        else:
+            why = f"No regression was found between {trial.base.name} and HEAD to search for."
+            return [Finding(Code.NO_CULPRIT, "info", why)]
+        return []
+
+    def _outcome(self, trial: Trial, findings: list[Finding]) -> Check:
+        base, head, found = trial.base.name, trial.own.name, trial.gates
+        check = Check(
+            outcome="failed" if has_error(findings) else gates.overall(found),
+            target=redacted(self._scenario.target),
+            base=base,
+            base_commit=self._commit,
+            pairs=len(trial.pairs),
+            gates=found,
+            comparisons=gates.ratios(trial.pairs, base, head, self._scenario.gpus),
+            results=[result for _, result in trial.results],
+            sides=[name for name, _ in trial.results],
+            findings=gravest_first([*findings, *self._notes, *_writes_discarded(trial)]),
+            head=head,
+            slower_stages=self._stages,
+        )
+        if bisection := self._bisection:
+            return replace(
+                check, search=bisection.search, first_bad_commit=bisection.first_bad_commit
+            )
+        return check
+
+
+def _writes_discarded(trial: Trial) -> Iterator[Finding]:
+    for side in (trial.base.name, trial.own.name):
+        results = [result for name, result in trial.results if name == side]
+        for found in findings_with(Code.WRITES_DISCARDED, results)[:1]:
+            yield replace(found, message=f"In {side}: {found.message}")

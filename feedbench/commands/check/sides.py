@@ -1,0 +1,190 @@
+"""Launch the two sides of a check, each a commit or the working tree. Runs in the command."""
+
+import random
+import shutil
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from msgspec import structs
+
+from feedbench.analysis import stages
+from feedbench.commands.check import pairs
+from feedbench.commands.check.gates import Pair
+from feedbench.commands.check.options import Options
+from feedbench.commands.check.outcome import WORKING_TREE
+from feedbench.commands.run.entry import PROFILE, result_of, to_profile
+from feedbench.experiment.turns import can_take_turns
+from feedbench.measure import other_commit
+from feedbench.measure.launch import Launch, LoaderRejected
+from feedbench.measure.launcher import Launcher
+from feedbench.measure.other_commit import CommitLacksLoader
+from feedbench.measure.protocol import Diagnostics
+from feedbench.measure.spec import DEFAULT_ENV, LaunchEnv, LaunchSpec
+from feedbench.model.progress import OnProgress, Progress, labelled
+from feedbench.model.result import Result, Stage
+from feedbench.model.scenario import Scenario
+from feedbench.system.git import Repository
+
+_NO_BYTECODE = {"PYTHONDONTWRITEBYTECODE": "1"}  # Keep .pyc files out of the working tree.
+
+
+@dataclass(eq=False)
+class Side:
+    name: str = WORKING_TREE
+    commit: str = ""
+    checkout: Path | None = None
+    # Of its last launch, if that left room for another and both can import at once.
+    preloadable: LaunchSpec | None = None
+
+
+class SideLacksLoader(Exception):
+    def __init__(self, side: Side, lack: object) -> None:
+        super().__init__(f"{side.name} ({side.commit[:8]}) {lack}")
+        self.side, self.why = side, f"It {lack}."
+
+
+class Sides:
+    """Launches of one scenario. `options` are those that it was resolved from."""
+
+    def __init__(
+        self, launcher: Launcher, repository: Repository, scenario: Scenario, options: Options
+    ) -> None:
+        self._launcher = launcher
+        self._repository = repository
+        self._scenario = scenario
+        self._options = options
+
+    @contextmanager
+    def exported(self, name: str, commit: str) -> Iterator[Side]:
+        folder = Path(tempfile.mkdtemp(dir=self._launcher.scratch.path))
+        try:
+            self._repository.export(commit, checkout := folder / self._repository.root.name)
+            yield Side(name, commit, checkout)
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+
+    def measure(
+        self, order: Sequence[Side], on_progress: OnProgress, label: str
+    ) -> tuple[list[Result], Pair]:
+        """Return the Results, which end at one that failed, and any figures from taking turns."""
+        from_turns: Pair = {}, {}
+        shown = [labelled(on_progress, f"{label}, {side.name}") for side in order]
+        if self._scenario.reader and self._repository.is_feedbench:
+            results = [self._run_its_own_command(order[0], shown[0])]
+            if results[0].status == "ok":
+                results.append(self._run_its_own_command(order[1], shown[1]))
+            return results, from_turns
+        with ExitStack() as stack:
+            launches = self._in_order(order, shown, stack)
+            if (first := next(launches)).result.status == "failed":
+                return [result_of(first)], from_turns
+            if waits := pairs.can_wait_for_another(first.result):
+                first.pause()
+            else:
+                first.finish()
+            second = next(launches)
+            if waits and can_take_turns(second.result):
+                second.pause()
+                from_turns = pairs.figures_from_turns([first, second], self._options.max_slowdown)
+            return [result_of(first), result_of(second)], from_turns
+
+    def profile(self, both: Sequence[Side], on_progress: OnProgress) -> list[list[Stage]]:
+        """Return each side's stages. If it can, it runs both at once, to meet the same load."""
+        if self._scenario.reader:  # Its stages are timed in today's code, whatever the side.
+            return [[] for _ in both]
+        seed, found = _new_seed(), []
+        with ExitStack() as stack:
+            preloaded = self._preload(both, seed, on_progress, stack, PROFILE)
+            for launch in preloaded:
+                launch.go()
+            for launch in preloaded:
+                launch.await_result(on_progress)
+            one_by_one = (
+                stack.enter_context(self._start(side, seed, on_progress, PROFILE)) for side in both
+            )
+            for side, launch in zip(both, preloaded or one_by_one, strict=True):
+                listed = stages.of_launch(launch.finish()).stages
+                found.append([_in_the_repository(stage, side) for stage in listed])
+        return found
+
+    def _in_order(
+        self, order: Sequence[Side], shown: Sequence[OnProgress], stack: ExitStack
+    ) -> Iterator[Launch]:
+        """Yield each side's launch once it is measured. The next is measured only when asked."""
+        seed = _new_seed()
+        preloaded = self._preload(order, seed, shown[0], stack)
+        for at, (side, on_progress) in enumerate(zip(order, shown, strict=True)):
+            if preloaded:
+                (launch := preloaded[at]).go()
+                launch.await_result(on_progress)
+            else:
+                launch = stack.enter_context(self._start(side, seed, on_progress))
+            side.preloadable = launch.spec if _can_preload(launch.result) else None
+            yield launch
+
+    def _preload(
+        self,
+        both: Sequence[Side],
+        seed: int,
+        on_progress: OnProgress,
+        stack: ExitStack,
+        diagnostics: Diagnostics | None = None,
+    ) -> list[Launch]:
+        """Return both launches with their imports done, or none if they must start one by one."""
+        specs, launches = [side.preloadable for side in both if side.preloadable], []
+        for spec in specs if len(specs) == len(both) else ():
+            scenario = to_profile(spec.scenario) if diagnostics else spec.scenario
+            launch = self._launcher.preload(scenario, replace(spec.env, seed=seed), diagnostics)
+            launches.append(stack.enter_context(launch))
+        for launch in launches:
+            launch.await_imports(on_progress)
+        return launches
+
+    def _start(
+        self, side: Side, seed: int, on_progress: OnProgress, diagnostics: Diagnostics | None = None
+    ) -> Launch:
+        scenario = to_profile(self._scenario) if diagnostics else self._scenario
+        env: LaunchEnv = DEFAULT_ENV
+        try:
+            if side.checkout:
+                scenario, env = other_commit.relocate(self._repository, scenario, side.checkout)
+            env = replace(env, variables=_NO_BYTECODE, seed=seed, of_a_commit=True)
+            return self._launcher.start(scenario, on_progress, env, diagnostics)
+        except CommitLacksLoader as lack:
+            raise SideLacksLoader(side, lack) from None
+        except LoaderRejected as error:
+            if not side.checkout:
+                raise
+            raise SideLacksLoader(side, f"cannot run it ({error})") from None
+
+    def _run_its_own_command(self, side: Side, on_progress: OnProgress) -> Result:
+        """Measure with that side's own feedbench, whose readers are the code under test."""
+        on_progress(Progress("import"))
+        code = side.checkout or self._repository.root
+        flags = self._options.scenario | {"steps": self._scenario.steps}
+        try:
+            return other_commit.measure(code, self._scenario.target, flags, _NO_BYTECODE)
+        except CommitLacksLoader as lack:
+            raise SideLacksLoader(side, lack) from None
+
+
+def _new_seed() -> int:
+    """Return a seed for both sides. Each pair has its own, so that no one shuffle decides."""
+    return random.getrandbits(30)
+
+
+def _can_preload(result: Result) -> bool:
+    """Whether it is a user's function, of which two launches will be alive together anyway."""
+    is_function = not (result.scenario.reader or result.scenario.command)
+    return is_function and pairs.can_wait_for_another(result)
+
+
+def _in_the_repository(stage: Stage, side: Side) -> Stage:
+    """Return the stage with its file named as in the repository, since the checkout will go."""
+    if not (stage.where and side.checkout):
+        return stage
+    where = stage.where.rpartition(f"{side.checkout.parent.name}/{side.checkout.name}/")[2]
+    return structs.replace(stage, where=where)

@@ -1,0 +1,1 @@
+"""`feedbench dashboard`: the page of an asv history."""

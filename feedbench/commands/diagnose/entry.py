@@ -1,0 +1,168 @@
+"""Run the checks of `diagnose`, and gather them in one Result. Runs in the command.
+
+docs/architecture.md says how to add a finding.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+from msgspec.structs import replace
+
+from feedbench.analysis.samples import Samples
+from feedbench.commands.diagnose import augmentation, failures, hot_spots
+from feedbench.commands.diagnose.data import DataDiagnosis
+from feedbench.commands.diagnose.experiments import Experiments
+from feedbench.commands.diagnose.growth import MemoryTrends
+from feedbench.commands.diagnose.memory import MemoryDiagnosis
+from feedbench.measure.launch import Interrupted
+from feedbench.measure.launcher import Launcher
+from feedbench.measure.resolve import resolve
+from feedbench.model.codes import Code
+from feedbench.model.evidence import Evidence
+from feedbench.model.findings import INTERRUPTED, Finding, gravest_first
+from feedbench.model.progress import OnProgress, no_progress
+from feedbench.model.result import Checked, Result, Stage
+from feedbench.model.scenario import Scenario
+
+# Each row of the Result's `checks`, with the codes that make its outcome "found".
+_CHECKS = {
+    "growth": (
+        Code.LEAK,
+        Code.CACHE_GROWTH,
+        Code.MEMORY_GROWTH,
+        Code.ALLOCATOR_RETENTION,
+        Code.BATCH_GROWTH,
+    ),
+    "copy-on-write": (Code.COPY_ON_WRITE,),
+    "descriptors": (Code.DESCRIPTOR_LEAK,),
+    "duplicates": (Code.DUPLICATES, Code.PADDING, Code.EPOCH_LENGTH),
+    "missing samples": (Code.MISSING,),
+    "order": (Code.FROZEN_ORDER,),
+    "mixing": (Code.WEAK_SHUFFLE,),
+    "augmentation": (Code.REPEATED_AUGMENTATION,),
+    "speed": (Code.INPUT_BOUND, Code.EPOCH_STALL, Code.STRAGGLER),
+}
+_NEED_MORE_LAUNCHES = ("speed", "growth", "duplicates", "missing samples")
+# The timed launch's findings with these codes are dropped: the checks here have better evidence.
+_JUDGED_AGAIN = (Code.DUPLICATES, Code.PADDING, Code.FROZEN_ORDER, Code.MEMORY_GROWTH)
+
+
+def diagnose(target: str, **options: Any) -> Result:
+    """Make the launches that find leaks and wrong data. It takes the options of `run`.
+
+    The Result's `findings` say what is wrong, and its `checks` what was and was not checked.
+    """
+    return run_checks(resolve(target, options), no_progress)
+
+
+def run_checks(scenario: Scenario, on_progress: OnProgress) -> Result:
+    with Launcher() as launcher:
+        experiments = Experiments(scenario, launcher, on_progress)
+        try:
+            result = _diagnose(experiments)
+        except Interrupted as stopped:  # In the first launch.
+            raise Interrupted(replace(stopped.result, kind="diagnose")) from None
+    if experiments.is_interrupted:
+        raise Interrupted(
+            replace(result, status="failed", findings=[INTERRUPTED, *result.findings])
+        )
+    return result
+
+
+def repeated_draws(evidence: Evidence) -> Finding | None:
+    """Return a finding if a launch that traced its draws had the same ones in several workers."""
+    return augmentation.same_draws(Samples(evidence), evidence.draws)
+
+
+def _diagnose(experiments: Experiments) -> Result:
+    """Make the launches in turn. After Ctrl-C, judge what those that were finished show."""
+    result = first = experiments.first.result
+    unfinished = {*_NEED_MORE_LAUNCHES}
+    with experiments.until_interrupted():
+        result = first if first.status == "failed" else experiments.timed
+        unfinished.remove("speed")
+    memory = MemoryDiagnosis(experiments, result.metrics.samples_per_s)
+    found: list[Finding] = []
+    with experiments.until_interrupted():
+        found.extend(memory.findings())  # It keeps those that came before an interrupt.
+        unfinished.remove("growth")
+    by_length = any(each.code == Code.BATCH_GROWTH for each in found)
+    reference = None
+    with experiments.until_interrupted():
+        reference = _reference(experiments)
+        unfinished -= {"duplicates", "missing samples"}
+    data = DataDiagnosis(experiments.first, reference, by_length)
+    found += data.findings()
+    stages: list[Stage] = []
+    with experiments.until_interrupted():
+        stages, slowest = hot_spots.findings(experiments, result)
+        found += slowest
+    own = [each for each in result.findings if each.code not in _JUDGED_AGAIN]
+    causes = [own.pop(0)] if result.status == "failed" else []
+    with experiments.until_interrupted():
+        causes = causes and failures.causes(experiments, causes[0], found)
+    findings = causes + gravest_first(each for each in found + own if each not in causes)
+    fullest = max(first.metrics, result.metrics, key=lambda each: each.peak_memory_bytes or 0)
+    metrics = replace(
+        result.metrics,
+        peak_memory_bytes=fullest.peak_memory_bytes,
+        baseline_memory_bytes=fullest.baseline_memory_bytes,
+        added_memory_bytes=fullest.added_memory_bytes,
+    )
+    series = replace(
+        result.series, processes=first.series.processes, epoch_starts_s=first.series.epoch_starts_s
+    )
+    gaps = _why_not_checked(memory.trends, result) | data.gaps
+    checks = [*_checks(findings, gaps | dict.fromkeys(unfinished, "it was interrupted"))]
+    return replace(
+        result,
+        kind="diagnose",
+        metrics=metrics,
+        series=series,
+        findings=findings,
+        checks=checks,
+        stages=stages,
+    )
+
+
+def _reference(experiments: Experiments) -> Evidence | None:
+    """Return a launch of one process, if the data checks could learn from one."""
+    samples, result = Samples(experiments.first), experiments.first.result
+    ran_through = result.status == "ok" or result.findings[0].code == Code.UNEVEN_RANKS
+    if not samples.whole_epochs or not ran_through:
+        return None
+    can_differ = result.scenario.seed is not None or (samples.has_ids and not samples.by_index)
+    if not experiments.has_many_processes and not (samples.content_repeats and can_differ):
+        return None
+    # A second epoch shows whether a stream draws at random, which only repeats leave in doubt.
+    is_plain = (
+        samples.has_ids
+        and not samples.ranks_index_apart
+        and max(samples.counts[0].values(), default=0) < 2
+    )
+    return experiments.single_process(1 if is_plain else 2)
+
+
+def _why_not_checked(trends: MemoryTrends, result: Result) -> dict[str, str]:
+    """Return why a check of memory or speed could not be made, by its name in `_CHECKS`."""
+    gaps: dict[str, str] = {}
+    if not trends.can_fit:
+        why = "too few steps in an epoch; ten take more data, or a smaller batch"
+        gaps |= dict.fromkeys(("growth", "copy-on-write", "descriptors"), why)
+    elif len(trends.epochs) < 2:
+        gaps["growth"] = "nothing grew, but only the start of one epoch was seen"
+    elif trends.has_unreported_heap:
+        gaps["growth"] = "nothing grew, but a process did not report its heap, so small leaks hide"
+    if result.metrics.step_s is None:
+        gaps["speed"] = "no step was timed"
+    return gaps
+
+
+def _checks(findings: list[Finding], gaps: dict[str, str]) -> Iterator[Checked]:
+    for name, codes in _CHECKS.items():
+        if found := [each.code for each in findings if each.code in codes]:
+            yield Checked(name, "found", ", ".join(found))
+        elif name in gaps:
+            yield Checked(name, "not-checked", gaps[name])
+        else:
+            yield Checked(name, "passed")

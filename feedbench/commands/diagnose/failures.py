@@ -1,0 +1,40 @@
+"""Explain a launch's failure by what the other checks and launches show. Runs in the command."""
+
+import re
+
+from msgspec.structs import replace
+
+from feedbench.commands.diagnose.experiments import Experiments
+from feedbench.model.codes import Code
+from feedbench.model.findings import Finding
+
+# torch words it in several ways, as descriptors carry its batches.
+_OUT_OF_DESCRIPTORS = re.compile(r"Too many open files|items of ancdata|Errno 24|os error 24")
+
+
+def causes(experiments: Experiments, failure: Finding, found: list[Finding]) -> list[Finding]:
+    """Return the findings that should lead the report: the failure, after any that caused it."""
+    leaks = [each for each in found if each.code == Code.DESCRIPTOR_LEAK]
+    if leaks and _OUT_OF_DESCRIPTORS.search(f"{failure.message} {failure.evidence}"):
+        return [*leaks, failure]
+    in_first = experiments.first.result.status == "failed"
+    if failure.code != Code.LOADER_ERROR or not in_first or not experiments.workers:
+        return [failure]
+    alone = experiments.without_workers()
+    if alone.result.status != "ok":
+        same = alone.result.findings[0].evidence.get("error") == failure.evidence.get("error")
+        return [_with(failure, "It raises the same with no workers.", False) if same else failure]
+    if not alone.whole_epochs:
+        return [failure]  # It may not have come to the same sample.
+    advice = "With no workers it does not fail, so the data is sound."
+    if not failure.evidence.get("opened_before_fork"):
+        advice += (
+            " Look for a file, connection or other handle that is opened before the workers fork, "
+            "and open it in each worker."
+        )
+    return [_with(failure, advice, True)]
+
+
+def _with(failure: Finding, text: str, needs_workers: bool) -> Finding:
+    evidence = failure.evidence | {"only_with_workers": needs_workers}
+    return replace(failure, message=f"{failure.message}\n{text}", evidence=evidence)

@@ -1,0 +1,34 @@
+"""Profile a script or a loader, and report. Runs in the command's process."""
+
+from feedbench.commands.profile import entry, timeline, view
+from feedbench.commands.profile.options import Options
+from feedbench.measure.launch import Interrupted
+from feedbench.measure.launcher import Launcher
+from feedbench.model.errors import RUN_FAILED
+from feedbench.report import html, so_far, terminal
+from feedbench.report.outputs import Outputs
+
+
+def main(options: Options) -> int:
+    scenario = entry.plan(options.target, options.scenario)
+    outputs = Outputs(json=options.json, html=options.html, trace=options.trace)
+    try:
+        with (
+            terminal.progress_display() as shown,
+            so_far.saving(outputs, "profile", shown) as saved,
+            Launcher() as launcher,
+        ):
+            result, tasks = entry.time_launches(launcher, scenario, saved)
+    except Interrupted as interrupted:
+        result, tasks = interrupted.result, []
+    try:
+        outputs.write(
+            result,
+            html=lambda: html.result_page(
+                result, view.headline(result), (), [timeline.chart(tasks)]
+            ),
+            trace=lambda: timeline.trace(tasks),
+        )
+    finally:
+        view.show(result, outputs.console)
+    return RUN_FAILED if result.status == "failed" else 0

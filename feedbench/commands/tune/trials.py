@@ -1,0 +1,178 @@
+"""Launch a loader with changed settings, within the time that is left, and keep the outcomes."""
+
+import statistics
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from feedbench.analysis.speed import FED_STALL, is_input_bound
+from feedbench.commands.diagnose.entry import repeated_draws
+from feedbench.commands.run.entry import result_of
+from feedbench.commands.tune.budget import Budget
+from feedbench.experiment.knobs import Knobs, Settings, cautious
+from feedbench.measure.launcher import Launcher
+from feedbench.measure.protocol import Diagnostics
+from feedbench.measure.spec import DEFAULT_ENV, LaunchEnv
+from feedbench.model.built import TRACES_DRAWS, Built
+from feedbench.model.codes import Code
+from feedbench.model.evidence import Evidence
+from feedbench.model.findings import Finding
+from feedbench.model.progress import OnProgress, labelled
+from feedbench.model.result import CpuUse, Result
+from feedbench.model.scenario import Scenario
+
+AS_FAST = 1.04  # Speeds closer than this count as the same.
+_DISTURBED = 0.08  # Of the cores.
+_FIRST_IDS = 64
+_HASHED_S = 1.0
+
+
+@dataclass(frozen=True, eq=False)
+class Tried:
+    """One launch. `changes` are its settings that differ from the user's."""
+
+    changes: Settings
+    result: Result
+    built: Built = field(default_factory=Built)
+    malloc_kept_bytes: int = 0
+    first_ids: list[Any] = field(default_factory=list)
+    same_draws: Finding | None = None
+    confirms: bool = False
+
+    @property
+    def speed(self) -> float:
+        return self.result.metrics.samples_per_s or 0.0
+
+    @property
+    def peak(self) -> int:
+        return self.result.metrics.peak_memory_bytes or 0
+
+    @property
+    def works(self) -> bool:
+        fits = self.peak <= (self.result.scenario.memory_limit or self.peak)
+        return self.result.status == "ok" and self.speed > 0 and fits
+
+    @property
+    def ran_out_of_memory(self) -> bool:
+        is_over = self.result.status == "ok" and self.speed > 0 and not self.works
+        return is_over or any(each.code == Code.OUT_OF_MEMORY for each in self.result.findings)
+
+    @property
+    def step_s(self) -> float:
+        """The mean step, with its share of the wait at an epoch's start."""
+        steady, series = self.result.series.windows["steady"], self.result.series.steps
+        return statistics.fmean(series.samples[steady.start : steady.stop]) / self.speed
+
+    @property
+    def inside_s(self) -> float:
+        """The mean of the steps that do not open an epoch."""
+        steady, steps = self.result.series.windows["steady"], self.result.series.steps
+        timed = range(steady.start, steady.stop)
+        inside = [at for at in timed if steps.epoch[at] == steps.epoch[at - 1]] or timed
+        return statistics.fmean(steps.step_s[at] for at in inside)
+
+    @property
+    def stalls_inside_epochs(self) -> bool:
+        return self.inside_s > AS_FAST * (self.result.scenario.step_time or 0)
+
+    @property
+    def slowdown(self) -> float:
+        return self.step_s / (self.result.scenario.step_time or self.step_s)
+
+    def was_disturbed(self, beside: "Tried") -> bool:
+        """Whether other work took clearly more of the cores during this launch than in that."""
+        return self._taken > beside._taken + _DISTURBED
+
+    @property
+    def _taken(self) -> float:
+        use = next((each.cpu for each in self.result.hosts if each.cpu), CpuUse())
+        return (use.steal + use.others) / self.result.environment.usable_cpus
+
+    @property
+    def is_fed(self) -> bool:
+        is_near = self.works and self.slowdown * (1 - FED_STALL) <= 1
+        return is_near and not is_input_bound(self.result)
+
+    @property
+    def is_enough(self) -> bool:
+        """Whether nothing is left to gain, which is stricter than being fed."""
+        return self.is_fed and self.slowdown <= AS_FAST
+
+
+class Trials:
+    """`inline_share` is the part of a step in which a script with no workers cannot read."""
+
+    def __init__(
+        self, launcher: Launcher, budget: Budget, on_progress: OnProgress, after: Callable[[], None]
+    ) -> None:
+        self._launcher = launcher
+        self._budget = budget
+        self._on_progress = on_progress
+        self._after = after
+        self.all: list[Tried] = []
+        self.inline_share: float | None = None
+        self.knobs: Knobs
+
+    def start(self, scenario: Scenario) -> Tried:
+        """Make the first launch, which shows the knobs. Under a limit, it has only one worker."""
+        is_limited = scenario.memory_limit is not None
+        first = cautious(scenario) if is_limited else replace(scenario, overrides={})
+        evidence, result = self._launch(self._inline(first), DEFAULT_ENV, "first launch")
+        self.knobs = Knobs.of(scenario, evidence)
+        return self._keep(self.knobs.of_cautious() if is_limited else {}, evidence, result, False)
+
+    def run(self, changes: Settings, confirms: bool = False) -> Tried:
+        scenario, env = self.knobs.launch_of(changes)
+        if not self.knobs.workers_in(changes):
+            scenario = self._inline(scenario)
+        is_first_copy = (self.knobs.workers_in({}) or 0) <= 1 and "num_workers" in changes
+        if is_first_copy and not confirms:  # Each copy of a dataset has any generator in it.
+            scenario = replace(
+                scenario, overrides={**(scenario.overrides or {}), TRACES_DRAWS: True}
+            )
+        own_size = self.all[0].result.scenario.batch_size
+        if scenario.step_time and own_size and "batch_size" in changes:
+            scaled = scenario.step_time * changes["batch_size"] / own_size
+            scenario = replace(scenario, step_time=scaled, step_time_source="scaled with the batch")
+        name = f"{'confirming ' * confirms}{as_text(changes) or 'the original'}"
+        return self._keep(changes, *self._launch(scenario, env, name), confirms)
+
+    def hash_samples(self, changes: Settings, seed: int, fetches: int) -> Evidence:
+        """Make a launch that is no trial: it only records what its first samples hold."""
+        scenario, env = self.knobs.launch_of(changes)
+        scenario = replace(scenario, gpus=1, steps=None, epochs=1)
+        env = replace(env, seed=seed, variables=env.variables | {"PYTHONHASHSEED": "0"})
+        name = f"comparing the samples of {as_text(changes) or 'the original'}"
+        shown = self._budget.guard(labelled(self._on_progress, name))
+        diagnostics = Diagnostics(_HASHED_S * fetches, fetches=fetches)
+        with self._launcher.start(scenario, shown, env, diagnostics) as launch:
+            return launch.finish()
+
+    def _inline(self, scenario: Scenario) -> Scenario:
+        share = self.inline_share
+        return scenario if share is None else replace(scenario, host_share=share)
+
+    def _launch(self, scenario: Scenario, env: LaunchEnv, name: str) -> tuple[Evidence, Result]:
+        shown = labelled(self._on_progress, f"trial {len(self.all) + 1}, {name}")
+        began = time.monotonic()
+        with self._launcher.start(scenario, self._budget.guard(shown), env) as launch:
+            result = result_of(launch)
+            self._budget.launch_s = time.monotonic() - began
+            return launch.finish(), result
+
+    def _keep(self, changes: Settings, evidence: Evidence, result: Result, confirms: bool) -> Tried:
+        ids = [one for rank in evidence.deliveries[:1] for each in rank for one in each.ids or ()]
+        facts = (
+            evidence.built,
+            evidence.malloc_kept_bytes,
+            ids[:_FIRST_IDS],
+            repeated_draws(evidence),
+        )
+        self.all.append(Tried(changes, result, *facts, confirms))
+        self._after()
+        return self.all[-1]
+
+
+def as_text(settings: Settings) -> str:
+    return ", ".join(f"{name}={value}" for name, value in settings.items())

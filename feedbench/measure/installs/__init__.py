@@ -1,0 +1,1 @@
+"""Whether each installed framework reaches a GPU, and why not."""

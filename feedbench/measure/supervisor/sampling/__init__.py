@@ -1,0 +1,1 @@
+"""Follow a launch's memory, cores, GPUs and requests from outside it."""

@@ -1,0 +1,1 @@
+"""The host's GPUs, as the driver sees them."""

@@ -1,0 +1,1 @@
+"""Fixed pieces of work, whose time shows how fast the host is just now."""

@@ -168,6 +168,7 @@ WORKLOADS = {
 }
 
 DATA_NEEDS = ("PIL", "simplejpeg", "google_crc32c")
+RESNET_NEEDS: dict[str | None, tuple[str, ...]] = {"torch": ("torchvision",)}  # By framework.
 INDEX_NEEDS = ("braceexpand", "filelock", "msgspec", "platformdirs")  # In the base install.
 MODULES = {
     *DATA_NEEDS,

@@ -1,4 +1,4 @@
-"""Decide which format a dataset has, and index it. Runs in the command or FastLoader."""
+"""Decide which format a dataset has, and index it."""
 
 import importlib
 import os

@@ -1,4 +1,4 @@
-"""Find a dataset's bad samples, or total its sizes. Runs in the command or FastLoader."""
+"""Find a dataset's bad samples, or total its sizes."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field

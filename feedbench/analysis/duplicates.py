@@ -26,7 +26,7 @@ def are_intended(samples: Samples) -> bool:
     first, *others = samples.orders[0]
     if others and all(other == first for other in others):
         return False
-    return samples.declared.replaces or _balances_classes(samples)
+    return samples.loader.replaces or _balances_classes(samples)
 
 
 def _balances_classes(samples: Samples) -> bool:
@@ -70,7 +70,7 @@ def repeats(samples: Samples, severity: Literal["warning", "error"]) -> Finding 
         return None
     own = [set(order) for order in samples.orders[epoch]]
     unsharded = len(own) > 1 and all(len(each & own[0]) > 0.9 * len(own[0]) for each in own)
-    if unsharded and samples.declared.replaces:
+    if unsharded and samples.loader.replaces:
         advice = "Every rank draws the same samples: seed the sampler with the rank."
     elif unsharded:
         advice = UNSHARDED_RANKS

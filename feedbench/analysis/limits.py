@@ -4,7 +4,7 @@ import math
 from typing import Literal, NamedTuple
 
 from feedbench.analysis import requests
-from feedbench.model.declared import Declared
+from feedbench.model.records import Description
 from feedbench.model.result import CpuUse, Host, Result, epoch_steps
 from feedbench.model.units import counted, duration
 
@@ -32,24 +32,24 @@ def short_of_cores(result: Result) -> bool:
     return (result.metrics.cores_needed or 0) > cores(result)
 
 
-def find(result: Result, declared: Declared) -> Limit:
+def find(result: Result, loader: Description) -> Limit:
     host = slowest_host(result)
     is_full = bool(host and host.cpu and _fills_cores(host.cpu, host.usable_cpus))
     # With the cores full all epoch, a smaller buffer only moves the wait. A restart can be saved.
-    restarts = declared.workers and not declared.persistent
+    restarts = loader.workers and not loader.persistent
     if _waits_mostly_at_epoch_starts(result) and (restarts or not is_full):
         gap = duration(result.metrics.epoch_gap_s or 0)
         seen = f"Most of that is the {gap} at each epoch's start."
-        return Limit("startup", f"{seen} {at_epoch_start(result, declared)}")
+        return Limit("startup", f"{seen} {at_epoch_start(result, loader)}")
     if not host or not (use := host.cpu):
         return Limit(None, "Its use of the cores could not be read, so the cause is unknown.")
     if is_full:
         return Limit("cpu", _for_full_cores(use, host.usable_cpus))
     kind: Literal["serial", "waiting"] = "waiting"
     if busy := _busy_process(result, use):
-        kind, advice = "serial", _for_full_process(result, declared, use, busy)
+        kind, advice = "serial", _for_full_process(result, loader, use, busy)
     else:
-        advice = _for_waiting(result, declared, use)
+        advice = _for_waiting(result, loader, use)
     if short_of_cores(result):
         needed = counted(math.ceil(result.metrics.cores_needed or 0), "core")
         advice += f" To keep up fully, it also needs {needed}, or less work a sample."
@@ -86,7 +86,7 @@ def _waits_mostly_at_epoch_starts(result: Result) -> bool:
     return metrics.epoch_gap_s > elsewhere_s
 
 
-def at_epoch_start(result: Result, declared: Declared) -> str:
+def at_epoch_start(result: Result, loader: Description) -> str:
     """Return the advice for a wait at each epoch's start."""
     settings = result.scenario.settings
     how = "Build the DataLoader once, with persistent_workers=True"
@@ -97,20 +97,16 @@ def at_epoch_start(result: Result, declared: Declared) -> str:
             else "Use a reader with persistent workers"
         )
     keep = f"{how}, so that its workers are not started again."
-    if declared.workers and not declared.persistent:
-        return keep + " If it fills a shuffle buffer first, shrink that." * declared.is_stream
-    if declared.persistent or settings.get("persistent") is True:
+    if loader.workers and not loader.persistent:
+        return keep + " If it fills a shuffle buffer first, shrink that." * loader.is_stream
+    if loader.persistent or settings.get("persistent") is True:
         return (
             "Its workers are persistent, but make no batch before the epoch starts. Build the "
             "loader only once, and shrink any shuffle buffer or set-up that an epoch begins with."
         )
     buffer = "Shrink any shuffle buffer that refills, and do set-up such as indexing only once."
-    can_have_workers = declared.workers is None and not _is_tensorflow(result)
+    can_have_workers = loader.workers is None and not loader.is_graph
     return buffer + " If it starts workers, make them persistent." * can_have_workers
-
-
-def _is_tensorflow(result: Result) -> bool:
-    return [*result.environment.frameworks] == ["tensorflow"]
 
 
 def _for_full_cores(use: CpuUse, usable: float) -> str:
@@ -122,57 +118,57 @@ def _for_full_cores(use: CpuUse, usable: float) -> str:
     return "The cores are full, so more workers will not help: add cores, or do less work a sample."
 
 
-def _for_full_process(result: Result, declared: Declared, use: CpuUse, busy: str) -> str:
+def _for_full_process(result: Result, loader: Description, use: CpuUse, busy: str) -> str:
     if busy == "worker":
-        return f"and its workers spend their time computing. Use {_more(result, declared)}."
-    if declared.workers:
+        return f"and its workers spend their time computing. Use {_more(result, loader)}."
+    if loader.workers:
         return (
             "and the main process is always busy, while its workers wait. Move the work that it "
             "does on each batch into the dataset or collate_fn; more workers will not help."
         )
-    if declared.workers == 0:
+    if loader.workers == 0:
         return f"all in the main process. Give it workers.{_tune_checks(result)}"
-    if _is_tensorflow(result) and not result.scenario.reader:
+    if loader.is_graph and not result.scenario.reader:
         return (
             "so one stage runs alone. Give the slowest map num_parallel_calls, and end with "
             "prefetch. Python in a generator or a py_function holds the GIL, and needs processes."
         )
     if use.busiest_rank > _ONE_THREAD or result.scenario.reader:
-        return f"and its threads are busy. Use {_more(result, declared)}."
+        return f"and its threads are busy. Use {_more(result, loader)}."
     return (
         "and the main process does the work. Move it to worker processes: threads help "
         "only with code that releases the GIL."
     )
 
 
-def _for_waiting(result: Result, declared: Declared, use: CpuUse) -> str:
+def _for_waiting(result: Result, loader: Description, use: CpuUse) -> str:
     if requests.waits_for_requests(result) and (needed := requests.in_flight_needed(result)):
-        return _for_requests(result, declared, needed)
-    if declared.workers and use.locked_workers >= _LOCKED:
+        return _for_requests(result, loader, needed)
+    if loader.workers and use.locked_workers >= _LOCKED:
         return (
             f"and its workers are blocked on a lock {use.locked_workers:.0%} of the time. If they "
             "share one, give each its own, as with a connection; if they wait for threads of their "
             "own, use more."
         )
-    more = _more(result, declared)
-    if _is_tensorflow(result) and not result.scenario.reader:
+    more = _more(result, loader)
+    if loader.is_graph and not result.scenario.reader:
         more = "a larger num_parallel_calls"
     how = "mostly" if max(use.busiest_rank, use.busiest_worker) < 0.5 else "partly"
     return (
         f"so it {how} waits, for storage, the network or a lock. Have more reads in flight, with "
         f"{more}. If that changes nothing, they share a lock or the storage is at its limit."
-        f"{_tune_checks(result) if declared.workers in (0, 1) else ''}"
+        f"{_tune_checks(result) if loader.workers in (0, 1) else ''}"
     )
 
 
-def _for_requests(result: Result, declared: Declared, needed: int) -> str:
+def _for_requests(result: Result, loader: Description, needed: int) -> str:
     metrics = result.metrics
     seen = (
         f"and waits for requests: {metrics.requests_per_sample:.3g} a sample, of "
         f"{duration(metrics.request_s or 0)} each. "
         f"To keep up, each rank needs about {needed:,} in flight: "
     )
-    how = f"use threads in each worker, or {_more(result, declared)}."
+    how = f"use threads in each worker, or {_more(result, loader)}."
     if result.scenario.reader:
         how = (
             "use more workers."
@@ -189,9 +185,9 @@ def _tune_checks(result: Result) -> str:
     return " First let `feedbench tune` check that they leave the samples the same."
 
 
-def _more(result: Result, declared: Declared) -> str:
+def _more(result: Result, loader: Description) -> str:
     """Return "more workers", with as many as would keep up if each added as much as the others."""
-    workers = result.scenario.workers if declared.workers is None else declared.workers
+    workers = result.scenario.workers if loader.workers is None else loader.workers
     step_s, wanted_s = result.metrics.step_s, result.scenario.step_time
     if not (workers and step_s and wanted_s) or step_s > _FAR * wanted_s:
         return "more workers" + " or threads" * (workers is None)

@@ -3,7 +3,7 @@
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 
-from feedbench.analysis.trend import steady_rise
+from feedbench.analysis.growth import even_rise
 from feedbench.model.codes import Code
 from feedbench.model.findings import Finding
 from feedbench.model.result import Environment, Result
@@ -74,7 +74,7 @@ def still_growing(result: Result) -> list[Finding]:
         delivered += samples
         reading = min(bisect_left(memory.time_s, at), len(memory.time_s) - 1)
         points.append((delivered, memory.total_bytes[reading]))
-    rise = steady_rise(points[len(points) // 5 :])
+    rise = even_rise(points[len(points) // 5 :])
     if rise.amount < max(_LEAST_GROWTH, 0.15 * max(memory.total_bytes)):
         return []
     message = (

@@ -4,14 +4,14 @@ from feedbench.analysis import duplicates, shuffling
 from feedbench.analysis.memory_use import near_limits, still_growing
 from feedbench.analysis.samples import Samples
 from feedbench.analysis.speed import speed_findings
-from feedbench.model.evidence import Evidence
 from feedbench.model.findings import Finding
+from feedbench.model.recording import Recording
 
 
-def launch_findings(found: Evidence) -> list[Finding]:
+def launch_findings(found: Recording) -> list[Finding]:
     result = found.result
     memory = [*still_growing(result), *near_limits(result)]
-    return [*_id_findings(Samples(found)), *memory, *speed_findings(result, found.declared)]
+    return [*_id_findings(Samples(found)), *memory, *speed_findings(result, found.loader)]
 
 
 def _id_findings(samples: Samples) -> list[Finding]:

@@ -6,8 +6,8 @@ from functools import cached_property
 from itertools import islice, repeat
 from typing import Any
 
-from feedbench.model.deliveries import MAX_SAMPLES, Delivery
-from feedbench.model.evidence import Evidence
+from feedbench.model.recording import Recording
+from feedbench.model.records import MAX_SAMPLES, Delivery
 
 LEAST_DISTINCT = 32
 _EXAMPLES = 5
@@ -21,18 +21,18 @@ class Samples:
     `epochs[epoch][rank][batch]` is a Delivery. The first `whole_epochs` were recorded to their end.
     """
 
-    def __init__(self, evidence: Evidence, alone: Evidence | None = None) -> None:
+    def __init__(self, recording: Recording, alone: Recording | None = None) -> None:
         """`alone` is a launch on one rank, which shows whether the ranks index one dataset."""
-        self.scenario = evidence.result.scenario
-        self.declared = evidence.declared
-        ranks = evidence.deliveries
+        self.scenario = recording.result.scenario
+        self.loader = recording.loader
+        ranks = recording.deliveries
         self.has_ids = all(rank and all(each.ids is not None for each in rank) for rank in ranks)
         noted = min((rank[-1].epoch if rank else -1 for rank in ranks), default=-1)
         capped = any(sum(each.samples for each in rank) >= MAX_SAMPLES for rank in ranks)
-        steps = evidence.result.series.steps.epoch
+        steps = recording.result.series.steps.epoch
         # An epoch is whole once all its steps are on record, which the last one's may not be.
         on_record = bool(ranks) and all(len(rank) >= len(steps) for rank in ranks) and not capped
-        self.whole_epochs = min(evidence.whole_epochs, noted + on_record)
+        self.whole_epochs = min(recording.whole_epochs, noted + on_record)
         self.epochs: list[Ranks] = [
             [[] for _ in ranks] for _ in range(max(self.whole_epochs, noted >= 0))
         ]
@@ -56,13 +56,13 @@ class Samples:
             all(map(_agree, self.epochs[0], self.epochs[1], repeat(name))) for name in lasting
         )
 
-    def _ranks_share_indices(self, alone: Evidence | None) -> bool:
+    def _ranks_share_indices(self, alone: Recording | None) -> bool:
         """Whether an index means the same on every rank, and not each in its own files."""
         first, *others = self.epochs[0]
         if (
             alone
             and others
-            and alone.declared.dataset_length not in (None, self.declared.dataset_length)
+            and alone.loader.dataset_length not in (None, self.loader.dataset_length)
         ):
             return False
         asked = [
@@ -72,7 +72,7 @@ class Samples:
             return True
         lasting = self.lasting_fields
         agreed = any(all(_agree(first, other, name) for other in others) for name in lasting)
-        return agreed if lasting else bool(alone and alone.declared.dataset_length)
+        return agreed if lasting else bool(alone and alone.loader.dataset_length)
 
     def _take_indices_for_ids(self) -> None:
         self.has_ids = True
@@ -112,9 +112,7 @@ class Samples:
 
     @property
     def workers(self) -> int:
-        return (
-            self.scenario.workers if self.declared.workers is None else self.declared.workers
-        ) or 0
+        return (self.scenario.workers if self.loader.workers is None else self.loader.workers) or 0
 
     @property
     def are_identified(self) -> bool:

@@ -62,8 +62,8 @@ def looks_shuffled(samples: Samples, other: Samples | None) -> bool:
     if samples.scenario.settings.get("order") == "sorted":
         return False
     order: list[Any] = samples.orders[0][0]
-    if samples.declared.shuffles is not None and (samples.by_index or not samples.has_ids):
-        return samples.declared.shuffles
+    if samples.loader.shuffles is not None and (samples.by_index or not samples.has_ids):
+        return samples.loader.shuffles
     if not samples.has_ids:
         if not samples.content_repeats:
             return False

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from feedbench.analysis import interference, limits
 from feedbench.model.codes import Code
-from feedbench.model.declared import Declared
 from feedbench.model.findings import Finding
+from feedbench.model.records import Description
 from feedbench.model.result import Result, epoch_steps
 from feedbench.model.units import counted, duration
 
@@ -15,14 +15,14 @@ _SHORT_EPOCH_STEPS = 8
 _PUBLISHED_ROW = 1024  # Tokens, in the step of the text workload.
 
 
-def speed_findings(result: Result, declared: Declared) -> list[Finding]:
+def speed_findings(result: Result, loader: Description) -> list[Finding]:
     if result.status != "ok":
         return []
     return [
-        *_input_bound(result, declared),
+        *_input_bound(result, loader),
         *_straggler(result),
         *_oversubscribed(result),
-        *_epoch_stall(result, declared),
+        *_epoch_stall(result, loader),
         *interference.host_busy(result),
         *interference.instrument_limit(result),
         *_epoch_too_short(result),
@@ -49,10 +49,10 @@ def _waiting_share(result: Result) -> float:
     return metrics.stall_fraction
 
 
-def _input_bound(result: Result, declared: Declared) -> Iterator[Finding]:
+def _input_bound(result: Result, loader: Description) -> Iterator[Finding]:
     if not is_input_bound(result):
         return
-    limit = limits.find(result, declared)
+    limit = limits.find(result, loader)
     message = f"The devices wait for data {_waiting_share(result):.0%} of the time. {limit.advice}"
     facts = {
         name: getattr(result.metrics, name) for name in ("stall_fraction", "break_even_step_s")
@@ -89,11 +89,11 @@ def _oversubscribed(result: Result) -> Iterator[Finding]:
         yield Finding(Code.OVERSUBSCRIBED, "info", message, {"workers": busy, "usable_cpus": cores})
 
 
-def _epoch_stall(result: Result, declared: Declared) -> Iterator[Finding]:
+def _epoch_stall(result: Result, loader: Description) -> Iterator[Finding]:
     metrics, steps = result.metrics, epoch_steps(result)
     gap, step = metrics.epoch_gap_s, metrics.step_s
     if gap and step and steps and gap > max(0.1, 0.1 * steps * step):
-        advice = limits.at_epoch_start(result, declared)
+        advice = limits.at_epoch_start(result, loader)
         message = (
             f"Each epoch of {counted(steps, 'step')} starts with an extra wait of {duration(gap)}. "
             f"{advice} It matters less in a longer epoch."

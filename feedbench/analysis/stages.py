@@ -9,10 +9,10 @@ from collections.abc import Iterator, Mapping
 from typing import Literal, NamedTuple
 
 from feedbench.model.codes import Code
-from feedbench.model.evidence import Evidence
 from feedbench.model.findings import Finding
+from feedbench.model.recording import Recording
+from feedbench.model.records import COPY, HAND_OVER, NEXT, OTHER, PINNING, StageKey, TimedTask
 from feedbench.model.result import CpuUse, Result, Stage
-from feedbench.model.tasks import COPY, HAND_OVER, NEXT, OTHER, PINNING, Place, Task
 from feedbench.model.units import counted, duration
 
 _LAST = (HAND_OVER, PINNING, COPY, OTHER)  # In the order in which a sample meets them.
@@ -24,14 +24,14 @@ _BUSY = 0.7  # Of a worker's time.
 
 
 class _Row(NamedTuple):
-    place: Place
+    place: StageKey
     process: Literal["worker", "main"]
 
 
 class Profile:
     """The stages of a launch's tasks. `stages` is empty if too few batches were timed."""
 
-    def __init__(self, tasks: list[Task], cpu: CpuUse | None = None) -> None:
+    def __init__(self, tasks: list[TimedTask], cpu: CpuUse | None = None) -> None:
         self._tasks = tasks
         taken = [task for task in tasks if task.track == NEXT]
         self._takers = {task.pid for task in taken}
@@ -55,7 +55,7 @@ class Profile:
         ]
 
     def _add_tracks(self) -> None:
-        tracks: dict[str, list[Task]] = defaultdict(list)
+        tracks: dict[str, list[TimedTask]] = defaultdict(list)
         for task in self._tasks:
             tracks[task.track].append(task)
         tracks[NEXT] = self._taken
@@ -80,7 +80,7 @@ class Profile:
                     self._tracks[row] = name
                     totals[name] += (cpu_s + wait_s + queued_s) / samples
 
-    def _samples_of(self, tasks: list[Task]) -> float:
+    def _samples_of(self, tasks: list[TimedTask]) -> float:
         """Return the samples that these tasks served, though a call may not know its own."""
         calls = sum(task.calls for task in tasks)
         batch = statistics.median(each.samples for each in self._taken)
@@ -128,7 +128,7 @@ class Profile:
             yield slow
 
     def _workers_are_busy(self) -> bool:
-        by_worker: dict[int, list[Task]] = defaultdict(list)
+        by_worker: dict[int, list[TimedTask]] = defaultdict(list)
         for task in self._tasks:
             if task.pid not in self._takers:
                 by_worker[task.pid].append(task)
@@ -187,20 +187,20 @@ class Profile:
         return Finding(Code.SLOW_SAMPLES, "info", message, evidence)
 
 
-def of_launch(evidence: Evidence) -> Profile:
-    return Profile(evidence.tasks, next((host.cpu for host in evidence.result.hosts), None))
+def of_launch(recording: Recording) -> Profile:
+    return Profile(recording.tasks, next((host.cpu for host in recording.result.hosts), None))
 
 
 def _position(row: _Row) -> tuple[int, bool]:
     return (_LAST.index(row.place), row.process == "main") if row.place in _LAST else (-1, False)
 
 
-def _order(first: Task) -> tuple[bool, bool, float]:
+def _order(first: TimedTask) -> tuple[bool, bool, float]:
     """Tracks come as they began, but native ops after the callbacks that they may include."""
     return first.track == NEXT, not first.thread, first.start
 
 
-def where(place: Place) -> str | None:
+def where(place: StageKey) -> str | None:
     if not place.file:
         return None
     heading = re.compile(rf"\s*class {re.escape(place.name)}\b")

@@ -1,1 +1,1 @@
-"""Launch loaders until a question is decided. All of it runs in the command's process."""
+"""Launch loaders until a question is decided."""

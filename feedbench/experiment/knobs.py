@@ -1,13 +1,13 @@
-"""Name what can be set in a loader, and make the Scenario that sets it. Runs in the command."""
+"""Name what can be set in a loader, and make the Scenario that sets it."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from feedbench.measure.spec import LaunchEnv
-from feedbench.model.built import MOST_WORKERS, Built
-from feedbench.model.evidence import Evidence
-from feedbench.model.scenario import LOADER_OPTIONS, Scenario
+from feedbench.model.recording import Recording
+from feedbench.model.records import Description
+from feedbench.model.scenario import LOADER_OPTIONS, MOST_WORKERS, Scenario
 from feedbench.pipelines.catalog import OF_EVERY_READER, READERS
 from feedbench.system import host
 
@@ -38,22 +38,22 @@ class Knobs:
     """`original` has the user's settings, by the names that the framework or reader gives them."""
 
     scenario: Scenario
-    built: Built
+    loader: Description
     original: Settings
 
     @classmethod
-    def of(cls, scenario: Scenario, first: Evidence) -> Self:
+    def of(cls, scenario: Scenario, first: Recording) -> Self:
         """Return the knobs of the user's scenario, as its first trial showed them."""
-        used, built = first.result.scenario, first.built
+        used, loader = first.result.scenario, first.loader
         if scenario.reader:
-            return cls(scenario, built, _of_reader(scenario, used))
-        if built.is_data_loader or used.workers is None:
-            return cls(scenario, built, built.settings)
-        return cls(scenario, built, {"workers": used.workers} | built.settings)
+            return cls(scenario, loader, _of_reader(scenario, used))
+        if loader.workers_setting or used.workers is None:
+            return cls(scenario, loader, loader.settings)
+        return cls(scenario, loader, {"workers": used.workers} | loader.settings)
 
     @property
     def workers(self) -> str | None:
-        return self.named("num_workers", "workers")
+        return self.named(self.loader.workers_setting or "", "workers")
 
     def named(self, *names: str) -> str | None:
         """Return the first of these names for one thing that this loader knows."""
@@ -73,7 +73,7 @@ class Knobs:
 
     def of_cautious(self) -> Settings:
         """Return the changes that `cautious` made."""
-        is_capped = self.scenario.reader or self.built.is_data_loader
+        is_capped = self.scenario.reader or self.loader.workers_setting
         return self.changed({}, {self.workers: 1} if is_capped and self.workers_in({}) else {})
 
     def changed(self, changes: Settings, more: Mapping[Any, Any]) -> Settings:
@@ -88,7 +88,7 @@ class Knobs:
     def launch_of(self, changes: Settings) -> tuple[Scenario, LaunchEnv]:
         scenario = self.scenario
         variables = {name: str(value) for name, value in changes.items() if is_variable(name)}
-        overridden = () if scenario.reader else self.built.settings
+        overridden = () if scenario.reader else self.loader.settings
         overrides = {name: value for name, value in changes.items() if name in overridden}
         options = {name: value for name, value in changes.items() if name in LOADER_OPTIONS}
         taken = variables | overrides | options

@@ -1,4 +1,4 @@
-"""Measure a loader's CPU time a sample in runs of the reference kernel. Runs in the command."""
+"""Measure a loader's CPU time a sample in runs of the reference kernel."""
 
 import math
 import os
@@ -6,6 +6,7 @@ import time
 from dataclasses import replace
 
 from feedbench.experiment import turns
+from feedbench.frameworks.registry import FRAMEWORKS
 from feedbench.measure.launch import Launch
 from feedbench.measure.launcher import Launcher
 from feedbench.measure.spec import LaunchEnv
@@ -51,7 +52,7 @@ def cores_for(result: Result) -> int:
     each other. TensorFlow's sleep.
     """
     count, cpu = round(turns.busy_cores(result) / 2), result.hosts[0].drain_cpu
-    if cpu and "tensorflow" not in result.environment.frameworks:
+    if cpu and not any(FRAMEWORKS[name].threads_sleep for name in result.environment.frameworks):
         count = max(count, math.ceil(max(cpu.busiest_rank, cpu.busiest_worker) - _SLACK))
     return max(count, 1)
 

@@ -1,4 +1,4 @@
-"""Make the brief launches behind a forecast for another host. Runs in the command."""
+"""Make the brief launches behind a forecast for another host."""
 
 from dataclasses import replace
 
@@ -8,10 +8,10 @@ from feedbench.experiment.knobs import Knobs, cautious
 from feedbench.measure.launcher import Launcher
 from feedbench.measure.spec import DEFAULT_ENV, LaunchEnv
 from feedbench.model.codes import Code
-from feedbench.model.evidence import Evidence
 from feedbench.model.findings import Finding
 from feedbench.model.forecast import Forecast, PlannedHost
 from feedbench.model.progress import OnProgress, labelled
+from feedbench.model.recording import Recording
 from feedbench.model.scenario import Scenario
 from feedbench.model.units import counted
 
@@ -30,7 +30,7 @@ def size_host(
     One worker shows its pace, a few show its memory, and none show the reads without any pipe's.
     """
 
-    def launch(trial: Scenario, name: str) -> Evidence:
+    def launch(trial: Scenario, name: str) -> Recording:
         with launcher.start(trial, labelled(on_progress, f"forecast, {name}"), env) as started:
             return started.finish()
 
@@ -51,4 +51,4 @@ def size_host(
             trial, _ = knobs.launch_of(knobs.changed(kept, {knobs.workers: workers}))
             result = launch(trial, counted(workers, "worker")).result
             points += [Point(workers, result)] * can_fit(result)
-    return forecast.forecast(Costs.of(points, first.built.batches), scenario.gpus, host)
+    return forecast.forecast(Costs.of(points, first.loader.batches), scenario.gpus, host)

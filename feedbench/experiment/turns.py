@@ -1,4 +1,4 @@
-"""Run paused launches in short turns, so that all meet the same load. Runs in the command.
+"""Run paused launches in short turns, so that all meet the same load.
 
 A shared host's speed changes within a second, so the ratio of two launches that alternate is far
 steadier than that of one after the other.

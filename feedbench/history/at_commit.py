@@ -9,8 +9,8 @@ from typing import Any
 from msgspec.structs import replace
 
 from feedbench.analysis import stages
-from feedbench.commands.run.entry import PROFILE, evidence_of, result_of, to_profile
 from feedbench.experiment import relative_cpu, turns
+from feedbench.experiment.launches import PROFILE, recording_of, result_of, to_profile
 from feedbench.history import env_vars
 from feedbench.measure import other_commit
 from feedbench.measure.launch import Launch, LoaderRejected
@@ -59,7 +59,7 @@ def measure_relative_cpu(target: str, options: Mapping[str, Any]) -> float | Non
         relative_cpu.start(launcher, scenario, env) as launch,
     ):
         figure = relative_cpu.measure(launch)
-        _unless_failed(evidence_of(launch).result)
+        _unless_failed(recording_of(launch).result)
     return figure
 
 

@@ -8,7 +8,6 @@ module, so it must not move.
 import atexit
 import os
 import sys
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +19,7 @@ from asv.machine import Machine, MachineCollection
 from asv.results import Results
 
 import feedbench
+from feedbench.frameworks.registry import FRAMEWORKS
 from feedbench.history import (
     env_vars,
     launch_log,
@@ -40,10 +40,10 @@ from feedbench.system.gpus import nvml
 from feedbench.system.packages import packages
 from feedbench.system.scratch import Scratch
 
-_FRAMEWORKS = ("torch", "tensorflow", "tensorflow-cpu", "paddlepaddle", "paddlepaddle-gpu")
 _save_results, _load_results = Results.save, Results.load
 _load_benchmarks = Benchmarks.load
 _run_benchmarks = asv_run.run_benchmarks
+_time_left = TimeLeft()
 _measured_in: dict[str, tuple[str, dict[str, str]]] = {}  # Each environment's folder and packages.
 _held: dict[str | None, Scratch] = {}  # By commit, the latest last.
 
@@ -51,7 +51,8 @@ _held: dict[str | None, Scratch] = {}  # By commit, the latest last.
 def setup() -> None:
     Results.save, Results.load = _save_with_sidecars, staticmethod(_load_or_explain)
     Benchmarks.load = staticmethod(_load_benchmarks_without_secrets)
-    asv_run.run_benchmarks = partial(_run_rounds, TimeLeft())
+    asv_run.run_benchmarks = _run_rounds
+    _time_left.install()
     if "find" in sys.argv[1:]:
         os.environ[env_vars.FIND] = "1"
     if {"-v", "--verbose"} & set(sys.argv[1:]):
@@ -67,13 +68,13 @@ def setup() -> None:
         MachineCollection.save(name, Machine.get_defaults() | {"machine": name})
 
 
-def _run_rounds(time_left: TimeLeft, benchmarks: Any, env: Any, **options: Any) -> Any:
+def _run_rounds(benchmarks: Any, env: Any, **options: Any) -> Any:
     """Run a commit's rounds. asv calls this once for each round if it interleaves them."""
     has_last = 1 in (options.get("run_rounds") or [1])
     os.environ[env_vars.PROFILE] = "1" * (has_last and isinstance(env, RunningPython))
     os.environ[env_vars.HELD_IN] = _held_in(options["results"].commit_hash)
     given = (options.get("extra_params") or {}).get("rounds")
-    with time_left.shown_for(benchmarks, given and int(given), bool(options.get("quick"))):
+    with _time_left.shown_for(benchmarks, given and int(given), bool(options.get("quick"))):
         return _run_benchmarks(benchmarks, env, **options)
 
 
@@ -134,7 +135,8 @@ def _save_with_sidecars(results: Any, folder: str) -> None:
 
 
 def _frameworks(installed: dict[str, str]) -> dict[str, str]:
-    return {name: version for name, version in installed.items() if name in _FRAMEWORKS}
+    names = [name for each in FRAMEWORKS.values() for name in each.packages]
+    return {name: version for name, version in installed.items() if name in names}
 
 
 def _device() -> dict[str, str]:

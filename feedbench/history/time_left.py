@@ -7,10 +7,10 @@ import math
 import statistics
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, NamedTuple
-from unittest.mock import patch
 
 from asv import runner
 from asv.console import log
@@ -18,6 +18,7 @@ from asv.console import log
 from feedbench.model.units import long_time
 
 _EVERY_S = 30
+_run_benchmark, _step = runner.run_benchmark, log.step
 
 
 class Planned(NamedTuple):
@@ -59,31 +60,40 @@ def sentence(planned: Mapping[str, Planned], took: Mapping[str, list[float]]) ->
 
 
 class TimeLeft:
-    """Follows one asv command through its commits and rounds."""
+    """Follows one asv command through its commits and rounds, once installed."""
 
     def __init__(self) -> None:
         self._took: dict[str, list[float]] = defaultdict(list)
         self._steps = 0  # asv counts more: those of the commits that it skips.
         self._said_at = time.monotonic()
+        self._plan_for: Callable[[float], dict[str, Planned]] | None = None
+
+    def install(self) -> None:
+        """asv has no hook for either, so wrap its functions, as the rest of the plugin does."""
+        runner.run_benchmark = self._time
+        log.step = self._say_and_step
 
     @contextmanager
     def shown_for(self, benchmarks: Any, rounds: int | None, is_quick: bool) -> Iterator[None]:
-        run_benchmark, step = runner.run_benchmark, log.step
+        self._plan_for = partial(plan, benchmarks, rounds=rounds, is_quick=is_quick)
+        try:
+            yield
+        finally:
+            self._plan_for = None
 
-        def timed(benchmark: Any, *args: Any, **kwargs: Any) -> Any:
-            began = time.monotonic()
-            result = run_benchmark(benchmark, *args, **kwargs)
-            self._took[benchmark["name"]].append(time.monotonic() - began)
-            return result
+    def _time(self, benchmark: Any, *args: Any, **kwargs: Any) -> Any:
+        began = time.monotonic()
+        result = _run_benchmark(benchmark, *args, **kwargs)
+        self._took[benchmark["name"]].append(time.monotonic() - began)
+        return result
 
-        def step_and_say() -> None:  # Between benchmarks, where no line of asv's is half-written.
+    def _say_and_step(self) -> None:
+        """asv calls this between benchmarks, where none of its lines is half-written."""
+        if self._plan_for:
             if time.monotonic() - self._said_at > _EVERY_S:
                 steps = log._total - (log._count - self._steps)
-                if said := sentence(plan(benchmarks, steps, rounds, is_quick), self._took):
+                if said := sentence(self._plan_for(steps), self._took):
                     log.info(said)
                     self._said_at = time.monotonic()
             self._steps += 1
-            step()
-
-        with patch.object(runner, "run_benchmark", timed), patch.object(log, "step", step_and_say):
-            yield
+        _step()

@@ -1,4 +1,4 @@
-"""Choose where a command keeps the writes that it holds back. Runs in the command."""
+"""Choose where a command keeps the writes that it holds back."""
 
 import os
 import tempfile

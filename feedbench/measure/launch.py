@@ -1,11 +1,10 @@
-"""Start, pause and finish a launch: one run of a loader in fresh processes. Runs in the command.
+"""Start, pause and finish a launch: one run of a loader in fresh processes.
 
 The supervisor has a session of its own and ends the run when its input closes. So the run is
 cleaned up however this process dies, and the caller's process never has to adopt orphans.
 """
 
 import os
-import pickle
 import shutil
 import subprocess
 from functools import partial
@@ -15,21 +14,19 @@ from msgspec.structs import replace
 
 from feedbench.measure import leftovers, protocol
 from feedbench.measure.protocol import GO, PAUSE, PRELOADED, Rejected, Turn, TurnTiming
-from feedbench.measure.rank import declared, delivery_log, draws, heap, open_files, overrides
 from feedbench.measure.spec import LaunchSpec
-from feedbench.measure.stages import task_log
 from feedbench.model.codes import Code
 from feedbench.model.credentials import in_environment, redacted
 from feedbench.model.errors import UsageError
-from feedbench.model.evidence import Evidence
 from feedbench.model.findings import Finding
 from feedbench.model.progress import OnProgress, Progress, no_progress
+from feedbench.model.recording import Recording
 from feedbench.model.result import Result
-from feedbench.system import child, procfs
+from feedbench.probes.probe import recorded
+from feedbench.system import child
 from feedbench.system.logs import log
 
 _SUPERVISOR = "feedbench.measure.supervisor.main"
-_CACHE_DISCARDED = b"did not fully read the dataset being cached"  # As tf.data warns of it.
 
 
 class Interrupted(KeyboardInterrupt):
@@ -53,7 +50,7 @@ class Launch:
     def __init__(self, spec: LaunchSpec) -> None:
         self.spec = spec
         self._supervisor: subprocess.Popen[bytes] | None = None
-        self._evidence: Evidence | None = None
+        self._recording: Recording | None = None
         self._unread: list[Any] = []
         self.fail([])
 
@@ -128,15 +125,15 @@ class Launch:
         answer = self._ask(turn)
         return answer if isinstance(answer, TurnTiming) else None
 
-    def finish(self) -> Evidence:
+    def finish(self) -> Recording:
         """End its processes, and return its Result with what else the ranks recorded."""
-        if not self._evidence:
+        if not self._recording:
             try:
                 self._end_processes()
             except KeyboardInterrupt:
                 raise Interrupted(self.result) from None
-            self._evidence = _collect_evidence(self.result, self.spec.scratch)
-        return self._evidence
+            self._recording = Recording(self.result, recorded(self.spec.scratch))
+        return self._recording
 
     def _ask(self, request: object) -> Any:
         self._tell(request)
@@ -178,27 +175,3 @@ def _without_credentials(result: Result) -> Result:
         for each in result.findings
     ]
     return replace(result, scenario=redacted(result.scenario), findings=findings)
-
-
-def _collect_evidence(result: Result, scratch: str) -> Evidence:
-    """Return the Result with what the supervisor and the ranks left in the scratch folder."""
-    saved = procfs.read(f"{scratch}/snapshots")
-    snapshots, whole_epochs = pickle.loads(saved) if saved else ([], 0)
-    ranks = range(result.scenario.ranks if result.scenario.hosts == 1 else 0)
-    stacks = procfs.read(f"{scratch}/stacks")
-    return Evidence(
-        result,
-        [delivery_log.read(scratch, rank) for rank in ranks],
-        snapshots,
-        whole_epochs,
-        declared.read(scratch),
-        _CACHE_DISCARDED in ((snapshots and procfs.read(f"{scratch}/rank0.log")) or b""),
-        heap.read_lines(scratch),
-        stacks.decode(errors="replace") if stacks else None,
-        (procfs.read(f"{scratch}/profiler.log") or b"").decode(errors="replace"),
-        [draws.read(scratch, rank) for rank in ranks],
-        task_log.read(scratch),
-        overrides.read(scratch),
-        heap.read_kept(scratch, max(result.series.memory.processes, default=0)),
-        open_files.read_moved(scratch),
-    )

@@ -1,4 +1,4 @@
-"""Stage a reader's data, describe the host, and start launches. Runs in the command."""
+"""Stage a reader's data, describe the host, and start launches."""
 
 import dataclasses
 import hashlib
@@ -17,8 +17,8 @@ from feedbench.datasets.errors import BadFileError, DatasetError, StoreError, ca
 from feedbench.datasets.index import listing
 from feedbench.datasets.index.findings import bad_files
 from feedbench.measure import held_writes, leftovers
+from feedbench.measure.diagnostics import TIMED, Diagnostics
 from feedbench.measure.launch import Launch, LoaderRejected
-from feedbench.measure.protocol import Diagnostics
 from feedbench.measure.spec import DEFAULT_ENV, ONE_HOST, Cluster, LaunchEnv, LaunchSpec
 from feedbench.model.codes import Code
 from feedbench.model.errors import UsageError
@@ -68,7 +68,7 @@ class Launcher:
         scenario: Scenario,
         on_progress: OnProgress = no_progress,
         env: LaunchEnv = DEFAULT_ENV,
-        diagnostics: Diagnostics | None = None,
+        diagnostics: Diagnostics = TIMED,
     ) -> Launch:
         """Return a launch that has its Result, for the caller to pause or finish."""
         if scenario.cold and not hasattr(os, "posix_fadvise"):
@@ -107,7 +107,7 @@ class Launcher:
         return self.start(dataclasses.replace(scenario, data=data), on_progress, env, diagnostics)
 
     def preload(
-        self, scenario: Scenario, env: LaunchEnv, diagnostics: Diagnostics | None = None
+        self, scenario: Scenario, env: LaunchEnv, diagnostics: Diagnostics = TIMED
     ) -> Launch:
         """Return a launch that is importing a user's loader, so that two can do so at once.
 
@@ -135,9 +135,7 @@ class Launcher:
                 self._staged[key] = StagedData(scenario, data, self.scratch.path, on_progress)
         return self._staged[key]
 
-    def _spec(
-        self, scenario: Scenario, env: LaunchEnv, diagnostics: Diagnostics | None
-    ) -> LaunchSpec:
+    def _spec(self, scenario: Scenario, env: LaunchEnv, diagnostics: Diagnostics) -> LaunchSpec:
         environment = host.describe()
         if python := env.python:
             environment = replace(environment, python=python.version, packages=python.packages)

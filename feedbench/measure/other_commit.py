@@ -1,4 +1,4 @@
-"""Measure another commit's loader, or its reader with its own feedbench. Runs in the command."""
+"""Measure another commit's loader, or its reader with its own feedbench."""
 
 import os
 import subprocess
@@ -9,8 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from feedbench.datasets.cache import cache_folder
-from feedbench.measure.launcher import Launcher
-from feedbench.measure.resolve import as_flags, resolve
+from feedbench.measure.resolve import as_flags
 from feedbench.measure.spec import LaunchEnv
 from feedbench.model.errors import BAD_USAGE, REFUSAL_VARIABLE, Unsupported, UsageError
 from feedbench.model.result import Result
@@ -39,7 +38,7 @@ def measure(
         noted = {REFUSAL_VARIABLE: str(refusal), **variables}
         status, output = run_module(checkout, ["feedbench", *words], noted, scratch, options)
         if not saved.exists():
-            if status == BAD_USAGE and _is_lacking(refusal, target, options):
+            if status == BAD_USAGE and _is_lacking(refusal):
                 raise CommitLacksLoader(f"cannot run it: {output}")
             raise UsageError(f"feedbench run {target} ended with {status}: {output}")
         result = Result.load(saved)
@@ -80,17 +79,12 @@ def run_module(
     return command.returncode, output
 
 
-def _is_lacking(refusal: Path, target: str, options: Mapping[str, Any]) -> bool:
-    """Whether a commit refused for lack of a name or a package, and not for bad data, say."""
-    if refusal.exists():
-        return refusal.read_text() == Unsupported.__name__
-    # An older commit leaves no type, nor does an unknown flag. Today's code then decides.
-    try:
-        scenario = replace(resolve(target, options), steps=1, epochs=None)
-        with Launcher() as launcher, launcher.start(scenario):
-            return True
-    except UsageError as error:
-        return isinstance(error, Unsupported)
+def _is_lacking(refusal: Path) -> bool:
+    """Whether a commit refused for lack of a name or a package, and not for bad data, say.
+
+    A flag that it does not know is refused by the parser, which leaves no type.
+    """
+    return not refusal.exists() or refusal.read_text() == Unsupported.__name__
 
 
 def relocate(

@@ -7,14 +7,16 @@ rank -> supervisor      Imported; Ready for each step; CachedStep; Finished afte
                         WorkerDismissed; on a failure, Rejected, Raised or WorkerEnded
 
 A preloaded launch sends PRELOADED once its ranks have imported the loader, and then waits for GO.
-A script first sends Chosen. If it trains by itself, it then sends Trained in place of Ready.
+A script first sends Claimed. If it trains by itself, it then sends Trained in place of Ready.
 """
 
 import os
 import pickle
 from typing import IO, Any, NamedTuple
 
+from feedbench.measure.diagnostics import TIMED, Diagnostics
 from feedbench.model.codes import Code
+from feedbench.model.records import Description
 from feedbench.model.scenario import Scenario
 from feedbench.system.logs import tolerate
 
@@ -23,34 +25,6 @@ GO = "go"
 PAUSE = "pause"
 STOP = "stop"
 END_EPOCH = "end epoch"
-
-
-class Diagnostics(NamedTuple):
-    """What a launch for `diagnose` records. It ends after `seconds` if its epochs have not.
-
-    With `replayed_steps`, every epoch replays that many steps of the first. `pause_s` slows a step.
-    `workers` replaces the number that a DataLoader was built with. `profile` times the stages.
-    With `trains`, a script takes its own steps, and no device is emulated. With `fetches`, the
-    launch only hashes its first samples, and a DataLoader makes each batch that many times.
-    """
-
-    seconds: float
-    replayed_steps: int | None = None
-    traces_lines: bool = False
-    pause_s: float = 0.0
-    profile: bool = False
-    workers: int | None = None
-    trains: bool = False
-    py_spy: bool = False
-    fetches: int = 0
-
-    @property
-    def takes_snapshots(self) -> bool:
-        return self.hashes_samples and not self.fetches
-
-    @property
-    def hashes_samples(self) -> bool:
-        return not (self.traces_lines or self.profile or self.trains)
 
 
 class Turn(NamedTuple):
@@ -94,7 +68,7 @@ class Assignment(NamedTuple):
     scratch: str
     moved: tuple[str, str] | None = None
     store: tuple[str, int] | None = None  # Where torch's ranks meet, if there are several hosts.
-    diagnostics: Diagnostics | None = None
+    diagnostics: Diagnostics = TIMED
     seed: int | None = None
     held: Held | None = None
 
@@ -147,13 +121,11 @@ class Imported(NamedTuple):
     late_import_cpu_s: float
 
 
-class Chosen(NamedTuple):
-    """A script's training loader is found, in the process `pid`."""
+class Claimed(NamedTuple):
+    """The process `pid` has found a script's training loader, and speaks for the rank."""
 
-    kind: str
-    where: str
-    batch_size: int | None
     pid: int
+    loader: Description
 
 
 class Trained(NamedTuple):

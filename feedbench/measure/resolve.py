@@ -1,4 +1,4 @@
-"""Turn a target and options into a Scenario, or say what is wrong. Runs in the command."""
+"""Turn a target and options into a Scenario, or say what is wrong."""
 
 import json
 import os
@@ -18,6 +18,7 @@ from feedbench.model.scenario import PATHS, READER_OPTIONS, Scenario, validate
 from feedbench.pipelines.catalog import (
     DATA_NEEDS,
     READERS,
+    RESNET_NEEDS,
     WORKLOADS,
     check_reader,
     missing_packages,
@@ -170,9 +171,9 @@ def _check_real_step(
     if values.get("model") == "resnet50":
         if values.get("workload", "classify") != "classify":
             raise UsageError("--model resnet50 is for --workload classify")
-        in_torch = reader and READERS[reader].framework == "torch"
-        if in_torch and missing_packages("torchvision", absent=absent):
-            raise UsageError("--model resnet50 needs a package. Run: pip install torchvision")
+        needs = RESNET_NEEDS.get(READERS[reader].framework, ()) if reader else ()
+        for package in missing_packages(*needs, absent=absent):
+            raise UsageError(f"--model resnet50 needs a package. Run: pip install {package}")
 
 
 def gpu_counts(given: Any) -> list[Any]:

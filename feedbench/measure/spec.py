@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from feedbench.measure.protocol import Diagnostics
+from feedbench.measure.diagnostics import Diagnostics
 from feedbench.model.scenario import Scenario
 
 if TYPE_CHECKING:  # Another Python imports this module, and may lack msgspec.
@@ -58,7 +58,7 @@ class LaunchSpec:
     scratch: str  # This launch's folder, inside the command's own.
     env: LaunchEnv
     cluster: Cluster
-    diagnostics: Diagnostics | None
+    diagnostics: Diagnostics
     epoch_steps: int | None = None
     preloads: bool = False  # Whether it waits for GO after its imports.
     held_in: str | None = None  # If its writes are held back, the folder for those of its side.

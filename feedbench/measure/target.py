@@ -1,4 +1,4 @@
-"""Parse a TARGET: a reader or a user's function, with optional settings. Runs in the command."""
+"""Parse a TARGET: a reader or a user's function, with optional settings."""
 
 import itertools
 import math

@@ -1,9 +1,8 @@
-"""Places in code, as tracebacks and profiles name them. A rank imports this, so it stays light."""
+"""Tell a library's code from the user's, by the file that a traceback or a profile names."""
 
 import re
 
 LIBRARY = re.compile(
-    r"site-packages|dist-packages|/lib/python3|/feedbench/(measure|model|system)/|^<"
+    r"site-packages|dist-packages|/lib/python3|^<"
+    r"|/feedbench/(measure|probes|frameworks|model|system)/"
 )
-
-LiveByLine = dict[str, tuple[int, int]]  # The bytes and the objects that each line holds.

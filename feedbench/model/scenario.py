@@ -123,6 +123,11 @@ class Scenario:
         return self.overrides is not None
 
     @property
+    def script_trains(self) -> bool:
+        """Whether a script takes its own steps, as under `profile`, so no device is emulated."""
+        return self.device == "own"
+
+    @property
     def ranks(self) -> int:
         """The number of loader processes on each host."""
         return self.gpus if self.feed == "per-gpu" else 1
@@ -151,7 +156,7 @@ MAY_DIFFER_BY_HOST = (
     "memory_limit",
     "timeout",
 )
-FRAMEWORKS = ("torch", "tensorflow", "paddle")
+MOST_WORKERS = "most_workers"  # The one key of `overrides` that is not a framework's.
 PATHS = ("data", "data_root")
 # Only built-in readers take these.
 READER_OPTIONS = ("skip_bad", "field", "data_root", "split", "storage")

@@ -9,10 +9,12 @@ from feedbench.model.codes import Code
 from feedbench.model.errors import UsageError
 from feedbench.model.options import boolean, one_of, text, whole_number
 from feedbench.model.progress import OnProgress
-from feedbench.model.scenario import FRAMEWORKS, Scenario
+from feedbench.model.scenario import Scenario
 
 if TYPE_CHECKING:
     from feedbench.pipelines.task import Task
+
+_FRAMEWORKS = ("torch", "tensorflow", "paddle")
 
 Settings = dict[str, Any]
 
@@ -59,7 +61,7 @@ class Reader:
 
     @property
     def framework(self) -> str | None:
-        return next((name for name in self.needs if name in FRAMEWORKS), None)
+        return next((name for name in self.needs if name in _FRAMEWORKS), None)
 
     def module(self, name: str, settings: Settings) -> str:
         """Return the module whose `build` a rank calls: NAME.py, or loader.py in a folder NAME."""

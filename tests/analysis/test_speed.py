@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from feedbench.analysis.speed import speed_findings
-from feedbench.model.declared import Declared
+from feedbench.model.records import Description
 from feedbench.model.result import CpuUse, Host, Stage, StepSeries, Window
 from feedbench.report import summary
 from tests.support.results import SLOW, changed
@@ -38,7 +38,7 @@ def on_host(result, fetch_s=0.06, **cpu):
 
 
 def by_code(result, **declared):
-    return {each.code: each for each in speed_findings(result, Declared(**declared))}
+    return {each.code: each for each in speed_findings(result, Description(**declared))}
 
 
 @pytest.mark.parametrize(

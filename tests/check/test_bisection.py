@@ -8,9 +8,9 @@ import pytest
 from feedbench import UsageError
 from feedbench.commands.check import gates
 from feedbench.commands.check.bisection import Bisection
+from feedbench.commands.check.paired import PairedLaunches
 from feedbench.commands.check.sides import Side, SideLacksLoader
 from feedbench.commands.check.span import Span
-from feedbench.commands.check.trial import Trial
 from feedbench.model.progress import no_progress
 from feedbench.system.git import Repository
 from tests.support.repositories import Repo
@@ -49,8 +49,10 @@ def line(tmp_path_factory):
 def search(repo, costs, noise=0.005, seed=0):
     base, *_, head = costs
     sides = Costs(costs, noise, seed)
-    whole = Trial(sides, Side("base", base), Side("HEAD", head), {gates.CPU: 0.05})
-    whole.decide(1, no_progress, lambda: None)
+    whole = PairedLaunches(
+        sides, Side("base", base), Side("HEAD", head), {gates.CPU: 0.05}, no_progress
+    )
+    whole.decide(1)
     bisection = Bisection(sides, Span(Repository.around(repo.root), base, head), whole, no_progress)
     return bisection, bisection.run(0.1, lambda: None)
 

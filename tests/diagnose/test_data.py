@@ -8,10 +8,10 @@ import pytest
 from feedbench.analysis import duplicates, shuffling
 from feedbench.analysis.samples import Samples
 from feedbench.commands.diagnose import augmentation, coverage, mixing
-from feedbench.model.deliveries import Delivery
-from feedbench.model.evidence import Evidence
+from feedbench.model.records import Delivery
 from feedbench.model.result import Environment, Result
 from feedbench.model.scenario import Scenario
+from tests.support.recordings import recording
 
 BATCH = 8
 
@@ -30,7 +30,7 @@ def delivered(share, ranks=2, epochs=3, noise=None, seed=0):
             )
     scenario = Scenario(target="", module="", function="", gpus=ranks, batch_size=BATCH, seed=seed)
     result = Result(status="ok", scenario=scenario, environment=Environment())
-    return Samples(Evidence(result, noted, whole_epochs=epochs))
+    return Samples(recording(result, *noted, whole_epochs=epochs))
 
 
 def shuffled(count, seed):
@@ -89,7 +89,7 @@ def of_labels(batches, name="1", size=lambda batch: 100):
     noted = [Delivery(0, len(each), None, size(each), {name: each}, []) for each in batches]
     scenario = Scenario(target="", module="", function="")
     result = Result(status="ok", scenario=scenario, environment=Environment())
-    return Samples(Evidence(result, [noted], whole_epochs=1))
+    return Samples(recording(result, noted, whole_epochs=1))
 
 
 def through_buffer(labels, size, seed):

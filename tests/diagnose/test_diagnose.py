@@ -3,9 +3,9 @@
 import pytest
 
 import feedbench
-from feedbench.commands.diagnose import experiments, hot_spots
-from feedbench.commands.diagnose.experiments import Experiments
-from feedbench.commands.diagnose.growth import MemoryTrends
+from feedbench.commands.diagnose import hot_spots, launches
+from feedbench.commands.diagnose.launches import DiagnosticLaunches
+from feedbench.commands.diagnose.trends import MemoryTrends
 from feedbench.measure import launch
 from feedbench.measure.launcher import Launcher
 from feedbench.measure.resolve import resolve
@@ -21,8 +21,8 @@ FED = {"step_time": 0.003, "epochs": 3}
 
 @pytest.fixture(autouse=True)
 def brief(monkeypatch):
-    monkeypatch.setattr(experiments, "_FIRST_S", 2.0)
-    monkeypatch.setattr(experiments, "_TRACED_S", (1.5, 3.0))
+    monkeypatch.setattr(launches, "_FIRST_S", 2.0)
+    monkeypatch.setattr(launches, "_TRACED_S", (1.5, 3.0))
     monkeypatch.setattr(hot_spots, "find_profiler", lambda: None)
 
 
@@ -72,7 +72,7 @@ def test_a_leak_that_resets_each_epoch_is_fitted_within_a_workers_life():
 def test_a_leak_in_a_worker_that_was_not_forked_is_found():
     target = f"{LOADERS}/workers.py:leaking_pool:method=forkserver"
     with Launcher() as launcher:
-        launches = Experiments(resolve(target, FED), launcher, no_progress)
+        launches = DiagnosticLaunches(resolve(target, FED), launcher, no_progress)
         launches.epochs = 1
         trends = MemoryTrends(launches.first)
     assert trends.in_first_epoch() == ("workers", pytest.approx(4200, rel=0.1), True)

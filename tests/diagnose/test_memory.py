@@ -6,12 +6,12 @@ from types import SimpleNamespace
 import pytest
 
 from feedbench.commands.diagnose import entry
-from feedbench.commands.diagnose.growth import MemoryTrends
 from feedbench.commands.diagnose.memory import MemoryDiagnosis
-from feedbench.model.deliveries import Delivery
-from feedbench.model.evidence import Evidence, MemorySnapshot, Process
+from feedbench.commands.diagnose.trends import MemoryTrends
+from feedbench.model.records import Delivery, MemorySnapshot, Process
 from feedbench.model.result import Environment, Result, Series, StepSeries
 from feedbench.model.scenario import Scenario
+from tests.support.recordings import recording
 
 MIB = 2**20
 EPOCHS, STEPS, BATCH = 3, 48, 16
@@ -30,7 +30,7 @@ def worker(proportional, resident=300):
 
 
 def launch(processes, batch_mib=lambda step: 0.25):
-    """Return the Evidence of a launch whose tree at each step is `processes(epoch, step)`."""
+    """Return the Recording of a launch whose tree at each step is `processes(epoch, step)`."""
     rng = random.Random(0)
 
     def in_bytes(process):
@@ -49,13 +49,13 @@ def launch(processes, batch_mib=lambda step: 0.25):
         deliveries.append(Delivery(epoch, BATCH, None, int(batch_mib(step) * MIB), {}, []))
     steps = StepSeries(epoch=[epoch for epoch, _ in places], samples=[BATCH] * len(places))
     result = Result(status="ok", scenario=SCENARIO, environment=Environment(), series=Series(steps))
-    return Evidence(result, [deliveries], snapshots, whole_epochs=EPOCHS)
+    return recording(result, deliveries + snapshots, whole_epochs=EPOCHS)
 
 
 def findings(first, **other_launches):
     """A diagnosis that asks for a launch which is not given here raises AttributeError."""
-    experiments = SimpleNamespace(scenario=SCENARIO, first=first, **other_launches)
-    return list(MemoryDiagnosis(experiments, samples_per_s=160).findings())
+    launches = SimpleNamespace(scenario=SCENARIO, first=first, **other_launches)
+    return list(MemoryDiagnosis(launches, samples_per_s=160).findings())
 
 
 def mib(count):

@@ -7,22 +7,19 @@ import sys
 import pytest
 
 from feedbench.commands.diagnose import hot_spots
-from feedbench.model.evidence import Evidence
+from feedbench.model.records import Stacks
 from tests.support.results import changed
 
 DENIED = "Permission Denied: Try running again with elevated permissions by going 'sudo env"
 # Yama may be absent, so this prints each process's request in place of making it.
 RANK = """
 import multiprocessing, os, sys
-from types import SimpleNamespace
-from feedbench.measure.protocol import Diagnostics
-from feedbench.measure.rank import replay
+from feedbench.probes import probe, py_spy
 from feedbench.system import procfs
 
 procfs._prctl = lambda option, pid: print(hex(option), pid, os.getpid(), flush=True)
 if __name__ == "__main__":
-    assignment = SimpleNamespace(diagnostics=Diagnostics(0.0, profile=True, py_spy=True))
-    replay.with_diagnostics(iter, assignment)
+    probe.start([py_spy.PySpy()], probe.Recorder("."))
     for method in ("fork", "spawn", "forkserver"):
         worker = multiprocessing.get_context(method).Process()
         worker.start()
@@ -55,5 +52,4 @@ def test_the_rank_and_each_kind_of_worker_let_the_supervisor_trace_them(tmp_path
 def test_no_stacks_have_their_true_cause(tmp_path, monkeypatch, scope, errors, stacks, words):
     (tmp_path / "scope").write_text(f"{scope}\n")
     monkeypatch.setattr(hot_spots, "_YAMA_SCOPE", str(tmp_path / "scope"))
-    profiled = Evidence(changed(), stacks=stacks, profiler_errors=errors)
-    assert words in hot_spots._why_no_stacks(profiled)
+    assert words in hot_spots._why_no_stacks(changed(), Stacks(stacks or "", errors))

@@ -15,8 +15,8 @@ import pynvml
 import pytest
 
 from feedbench import cli
-from feedbench.commands.doctor import entry
-from feedbench.measure.installs import probe_runner
+from feedbench.measure.installs import compute_runner
+from feedbench.measure.installs.examination import explain_fallback
 from feedbench.system.gpus import nvml
 from tests.support import fake_pynvml
 from tests.support.fake_frameworks import framework, package
@@ -116,7 +116,7 @@ def all_ended(file):
 def test_a_real_framework_is_probed():
     if not importlib.util.find_spec("torch"):
         pytest.skip("needs torch")
-    found = probe_runner.probe("torch", 180)
+    found = compute_runner.probe("torch", 180)
     assert found.version.startswith(importlib.metadata.version("torch"))
     assert found.stage == "convolution"
     assert found.outcome == ("gpu" if nvml.visible() and found.build == "cuda" else "cpu")
@@ -485,10 +485,10 @@ def test_a_bad_timeout_is_bad_usage(doctor, seconds):
 def test_a_runs_fallback_is_explained_without_importing_the_framework(site, monkeypatch):
     monkeypatch.delitem(sys.modules, "paddle", raising=False)
     framework(site, "paddlepaddle", "3.3.1")
-    said = entry.explain_fallback("paddle")
+    said = explain_fallback("paddle")
     assert "paddlepaddle 3.3.1 (CPU-only build)" in said and "no NVIDIA driver" in said
     assert "paddle" not in sys.modules
     framework(site, "torch", cuda="13.0", gpus=1)
     importlib.invalidate_caches()
-    assert "In a fresh process torch 2.16.0 (CUDA 13.0" in entry.explain_fallback("torch")
-    assert "not installed" in entry.explain_fallback("tensorflow")
+    assert "In a fresh process torch 2.16.0 (CUDA 13.0" in explain_fallback("torch")
+    assert "not installed" in explain_fallback("tensorflow")

@@ -6,9 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 
-from feedbench.measure.rank import delivery_log
-from feedbench.measure.rank.batch import Counter, read_memory
-from feedbench.measure.rank.delivery_log import DeliveryLog
+from feedbench.frameworks.batches import Counter
+from feedbench.measure.rank.pages import read_memory
+from feedbench.model.recording import RecordSet
+from feedbench.model.records import Delivery
+from feedbench.probes.contents import Contents
+from feedbench.probes.probe import Recorder, recorded
 from feedbench.system import procfs
 
 Pair = namedtuple("Pair", "x id")
@@ -118,7 +121,9 @@ def test_a_short_last_batch_is_read_as_the_full_ones_were():
     ],
 )
 def test_any_nest_gives_its_ids_and_tells_its_samples_apart(tmp_path, batch, ids):
-    DeliveryLog(str(tmp_path), 0, "id", thorough=True).note(0, batch, 2)
-    [found] = delivery_log.read(str(tmp_path), 0)
+    probe = Contents()
+    probe.start(Recorder(tmp_path))
+    probe.batch_delivered(0, batch, 2, "id")
+    [found] = RecordSet(recorded(tmp_path)).of(Delivery)
     assert found.ids == ids
     assert len(set(zip(*found.digests.values(), strict=True))) == 2

@@ -1,7 +1,7 @@
 """When a rank calls the loader's function again."""
 
 from feedbench.measure.protocol import Assignment
-from feedbench.measure.rank.loader import Loader
+from feedbench.measure.rank.loader import LoaderFunction
 from feedbench.model.scenario import Scenario
 
 
@@ -11,7 +11,7 @@ class Epochs(list):
 
 def loader_of(function):
     scenario = Scenario(target="m:f", module="m", function="f")
-    return Loader(function, Assignment(scenario, 0, {}, {}, ""))
+    return LoaderFunction(function, Assignment(scenario, 0, {}, {}, ""))
 
 
 def test_a_reusable_loader_is_built_once_and_told_the_epoch():

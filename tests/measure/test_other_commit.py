@@ -13,7 +13,7 @@ WORDS = "Words that no release has used."
 TEN = f"{LOADERS}/plain.py:ten"
 
 
-def checkout(folder, status=2):
+def checkout(folder, status):
     (folder / "feedbench").mkdir()
     (folder / "feedbench/__init__.py").touch()
     (folder / "feedbench/__main__.py").write_text(f"print({WORDS!r})\nraise SystemExit({status})")
@@ -21,27 +21,15 @@ def checkout(folder, status=2):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("target", "options"),
-    [
-        (TEN, {"step_time": 0}),
-        ("a_later_reader", {}),
-        ("fast:a_later_setting=1", {}),
-        (TEN, {"a_later_option": 1}),
-        (TEN, {"feed": "a-later-feed"}),
-    ],
-    ids=["accepted today", "reader", "setting", "option", "choice"],
-)
-def test_what_today_runs_or_does_not_know_is_lacking_in_the_commit(tmp_path, target, options):
-    with pytest.raises(CommitLacksLoader, match=WORDS):
-        other_commit.measure(checkout(tmp_path), target, options)
+def test_a_flag_that_a_commit_does_not_know_is_lacking_in_it():
+    with pytest.raises(CommitLacksLoader, match="a-later-option"):
+        other_commit.measure(ROOT, TEN, {"a_later_option": 1})
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("options", [{"data": "no/such/folder"}, {"gpus": 0}], ids=str)
-def test_what_is_wrong_today_too_is_bad_usage(tmp_path, options):
-    with pytest.raises(UsageError, match=f"ended with 2: {WORDS}"):
-        other_commit.measure(checkout(tmp_path), "fast", options)
+def test_data_that_is_missing_is_bad_usage():
+    with pytest.raises(UsageError, match=r"ended with 2.*no/such/folder"):
+        other_commit.measure(ROOT, "fast", {"data": "no/such/folder"})
 
 
 @pytest.mark.slow

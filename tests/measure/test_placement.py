@@ -7,8 +7,9 @@ from types import SimpleNamespace
 import pytest
 
 import feedbench
+from feedbench.frameworks.registry import FRAMEWORKS
 from feedbench.measure.protocol import Assignment
-from feedbench.measure.rank import placement
+from feedbench.measure.rank import imports
 from feedbench.measure.resolve import resolve
 from feedbench.measure.spec import DEFAULT_ENV, ONE_HOST, LaunchSpec
 from feedbench.measure.supervisor import assignments
@@ -56,12 +57,12 @@ def place(monkeypatch):
     """Import a stand-in for a framework in a rank."""
 
     def imported(name, rank, members, **layout):
-        monkeypatch.setattr(placement, "_placed", set())
-        with monkeypatch.context() as patch:
-            patch.setitem(sys.modules, name, SimpleNamespace(__version__="1", **members))
-            scenario = Scenario(target="", module="", function="", **{"gpus": 8} | layout)
-            for _ in range(2):  # Once for each framework that a loader imports.
-                placement.choose_gpus(Assignment(scenario, rank, {}, {}, ""))
+        monkeypatch.setattr(imports, "_adapted", set())
+        monkeypatch.setattr(imports.registry, "imported", lambda: [FRAMEWORKS[name]])
+        monkeypatch.setitem(sys.modules, name, SimpleNamespace(__version__="1", **members))
+        scenario = Scenario(target="", module="", function="", **{"gpus": 8} | layout)
+        for _ in range(2):  # Once for each framework that a loader imports.
+            imports.adapt(Assignment(scenario, rank, {}, {}, ""))
 
     return imported
 

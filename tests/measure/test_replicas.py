@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from feedbench.measure.protocol import Assignment, CachedStep
-from feedbench.measure.rank.training import Training
+from feedbench.measure.rank.real_step import RealStep
 from feedbench.measure.supervisor import results
 from feedbench.model.scenario import Scenario
 
@@ -16,7 +16,7 @@ ONE_BIT_OFF = [WEIGHTS[0], np.nextafter(WEIGHTS[1], np.float32([0, 1]))]
 
 def report_of(replicas):
     """Return what a rank that holds these replicas says after its cached steps."""
-    training = Training(Assignment(Scenario(target="", module="", function=""), 0, {}, {}, ""))
+    training = RealStep(Assignment(Scenario(target="", module="", function=""), 0, {}, {}, ""))
     training._trainer = SimpleNamespace(weights=lambda: replicas)
     return CachedStep(0.1, 0.01, 6.9, training.checksums(), "torch", "a strategy", "a model")
 

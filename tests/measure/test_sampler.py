@@ -160,6 +160,6 @@ def test_snapshots_take_no_steps_from_a_diagnosis(monkeypatch, snapshot_s):
     lockstep = SimpleNamespace(steps=steps, epoch_starts=[0], advance=advance)
     loop = diagnostics.DiagnosticLoop(lockstep, None, "", 0.0)
     monkeypatch.setattr(loop, "_snapshot", lambda *_: now.append(now[-1] + snapshot_s))
-    loop.run(diagnostics.Diagnostics(25.0), computes=False)
+    loop.run(diagnostics.Diagnostics((diagnostics.heap.HeapInUse(),), 25.0), computes=False)
     assert len(steps) == 1 + 200
     assert len(loop.snapshots) >= 24

@@ -13,10 +13,13 @@ from PIL import Image
 from feedbench.analysis.stages import Profile
 from feedbench.analysis.training import training_findings
 from feedbench.commands.profile.entry import with_cached_step
-from feedbench.measure.stages import discovery, hooks, timer, wrapping
+from feedbench.frameworks import events
+from feedbench.frameworks.registry import FRAMEWORKS
 from feedbench.measure.target import expand_sweeps, parse_target, with_command
+from feedbench.model.records import COPY, HAND_OVER, NEXT, OTHER, StageKey, TimedTask
 from feedbench.model.result import CpuUse
-from feedbench.model.tasks import COPY, HAND_OVER, NEXT, OTHER, Place, Task
+from feedbench.probes.stages import discovery, timer, wrapping
+from feedbench.probes.stages.probe import Stages
 from tests.support.results import changed
 
 
@@ -122,10 +125,12 @@ def test_the_functions_of_a_hugging_face_stream_are_stages(logged, request):
 
 
 @pytest.mark.slow
-def test_a_batchs_copy_is_timed(logged):
+def test_a_batchs_copy_is_timed(logged, monkeypatch):
     import torch
 
-    hooks.time_copies(batch := {"x": torch.zeros(3)})
+    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
+    monkeypatch.setitem(events._handlers, events.Listener.stage, [Stages().stage])
+    FRAMEWORKS["torch"].watch_copies(batch := {"x": torch.zeros(3)})
     assert batch["x"].to("meta").device.type == "meta"
     assert [task.spent[0][0] for task in logged] == [COPY]
 
@@ -169,18 +174,20 @@ def launch(by_sample=lambda step: (), callbacks=False, hand_over_s=0.0, cpu=None
     tasks = []
     for step in range(30):
         at = 0.08 * step
-        tasks.append(Task(NEXT, 1, 1, at + 0.03, at + 0.08, 8, [(OTHER, 0.0, 0.05, 0.0)]))
+        tasks.append(TimedTask(NEXT, 1, 1, at + 0.03, at + 0.08, 8, [(OTHER, 0.0, 0.05, 0.0)]))
         if hand_over_s:
             spent = [(HAND_OVER, 0.0, hand_over_s, 0.0)]
-            tasks.append(Task("hand-over", 1, 1, at + 0.08 - hand_over_s, at + 0.08, 0, spent))
+            tasks.append(TimedTask("hand-over", 1, 1, at + 0.08 - hand_over_s, at + 0.08, 0, spent))
         if not callbacks:
-            spent = [(Place(name), 8 * cpu, 8 * wait, 0.5) for name, (cpu, wait) in costs.items()]
-            tasks.append(Task("fetch", 2, 2, at, at + 0.08, 8, spent, False, by_sample(step)))
+            spent = [
+                (StageKey(name), 8 * cpu, 8 * wait, 0.5) for name, (cpu, wait) in costs.items()
+            ]
+            tasks.append(TimedTask("fetch", 2, 2, at, at + 0.08, 8, spent, False, by_sample(step)))
         for sample in range(8 * callbacks):
             for name, times in costs.items():
                 began = at + 0.01 * sample
                 tasks.append(
-                    Task(name, 1, 2, began, began + 0.001, 0, [(Place(name), *times, 0.0)])
+                    TimedTask(name, 1, 2, began, began + 0.001, 0, [(StageKey(name), *times, 0.0)])
                 )
     return Profile(sorted(tasks, key=lambda task: task.start), cpu)
 
@@ -203,8 +210,8 @@ def test_a_wait_for_a_busy_worker_is_not_the_stage_to_change():
 
 
 def test_what_the_hypervisor_took_is_not_waiting():
-    warp = [(Place("Warp"), 0.04, 0.02, 0.0)]
-    tasks = [Task(NEXT, 1, 1, at, at + 0.06, 8, warp) for at in range(9)]
+    warp = [(StageKey("Warp"), 0.04, 0.02, 0.0)]
+    tasks = [TimedTask(NEXT, 1, 1, at, at + 0.06, 8, warp) for at in range(9)]
     assert Profile(tasks).stages[0].wait_s_per_sample == pytest.approx(0.0025)
     assert Profile(tasks, CpuUse(used=1.0, steal=0.5)).stages[0].wait_s_per_sample < 1e-9
 

@@ -1,8 +1,7 @@
-"""Each command of the Python API is both a public function and a folder."""
+"""The package's public names."""
 
+import importlib
 import pickle
-import subprocess
-import sys
 
 import cloudpickle
 import pytest
@@ -10,25 +9,12 @@ import pytest
 import feedbench
 
 NAMES = ("run", "compare", "diagnose", "profile", "tune")
-SCRIPT = """
-import importlib, sys
-import feedbench
-
-for name in sys.argv[1:]:
-    importlib.import_module(f"feedbench.{name}")
-from feedbench import compare, diagnose, profile, run, tune
-
-for function in (run, compare, diagnose, profile, tune):
-    name = function.__name__
-    own = getattr(sys.modules[f"feedbench.{name}.entry"], name)
-    assert function is own and getattr(feedbench, name) is own, name
-"""
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("first", [(), NAMES, NAMES[::-1]], ids=",".join)
-def test_the_names_stay_functions_whichever_folder_is_imported_first(first):
-    subprocess.run([sys.executable, "-c", SCRIPT, *first], check=True)
+@pytest.mark.parametrize("name", NAMES)
+def test_a_command_is_its_function_even_after_its_folder_is_imported(name):
+    entry = importlib.import_module(f"feedbench.commands.{name}.entry")
+    assert getattr(feedbench, name) is getattr(entry, name)
 
 
 def test_a_function_that_uses_the_package_can_be_sent_to_another_process():

@@ -11,8 +11,8 @@ from feedbench.commands.watch.record import Record
 from feedbench.commands.watch.result import result_of
 from feedbench.measure.supervisor.deaths import Death
 from feedbench.model.findings import Finding
+from feedbench.model.records import NEXT, TimedTask
 from feedbench.model.result import Checked, Host, MemorySeries, ProcessSeries, Stage, StepSeries
-from feedbench.model.tasks import NEXT, Task
 from feedbench.model.units import MIB
 from feedbench.report import html
 from tests.support.results import changed
@@ -80,5 +80,5 @@ def watch():
 
 
 def profile():
-    tasks = [Task(NEXT, 1, 1, step, step + 0.5, 8, []) for step in range(30)]
+    tasks = [TimedTask(NEXT, 1, 1, step, step + 0.5, 8, []) for step in range(30)]
     return html.result_page(replace(changed(), stages=STAGES), "", (), [timeline.chart(tasks)])

@@ -20,8 +20,8 @@ pytestmark = pytest.mark.slow
 SPY = """
 import os
 if "PADDLE_TRAINER_ID" in os.environ:
-    from feedbench.measure.rank import batch
-    count = batch.Counter.count
+    from feedbench.frameworks import batches
+    count = batches.Counter.count
 
     def count_and_note(self, found, *expected):
         with open(os.path.join(os.environ["SPY"], "ids" + os.environ["RANK"]), "a") as file:
@@ -29,7 +29,7 @@ if "PADDLE_TRAINER_ID" in os.environ:
         assert not [name for name in os.environ if "TORCHELASTIC" in name]
         return count(self, found, *expected)
 
-    batch.Counter.count = count_and_note
+    batches.Counter.count = count_and_note
 """
 
 

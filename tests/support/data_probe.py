@@ -10,26 +10,32 @@ import tempfile
 from importlib import import_module
 
 from feedbench.commands.diagnose.data import DataDiagnosis
-from feedbench.measure.protocol import Assignment, Diagnostics
-from feedbench.measure.rank import declared, delivery_log, draws
-from feedbench.measure.rank.loader import Loader
+from feedbench.measure.diagnostics import Diagnostics
+from feedbench.measure.protocol import Assignment
+from feedbench.measure.rank.loader import LoaderFunction
 from feedbench.measure.rank.main import Rank
-from feedbench.model.evidence import Evidence
+from feedbench.model.recording import Recording
+from feedbench.model.records import Ending
 from feedbench.model.result import Environment, Result
-from feedbench.model.scenario import Scenario
+from feedbench.model.scenario import MOST_WORKERS, Scenario
+from feedbench.probes.contents import Contents
+from feedbench.probes.draws import FetchDraws, RankDraws
+from feedbench.probes.probe import Recorder, recorded
 from tests.support.loaders import no_ids
 
 
 def run_rank(assignment):
-    loader = Loader(getattr(no_ids, assignment.scenario.function), assignment)
-    loader.data_loaders.hook_imported()
+    loader = LoaderFunction(getattr(no_ids, assignment.scenario.function), assignment)
     for _ in Rank(None, assignment)._steps(loader):
         pass
 
 
 def launch(function, gpus, epochs, workers):
-    scenario = Scenario(target="", module="", function=function, gpus=gpus, epochs=epochs)
-    diagnostics, ranks = Diagnostics(0.0, workers=workers), range(gpus)
+    overrides = None if workers is None else {MOST_WORKERS: workers}
+    scenario = Scenario(
+        target="", module="", function=function, gpus=gpus, epochs=epochs, overrides=overrides
+    )
+    diagnostics, ranks = Diagnostics((Contents(), FetchDraws(), RankDraws()), 0.0), range(gpus)
     with tempfile.TemporaryDirectory() as scratch:
         for rank in ranks:
             given = Assignment(
@@ -39,18 +45,14 @@ def launch(function, gpus, epochs, workers):
             process.start()
             process.join()
             assert not process.exitcode
-        return Evidence(
-            Result(status="ok", scenario=scenario, environment=Environment()),
-            [delivery_log.read(scratch, rank) for rank in ranks],
-            whole_epochs=epochs,
-            declared=declared.read(scratch),
-            draws=[draws.read(scratch, rank) for rank in ranks],
-        )
+        Recorder(scratch).write(Ending(epochs))
+        result = Result(status="ok", scenario=scenario, environment=Environment())
+        return Recording(result, recorded(scratch))
 
 
 def judge(function, gpus):
     first = launch(function, gpus, 2, None)
-    single = launch(function, 1, 2, 0) if gpus > 1 or first.declared.workers else None
+    single = launch(function, 1, 2, 0) if gpus > 1 or first.loader.workers else None
     diagnosis = DataDiagnosis(first, single)
     found = {each.code: f"{each.severity}: {each.message}" for each in diagnosis.findings()}
     return {"found": found, "gaps": diagnosis.gaps}

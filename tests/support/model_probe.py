@@ -11,7 +11,7 @@ import gpu_paths
 import numpy as np
 
 from feedbench.measure.protocol import Assignment
-from feedbench.measure.rank import frameworks
+from feedbench.measure.rank import imports
 from feedbench.model import nests
 from feedbench.model.scenario import Scenario
 from feedbench.pipelines.catalog import WORKLOADS
@@ -57,9 +57,7 @@ framework, scratch = sys.argv[1:]
 module = importlib.import_module(f"feedbench.pipelines.training.{framework}")
 trainer = module.create(TrainerConfig("cpu", 0, 0, 1, 1))
 trainer.start()
-frameworks.join_torch_group(
-    Assignment(Scenario(target="", module="", function=""), 0, {}, {}, scratch)
-)
+imports.join_groups(Assignment(Scenario(target="", module="", function=""), 0, {}, {}, scratch))
 losses = {}
 for name in (*WORKLOADS, "anything", "resnet50"):
     full, short = (nests.mapped(batch(name, n), lambda _, a: trainer.copy(a, 0)) for n in (4, 2))

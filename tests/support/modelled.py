@@ -6,8 +6,8 @@ from msgspec import structs
 
 from feedbench.commands.tune.trials import Tried
 from feedbench.experiment.knobs import Knobs
-from feedbench.model.built import Built
 from feedbench.model.findings import Finding
+from feedbench.model.records import Description
 from feedbench.model.result import (
     CpuUse,
     Environment,
@@ -47,8 +47,13 @@ class Modelled:
     @property
     def knobs(self):
         own = {"num_workers": self.workers, "prefetch_factor": 2, "persistent_workers": False}
-        built = Built(
-            "torch.DataLoader", "train.py:7", own, None, self.is_stream, self.has_set_epoch
+        built = Description(
+            "torch.DataLoader",
+            "train.py:7",
+            workers_setting="num_workers",
+            settings=own,
+            is_stream=self.is_stream,
+            has_set_epoch=self.has_set_epoch,
         )
         scenario = Scenario(
             target="train.py:build",
@@ -59,7 +64,7 @@ class Modelled:
             step_time=self.step_s,
             memory_limit=self.limit_mib * MIB,
         )
-        return Knobs(scenario, built._replace(splits_stream=self.splits), own)
+        return Knobs(scenario, built, own)
 
     def peak(self, workers):
         return self.gpus * (300 + self.worker_mib * workers) * MIB
@@ -70,7 +75,11 @@ class Modelled:
 
     def tried(self, changes, confirms=False, noise=1.0, steal=0.0):
         return Tried(
-            changes, self.result(changes, noise, steal), self.knobs.built, confirms=confirms
+            changes,
+            self.result(changes, noise, steal),
+            self.knobs.loader,
+            splits_stream=self.splits,
+            confirms=confirms,
         )
 
     def result(self, changes, noise=1.0, steal=0.0):

@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 
 from feedbench.measure.protocol import Assignment
-from feedbench.measure.rank.loader import Loader
+from feedbench.measure.rank.loader import LoaderFunction
 from feedbench.measure.resolve import resolve
 from feedbench.pipelines.staging import StagedData
 from feedbench.pipelines.task import Task
@@ -72,7 +72,10 @@ def probe(case, scratch):
     ids, errors = [[], []], {}
     for rank in range(scenario.gpus):
         assignment = Assignment(scenario, rank, arguments, {}, "")
-        loader, task = Loader(module.build, assignment), Task.staged(rank, scenario.gpus, arguments)
+        loader, task = (
+            LoaderFunction(module.build, assignment),
+            Task.staged(rank, scenario.gpus, arguments),
+        )
         for epoch in (0, 1):
             ids[epoch].append([])
             for delivered in loader.epoch(epoch):

@@ -16,8 +16,8 @@ from feedbench.commands.tune.confirm import Confirmation
 from feedbench.commands.tune.outcome import Outcome
 from feedbench.commands.tune.same_samples import Compared
 from feedbench.commands.tune.search import Search
-from feedbench.model.built import TF_DATA, Built
 from feedbench.model.findings import Finding
+from feedbench.model.records import Description
 from tests.released.test_released_files import without_additions
 from tests.support.modelled import MIB, Modelled
 
@@ -37,7 +37,7 @@ def tuned(loader, accepted=0, alter=lambda tried: tried):
         outcome.safety.compared.append(Compared(outcome.winner.changes, samples=64))
         outcome.confirmation = Confirmation(outcome.winner.changes, knobs, [*tried])
         works = bool(outcome.original and outcome.original.works)
-        outcome.confirmation.run(lambda changes: launch(changes, True), works, lambda: True)
+        outcome.confirmation.run(lambda changes: launch(changes, True), works, 600)
     Search(knobs, tried, launch, outcome.safety, safety.OFFERED).run({})
     return outcome.tuning([], None)
 
@@ -192,7 +192,7 @@ def test_noise_alone_is_seldom_confirmed_and_a_real_gain_is(gain, least, most):
     for _ in range(60):
         changes = {"prefetch_factor": 4}
         checked = Confirmation(changes, loader.knobs, [launch({}), launch(changes)])
-        checked.run(launch, True, lambda: True)
+        checked.run(launch, True, 600)
         confirmed += checked.is_better
     assert least <= confirmed <= most
 
@@ -210,7 +210,9 @@ def test_the_change_is_written_in_each_frameworks_words():
         "    export OMP_NUM_THREADS=1",
     ]
     own = {"autotune.ram_budget": None}
-    of_tf = dataclasses.replace(knobs, built=Built(TF_DATA, "", own), original=own)
+    of_tf = dataclasses.replace(
+        knobs, loader=Description("tf.data.Dataset", settings=own), original=own
+    )
     assert "    options.autotune.ram_budget = 64" in paste.lines(
         of_tf, {"autotune.ram_budget": 64}, ""
     )

@@ -7,7 +7,7 @@ from itertools import pairwise
 
 import pytest
 
-from feedbench.commands.watch import growth, job_end, step_shift
+from feedbench.commands.watch import job_end, leaks, step_shift
 from feedbench.commands.watch.processes import ProcessHistories
 from feedbench.commands.watch.record import Downsampled, ExactReading, ProcessHistory, Record, Steps
 from feedbench.measure.supervisor.deaths import Death
@@ -69,7 +69,7 @@ def test_a_leak_has_its_process_its_rates_and_its_time_to_the_limit(seed):
         return min(age, 10) * 40 + 2 * age + 300 * (age % 17 < 1)
 
     main, worker = process(lambda _: 500), process(leaking, pid=2, seed=seed)
-    [leak] = growth.findings(record(main, worker, steps=steps([0.1] * 1200)))
+    [leak] = leaks.findings(record(main, worker, steps=steps([0.1] * 1200)))
     assert (leak.code, leak.evidence["pid"]) == ("leak", 2)
     assert leak.evidence["bytes_per_s"] == pytest.approx(2 * MIB, rel=0.05)
     assert leak.evidence["bytes_per_step"] == pytest.approx(0.2 * MIB, rel=0.05)
@@ -83,7 +83,7 @@ def test_a_leak_that_resets_each_epoch_is_fitted_within_a_life():
         for epoch in range(6)
         for seat in range(2)
     ]
-    [leak] = growth.findings(record(process(lambda _: 500, stop=30), *workers))
+    [leak] = leaks.findings(record(process(lambda _: 500, stop=30), *workers))
     assert leak.evidence["resets"]
     assert leak.evidence["bytes_per_s"] == pytest.approx(20 * MIB, rel=0.1)
 
@@ -103,7 +103,7 @@ def test_a_leak_that_resets_each_epoch_is_fitted_within_a_life():
 )
 def test_what_levels_off_is_no_leak(held):
     for seed in range(3):
-        assert growth.findings(record(process(held, seed=seed))) == []
+        assert leaks.findings(record(process(held, seed=seed))) == []
 
 
 @pytest.mark.parametrize(
@@ -116,32 +116,32 @@ def test_what_levels_off_is_no_leak(held):
     ids=["short", "slowing", "late jump"],
 )
 def test_too_little_evidence_is_said(held, stop):
-    assert codes(growth.findings(record(process(held, stop=stop)))) == ["not-checked"]
+    assert codes(leaks.findings(record(process(held, stop=stop)))) == ["not-checked"]
 
 
 def test_a_process_that_grew_and_ended_long_ago_is_no_leak():
     preparing = process(lambda age: 20 * age, stop=20, pid=2)
-    assert growth.findings(record(process(lambda _: 500), preparing)) == []
+    assert leaks.findings(record(process(lambda _: 500), preparing)) == []
 
 
 def test_copy_on_write_is_told_from_a_sharer_that_ends():
     worker = process(lambda _: 800, pid=2, share=lambda age: 200 + 4 * age)
-    assert codes(growth.findings(record(worker))) == ["copy-on-write"]
+    assert codes(leaks.findings(record(worker))) == ["copy-on-write"]
     worker.exact.points = [each._replace(job_bytes=900 * MIB) for each in worker.exact.points]
-    assert "copy-on-write" not in codes(growth.findings(record(worker)))
+    assert "copy-on-write" not in codes(leaks.findings(record(worker)))
 
 
 def test_shared_memory_can_leak():
-    [leak] = growth.findings(record(process(lambda _: 500), shared=lambda at: 3 * at))
+    [leak] = leaks.findings(record(process(lambda _: 500), shared=lambda at: 3 * at))
     assert leak.evidence["of"] == "shared memory"
 
 
 def test_descriptors_leak_only_if_they_keep_rising():
-    [found] = growth.findings(record(process(lambda _: 500, descriptors=lambda age: 2 * age)))
+    [found] = leaks.findings(record(process(lambda _: 500, descriptors=lambda age: 2 * age)))
     assert found.code == "descriptor-leak"
     assert found.evidence["seconds_to_limit"] == pytest.approx((1024 - 240) / 2, rel=0.05)
     settling = process(lambda _: 500, descriptors=lambda age: 2 * min(age, 40))
-    assert growth.findings(record(settling)) == []
+    assert leaks.findings(record(settling)) == []
 
 
 def noisy(level, count, seed, spread=0.15):
@@ -248,13 +248,13 @@ def test_a_drift_of_statm_on_a_large_host_is_no_leak(exact_every):
     drifting = process(lambda age: 300)
     drifting.resident = process(lambda age: 240 + age / 2).resident
     drifting.exact.points = drifting.exact.points[::exact_every]
-    assert codes(growth.findings(record(drifting))) == ["leak"]
-    assert not growth.findings(record(drifting, statm_error=128 * MIB))
+    assert codes(leaks.findings(record(drifting))) == ["leak"]
+    assert not leaks.findings(record(drifting, statm_error=128 * MIB))
 
 
 def test_a_leak_that_statm_hides_on_a_large_host_is_found():
     leaking = process(lambda age: 300 + age / 4)
     leaking.resident = process(lambda age: 300).resident
-    [leak] = growth.findings(record(leaking, statm_error=128 * MIB))
+    [leak] = leaks.findings(record(leaking, statm_error=128 * MIB))
     assert leak.evidence["pid"] == leaking.pid
     assert leak.evidence["bytes_per_s"] == pytest.approx(MIB / 4, rel=0.1)

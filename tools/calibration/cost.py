@@ -15,10 +15,10 @@ from pathlib import Path
 from typing import Any
 
 import feedbench
-from feedbench.commands.run.entry import measure
+from feedbench.experiment.launches import measure
 from feedbench.measure.launcher import Launcher
 from feedbench.measure.protocol import Assignment
-from feedbench.measure.rank.loader import Loader
+from feedbench.measure.rank.loader import LoaderFunction
 from feedbench.measure.resolve import resolve
 from feedbench.model.progress import Progress
 from feedbench.pipelines.catalog import REFERENCE_READERS
@@ -110,7 +110,7 @@ def _bare_loop(reader: str, scratch: str, delivered: Any) -> None:
     staged = StagedData(scenario, default_data("classify", lambda _: None), Path(scratch))
     staged.lay_out(scenario, arguments, 0, lambda _: None)
     assignment = Assignment(scenario, 0, arguments, {}, scratch)
-    loader = Loader(importlib.import_module(scenario.module).build, assignment)
+    loader = LoaderFunction(importlib.import_module(scenario.module).build, assignment)
     for epoch in count():
         for batch in loader.epoch(epoch):
             delivered.value += len(batch["id"])

@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 
 import feedbench
-from feedbench.commands.run.entry import measure
+from feedbench.experiment.launches import measure
 from feedbench.measure.launcher import Launcher
 from feedbench.measure.resolve import resolve
 from feedbench.model.progress import Progress

@@ -1,4 +1,4 @@
-"""Bisect a regression with pairs of launches against the base. Runs in the command."""
+"""Bisect a regression with pairs of launches against the base."""
 
 import math
 import statistics
@@ -6,10 +6,11 @@ from collections import defaultdict
 from collections.abc import Callable
 
 from feedbench.commands.check import gates
-from feedbench.commands.check.outcome import Gate, Search, Tried
+from feedbench.commands.check.outcome import Gate, SearchLog, TriedCommit
+from feedbench.commands.check.paired import PairedLaunches, SideFailed
 from feedbench.commands.check.sides import SideLacksLoader, Sides
 from feedbench.commands.check.span import Span
-from feedbench.commands.check.trial import SideFailed, Trial
+from feedbench.experiment.rounds import StoppingRule
 from feedbench.model.codes import Code
 from feedbench.model.findings import Finding
 from feedbench.model.progress import OnProgress
@@ -22,9 +23,11 @@ _LEAST_PAIRS = (1, 3)  # Of a commit in the first search, and in a second if tha
 
 
 class Bisection:
-    """`whole` is the Trial of the span's two ends, which has found a regression."""
+    """`whole` has the pairs of the span's two ends, which show a regression."""
 
-    def __init__(self, sides: Sides, span: Span, whole: Trial, on_progress: OnProgress) -> None:
+    def __init__(
+        self, sides: Sides, span: Span, whole: PairedLaunches, on_progress: OnProgress
+    ) -> None:
         self._sides, self._span, self._base = sides, span, whole.base
         self._on_progress = on_progress
         gate = gates.clearest(whole.gates)
@@ -34,17 +37,17 @@ class Bisection:
         # Halfway is the surest. But a large regression may have several steps: seek the first.
         half = statistics.fmean(self._logs[span.head]) / 2
         self._threshold = min(half, max(math.log1p(gate.limit), 3 * self._noise()))
-        self._tried: dict[str, Tried] = {}
+        self._tried: dict[str, TriedCommit] = {}
         self._suspects: list[str] = []
         self._own: Gate | None = None
         self.first_bad_commit: str | None = None
         self.slower_stages: list[StageChange] = []
 
     @property
-    def search(self) -> Search:
+    def search(self) -> SearchLog:
         own_cost = self._own.cost if self._own else None
         subject = self._span.repository.subject(self._suspects[-1]) if self._suspects else ""
-        return Search(self._metric, [*self._tried.values()], self._suspects, subject, own_cost)
+        return SearchLog(self._metric, [*self._tried.values()], self._suspects, subject, own_cost)
 
     def run(self, seconds: float | None, on_commit: Callable[[], None]) -> list[Finding]:
         """Search, and return why no one commit is named, if none is."""
@@ -79,23 +82,29 @@ class Bisection:
                 skipped.add(commit)
         return self._span.suspects(bad, good)
 
-    def _try(self, commit: str, least_pairs: int, left: int) -> Tried:
+    def _try(self, commit: str, least_pairs: int, left: int) -> TriedCommit:
         logs, subject = self._logs[commit], self._span.repository.subject(commit)
         with self._sides.exported(commit[:8], commit) as side:
-            trial = Trial(self._sides, self._base, side, {}, f"{left} suspects left, ")
+            label = f"{left} suspects left, "
+            paired = PairedLaunches(self._sides, self._base, side, {}, self._on_progress, label)
+            earlier = logs.copy()
+
+            def is_decided() -> bool:
+                logs[:] = [*earlier, *map(math.log, gates.costs(paired.pairs, self._metric))]
+                is_measured = len(logs) == len(earlier) + len(paired.pairs)
+                return not is_measured or self._is_clear(logs, least_pairs)
+
             try:
-                while not self._is_clear(logs, least_pairs):
-                    trial.add_pair(self._on_progress)
-                    if not (costs := gates.costs(trial.pairs[-1:], self._metric)):
-                        return Tried(commit, subject, "skipped", why="It was not measured.")
-                    logs.append(math.log(costs[0]))
+                paired.experiment.run(StoppingRule(is_decided))
             except (SideFailed, SideLacksLoader) as error:
                 if error.side is not side:
                     raise
-                return Tried(commit, subject, "skipped", why=error.why)
+                return TriedCommit(commit, subject, "skipped", why=error.why)
+        if not self._is_clear(logs, least_pairs):
+            return TriedCommit(commit, subject, "skipped", why="It was not measured.")
         mean = statistics.fmean(logs)
         is_bad = mean > self._threshold
-        return Tried(commit, subject, "bad" if is_bad else "good", len(logs), math.exp(mean))
+        return TriedCommit(commit, subject, "bad" if is_bad else "good", len(logs), math.exp(mean))
 
     def _is_clear(self, logs: list[float], least_pairs: int) -> bool:
         if len(logs) < least_pairs:
@@ -129,10 +138,12 @@ class Bisection:
             self._sides.exported(before[:8], before) as base,
             self._sides.exported(commit[:8], commit) as own,
         ):
-            trial = Trial(self._sides, base, own, limits, "confirming, ")
-            trial.decide(seconds, self._on_progress, lambda: None)
-            [self._own] = trial.gates
-            self.slower_stages = trial.slower_stages(self._on_progress)
+            paired = PairedLaunches(
+                self._sides, base, own, limits, self._on_progress, "confirming, "
+            )
+            paired.decide(seconds)
+            [self._own] = paired.gates
+            self.slower_stages = paired.slower_stages()
         return self._own.outcome == "regression"
 
     def _named(self, commit: str) -> str:

@@ -1,4 +1,4 @@
-"""Check the working tree against the base, write the files and report. Runs in the command."""
+"""Check the working tree against the base, write the files and report."""
 
 from feedbench.commands.check import view
 from feedbench.commands.check.entry import Checker

@@ -1,4 +1,4 @@
-"""Check the working tree against a commit, or search the commits since it. Runs in the command."""
+"""Check the working tree against a commit, or search the commits since it."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -10,9 +10,9 @@ from feedbench.commands.check import gates
 from feedbench.commands.check.bisection import Bisection
 from feedbench.commands.check.options import Options
 from feedbench.commands.check.outcome import Check
+from feedbench.commands.check.paired import PairedLaunches, SideFailed
 from feedbench.commands.check.sides import Side, SideLacksLoader, Sides
 from feedbench.commands.check.span import UNSHALLOW, Span
-from feedbench.commands.check.trial import SideFailed, Trial
 from feedbench.measure.launcher import Launcher
 from feedbench.measure.resolve import FIXED_STEPS, resolve, with_fixed_work
 from feedbench.model.codes import Code
@@ -56,9 +56,9 @@ class Checker:
             sides = Sides(launcher, self._repository, self._scenario, options)
             base = checkouts.enter_context(sides.exported(options.base, self._commit))
             own = checkouts.enter_context(sides.exported("HEAD", span.head)) if span else Side()
-            trial = Trial(sides, base, own, self._limits)
+            paired = PairedLaunches(sides, base, own, self._limits, on_progress)
             try:
-                findings = self._decide(sides, trial, on_progress, save)
+                findings = self._decide(sides, paired, on_progress, save)
             except SideLacksLoader as lack:
                 if lack.side is own:
                     raise UsageError(f"{lack}, and --find measures only commits") from None
@@ -68,40 +68,40 @@ class Checker:
                 findings = [failed.finding]
             except KeyboardInterrupt:
                 findings = [INTERRUPTED]
-        return self._outcome(trial, findings)
+        return self._outcome(paired, findings)
 
     def _decide(
-        self, sides: Sides, trial: Trial, on_progress: OnProgress, save: SaveSoFar
+        self, sides: Sides, paired: PairedLaunches, on_progress: OnProgress, save: SaveSoFar
     ) -> list[Finding]:
         def save_so_far() -> None:
-            save(lambda: self._outcome(trial, [INTERRUPTED]))
+            save(lambda: self._outcome(paired, [INTERRUPTED]))
 
-        trial.decide(self._options.max_time, on_progress, save_so_far)
+        paired.decide(self._options.max_time, save_so_far)
         if not self._span:
-            self._stages = trial.slower_stages(on_progress)
-        elif gates.overall(trial.gates) == "regression":
-            self._bisection = Bisection(sides, self._span, trial, on_progress)
+            self._stages = paired.slower_stages()
+        elif gates.overall(paired.gates) == "regression":
+            self._bisection = Bisection(sides, self._span, paired, on_progress)
             findings = self._bisection.run(self._options.max_time, save_so_far)
             self._stages = self._bisection.slower_stages
             return findings
         else:
-            why = f"No regression was found between {trial.base.name} and HEAD to search for."
+            why = f"No regression was found between {paired.base.name} and HEAD to search for."
             return [Finding(Code.NO_CULPRIT, "info", why)]
         return []
 
-    def _outcome(self, trial: Trial, findings: list[Finding]) -> Check:
-        base, head, found = trial.base.name, trial.own.name, trial.gates
+    def _outcome(self, paired: PairedLaunches, findings: list[Finding]) -> Check:
+        base, head, found = paired.base.name, paired.own.name, paired.gates
         check = Check(
             outcome="failed" if has_error(findings) else gates.overall(found),
             target=redacted(self._scenario.target),
             base=base,
             base_commit=self._commit,
-            pairs=len(trial.pairs),
+            pairs=len(paired.pairs),
             gates=found,
-            comparisons=gates.ratios(trial.pairs, base, head, self._scenario.gpus),
-            results=[result for _, result in trial.results],
-            sides=[name for name, _ in trial.results],
-            findings=gravest_first([*findings, *self._notes, *_writes_discarded(trial)]),
+            comparisons=gates.ratios(paired.pairs, base, head, self._scenario.gpus),
+            results=[result for _, result in paired.results],
+            sides=[name for name, _ in paired.results],
+            findings=gravest_first([*findings, *self._notes, *_writes_discarded(paired)]),
             head=head,
             slower_stages=self._stages,
         )
@@ -112,8 +112,8 @@ class Checker:
         return check
 
 
-def _writes_discarded(trial: Trial) -> Iterator[Finding]:
-    for side in (trial.base.name, trial.own.name):
-        results = [result for name, result in trial.results if name == side]
+def _writes_discarded(paired: PairedLaunches) -> Iterator[Finding]:
+    for side in (paired.base.name, paired.own.name):
+        results = [result for name, result in paired.results if name == side]
         for found in findings_with(Code.WRITES_DISCARDED, results)[:1]:
             yield replace(found, message=f"In {side}: {found.message}")

@@ -27,7 +27,7 @@ class Gate(Struct, frozen=True):
     cost: Estimate | None = None
 
 
-class Tried(Struct, frozen=True):
+class TriedCommit(Struct, frozen=True):
     """A commit that `--find` tried. `cost` is its ratio to the base, `why` why it was skipped."""
 
     commit: str
@@ -38,11 +38,11 @@ class Tried(Struct, frozen=True):
     why: str = ""
 
 
-class Search(Struct, frozen=True):
+class SearchLog(Struct, frozen=True):
     """How `--find` went. The last two fields are the last suspect's, against the commit before."""
 
     metric: str
-    tried: list[Tried]
+    tried: list[TriedCommit]
     suspects: list[str] = []
     subject: str = ""
     own_cost: Estimate | None = None
@@ -68,4 +68,4 @@ class Check(Stored, frozen=True, kw_only=True):
     head: str = WORKING_TREE
     slower_stages: list[StageChange] = []
     first_bad_commit: str | None = None
-    search: Search | None = None
+    search: SearchLog | None = None

@@ -1,4 +1,4 @@
-"""Time two paused launches in short alternating turns. Runs in the command."""
+"""Time two paused launches in short alternating turns."""
 
 from collections.abc import Sequence
 

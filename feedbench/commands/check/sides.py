@@ -1,4 +1,4 @@
-"""Launch the two sides of a check, each a commit or the working tree. Runs in the command."""
+"""Launch the two sides of a check, each a commit or the working tree."""
 
 import random
 import shutil
@@ -15,13 +15,13 @@ from feedbench.commands.check import pairs
 from feedbench.commands.check.gates import Pair
 from feedbench.commands.check.options import Options
 from feedbench.commands.check.outcome import WORKING_TREE
-from feedbench.commands.run.entry import PROFILE, result_of, to_profile
+from feedbench.experiment.launches import PROFILE, result_of, to_profile
 from feedbench.experiment.turns import can_take_turns
 from feedbench.measure import other_commit
+from feedbench.measure.diagnostics import TIMED, Diagnostics
 from feedbench.measure.launch import Launch, LoaderRejected
 from feedbench.measure.launcher import Launcher
 from feedbench.measure.other_commit import CommitLacksLoader
-from feedbench.measure.protocol import Diagnostics
 from feedbench.measure.spec import DEFAULT_ENV, LaunchEnv, LaunchSpec
 from feedbench.model.progress import OnProgress, Progress, labelled
 from feedbench.model.result import Result, Stage
@@ -131,12 +131,12 @@ class Sides:
         seed: int,
         on_progress: OnProgress,
         stack: ExitStack,
-        diagnostics: Diagnostics | None = None,
+        diagnostics: Diagnostics = TIMED,
     ) -> list[Launch]:
         """Return both launches with their imports done, or none if they must start one by one."""
         specs, launches = [side.preloadable for side in both if side.preloadable], []
         for spec in specs if len(specs) == len(both) else ():
-            scenario = to_profile(spec.scenario) if diagnostics else spec.scenario
+            scenario = spec.scenario if diagnostics.is_timed else to_profile(spec.scenario)
             launch = self._launcher.preload(scenario, replace(spec.env, seed=seed), diagnostics)
             launches.append(stack.enter_context(launch))
         for launch in launches:
@@ -144,9 +144,9 @@ class Sides:
         return launches
 
     def _start(
-        self, side: Side, seed: int, on_progress: OnProgress, diagnostics: Diagnostics | None = None
+        self, side: Side, seed: int, on_progress: OnProgress, diagnostics: Diagnostics = TIMED
     ) -> Launch:
-        scenario = to_profile(self._scenario) if diagnostics else self._scenario
+        scenario = self._scenario if diagnostics.is_timed else to_profile(self._scenario)
         env: LaunchEnv = DEFAULT_ENV
         try:
             if side.checkout:

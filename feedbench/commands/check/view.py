@@ -5,7 +5,7 @@ from collections.abc import Callable
 from rich.console import Console
 
 from feedbench.commands.check.gates import MEMORY
-from feedbench.commands.check.outcome import Check, Search
+from feedbench.commands.check.outcome import Check, SearchLog
 from feedbench.model.codes import Code
 from feedbench.model.files.comparison import Estimate
 from feedbench.model.findings import Finding
@@ -64,7 +64,7 @@ def _table(check: Check) -> list[list[str]]:
     return rows
 
 
-def _tried(search: Search) -> list[list[str]]:
+def _tried(search: SearchLog) -> list[list[str]]:
     rows = [["commit", "subject", f"{_SHOWN[search.metric][0]}, against the base", "outcome"]]
     for each in search.tried:
         cost = f"{each.cost - 1:+.1%} in {counted(each.pairs, 'pair')}" if each.cost else each.why

@@ -1,4 +1,4 @@
-"""Compare the targets, write the files and show the ranking. Runs in the command."""
+"""Compare the targets, write the files and show the ranking."""
 
 from feedbench.commands.compare import entry, view
 from feedbench.commands.compare.options import Options

@@ -1,17 +1,16 @@
-"""Launch several targets in rounds, each once a round in a random order. Runs in the command."""
+"""Launch several targets in rounds, each once a round."""
 
-import random
-import time
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import chain, count, product
+from itertools import chain, product
 from typing import Any
 
 from msgspec.structs import replace
 
-from feedbench.commands.compare.ranking import Launches, assemble, has_failed
-from feedbench.commands.run.entry import measure
+from feedbench.commands.compare.ranking import Cell, Launches, assemble, has_failed
+from feedbench.experiment.launches import measure
+from feedbench.experiment.rounds import Experiment, StoppingRule
 from feedbench.measure.interpreter import inspect_python
 from feedbench.measure.launcher import Launcher
 from feedbench.measure.resolve import (
@@ -36,15 +35,14 @@ from feedbench.model.units import counted
 MAX_CELLS = 200
 _SECONDS_A_CELL = 38
 _QUICK_CELLS = 3  # Up to so many answer in two minutes, even if that leaves time for two rounds.
-_ROUNDS = (3, 7)
-_LAUNCH_OVERHEAD_S = 0.7
+_LEAST_ROUNDS, _MOST_ROUNDS = 3, 7
 
 
 @dataclass(frozen=True)
-class Plan:
+class Lineup:
     """What to launch for each cell, which is a target's label and a GPU count."""
 
-    cells: dict[tuple[str, int], tuple[Scenario, LaunchEnv]]
+    cells: dict[Cell, tuple[Scenario, LaunchEnv]]
     rounds: int | None
 
 
@@ -65,8 +63,8 @@ def compare(*targets: str | Iterable[str], **options: Any) -> Comparison:
     return launch_rounds(plan(list(chain(*groups)), options), no_progress)
 
 
-def plan(targets: Sequence[Any], options: Mapping[str, Any]) -> Plan:
-    """Validate the options and return the Plan. Only a launch imports a user's function."""
+def plan(targets: Sequence[Any], options: Mapping[str, Any]) -> Lineup:
+    """Validate the options and return the Lineup. Only a launch imports a user's function."""
     common = {name: value for name, value in options.items() if value is not None}
     rounds = common.pop("rounds", None)
     counts = gpu_counts(common.pop("gpus", 1))
@@ -93,7 +91,7 @@ def plan(targets: Sequence[Any], options: Mapping[str, Any]) -> Plan:
         label += f" #{seen[label]}" if seen[label] > 1 else ""
         for scenario in map(with_fixed_work, scenarios):
             cells[label, scenario.gpus] = scenario, env
-    return Plan(cells, rounds if rounds is None else whole_number(1, 1000)("--rounds", rounds))
+    return Lineup(cells, rounds if rounds is None else whole_number(1, 1000)("--rounds", rounds))
 
 
 def _takes_workload_from_data(text: Any) -> bool:
@@ -102,7 +100,7 @@ def _takes_workload_from_data(text: Any) -> bool:
 
 
 def launch_rounds(
-    plan: Plan, on_progress: OnProgress, save: SaveSoFar = lambda _: None
+    plan: Lineup, on_progress: OnProgress, save: SaveSoFar = lambda _: None
 ) -> Comparison:
     launches: Launches = {cell: [] for cell in plan.cells}
 
@@ -110,31 +108,30 @@ def launch_rounds(
         comparison = assemble(launches)
         return replace(comparison, findings=[INTERRUPTED, *comparison.findings])
 
-    order = random.Random()
-    started = time.monotonic()
+    def launch_round(order: Sequence[Cell]) -> None:
+        for cell in order:
+            name = f"round {experiment.rounds + 1}, {cell[0]} on {counted(cell[1], 'GPU')}"
+            scenario, env = plan.cells[cell]
+            launches[cell].append(measure(launcher, scenario, labelled(on_progress, name), env))
+            save(so_far)
+            if has_failed(launches[cell]):
+                experiment.sides.remove(cell)
+
+    experiment = Experiment(plan.cells, launch_round)
     with Launcher(least_epoch_steps=FIXED_STEPS[0]) as launcher:
-        for number in count(1):
-            round_s = 0.0
-            working = [cell for cell, done in launches.items() if not has_failed(done)]
-            for cell in order.sample(working, len(working)):
-                name = f"round {number}, {cell[0]} on {counted(cell[1], 'GPU')}"
-                scenario, env = plan.cells[cell]
-                try:
-                    result = measure(launcher, scenario, labelled(on_progress, name), env)
-                    launches[cell].append(result)
-                    save(so_far)
-                except KeyboardInterrupt:
-                    raise StoppedEarly(so_far()) from None
-                round_s += _LAUNCH_OVERHEAD_S + max(result.series.memory.time_s, default=0)
-            if not working or _is_enough(plan, number, time.monotonic() - started + round_s):
-                break
+        try:
+            experiment.run(stopping_rule(plan))
+        except KeyboardInterrupt:
+            raise StoppedEarly(so_far()) from None
     return assemble(launches)
 
 
-def _is_enough(plan: Plan, rounds: int, seconds_with_one_more: float) -> bool:
-    """Whether to stop. It ignores the figures: stopping once they differ would favour chance."""
+def stopping_rule(plan: Lineup) -> StoppingRule:
+    """It ignores the figures: stopping once they differ would favour chance."""
     if plan.rounds:
-        return rounds >= plan.rounds
-    least = 2 if len(plan.cells) <= _QUICK_CELLS else _ROUNDS[0]
-    out_of_time = seconds_with_one_more > _SECONDS_A_CELL * max(_QUICK_CELLS, len(plan.cells))
-    return rounds >= _ROUNDS[1] or (rounds >= least and out_of_time)
+        return StoppingRule(most_rounds=plan.rounds)
+    return StoppingRule(
+        least_rounds=2 if len(plan.cells) <= _QUICK_CELLS else _LEAST_ROUNDS,
+        most_rounds=_MOST_ROUNDS,
+        seconds=_SECONDS_A_CELL * max(_QUICK_CELLS, len(plan.cells)),
+    )

@@ -1,4 +1,4 @@
-"""Read the history, write its page, and print the changes. Runs in the command."""
+"""Read the history, write its page, and print the changes."""
 
 from feedbench.commands.dashboard.options import Options
 from feedbench.history.dashboard import change_text

@@ -5,8 +5,9 @@ from itertools import combinations
 
 from feedbench.analysis.samples import LEAST_DISTINCT, Samples, contents_of, overlap
 from feedbench.model.codes import Code
-from feedbench.model.deliveries import Delivery, Draws
 from feedbench.model.findings import Finding
+from feedbench.model.recording import Draws
+from feedbench.model.records import Delivery
 from feedbench.model.units import counted
 
 _LEAST_BATCHES = 3
@@ -65,7 +66,7 @@ def cached(samples: Samples, passes: list[Draws]) -> Finding | None:
     if not samples.content_repeats:
         return None
     draws = bool(passes and in_use(passes[0]))
-    if samples.declared.random_map:
+    if samples.loader.random_map:
         why = "a map has random ops"
     elif draws and not in_use(passes[-1]):
         why = "it draws random numbers only in the first"

@@ -1,4 +1,4 @@
-"""Diagnose one loader, write the files and show the findings. Runs in the command."""
+"""Diagnose one loader, write the files and show the findings."""
 
 from feedbench.commands.diagnose import view
 from feedbench.commands.diagnose.entry import run_checks

@@ -17,7 +17,7 @@ _SHARES = (
 
 def is_reference(samples: Samples, single: Samples | None) -> bool:
     """Whether `single` read all the data, and with fewer processes, so that a fault could show."""
-    if not single or not single.whole_epochs or single.declared.shares > 1:
+    if not single or not single.whole_epochs or single.loader.shares > 1:
         return False
     return samples.scenario.ranks > 1 or single.workers < samples.workers
 
@@ -43,8 +43,8 @@ def _label_drift(samples: Samples) -> int:
 
 def resamples(single: Samples) -> bool:
     """Whether one process draws other samples for each epoch, beyond what drop_last leaves out."""
-    if single.declared.replaces or single.whole_epochs < 2:
-        return single.declared.replaces
+    if single.loader.replaces or single.whole_epochs < 2:
+        return single.loader.replaces
     first, second = single.counts[:2]
     has_repeats = any(len(each) < 0.9 * each.total() for each in (first, second))
     if single.are_known and has_repeats and (first - second).total() > _batch_size(single):
@@ -82,11 +82,11 @@ def by_count(samples: Samples, single: Samples) -> Finding | None:
     evidence = {"delivered": delivered, "expected": expected}
     seen = f"An epoch delivers {delivered:,} samples, against {expected:,} from one process."
     if _surplus(samples, single, delivered):
-        if samples.declared.is_stream and delivered <= (samples.declared.to_cover or 0):
+        if samples.loader.is_stream and delivered <= (samples.loader.to_cover or 0):
             return None  # By the stream's own length, it is the one process that read too little.
         by_workers = ranks == 1 or _surplus(samples, single, delivered / ranks)
         advice = duplicates.UNSHARDED_WORKERS if by_workers else duplicates.UNSHARDED_RANKS
-        if not by_workers and samples.workers > 1 and samples.declared.is_stream:
+        if not by_workers and samples.workers > 1 and samples.loader.is_stream:
             advice = f"Each of the ranks, or of a rank's workers, reads the same data. {_SHARES}"
         return Finding(
             Code.DUPLICATES, "error" if ranks == 1 else "warning", f"{seen} {advice}", evidence
@@ -141,7 +141,7 @@ def missing(samples: Samples, single: Samples | None) -> Finding | None:
 
 def unread_shares(samples: Samples) -> Finding | None:
     """Return a finding if the data is split into more shares than there are ranks."""
-    shares, ranks = samples.declared.shares, samples.scenario.world_size
+    shares, ranks = samples.loader.shares, samples.scenario.world_size
     if shares <= ranks:
         return None
     message = (
@@ -153,7 +153,7 @@ def unread_shares(samples: Samples) -> Finding | None:
 
 
 def repeated_file(samples: Samples) -> Finding | None:
-    if not (name := samples.declared.repeated_file):
+    if not (name := samples.loader.repeated_file):
         return None
     message = (
         f"The list of files has {name} more than once, so its samples come again in each epoch. "
@@ -164,7 +164,7 @@ def repeated_file(samples: Samples) -> Finding | None:
 
 def short_stream(samples: Samples) -> Finding | None:
     """Return a finding if all ranks together deliver less than a stream's own length."""
-    expected, delivered = samples.declared.to_cover or 0, samples.total(0)
+    expected, delivered = samples.loader.to_cover or 0, samples.total(0)
     if expected - delivered < max(_droppable(samples), 0.1 * expected):  # It may be an estimate.
         return None
     message = (
@@ -176,7 +176,7 @@ def short_stream(samples: Samples) -> Finding | None:
 
 def never_asked_for(samples: Samples) -> Finding | None:
     """Return a finding if the sampler leaves out the same part of its dataset in every epoch."""
-    expected, seen = samples.declared.to_cover or 0, set().union(*samples.counts)
+    expected, seen = samples.loader.to_cover or 0, set().union(*samples.counts)
     lost, droppable = expected - len(seen), _droppable(samples)
     if lost < droppable or len(seen) - len(samples.counts[0]) > max(droppable, lost / 4):
         return None
@@ -186,6 +186,6 @@ def never_asked_for(samples: Samples) -> Finding | None:
         "and that the loop runs to the loader's end."
     )
     unasked = (index for index in range(expected) if index not in seen)
-    examples = samples.examples(unasked) if expected == samples.declared.dataset_length else []
+    examples = samples.examples(unasked) if expected == samples.loader.dataset_length else []
     evidence = {"expected": expected, "distinct": len(seen), "examples": examples}
     return Finding(Code.MISSING, "warning", message, evidence)

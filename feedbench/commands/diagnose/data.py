@@ -1,13 +1,12 @@
-"""Check the samples for repeats, gaps, a poor shuffle and repeated draws. Runs in the command."""
+"""Check the samples for repeats, gaps, a poor shuffle and repeated draws."""
 
 from collections.abc import Iterator
 
 from feedbench.analysis import duplicates, shuffling
 from feedbench.analysis.samples import Samples
 from feedbench.commands.diagnose import augmentation, coverage, mixing
-from feedbench.model.deliveries import Draws
-from feedbench.model.evidence import Evidence
 from feedbench.model.findings import Finding
+from feedbench.model.recording import Draws, Recording
 
 CHECKS = ("duplicates", "missing samples", "order", "mixing", "augmentation")
 
@@ -18,7 +17,7 @@ _UNKNOWN = "the samples have no ids (--id-key) or indices"
 class DataDiagnosis:
     """`single` is a launch of one process. `findings` notes in `gaps` what it could not check."""
 
-    def __init__(self, first: Evidence, single: Evidence | None, by_length: bool = False) -> None:
+    def __init__(self, first: Recording, single: Recording | None, by_length: bool = False) -> None:
         self._first = first
         self._samples = Samples(first, single)
         self._single = Samples(single) if single else None
@@ -52,10 +51,10 @@ class DataDiagnosis:
         yield duplicates.repeats(samples, "error") or coverage.repeated_file(samples)
         yield coverage.unread_shares(samples)
         if length:
-            yield augmentation.replayed(length, passes, samples.declared.random_map)
+            yield augmentation.replayed(length, passes, samples.loader.random_map)
         elif self._first.draws:
             yield augmentation.same_draws(samples, self._first.draws)
-        if samples.declared.shuffles and (mixed := mixing.measure(samples)):
+        if samples.loader.shuffles and (mixed := mixing.measure(samples)):
             yield mixing.weak_shuffle(mixed)
 
     def _coverage(self) -> Iterator[Finding | None]:
@@ -70,7 +69,7 @@ class DataDiagnosis:
             self.gaps |= dict.fromkeys(CHECKS[:2], "it samples with replacement on purpose")
             return
         yield (repeats := duplicates.repeats(samples, "error") or coverage.repeated_file(samples))
-        short = coverage.short_stream(samples) if samples.declared.is_stream else None
+        short = coverage.short_stream(samples) if samples.loader.is_stream else None
         if unread := coverage.unread_shares(samples) or short:
             yield unread
         if samples.are_identified and not samples.ranks_index_apart:
@@ -85,7 +84,7 @@ class DataDiagnosis:
 
     def _missing_by_identity(self, compares: bool) -> Finding | None:
         samples = self._samples
-        can_tell = samples.by_index and samples.declared.to_cover and samples.whole_epochs > 1
+        can_tell = samples.by_index and samples.loader.to_cover and samples.whole_epochs > 1
         if not compares and not can_tell:
             self.gaps["missing samples"] = self._why_not_compared()
         found = coverage.missing(samples, self._single)
@@ -94,7 +93,7 @@ class DataDiagnosis:
     def _why_not_compared(self) -> str:
         if self._single and not self._single.whole_epochs:
             return "the launch on one rank did not finish an epoch"
-        if self._single and self._single.declared.shares > 1:
+        if self._single and self._single.loader.shares > 1:
             return "one rank alone still reads only its share"
         return "there are no workers or other ranks to compare it without"
 
@@ -112,7 +111,7 @@ class DataDiagnosis:
 
     def _mixing(self, is_frozen: bool) -> Finding | None:
         samples = self._samples
-        if is_frozen or not (samples.whole_epochs > 1 or samples.declared.shuffles):
+        if is_frozen or not (samples.whole_epochs > 1 or samples.loader.shuffles):
             self.gaps["mixing"] = "no epoch was seen to be shuffled anew"
         elif mixed := mixing.measure(samples):
             return mixing.weak_shuffle(mixed)

@@ -1,4 +1,4 @@
-"""Run the checks of `diagnose`, and gather them in one Result. Runs in the command.
+"""Run the checks of `diagnose`, and gather them in one Result.
 
 docs/architecture.md says how to add a finding.
 """
@@ -11,16 +11,16 @@ from msgspec.structs import replace
 from feedbench.analysis.samples import Samples
 from feedbench.commands.diagnose import augmentation, failures, hot_spots
 from feedbench.commands.diagnose.data import DataDiagnosis
-from feedbench.commands.diagnose.experiments import Experiments
-from feedbench.commands.diagnose.growth import MemoryTrends
+from feedbench.commands.diagnose.launches import DiagnosticLaunches
 from feedbench.commands.diagnose.memory import MemoryDiagnosis
+from feedbench.commands.diagnose.trends import MemoryTrends
 from feedbench.measure.launch import Interrupted
 from feedbench.measure.launcher import Launcher
 from feedbench.measure.resolve import resolve
 from feedbench.model.codes import Code
-from feedbench.model.evidence import Evidence
 from feedbench.model.findings import INTERRUPTED, Finding, gravest_first
 from feedbench.model.progress import OnProgress, no_progress
+from feedbench.model.recording import Recording
 from feedbench.model.result import Checked, Result, Stage
 from feedbench.model.scenario import Scenario
 
@@ -57,50 +57,50 @@ def diagnose(target: str, **options: Any) -> Result:
 
 def run_checks(scenario: Scenario, on_progress: OnProgress) -> Result:
     with Launcher() as launcher:
-        experiments = Experiments(scenario, launcher, on_progress)
+        launches = DiagnosticLaunches(scenario, launcher, on_progress)
         try:
-            result = _diagnose(experiments)
+            result = _diagnose(launches)
         except Interrupted as stopped:  # In the first launch.
             raise Interrupted(replace(stopped.result, kind="diagnose")) from None
-    if experiments.is_interrupted:
+    if launches.is_interrupted:
         raise Interrupted(
             replace(result, status="failed", findings=[INTERRUPTED, *result.findings])
         )
     return result
 
 
-def repeated_draws(evidence: Evidence) -> Finding | None:
+def repeated_draws(recording: Recording) -> Finding | None:
     """Return a finding if a launch that traced its draws had the same ones in several workers."""
-    return augmentation.same_draws(Samples(evidence), evidence.draws)
+    return augmentation.same_draws(Samples(recording), recording.draws)
 
 
-def _diagnose(experiments: Experiments) -> Result:
+def _diagnose(launches: DiagnosticLaunches) -> Result:
     """Make the launches in turn. After Ctrl-C, judge what those that were finished show."""
-    result = first = experiments.first.result
+    result = first = launches.first.result
     unfinished = {*_NEED_MORE_LAUNCHES}
-    with experiments.until_interrupted():
-        result = first if first.status == "failed" else experiments.timed
+    with launches.until_interrupted():
+        result = first if first.status == "failed" else launches.timed
         unfinished.remove("speed")
-    memory = MemoryDiagnosis(experiments, result.metrics.samples_per_s)
+    memory = MemoryDiagnosis(launches, result.metrics.samples_per_s)
     found: list[Finding] = []
-    with experiments.until_interrupted():
+    with launches.until_interrupted():
         found.extend(memory.findings())  # It keeps those that came before an interrupt.
         unfinished.remove("growth")
     by_length = any(each.code == Code.BATCH_GROWTH for each in found)
     reference = None
-    with experiments.until_interrupted():
-        reference = _reference(experiments)
+    with launches.until_interrupted():
+        reference = _reference(launches)
         unfinished -= {"duplicates", "missing samples"}
-    data = DataDiagnosis(experiments.first, reference, by_length)
+    data = DataDiagnosis(launches.first, reference, by_length)
     found += data.findings()
     stages: list[Stage] = []
-    with experiments.until_interrupted():
-        stages, slowest = hot_spots.findings(experiments, result)
+    with launches.until_interrupted():
+        stages, slowest = hot_spots.findings(launches, result)
         found += slowest
     own = [each for each in result.findings if each.code not in _JUDGED_AGAIN]
     causes = [own.pop(0)] if result.status == "failed" else []
-    with experiments.until_interrupted():
-        causes = causes and failures.causes(experiments, causes[0], found)
+    with launches.until_interrupted():
+        causes = causes and failures.causes(launches, causes[0], found)
     findings = causes + gravest_first(each for each in found + own if each not in causes)
     fullest = max(first.metrics, result.metrics, key=lambda each: each.peak_memory_bytes or 0)
     metrics = replace(
@@ -125,14 +125,14 @@ def _diagnose(experiments: Experiments) -> Result:
     )
 
 
-def _reference(experiments: Experiments) -> Evidence | None:
+def _reference(launches: DiagnosticLaunches) -> Recording | None:
     """Return a launch of one process, if the data checks could learn from one."""
-    samples, result = Samples(experiments.first), experiments.first.result
+    samples, result = Samples(launches.first), launches.first.result
     ran_through = result.status == "ok" or result.findings[0].code == Code.UNEVEN_RANKS
     if not samples.whole_epochs or not ran_through:
         return None
     can_differ = result.scenario.seed is not None or (samples.has_ids and not samples.by_index)
-    if not experiments.has_many_processes and not (samples.content_repeats and can_differ):
+    if not launches.has_many_processes and not (samples.content_repeats and can_differ):
         return None
     # A second epoch shows whether a stream draws at random, which only repeats leave in doubt.
     is_plain = (
@@ -140,7 +140,7 @@ def _reference(experiments: Experiments) -> Evidence | None:
         and not samples.ranks_index_apart
         and max(samples.counts[0].values(), default=0) < 2
     )
-    return experiments.single_process(1 if is_plain else 2)
+    return launches.single_process(1 if is_plain else 2)
 
 
 def _why_not_checked(trends: MemoryTrends, result: Result) -> dict[str, str]:

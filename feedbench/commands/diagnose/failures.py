@@ -1,10 +1,10 @@
-"""Explain a launch's failure by what the other checks and launches show. Runs in the command."""
+"""Explain a launch's failure by what the other checks and launches show."""
 
 import re
 
 from msgspec.structs import replace
 
-from feedbench.commands.diagnose.experiments import Experiments
+from feedbench.commands.diagnose.launches import DiagnosticLaunches
 from feedbench.model.codes import Code
 from feedbench.model.findings import Finding
 
@@ -12,15 +12,15 @@ from feedbench.model.findings import Finding
 _OUT_OF_DESCRIPTORS = re.compile(r"Too many open files|items of ancdata|Errno 24|os error 24")
 
 
-def causes(experiments: Experiments, failure: Finding, found: list[Finding]) -> list[Finding]:
+def causes(launches: DiagnosticLaunches, failure: Finding, found: list[Finding]) -> list[Finding]:
     """Return the findings that should lead the report: the failure, after any that caused it."""
     leaks = [each for each in found if each.code == Code.DESCRIPTOR_LEAK]
     if leaks and _OUT_OF_DESCRIPTORS.search(f"{failure.message} {failure.evidence}"):
         return [*leaks, failure]
-    in_first = experiments.first.result.status == "failed"
-    if failure.code != Code.LOADER_ERROR or not in_first or not experiments.workers:
+    in_first = launches.first.result.status == "failed"
+    if failure.code != Code.LOADER_ERROR or not in_first or not launches.workers:
         return [failure]
-    alone = experiments.without_workers()
+    alone = launches.without_workers()
     if alone.result.status != "ok":
         same = alone.result.findings[0].evidence.get("error") == failure.evidence.get("error")
         return [_with(failure, "It raises the same with no workers.", False) if same else failure]

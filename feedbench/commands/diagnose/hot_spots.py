@@ -1,15 +1,15 @@
-"""Find where a slow loader's time goes. Runs in the command."""
+"""Find where a slow loader's time goes."""
 
 import re
 from collections import Counter
 
 from feedbench.analysis.speed import is_input_bound
-from feedbench.commands.diagnose.experiments import Experiments
+from feedbench.commands.diagnose.launches import DiagnosticLaunches
 from feedbench.measure.supervisor.diagnostics import find_profiler
 from feedbench.model.codes import Code
-from feedbench.model.evidence import Evidence
 from feedbench.model.findings import Finding
 from feedbench.model.frames import LIBRARY
+from feedbench.model.records import Stacks
 from feedbench.model.result import Result, Stage
 from feedbench.system import procfs
 
@@ -28,29 +28,31 @@ _WAITING = re.compile(
 )
 
 
-def findings(experiments: Experiments, result: Result) -> tuple[list[Stage], list[Finding]]:
+def findings(launches: DiagnosticLaunches, result: Result) -> tuple[list[Stage], list[Finding]]:
     """Return an input-bound loader's stages, with the slowest, and the functions hottest in it."""
     if result.status != "ok" or not is_input_bound(result):
         return [], []
-    is_python = not result.scenario.reader and [*result.environment.frameworks] != ["tensorflow"]
-    timed = experiments.stages(py_spy=is_python and bool(find_profiler()))
-    if not is_python or not timed.evidence or not find_profiler():
+    is_python = not result.scenario.reader and not launches.first.loader.is_graph
+    timed = launches.stages(py_spy=is_python and bool(find_profiler()))
+    if not is_python or not timed.recording or not find_profiler():
         return timed.stages, timed.findings
-    if not (found := _functions(timed.evidence.stacks or "")):
-        message = f"The loader's hottest functions are not known: {_why_no_stacks(timed.evidence)}"
+    [stacks] = timed.recording.of(Stacks) or [Stacks()]
+    if not (found := _functions(stacks.raw)):
+        why = _why_no_stacks(timed.recording.result, stacks)
+        message = f"The loader's hottest functions are not known: {why}"
         found = Finding(Code.NOT_CHECKED, "info", message)
     return timed.stages, [*timed.findings, found]
 
 
-def _why_no_stacks(profiled: Evidence) -> str:
-    if profiled.result.status == "failed":
-        return f"the launch for py-spy failed. {profiled.result.findings[0].message}"
-    if _REFUSED.search(profiled.profiler_errors):
+def _why_no_stacks(profiled: Result, stacks: Stacks) -> str:
+    if profiled.status == "failed":
+        return f"the launch for py-spy failed. {profiled.findings[0].message}"
+    if _REFUSED.search(stacks.errors):
         scope = (procfs.read(_YAMA_SCOPE) or b"").decode().strip()
         return f"py-spy could not attach. {_BY_YAMA_SCOPE.get(scope, _BY_POLICY)}"
-    if profiled.stacks:
+    if stacks.raw:
         return "py-spy saw it only wait, so the work is in native threads or another program."
-    said = " ".join(profiled.profiler_errors.partition("Stack backtrace")[0].split())[:_MOST_QUOTED]
+    said = " ".join(stacks.errors.partition("Stack backtrace")[0].split())[:_MOST_QUOTED]
     return f"py-spy said: {said}" if said else "py-spy recorded nothing, and gave no reason."
 
 

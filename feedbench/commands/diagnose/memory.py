@@ -1,12 +1,12 @@
-"""Tell a leak from a cache, malloc, copy-on-write and growing batches. Runs in the command."""
+"""Tell a leak from a cache, malloc, copy-on-write and growing batches."""
 
 from collections.abc import Iterator
 
 from feedbench.analysis.memory_use import ALLOCATOR_SETTINGS
 from feedbench.analysis.samples import Samples
 from feedbench.commands.diagnose import memory_findings as words
-from feedbench.commands.diagnose.experiments import LEAST_EPOCHS, Experiments
-from feedbench.commands.diagnose.growth import Growth, MemoryTrends
+from feedbench.commands.diagnose.launches import LEAST_EPOCHS, DiagnosticLaunches
+from feedbench.commands.diagnose.trends import Growth, MemoryTrends
 from feedbench.model.findings import Finding
 from feedbench.model.units import MIB
 
@@ -15,10 +15,10 @@ _LEAST_REPLAYED_STEPS = 12
 
 
 class MemoryDiagnosis:
-    def __init__(self, experiments: Experiments, samples_per_s: float | None) -> None:
-        self._experiments = experiments
+    def __init__(self, launches: DiagnosticLaunches, samples_per_s: float | None) -> None:
+        self._launches = launches
         self._samples_per_s = samples_per_s
-        self.trends = MemoryTrends(experiments.first)
+        self.trends = MemoryTrends(launches.first)
 
     def findings(self) -> Iterator[Finding]:
         trends = self.trends
@@ -47,7 +47,7 @@ class MemoryDiagnosis:
         if across and across.is_live and (confirmed := self._confirmed_growth()):
             return self._leak(confirmed, epochs=LEAST_EPOCHS)
         if cold and cold.is_live and not warm:
-            return words.cache(trends, cold, discarded=trends.evidence.cache_discarded)
+            return words.cache(trends, cold, discarded=trends.recording.ending.cache_discarded)
         if retained := self._retention():
             return retained
         only_resident = (warm or across) and not (across and across.is_live)
@@ -60,14 +60,14 @@ class MemoryDiagnosis:
 
     def _leak_or_cache(self, growth: Growth) -> Finding:
         """Judge growth in every epoch: a cache that is discarded or per process shows it too."""
-        experiments, trends = self._experiments, self.trends
-        if trends.evidence.cache_discarded:
+        launches, trends = self._launches, self.trends
+        if trends.recording.ending.cache_discarded:
             return words.cache(trends, growth, discarded=True)
         workers = len(trends.epochs[-1].members("workers"))
         restarts = growth.role == "workers" and trends.workers_restart
         copies = 1 if restarts else workers if growth.role == "workers" else trends.ranks
-        if experiments.has_many_processes and (growth.role == "workers" or trends.ranks > 1):
-            single = MemoryTrends(experiments.single_process(LEAST_EPOCHS))
+        if launches.has_many_processes and (growth.role == "workers" or trends.ranks > 1):
+            single = MemoryTrends(launches.single_process(LEAST_EPOCHS))
             cold = single.in_first_epoch()
             only_cold = len(single.epochs) > 1 and not single.in_warm_epochs()
             if only_cold and cold and cold.rate > 0.5 * growth.rate:
@@ -75,7 +75,7 @@ class MemoryDiagnosis:
         if trends.is_levelling_off(growth.role):
             return words.cache(trends, trends.in_first_epoch() or growth, copies)
         doubt = None
-        if restarts and not experiments.workers:
+        if restarts and not launches.workers:
             doubt = (
                 "A cache in each worker would look the same: give the function a workers parameter "
                 "to tell."
@@ -88,11 +88,11 @@ class MemoryDiagnosis:
         growth = trends.in_first_epoch()
         if not growth or not (growth.is_live or self._if_large(growth)):
             return None
-        if trends.evidence.declared.memory_cache:
+        if trends.recording.loader.memory_cache:
             return words.cache(trends, growth) if self._if_large(growth) else None
-        steps = len(trends.evidence.result.series.steps.step_s) // 4
+        steps = len(trends.recording.result.series.steps.step_s) // 4
         if steps >= _LEAST_REPLAYED_STEPS:
-            replayed = self._experiments.replayed(steps, in_workers=growth.role == "workers")
+            replayed = self._launches.replayed(steps, in_workers=growth.role == "workers")
             again, counts = MemoryTrends(replayed), Samples(replayed).counts
             same = len(counts) > 1 and len(counts[0] & counts[1]) > 0.8 * len(counts[0]) > 0
             if same and again.in_first_epoch() and not again.in_warm_epochs():
@@ -110,7 +110,7 @@ class MemoryDiagnosis:
 
     def _confirmed_growth(self) -> Growth | None:
         """Return the growth in a longer launch, since healthy loaders drift for a few epochs."""
-        longer = MemoryTrends(self._experiments.longer())
+        longer = MemoryTrends(self._launches.longer())
         warm = None if longer.batch_growth() else longer.in_warm_epochs()
         if warm and longer.epochs[-1].growth(warm.role) and not longer.is_levelling_off(warm.role):
             return warm
@@ -124,19 +124,19 @@ class MemoryDiagnosis:
         if max(levels) - levels[0] < climb / 4:  # Only spikes, which a snapshot catches by luck.
             return None
         for setting in ALLOCATOR_SETTINGS:
-            tried = MemoryTrends(self._experiments.with_variables(setting))
+            tried = MemoryTrends(self._launches.with_variables(setting))
             peak = max((each.peak for each in tried.whole), default=0)
             if len(tried.whole) == len(peaks) and peak < max(peaks) - 0.6 * climb:
                 return words.retention(self.trends, setting, peak)
         return None
 
     def _leak(self, growth: Growth, epochs: int, **more: object) -> Finding:
-        experiments = self._experiments
-        if experiments.scenario.device != "emulated":
-            bare = MemoryTrends(experiments.without_model())
+        launches = self._launches
+        if launches.scenario.device != "emulated":
+            bare = MemoryTrends(launches.without_model())
             own = bare.in_warm_epochs() or bare.across_epochs()
             if not own and not bare.whole:
                 own = bare.in_first_epoch()
             more["culprit"] = "loader" if own and own.rate > 0.5 * growth.rate else "model"
-        source = words.origin(experiments.traced(epochs), growth)
+        source = words.origin(launches.traced(epochs), growth)
         return words.leak(self.trends, growth, source, self._samples_per_s, **more)

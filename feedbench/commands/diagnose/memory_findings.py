@@ -1,15 +1,16 @@
 """Build each finding about memory, with its cause, its evidence and the next thing to try."""
 
 import resource
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
 
-from feedbench.commands.diagnose.growth import Growth, MemoryTrends
+from feedbench.commands.diagnose.trends import Growth, MemoryTrends
 from feedbench.model.codes import Code
-from feedbench.model.evidence import Evidence
 from feedbench.model.findings import Finding
 from feedbench.model.frames import LIBRARY
+from feedbench.model.recording import Recording
+from feedbench.model.records import LiveObjects
 from feedbench.model.units import counted, long_time, size
 
 _USUAL_SLACK_BATCHES = 32
@@ -30,11 +31,15 @@ class Origin(NamedTuple):
     line: str | None = None
 
 
-def origin(traced: Evidence, growth: Growth) -> Origin:
+def origin(traced: Recording, growth: Growth) -> Origin:
     """Return a leak's origin, from the lines whose live objects kept rising in a traced launch."""
     sizes: Counter[str] = Counter()
     counts: Counter[str] = Counter()
-    followed = [each for each in traced.lines if len(each) >= 5]
+    by_process = defaultdict(list)
+    for rank in range(traced.result.scenario.ranks):
+        for live in traced.of(LiveObjects, rank):
+            by_process[live.pid].append(live.by_line)
+    followed = [each for each in by_process.values() if len(each) >= 5]
     for snapshots in followed:
         # Not the very last: the epoch may have ended, and freed what it kept.
         taken = [snapshots[(len(snapshots) - 1) * tenths // 10] for tenths in (2, 5, 8)]
@@ -65,7 +70,7 @@ def _where(trends: MemoryTrends, role: str) -> tuple[str, dict[str, Any]]:
 
 
 def _limit(trends: MemoryTrends) -> int:
-    return trends.evidence.result.scenario.memory_limit or 0
+    return trends.recording.result.scenario.memory_limit or 0
 
 
 def _outlook(
@@ -124,7 +129,7 @@ def cache(
 ) -> Finding:
     """Return the finding for a cache, of which `copies` processes would each hold the whole."""
     where, facts = _where(trends, growth.role)
-    result = trends.evidence.result
+    result = trends.recording.result
     samples = max(trends.epoch_samples or 0, result.environment.storage.stored_samples or 0)
     room = max(0, _limit(trends) - trends.epochs[0].steady[0].total)
     full = round(growth.rate * samples * copies) if samples else None
@@ -186,7 +191,7 @@ def copy_on_write(trends: MemoryTrends, copied: float) -> Finding:
 
 
 def batch_growth(trends: MemoryTrends, first: float, last: float) -> Finding:
-    totals = [each.total for each in trends.evidence.snapshots]
+    totals = [each.total for each in trends.recording.snapshots]
     message = (
         f"Batches grow from {size(first)} to {size(last)} through an epoch, as when samples are "
         f"sorted by length, and memory follows, from {size(min(totals))} to {size(max(totals))}. "
@@ -198,9 +203,9 @@ def batch_growth(trends: MemoryTrends, first: float, last: float) -> Finding:
 
 def descriptor_leak(trends: MemoryTrends, role: str, rate: float) -> Finding:
     where, facts = _where(trends, role)
-    a_batch = rate * (trends.evidence.result.scenario.batch_size or 1)
+    a_batch = rate * (trends.recording.result.scenario.batch_size or 1)
     limit = (
-        trends.evidence.declared.descriptor_limit or resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+        trends.recording.loader.descriptor_limit or resource.getrlimit(resource.RLIMIT_NOFILE)[0]
     )
     most = max(each.descriptors for each in trends.epochs[-1].steady[-1].processes.values())
     cause = "close what each sample opens"

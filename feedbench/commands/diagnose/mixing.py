@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from feedbench.analysis.samples import Samples
 from feedbench.model.codes import Code
-from feedbench.model.deliveries import Delivery
 from feedbench.model.findings import Finding
+from feedbench.model.records import Delivery
 
 _LABEL = re.compile(r"label|target|class|categor|^cls$|^y$", re.IGNORECASE)
 _LENGTH = re.compile(r"len|mask|size|shape|durat|frames|position|type_id|bucket", re.IGNORECASE)

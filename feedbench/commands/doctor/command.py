@@ -1,4 +1,4 @@
-"""Examine the installs, save the snapshot and show the findings. Runs in the command."""
+"""Examine the installs, save the snapshot and show the findings."""
 
 from feedbench.commands.doctor import view
 from feedbench.commands.doctor.entry import examine

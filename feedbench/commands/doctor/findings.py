@@ -6,7 +6,7 @@ import msgspec
 
 from feedbench.measure.installs import reasons
 from feedbench.measure.installs.reasons import Reason
-from feedbench.measure.installs.snapshot import Framework, Snapshot
+from feedbench.measure.installs.snapshot import Examined, Snapshot
 from feedbench.model.codes import Code
 from feedbench.model.findings import Finding
 
@@ -40,7 +40,7 @@ def of_snapshot(now: Snapshot, require_gpu: bool) -> list[Finding]:
 
 
 def _of_framework(
-    framework: Framework, now: Snapshot, host: Reason | None, wants_gpu: bool
+    framework: Examined, now: Snapshot, host: Reason | None, wants_gpu: bool
 ) -> Iterator[Finding]:
     probe = framework.probe
     why: list[Reason] = []

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from feedbench.measure.installs.snapshot import TIMEOUT_S
 from feedbench.model.options import option, output_file, seconds
 
 
@@ -12,8 +13,7 @@ class Options:
 
     require_gpu: bool = option(False, "Fail on a host that has no GPU.")
     since: Path | None = option(None, "Say what changed since this snapshot.", "SNAPSHOT")
-    # A first import from a network disk can take minutes.
     timeout: float = option(
-        180.0, "Longest wait for each framework (default: 180).", "SECONDS", seconds
+        TIMEOUT_S, "Longest wait for each framework (default: 180).", "SECONDS", seconds
     )
     json: Path | None = output_file("a snapshot, for a later --since")

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 from msgspec.structs import replace
 
 from feedbench.measure.installs.reasons import build_name, label, last_stage
-from feedbench.measure.installs.snapshot import Framework, Snapshot
+from feedbench.measure.installs.snapshot import Examined, Snapshot
 from feedbench.model.codes import Code
 from feedbench.model.findings import Finding
 from feedbench.model.result import Environment
@@ -74,7 +74,7 @@ def _unknown_builds(before: Snapshot, now: Snapshot) -> list[str]:
     ]
 
 
-def _has_gpu_build(framework: Framework) -> bool:
+def _has_gpu_build(framework: Examined) -> bool:
     return framework.probe.build not in (None, "cpu")
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from rich.console import Console
 
 from feedbench.measure.installs.reasons import label, last_stage
-from feedbench.measure.installs.snapshot import Probe, Snapshot
+from feedbench.measure.installs.snapshot import GpuTest, Snapshot
 from feedbench.model.codes import Code
 from feedbench.model.units import counted, size
 from feedbench.report import terminal
@@ -39,7 +39,7 @@ def _headline(found: Snapshot) -> str:
     return " ".join(parts)
 
 
-def _outcome(probe: Probe) -> str:
+def _outcome(probe: GpuTest) -> str:
     if probe.outcome == "gpu":
         return f"a matmul and a convolution ran on {counted(probe.gpus_reached, 'GPU')}"
     if probe.outcome == "cpu":

@@ -1,4 +1,4 @@
-"""Write the files that let asv track a loader in the user's repository. Runs in the command."""
+"""Write the files that let asv track a loader in the user's repository."""
 
 import json
 import os

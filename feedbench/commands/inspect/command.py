@@ -1,4 +1,4 @@
-"""Inspect a dataset, write the JSON and show what it holds. Runs in the command."""
+"""Inspect a dataset, write the JSON and show what it holds."""
 
 from feedbench.commands.inspect import view
 from feedbench.commands.inspect.entry import inspect

@@ -1,4 +1,4 @@
-"""Find what a dataset holds, which of it is bad, and its decoded size. Runs in the command."""
+"""Find what a dataset holds, which of it is bad, and its decoded size."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING

@@ -1,4 +1,4 @@
-"""Profile a script or a loader, and report. Runs in the command's process."""
+"""Profile a script or a loader, and report."""
 
 from feedbench.commands.profile import entry, timeline, view
 from feedbench.commands.profile.options import Options

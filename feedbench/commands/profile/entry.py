@@ -1,4 +1,4 @@
-"""Make the launches of `profile`, and gather them in one Result. Runs in the command."""
+"""Make the launches of `profile`, and gather them in one Result."""
 
 import dataclasses
 from collections.abc import Mapping, Sequence
@@ -11,19 +11,18 @@ from feedbench.analysis.one_launch import launch_findings
 from feedbench.analysis.speed import FED_STALL, is_input_bound
 from feedbench.analysis.training import training_findings
 from feedbench.commands.profile import replaceable
-from feedbench.commands.run.entry import measure, time_stages
+from feedbench.experiment.launches import PROFILE, measure, time_stages
 from feedbench.measure.launch import Interrupted
 from feedbench.measure.launcher import Launcher
-from feedbench.measure.protocol import Diagnostics
 from feedbench.measure.resolve import resolve, with_fixed_work
 from feedbench.measure.target import as_target
 from feedbench.model.codes import Code
 from feedbench.model.errors import UsageError, flag
 from feedbench.model.findings import Finding
 from feedbench.model.progress import OnProgress, labelled, no_progress
+from feedbench.model.records import TimedTask
 from feedbench.model.result import Result
 from feedbench.model.scenario import Scenario
-from feedbench.model.tasks import Task
 from feedbench.model.units import duration
 
 _FOR_SCRIPTS = ("loader", "keep_writes", "memory_limit", "timeout", "id_key")
@@ -58,7 +57,7 @@ def plan(target: str, options: Mapping[str, Any]) -> Scenario:
 
 def time_launches(
     launcher: Launcher, scenario: Scenario, on_progress: OnProgress
-) -> tuple[Result, list[Task]]:
+) -> tuple[Result, list[TimedTask]]:
     try:
         how = _of_script if scenario.command else _of_loader
         result, tasks = how(launcher, scenario, on_progress)
@@ -70,35 +69,35 @@ def time_launches(
 
 def _of_loader(
     launcher: Launcher, scenario: Scenario, on_progress: OnProgress
-) -> tuple[Result, list[Task]]:
+) -> tuple[Result, list[TimedTask]]:
     result = measure(launcher, with_fixed_work(scenario), labelled(on_progress, "speed"))
     if result.status == "failed":
         return result, []
     cached_s = result.metrics.cached_step_s or result.scenario.step_time
     result = replace(result, metrics=replace(result.metrics, cached_step_s=cached_s))
     timed = time_stages(launcher, scenario, result, labelled(on_progress, "stages"))
-    return replace(
-        result, stages=timed.stages, findings=result.findings + timed.findings
-    ), timed.tasks
+    result = replace(result, stages=timed.stages, findings=result.findings + timed.findings)
+    return result, timed.recording.tasks if timed.recording else []
 
 
 def _of_script(
     launcher: Launcher, scenario: Scenario, on_progress: OnProgress
-) -> tuple[Result, list[Task]]:
-    with launcher.start(scenario, on_progress, diagnostics=Diagnostics(0.0, trains=True)) as launch:
-        evidence = launch.finish()
-    found = stages.of_launch(evidence)
-    result = replace(evidence.result, stages=found.stages)
+) -> tuple[Result, list[TimedTask]]:
+    scenario = dataclasses.replace(scenario, device="own")
+    with launcher.start(scenario, on_progress, diagnostics=PROFILE) as launch:
+        recording = launch.finish()
+    found = stages.of_launch(recording)
+    result = replace(recording.result, stages=found.stages)
     if result.status == "ok":
         result = with_cached_step(result)
         more = [
-            *launch_findings(dataclasses.replace(evidence, result=result)),
+            *launch_findings(recording.with_result(result)),
             *training_findings(result),
         ]
         more = [each for each in more if each.code not in _NOT_JUDGED]
         more += found.findings(result) if is_input_bound(result) else ()
         result = replace(result, findings=result.findings + more)
-    return result, evidence.tasks
+    return result, recording.tasks
 
 
 def with_cached_step(result: Result) -> Result:

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 
+from feedbench.frameworks.registry import FRAMEWORKS
 from feedbench.model.codes import Code
 from feedbench.model.findings import Finding
 from feedbench.model.result import Stage
 
-_LIBRARIES = ("torchvision/", "paddle/vision/")
+_LIBRARIES = tuple(filter(None, (each.vision_folder for each in FRAMEWORKS.values())))
 _FOLDERS = {"ImageFolder", "DatasetFolder"}
 _DONE_BY_IT = _FOLDERS | set(
     "decode RandomResizedCrop RandomHorizontalFlip Resize CenterCrop ToTensor PILToTensor ToImage "

@@ -6,7 +6,7 @@ from html import escape
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-from feedbench.model.tasks import NEXT, Task
+from feedbench.model.records import NEXT, TimedTask
 from feedbench.report.charts import Chart, colours_of
 
 _MOST_CHARTED = 4000
@@ -22,7 +22,7 @@ class _Span(NamedTuple):
     is_task: bool = True
 
 
-def _spans(tasks: list[Task]) -> Iterator[_Span]:
+def _spans(tasks: list[TimedTask]) -> Iterator[_Span]:
     taken = [task for task in tasks if task.track == NEXT]
     for before, after in pairwise(taken):
         if before.pid == after.pid:
@@ -46,7 +46,7 @@ def _lanes(spans: list[_Span]) -> dict[tuple[int, int], str]:
     return lanes
 
 
-def trace(tasks: list[Task]) -> bytes:
+def trace(tasks: list[TimedTask]) -> bytes:
     zero, spans = tasks[0].start if tasks else 0.0, list(_spans(tasks))
     events: list[dict[str, Any]] = [
         {"ph": "M", "name": "thread_name", "pid": pid, "tid": thread, "args": {"name": name}}
@@ -67,7 +67,7 @@ def trace(tasks: list[Task]) -> bytes:
     return json.dumps({"traceEvents": events, "displayTimeUnit": "ms"}).encode()
 
 
-def chart(tasks: list[Task]) -> Chart:
+def chart(tasks: list[TimedTask]) -> Chart:
     """Return the first seconds as thick lines, with each stage drawn over its task."""
     spans = sorted(_spans(tasks), key=lambda span: span.start)[:_MOST_CHARTED]
     lanes, colours = _lanes(spans), colours_of(span.name for span in spans)

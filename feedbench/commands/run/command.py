@@ -1,4 +1,4 @@
-"""Measure one loader on every host, and report on host 0. Runs in the command's process."""
+"""Measure one loader on every host, and report on host 0."""
 
 from feedbench.commands.run.entry import measure_for
 from feedbench.commands.run.options import Options

@@ -46,6 +46,6 @@ class Budget:
         """Whether another trial would leave no time to compare the winner's samples."""
         return self.seconds - self.spent_s < (1 + _TO_COMPARE) * self.launch_s
 
-    def allows_another_pair(self, search_s: float) -> bool:
+    def left_to_confirm_s(self, search_s: float) -> float:
         limit_s = self.seconds if self._is_given else max(_PROMPT_S, 2 * search_s)
-        return self.spent_s + 2 * self.launch_s <= limit_s
+        return limit_s - self.spent_s

@@ -1,4 +1,4 @@
-"""Tune a loader, write the files and show the change to make. Runs in the command."""
+"""Tune a loader, write the files and show the change to make."""
 
 from feedbench.commands.tune import entry, plan, view
 from feedbench.commands.tune.options import Options

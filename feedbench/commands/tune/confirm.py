@@ -1,14 +1,14 @@
 """Check the winner against the original in fresh launches: the search may have been lucky."""
 
-import random
 import statistics
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from feedbench.analysis.stats import intervals
 from feedbench.commands.tune.choice import is_as_lean
 from feedbench.commands.tune.trials import AS_FAST, Tried
 from feedbench.experiment.knobs import Knobs, Settings
+from feedbench.experiment.rounds import Experiment, StoppingRule
 from feedbench.model.files.comparison import Estimate
 
 _LEAST_PAIRS, _MOST_PAIRS = 2, 6
@@ -27,24 +27,24 @@ class Confirmation:
     is_better: bool | None = None
 
     def run(
-        self,
-        launch: Callable[[Settings], Tried],
-        original_works: bool,
-        has_time: Callable[[], bool],
+        self, launch: Callable[[Settings], Tried], original_works: bool, seconds: float
     ) -> None:
-        order = random.Random()
-        for pairs in range(1, _MOST_PAIRS + 1):
-            original_works &= all(each.works for each in self.originals)
-            sides = [(self.winners, self.changes)] + [(self.originals, {})] * original_works
-            for launches, changes in order.sample(sides, len(sides)):
-                launches.append(launch(changes))
+        def launch_round(order: Sequence[Settings]) -> None:
+            for changes in order:
+                (self.winners if changes else self.originals).append(launch(changes))
+            if not all(each.works for each in self.originals):
+                experiment.sides = [self.changes]
             if not self.winners[-1].works:
                 self.is_better = False
-            elif pairs >= _LEAST_PAIRS:
+            elif (pairs := len(self.winners)) >= _LEAST_PAIRS:
                 # With no ratio, the winner works and the original does not.
                 self.is_better = self._judge(pairs == _MOST_PAIRS) if self.speed else True
-            if self.is_better is not None or (pairs >= _LEAST_PAIRS and not has_time()):
-                return
+
+        experiment = Experiment(
+            [self.changes, {}] if original_works else [self.changes], launch_round
+        )
+        rule = StoppingRule(lambda: self.is_better is not None, _LEAST_PAIRS, _MOST_PAIRS, seconds)
+        experiment.run(rule)
 
     @property
     def speed(self) -> Estimate | None:

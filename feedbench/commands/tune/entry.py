@@ -1,4 +1,4 @@
-"""Search, confirm the winner, and gather what `tune` found. Runs in the command."""
+"""Search, confirm the winner, and gather what `tune` found."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -6,7 +6,6 @@ from functools import partial
 from typing import Any
 
 from feedbench.commands.profile.entry import time_launches
-from feedbench.commands.run.entry import size_host, time_stages
 from feedbench.commands.tune import findings, plan, safety
 from feedbench.commands.tune.budget import Budget, OutOfTime
 from feedbench.commands.tune.confirm import Confirmation
@@ -15,9 +14,10 @@ from feedbench.commands.tune.same_samples import Compared, SameSamples
 from feedbench.commands.tune.search import Search
 from feedbench.commands.tune.trials import Trials, Tried
 from feedbench.experiment.knobs import Settings
+from feedbench.experiment.launches import time_stages
+from feedbench.experiment.sizing import size_host
 from feedbench.measure.launcher import Launcher
 from feedbench.measure.target import as_target
-from feedbench.model.built import MOST_WORKERS
 from feedbench.model.codes import Code
 from feedbench.model.files.stored import SaveSoFar
 from feedbench.model.files.tuning import Tuning
@@ -25,7 +25,7 @@ from feedbench.model.findings import Finding
 from feedbench.model.forecast import Forecast
 from feedbench.model.progress import OnProgress, labelled, no_progress
 from feedbench.model.result import Result, findings_with
-from feedbench.model.scenario import Scenario
+from feedbench.model.scenario import MOST_WORKERS, Scenario
 from feedbench.system.logs import tolerate
 
 _MOST_WINNERS = 3
@@ -140,14 +140,16 @@ class Tuner:
     def _confirm(self, outcome: Outcome, trials: Trials, samples: SameSamples) -> None:
         launch: Callable[[Settings], Tried] = partial(trials.run, confirms=True)
         searched = [*trials.all]
-        has_time = partial(self._budget.allows_another_pair, self._budget.spent_s)
+        search_s = self._budget.spent_s
         for _ in range(_MOST_WINNERS):
             winner, earlier = _with_the_same_samples(outcome, samples), outcome.confirmation
             if not winner or not winner.changes or (earlier and earlier.changes == winner.changes):
                 return
             outcome.confirmation = Confirmation(winner.changes, outcome.knobs, searched)
             original_works = bool(outcome.original and outcome.original.works)
-            outcome.confirmation.run(launch, original_works, has_time)
+            outcome.confirmation.run(
+                launch, original_works, self._budget.left_to_confirm_s(search_s)
+            )
         _with_the_same_samples(outcome, samples)
 
     def _slowest_stage(self, launcher: Launcher, outcome: Outcome, best: Tried) -> list[Finding]:

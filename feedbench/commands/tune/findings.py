@@ -10,7 +10,6 @@ from feedbench.commands.tune.trials import Tried, as_text
 from feedbench.commands.tune.workers import Workers
 from feedbench.experiment.knobs import Knobs
 from feedbench.model.codes import Code
-from feedbench.model.declared import Declared
 from feedbench.model.findings import Finding
 from feedbench.model.units import counted, duration, long_time, size
 
@@ -79,8 +78,8 @@ def not_enough(best: Tried, tried: list[Tried], knobs: Knobs) -> Finding:
     if not wants:
         settings = knobs.original | best.changes
         persists = bool(settings.get("persistent_workers"))
-        declared = Declared(workers=settings.get("num_workers"), persistent=persists)
-        limit_found = limits.find(result, declared._replace(is_stream=best.built.is_stream))
+        count = settings.get(best.loader.workers_setting or "")
+        limit_found = limits.find(result, best.loader._replace(workers=count, persistent=persists))
         has_more = any(
             each.works
             and (knobs.workers_in(each.changes) or 0) > (knobs.workers_in(best.changes) or 0)

@@ -69,12 +69,12 @@ class Outcome:
         checked = self._of_winner if best and best.changes else None
         if not best and not has_error(found):
             found = [findings.none_works(self.tried, self.knobs), *found]
-        first, built = self.tried[0].result, self.knobs.built
+        first, seen = self.tried[0].result, self.knobs.loader
         if all(each.code != Code.WRITES_DISCARDED for each in found):
             found = [*found, *findings_with(Code.WRITES_DISCARDED, [first])]
         loader = first.loader
-        if not loader and built.kind and not self.knobs.scenario.reader:
-            loader = ScriptLoader(built.kind, built.where, first.scenario.batch_size)
+        if not loader and seen.kind and not self.knobs.scenario.reader:
+            loader = ScriptLoader(seen.kind, seen.where, first.scenario.batch_size)
         is_failed = has_error(found)
         return Tuning(
             status="failed" if is_failed else "ok",

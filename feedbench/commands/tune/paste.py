@@ -4,7 +4,7 @@ import json
 import shlex
 
 from feedbench.experiment.knobs import Knobs, Settings, is_variable
-from feedbench.model.built import TF_DATA
+from feedbench.frameworks.registry import ADAPTERS
 from feedbench.model.scenario import LOADER_OPTIONS
 
 
@@ -16,15 +16,9 @@ def lines(knobs: Knobs, changes: Settings, where: str) -> list[str]:
     overrides = knobs.launch_of(rest)[0].overrides or {}
     own = {name: value for name, value in rest.items() if name not in overrides}
     at = f" at {where}" if where else ""
-    if overrides and knobs.built.kind == TF_DATA:
-        made += [f"End the dataset{at} with these options:", "    options = tf.data.Options()"]
-        made += [f"    options.{name} = {value!r}" for name, value in overrides.items()]
-        made.append("    dataset = dataset.with_options(options)")
-    elif overrides:
-        if overrides.get("num_workers") == 0 and "multiprocessing_context" in knobs.original:
-            # torch refuses these without workers.
-            overrides |= {"prefetch_factor": None, "persistent_workers": False}
-        made += [f"Give the DataLoader{at}:", f"    {_arguments(overrides)}"]
+    if overrides:
+        kinds = {each.loader.kind: each.loader for each in ADAPTERS.values()}
+        made += kinds[knobs.loader.kind].instructions(overrides, at)
     if own and scenario.reader:
         given = {name: getattr(scenario, name) for name in ("workers", "batch_size")}
         settings = {k: v for k, v in given.items() if v is not None} | scenario.settings | own
@@ -41,7 +35,7 @@ def lines(knobs: Knobs, changes: Settings, where: str) -> list[str]:
         ]
     if overrides.get("multiprocessing_context") == "fork":
         made.append("A forked worker cannot use CUDA, and shares each file that was already open.")
-    if overrides.get("persistent_workers"):
+    if overrides.get("persistent_workers") and knobs.workers_in(changes):
         made.append("Workers that persist do not see what the loop later changes in the dataset.")
     return made
 

@@ -10,7 +10,7 @@ from feedbench.model.result import epoch_steps
 
 REORDERS, OFFERED, REFUSED = 1, 2, 3
 # If a change that has one of these damages the samples, that one is taken for the cause.
-_OF_PROCESSES = {"num_workers", "workers", "multiprocessing_context"}
+_OF_PROCESSES = {"workers", "multiprocessing_context"}
 
 
 class Risk(NamedTuple):
@@ -44,7 +44,7 @@ class Safety:
         own, workers = knobs.workers_in({}) or 0, knobs.workers_in(changes) or 0
         if changes.get("deterministic") is False:
             risks.append(Risk(REORDERS, "samples come in whatever order they are ready"))
-        if changes.get("persistent_workers") and knobs.built.has_set_epoch:
+        if changes.get("persistent_workers") and knobs.loader.has_set_epoch:
             why = "the dataset's set_epoch may not reach workers that persist, so epochs repeat"
             risks.append(Risk(OFFERED, why))
         same_draws = next((each.same_draws for each in self._tried if each.same_draws), None)
@@ -55,14 +55,14 @@ class Safety:
         if max(1, workers) != max(1, own) and knobs.workers not in self._varied:
             risks += self._of_other_workers(changes, workers)
         for each in (each for each in self.compared if each.damage):
-            suspects = each.changes.keys() & _OF_PROCESSES - {*self._varied}
+            suspects = each.changes.keys() & {knobs.workers, *_OF_PROCESSES} - {*self._varied}
             if suspects & changes.keys() or each.changes == changes:
                 risks.append(Risk(REFUSED, each.damage, damages=True))
         return max(risks)
 
     def _of_other_workers(self, changes: Settings, workers: int) -> list[Risk]:
         knobs, risks = self._knobs, []
-        if knobs.built.is_stream:
+        if knobs.loader.is_stream:
             risks.append(Risk(REORDERS, "a stream's order depends on its number of workers"))
         if self.stream_is_unsplit():
             why = "the stream is not split between workers, so each of them reads all of it"
@@ -90,8 +90,8 @@ class Safety:
         """Whether it is a stream whose workers have run, and none asked how many they are."""
         knobs = self._knobs
         ran = [each for each in self._tried if each.works and knobs.workers_in(each.changes)]
-        is_own = knobs.built.is_stream and not knobs.scenario.reader
-        return is_own and bool(ran) and not any(each.built.splits_stream for each in ran)
+        is_own = knobs.loader.is_stream and not knobs.scenario.reader
+        return is_own and bool(ran) and not any(each.splits_stream for each in ran)
 
 
 def _epoch_samples(tried: Tried) -> int:

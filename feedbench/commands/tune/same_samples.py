@@ -1,13 +1,14 @@
-"""Show that a change leaves the samples as they are, before it is advised. Runs in the command."""
+"""Show that a change leaves the samples as they are, before it is advised."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from feedbench.experiment.knobs import Knobs, Settings
-from feedbench.model.evidence import Evidence
+from feedbench.model.recording import Recording
+from feedbench.model.records import MovedFile
 
 # Launches the loader with changes, a seed, and the number of times that each batch is fetched.
-HashSamples = Callable[[Settings, int, int], Evidence]
+HashSamples = Callable[[Settings, int, int], Recording]
 _Hashes = dict[str, dict[Any, int]]  # By field, and then by the sample's index, id or place.
 
 
@@ -24,22 +25,23 @@ class SameSamples:
     def __init__(self, knobs: Knobs, launch: HashSamples) -> None:
         self._knobs = knobs
         self._launch = launch
-        self._launched: dict[str, Evidence] = {}
+        self._launched: dict[str, Recording] = {}
 
     def compare(self, changes: Settings, reference: Settings, reorders: bool) -> Compared:
         """Compare the first batches under `changes` with those under `reference`."""
-        new = self._evidence(changes)
+        new = self._recording(changes)
         workers, before = (self._knobs.workers_in(each) or 0 for each in (changes, reference))
-        if new.moved_file and workers > max(1, before):
+        if (moved := new.of(MovedFile)) and workers > max(1, before):
             # The hashes would show this only if two workers happened to read at once.
-            why = f"the workers share one position in {new.moved_file}, and read each other's bytes"
+            why = f"the workers share one position in {moved[-1].path}, and read each other's bytes"
             return Compared(changes, damage=why)
-        old = _hashes(self._evidence(reference), reorders)
+        old = _hashes(self._recording(reference), reorders)
         pairs = _pairs(old, _hashes(new, reorders))
         varying: list[str] = []
         if any(a != b for field in pairs.values() for a, b in field):
-            # Draws are pinned only in a DataLoader. Another seed shows which fields have any.
-            again = self._evidence(reference, seed=int(not self._knobs.built.kind), fetches=2)
+            # Where draws cannot be pinned, another seed shows which fields are random.
+            seed = 0 if self._knobs.loader.pins_draws else 1
+            again = self._recording(reference, seed, fetches=2)
             control = _pairs(old, _hashes(again, reorders))
             varying = [n for n in pairs if n not in control or any(a != b for a, b in control[n])]
         steady = [field for name, field in pairs.items() if name not in varying]
@@ -48,15 +50,15 @@ class SameSamples:
         damage = f"{wrong:,} of {samples:,} samples then had other content" if wrong else ""
         return Compared(changes, samples, damage, tuple(varying))
 
-    def _evidence(self, changes: Settings, seed: int = 0, fetches: int = 1) -> Evidence:
+    def _recording(self, changes: Settings, seed: int = 0, fetches: int = 1) -> Recording:
         if (key := repr((sorted(changes.items()), seed, fetches))) not in self._launched:
             self._launched[key] = self._launch(changes, seed, fetches)
         return self._launched[key]
 
 
-def _hashes(evidence: Evidence, reorders: bool) -> _Hashes:
+def _hashes(recording: Recording, reorders: bool) -> _Hashes:
     hashes: _Hashes = {}
-    deliveries = [each for rank in evidence.deliveries[:1] for each in rank if not each.epoch]
+    deliveries = [each for rank in recording.deliveries[:1] for each in rank if not each.epoch]
     for step, batch in enumerate(deliveries):
         keys: list[Any] = batch.ids or []
         if batch.indices:  # Its pinned draws and any padding depend on the whole batch.

@@ -12,13 +12,13 @@ from feedbench.commands.tune.safety import Safety
 from feedbench.commands.tune.trials import AS_FAST, Tried
 from feedbench.commands.tune.workers import Workers, cores_are_full
 from feedbench.experiment.knobs import Knobs, Settings
-from feedbench.model.built import TF_DATA
 from feedbench.model.units import MIB
 
 _MOST_WORKER_TRIALS = 6
 _TO_LEARN_MEMORY = 4  # Workers.
 _SEVERAL_THREADS = 1.35  # Cores that one worker runs or queues on.
 _WORTH_SAVING = 0.08, 32 * MIB  # As a share of the peak, and at least.
+_POOL = "threading.private_threadpool_size"
 _POOL_GROWTH, _LARGEST_POOL = 4, 256
 
 
@@ -148,21 +148,21 @@ class Search:
         if best.is_enough or not has_worker_processes(result) or self._knobs.scenario.reader:
             return
         if drain_use(result).busiest_worker > _SEVERAL_THREADS:
-            names = ["OMP_NUM_THREADS"] + ["OPENCV_FOR_THREADS_NUM"] * best.built.uses_opencv
+            names = ["OMP_NUM_THREADS"] + ["OPENCV_FOR_THREADS_NUM"] * best.loader.uses_opencv
             self._try(best.changes, dict.fromkeys(names, 1))
 
     def _tf_threads(self, best: Tried) -> None:
-        if best.is_enough or self._knobs.built.kind != TF_DATA or self._knobs.scenario.reader:
+        if best.is_enough or not self._knobs.named(_POOL) or self._knobs.scenario.reader:
             return
         if cores_are_full(best.result):
             self._try(best.changes, {"threading.max_intra_op_parallelism": 1})
             return
         # The pool has a thread a core, however many calls a map may make at once.
         cores = math.ceil(best.result.environment.usable_cpus)
-        size = best.changes.get("threading.private_threadpool_size", cores)
+        size = best.changes.get(_POOL, cores)
         while not best.is_enough and size < _LARGEST_POOL:
             size = min(_LARGEST_POOL, math.ceil(size * min(2 * _POOL_GROWTH, 1.5 * best.slowdown)))
-            pool = {"threading.private_threadpool_size": size, "autotune.cpu_budget": size}
+            pool = {_POOL: size, "autotune.cpu_budget": size}
             larger = self._try(best.changes, pool)
             if not larger or not larger.works or larger.speed < AS_FAST * best.speed:
                 break

@@ -8,24 +8,32 @@ from typing import Any
 
 from feedbench.analysis.speed import FED_STALL, is_input_bound
 from feedbench.commands.diagnose.entry import repeated_draws
-from feedbench.commands.run.entry import result_of
 from feedbench.commands.tune.budget import Budget
 from feedbench.experiment.knobs import Knobs, Settings, cautious
+from feedbench.experiment.launches import result_of
+from feedbench.measure.diagnostics import Diagnostics
 from feedbench.measure.launcher import Launcher
-from feedbench.measure.protocol import Diagnostics
 from feedbench.measure.spec import DEFAULT_ENV, LaunchEnv
-from feedbench.model.built import TRACES_DRAWS, Built
 from feedbench.model.codes import Code
-from feedbench.model.evidence import Evidence
 from feedbench.model.findings import Finding
 from feedbench.model.progress import OnProgress, labelled
+from feedbench.model.recording import Recording
+from feedbench.model.records import Description, WorkersCounted
 from feedbench.model.result import CpuUse, Result
 from feedbench.model.scenario import Scenario
+from feedbench.probes.contents import Contents
+from feedbench.probes.deliveries import Deliveries
+from feedbench.probes.draws import FetchDraws, PinnedDraws
+from feedbench.probes.heap import FreedHeap
+from feedbench.probes.open_files import SharedFiles
+from feedbench.probes.streams import StreamSplits
 
 AS_FAST = 1.04  # Speeds closer than this count as the same.
 _DISTURBED = 0.08  # Of the cores.
 _FIRST_IDS = 64
-_HASHED_S = 1.0
+_HASHED_S, _LEAST_HASHED_STEPS, _MOST_HASHED_STEPS = 1.0, 6, 64
+_TRIAL = Diagnostics((Deliveries(), FreedHeap(), StreamSplits()))
+_WITH_DRAWS = Diagnostics((*_TRIAL.probes, FetchDraws()))
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,10 +42,11 @@ class Tried:
 
     changes: Settings
     result: Result
-    built: Built = field(default_factory=Built)
+    loader: Description = field(default_factory=Description)
     malloc_kept_bytes: int = 0
     first_ids: list[Any] = field(default_factory=list)
     same_draws: Finding | None = None
+    splits_stream: bool = False  # A worker asked how many workers there are.
     confirms: bool = False
 
     @property
@@ -118,34 +127,40 @@ class Trials:
         """Make the first launch, which shows the knobs. Under a limit, it has only one worker."""
         is_limited = scenario.memory_limit is not None
         first = cautious(scenario) if is_limited else replace(scenario, overrides={})
-        evidence, result = self._launch(self._inline(first), DEFAULT_ENV, "first launch")
-        self.knobs = Knobs.of(scenario, evidence)
-        return self._keep(self.knobs.of_cautious() if is_limited else {}, evidence, result, False)
+        recording, result = self._launch(self._inline(first), DEFAULT_ENV, "first launch")
+        self.knobs = Knobs.of(scenario, recording)
+        return self._keep(self.knobs.of_cautious() if is_limited else {}, recording, result, False)
 
     def run(self, changes: Settings, confirms: bool = False) -> Tried:
         scenario, env = self.knobs.launch_of(changes)
         if not self.knobs.workers_in(changes):
             scenario = self._inline(scenario)
-        is_first_copy = (self.knobs.workers_in({}) or 0) <= 1 and "num_workers" in changes
-        if is_first_copy and not confirms:  # Each copy of a dataset has any generator in it.
-            scenario = replace(
-                scenario, overrides={**(scenario.overrides or {}), TRACES_DRAWS: True}
-            )
+        # Each worker that is added gets a copy of any random generator in the dataset.
+        adds_copies = (
+            self.knobs.workers_in({}) or 0
+        ) <= 1 and self.knobs.loader.workers_setting in changes
+        diagnostics = _WITH_DRAWS if adds_copies and not confirms else _TRIAL
         own_size = self.all[0].result.scenario.batch_size
         if scenario.step_time and own_size and "batch_size" in changes:
             scaled = scenario.step_time * changes["batch_size"] / own_size
             scenario = replace(scenario, step_time=scaled, step_time_source="scaled with the batch")
-        name = f"{'confirming ' * confirms}{as_text(changes) or 'the original'}"
-        return self._keep(changes, *self._launch(scenario, env, name), confirms)
+        name = as_text(changes) or "the original"
+        launched = self._launch(
+            scenario, env, f"confirming {name}" if confirms else name, diagnostics
+        )
+        return self._keep(changes, *launched, confirms)
 
-    def hash_samples(self, changes: Settings, seed: int, fetches: int) -> Evidence:
+    def hash_samples(self, changes: Settings, seed: int, fetches: int) -> Recording:
         """Make a launch that is no trial: it only records what its first samples hold."""
         scenario, env = self.knobs.launch_of(changes)
         scenario = replace(scenario, gpus=1, steps=None, epochs=1)
         env = replace(env, seed=seed, variables=env.variables | {"PYTHONHASHSEED": "0"})
         name = f"comparing the samples of {as_text(changes) or 'the original'}"
         shown = self._budget.guard(labelled(self._on_progress, name))
-        diagnostics = Diagnostics(_HASHED_S * fetches, fetches=fetches)
+        probes = Contents(), PinnedDraws(fetches), SharedFiles()
+        diagnostics = Diagnostics(
+            probes, _HASHED_S * fetches, _MOST_HASHED_STEPS, _LEAST_HASHED_STEPS
+        )
         with self._launcher.start(scenario, shown, env, diagnostics) as launch:
             return launch.finish()
 
@@ -153,21 +168,26 @@ class Trials:
         share = self.inline_share
         return scenario if share is None else replace(scenario, host_share=share)
 
-    def _launch(self, scenario: Scenario, env: LaunchEnv, name: str) -> tuple[Evidence, Result]:
+    def _launch(
+        self, scenario: Scenario, env: LaunchEnv, name: str, diagnostics: Diagnostics = _TRIAL
+    ) -> tuple[Recording, Result]:
         shown = labelled(self._on_progress, f"trial {len(self.all) + 1}, {name}")
         began = time.monotonic()
-        with self._launcher.start(scenario, self._budget.guard(shown), env) as launch:
+        with self._launcher.start(scenario, self._budget.guard(shown), env, diagnostics) as launch:
             result = result_of(launch)
             self._budget.launch_s = time.monotonic() - began
             return launch.finish(), result
 
-    def _keep(self, changes: Settings, evidence: Evidence, result: Result, confirms: bool) -> Tried:
-        ids = [one for rank in evidence.deliveries[:1] for each in rank for one in each.ids or ()]
+    def _keep(
+        self, changes: Settings, recording: Recording, result: Result, confirms: bool
+    ) -> Tried:
+        ids = [one for rank in recording.deliveries[:1] for each in rank for one in each.ids or ()]
         facts = (
-            evidence.built,
-            evidence.malloc_kept_bytes,
+            recording.loader,
+            recording.malloc_kept_bytes,
             ids[:_FIRST_IDS],
-            repeated_draws(evidence),
+            repeated_draws(recording),
+            any(recording.of(WorkersCounted, rank) for rank in range(result.scenario.ranks)),
         )
         self.all.append(Tried(changes, result, *facts, confirms))
         self._after()

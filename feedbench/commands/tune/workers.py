@@ -40,7 +40,7 @@ class Workers:
         ]
         self._own = knobs.workers_in(like.changes) or 0
         lone = [Point(knobs.workers_in(like.changes), like.result)]
-        self.costs = Costs.of(self._points or lone, like.built.batches)
+        self.costs = Costs.of(self._points or lone, like.loader.batches)
 
     @property
     def knows_memory(self) -> bool:

@@ -1,11 +1,11 @@
-"""Start a job or attach to one, record it, and report on it. Runs in the command."""
+"""Start a job or attach to one, record it, and report on it."""
 
 import signal
 
 from feedbench.commands.watch.job.process import Job, end_like
 from feedbench.commands.watch.options import Options
 from feedbench.commands.watch.output import Output, say
-from feedbench.commands.watch.recorder import Recorder, shared_memory
+from feedbench.commands.watch.recorder import JobRecorder, shared_memory
 from feedbench.model.errors import RUN_FAILED, UsageError
 from feedbench.system import procfs
 from feedbench.system.tree import ProcessTree
@@ -30,7 +30,7 @@ def _run(options: Options) -> int:
     shared = shared_memory(under_way=False)
     job = Job(options.command or [], options.step_pattern)
     tree = ProcessTree(without=job.helpers)
-    recorder = Recorder(job.pid, tree, shared, options.memory_limit, job.relays, output.save)
+    recorder = JobRecorder(job.pid, tree, shared, options.memory_limit, job.relays, output.save)
     recorder.start()
     status = job.wait()
     try:
@@ -49,7 +49,7 @@ def _attach(options: Options, pid: int) -> int:
     signal.pthread_sigmask(signal.SIG_BLOCK, detach)
     output = Output(options)
     shared = shared_memory(under_way=True)
-    recorder = Recorder(pid, ProcessTree(pid), shared, options.memory_limit, None, output.save)
+    recorder = JobRecorder(pid, ProcessTree(pid), shared, options.memory_limit, None, output.save)
     recorder.start()
     while recorder.is_running() and not signal.sigtimedwait(detach, 0.25):
         pass

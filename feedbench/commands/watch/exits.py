@@ -1,4 +1,4 @@
-"""Learn how processes end without being their parent. Runs in the command."""
+"""Learn how processes end without being their parent."""
 
 import fcntl
 import os

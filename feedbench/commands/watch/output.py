@@ -1,4 +1,4 @@
-"""Write a watched job's files and report, never failing the job over them. Runs in the command."""
+"""Write a watched job's files and report, never failing the job over them."""
 
 import os
 import shlex

@@ -1,4 +1,4 @@
-"""Keep a history of each process of a job. Runs in the command."""
+"""Keep a history of each process of a job."""
 
 import os
 import re

@@ -1,4 +1,4 @@
-"""Record a job from a thread, on a small share of one core. Runs in the command."""
+"""Record a job from a thread, on a small share of one core."""
 
 import os
 import signal
@@ -32,7 +32,7 @@ def shared_memory(under_way: bool) -> segments.Segments:
     return segments.Segments(Path(os.devnull), under_way)
 
 
-class Recorder:
+class JobRecorder:
     """A thread that fills a Record. It polls the Sampler, whose own thread takes 2% of a core."""
 
     def __init__(

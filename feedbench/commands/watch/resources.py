@@ -1,4 +1,4 @@
-"""Follow the job's cgroup and /dev/shm, which need not be those of watch. Runs in the command."""
+"""Follow the job's cgroup and /dev/shm, which need not be those of watch."""
 
 import os
 from collections import deque

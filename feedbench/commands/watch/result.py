@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from feedbench.analysis.memory_use import killed_as_a_group
-from feedbench.commands.watch import growth, job_end, step_shift
+from feedbench.commands.watch import job_end, leaks, step_shift
 from feedbench.commands.watch.record import ProcessHistory, Record
 from feedbench.model.codes import Code
 from feedbench.model.findings import Finding, gravest_first
@@ -16,7 +16,7 @@ _MAX_PROCESSES = 32
 
 def result_of(record: Record, scenario: Scenario, environment: Environment, final: bool) -> Result:
     findings = job_end.findings(record, scenario.memory_limit)
-    findings += growth.findings(record)
+    findings += leaks.findings(record)
     step_s, steps = None, StepSeries()
     if record.steps:
         step_s, about_steps = step_shift.verdict(record.steps)

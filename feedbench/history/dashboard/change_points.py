@@ -46,7 +46,7 @@ class _Tests(NamedTuple):
     strength: Floats  # Above 1 for a significant change.
 
 
-class Search:
+class ChangeSearch:
     """The change points of one series. `chance` is the false-alarm rate allowed at each place."""
 
     def __init__(self, readings: Sequence[Reading], metric: Metric, chance: float) -> None:

@@ -8,7 +8,7 @@ from typing import Literal
 from msgspec import Struct
 
 from feedbench.analysis.stage_changes import slower_stages
-from feedbench.history.dashboard.change_points import ChangePoint, Search
+from feedbench.history.dashboard.change_points import ChangePoint, ChangeSearch
 from feedbench.history.dashboard.host_drift import at_usual_speed
 from feedbench.history.dashboard.records import (
     RELATIVE_CPU,
@@ -174,7 +174,7 @@ def _independent(all_series: list[_Series]) -> Iterable[_Series]:
 
 def _candidates(history: History, series: _Series, chance: float) -> Iterator[_Candidate]:
     readings = at_usual_speed([run.readings[series.cell] for run in series.runs])
-    search = Search(readings, series.cell.metric, chance)
+    search = ChangeSearch(readings, series.cell.metric, chance)
     for number in range(len(search.cuts)):
         points, odds, cuts = {}, {}, {}
         for cut, likelihood in search.places(number).items():

@@ -1,4 +1,4 @@
-"""Under torchrun, connect the hosts' commands. Runs in the command, and `main` in its child."""
+"""Under torchrun, connect the hosts' commands."""
 
 import contextlib
 import hmac
@@ -10,16 +10,15 @@ import secrets
 import signal
 import socket
 import subprocess
-import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from feedbench.frameworks.torch import store_client
 from feedbench.measure.spec import ONE_HOST, Cluster
 from feedbench.model.errors import UsageError
 from feedbench.system import child, procfs
 from feedbench.system.logs import tolerate
 
-_LIMIT_S = 300
 _TOKEN_CHARACTERS = 32
 _HELLO_BYTES = _TOKEN_CHARACTERS + 4
 
@@ -91,7 +90,9 @@ def _connect(
         addresses = exchange(_own_address_towards(outside[0]) if outside else addresses[index])
         if index:
             port, token = exchange(None)[0]
-            link = stack.enter_context(socket.create_connection((addresses[0], port), _LIMIT_S))
+            link = stack.enter_context(
+                socket.create_connection((addresses[0], port), store_client.LIMIT_S)
+            )
             link.sendall(token.encode() + index.to_bytes(4))
             return [link], addresses
         family = socket.AF_INET6 if ":" in addresses[0] else socket.AF_INET
@@ -104,7 +105,7 @@ def _connect(
 def _accept(
     server: socket.socket, token: str, hosts: int, stack: contextlib.ExitStack
 ) -> list[socket.socket]:
-    server.settimeout(_LIMIT_S)
+    server.settimeout(store_client.LIMIT_S)
     links: dict[int, socket.socket] = {}
     while len(links) < hosts - 1:
         link = stack.enter_context(server.accept()[0])
@@ -128,7 +129,10 @@ def _own_address_towards(name: str) -> str:
 def _store() -> Iterator[Any]:
     """Yield an all-gather over torchrun's store: it takes this host's value, and returns all."""
     with subprocess.Popen(
-        **child.popen_options(__name__), stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+        **child.popen_options(store_client.__name__),
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        text=True,
     ) as client:
 
         def exchange(value: Any) -> Any:
@@ -143,21 +147,3 @@ def _store() -> Iterator[Any]:
             yield exchange
         finally:
             client.kill()
-
-
-def main() -> None:
-    """Be the client of torchrun's store, in a child so that the command never imports torch."""
-    procfs.die_with_parent()
-    try:
-        from datetime import timedelta
-
-        from torch.distributed import rendezvous
-
-        store, index, hosts = next(rendezvous("env://", timeout=timedelta(seconds=_LIMIT_S)))
-        prefix = f"feedbench/{os.environ.get('TORCHELASTIC_RESTART_COUNT')}"
-        for number, line in enumerate(sys.stdin):
-            store.set(f"{prefix}/{number}/{index}", line)
-            values = [json.loads(store.get(f"{prefix}/{number}/{each}")) for each in range(hosts)]
-            print(json.dumps(values), flush=True)
-    except Exception as error:
-        print(json.dumps(str(error).partition("\n")[0]), flush=True)

@@ -15,19 +15,11 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
+from feedbench.frameworks.registry import FRAMEWORKS
 from feedbench.measure.installs.snapshot import Install, Unmet
 from feedbench.system.logs import tolerate
 from feedbench.system.packages import name_and_version, required_cuda_major
 
-_PROVIDERS = {
-    "torch": re.compile(r"torch"),
-    "tensorflow": re.compile(
-        r"(intel-)?(tensorflow|tf-nightly)(-(cpu|gpu|rocm|intel|macos|aarch64|cpu-aws))?"
-    ),
-    "paddle": re.compile(r"paddlepaddle(-\w+)?"),
-}
-# These are built against one release of the framework, so an upgrade of it breaks them.
-_COMPANIONS = {"torch": ("torchvision", "torchaudio")}
 _MAX_HASHED_BYTES = 2**20  # Builds of a large library differ in size.
 
 
@@ -90,7 +82,7 @@ class Packages:
         roots = [each for each in installs if not each.shadowed and not each.overwritten]
         current: dict[str, _Package] = {each.name: each for each in reversed(self._all)}
         current |= {root.name: self._package(root) for root in roots}
-        names = [*(root.name for root in roots), *_COMPANIONS.get(framework, ())]
+        names = [*(root.name for root in roots), *FRAMEWORKS[framework].companions]
         waiting = [(name, "") for name in names if name in current]
         seen, unmet = set(waiting), []
         while waiting:
@@ -117,7 +109,9 @@ class Packages:
         return next(each for each in self._all if each[:3] == key)
 
     def _providers(self, framework: str) -> list[_Package]:
-        named = [each for each in self._all if _PROVIDERS[framework].fullmatch(each.name)]
+        named = [
+            each for each in self._all if re.fullmatch(FRAMEWORKS[framework].providers, each.name)
+        ]
         # On some platforms `tensorflow` has no files, and only requires the package that has.
         real = [each for each in named if not each.record() or _has_files_of(each, framework)]
         return real or named

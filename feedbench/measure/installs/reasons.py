@@ -4,16 +4,12 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from feedbench.measure.installs.snapshot import Driver, Framework, Install, Probe, Unmet
+from feedbench.frameworks.registry import FRAMEWORKS
+from feedbench.measure.installs.snapshot import Driver, Examined, GpuTest, Install, Unmet
 from feedbench.model.result import Environment
 from feedbench.model.units import counted
 
 _BUILDS = {"cpu": "CPU-only", "cuda": "CUDA", "rocm": "ROCm", "xpu": "XPU"}
-_GPU_BUILDS = {
-    "torch": "install a CUDA build of torch, with the command from PyTorch's install page",
-    "tensorflow": "install 'tensorflow[and-cuda]'",
-    "paddle": "install paddlepaddle-gpu, with the command from Paddle's install page",
-}
 _NO_DRIVER = re.compile("not found|not loaded", re.IGNORECASE)
 _NO_KERNEL = re.compile(
     "no kernel image|NO_BINARY_FOR_GPU|(Mismatched|Unsupported) GPU Arch|minimum required Cuda",
@@ -34,7 +30,7 @@ class Reason(NamedTuple):
     advice: str
 
 
-def label(framework: Framework) -> str:
+def label(framework: Examined) -> str:
     """Return the package whose files are imported, and its kind of build."""
     probe, install = framework.probe, framework.in_use
     name = _named(install) if install else f"{framework.name} {probe.version or ''}".strip()
@@ -51,7 +47,7 @@ def sentences(reasons: list[Reason]) -> tuple[str, str]:
     return "; ".join(each.cause for each in reasons), f"{advice[:1].upper()}{advice[1:]}."
 
 
-def explanation(framework: Framework, reasons: list[Reason], verdict: str) -> str:
+def explanation(framework: Examined, reasons: list[Reason], verdict: str) -> str:
     causes, advice = sentences(reasons)
     return f"{label(framework)} {verdict}: {causes}. {advice}"
 
@@ -81,7 +77,7 @@ def of_host(environment: Environment, driver: Driver) -> Reason | None:
     return Reason("hidden-devices", cause, advice)
 
 
-def of_framework(framework: Framework, host: Reason | None, driver: Driver) -> list[Reason]:
+def of_framework(framework: Examined, host: Reason | None, driver: Driver) -> list[Reason]:
     probe = framework.probe
     found = list(_of_install(framework))
     if probe.gpus_seen:
@@ -104,7 +100,7 @@ def of_framework(framework: Framework, host: Reason | None, driver: Driver) -> l
     return found
 
 
-def of_overlap(framework: Framework, then: str = "install only one") -> Reason:
+def of_overlap(framework: Examined, then: str = "install only one") -> Reason:
     installs, winner = framework.overlapping, framework.in_use
     cause = f"{' and '.join(map(_named, installs))} are installed over each other"
     if winner:
@@ -126,13 +122,13 @@ def of_unmet(unmet: list[Unmet]) -> Reason:
     return Reason("broken-requirement", cause, f"try `pip install {wanted}`, then `pip check`")
 
 
-def last_stage(probe: Probe) -> str:
+def last_stage(probe: GpuTest) -> str:
     if probe.stage in ("import", "start"):
         return "its import" if probe.stage == "import" else "its search for GPUs"
     return f"a {probe.stage} on {'the CPU' if probe.gpu is None else f'GPU {probe.gpu}'}"
 
 
-def is_device_error(probe: Probe) -> bool:
+def is_device_error(probe: GpuTest) -> bool:
     """Whether the probe got as far as a GPU, and failed on it."""
     if not probe.failed or not probe.gpus_seen:
         return False
@@ -140,7 +136,7 @@ def is_device_error(probe: Probe) -> bool:
     return bool(probe.gpus_reached or probe.stage == "convolution" or taken)
 
 
-def _failure(framework: Framework, explained: bool) -> Reason:
+def _failure(framework: Examined, explained: bool) -> Reason:
     probe = framework.probe
     verb = {"raised": "failed", "crashed": "crashed", "hung": "hung"}[probe.outcome]
     package = framework.in_use.name if framework.in_use else framework.name
@@ -161,23 +157,23 @@ def _failure(framework: Framework, explained: bool) -> Reason:
     return Reason(probe.outcome, f"{last_stage(probe)} {verb} ({probe.error})", advice)
 
 
-def _of_install(framework: Framework) -> Iterator[Reason]:
+def _of_install(framework: Examined) -> Iterator[Reason]:
     build, install = framework.probe.build, framework.in_use
     if build and build != "cuda" and not framework.probe.failed:
-        advice = _GPU_BUILDS[framework.name]
+        advice = FRAMEWORKS[framework.name].gpu_build
         if install:
             advice = f"uninstall {install.name}, then {advice}"
         key = "cpu-build" if build == "cpu" else "other-build"
         yield Reason(key, "the build has no CUDA support", "" if framework.overlapping else advice)
     if framework.overlapping:
-        yield of_overlap(framework, then=_GPU_BUILDS[framework.name])
+        yield of_overlap(framework, then=FRAMEWORKS[framework.name].gpu_build)
     for each in framework.installs:
         if each.shadowed and build != "cuda":
             cause = f"it comes before {_named(each)} in {each.folder} on Python's path"
             yield Reason("shadowed", cause, "if that is the build you want, remove only the first")
 
 
-def _of_build(framework: Framework, driver: Driver) -> Iterator[Reason]:
+def _of_build(framework: Examined, driver: Driver) -> Iterator[Reason]:
     """Yield the ways in which a CUDA build does not suit the visible GPUs."""
     probe, gpu = framework.probe, driver.visible[0]
     if probe.build != "cuda":
@@ -203,7 +199,7 @@ def _of_build(framework: Framework, driver: Driver) -> Iterator[Reason]:
 
 
 def _of_architecture(
-    probe: Probe, name: str, capability: tuple[int, int] | None
+    probe: GpuTest, name: str, capability: tuple[int, int] | None
 ) -> Iterator[Reason]:
     targets = [
         (found[1], divmod(int(found[2]), 10))

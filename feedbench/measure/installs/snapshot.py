@@ -8,8 +8,10 @@ from feedbench.model.files.stored import Stored
 from feedbench.model.findings import Finding
 from feedbench.model.result import Environment, Gpu
 
+TIMEOUT_S = 180.0  # A first import from a network disk can take minutes.
 
-class Probe(Struct, frozen=True, kw_only=True):
+
+class GpuTest(Struct, frozen=True, kw_only=True):
     """What one framework's probe found. `stage` and `gpu` say what it did last."""
 
     outcome: Literal["gpu", "cpu", "raised", "crashed", "hung"]
@@ -47,11 +49,11 @@ class Unmet(Struct, frozen=True):
     installed: str | None
 
 
-class Framework(Struct, frozen=True, kw_only=True):
+class Examined(Struct, frozen=True, kw_only=True):
     name: str
     installs: list[Install] = []
     unmet: list[Unmet] = []
-    probe: Probe
+    probe: GpuTest
 
     @property
     def overlapping(self) -> list[Install]:
@@ -80,5 +82,5 @@ class Snapshot(Stored, frozen=True, kw_only=True):
     kind: str = "doctor"
     environment: Environment
     driver: Driver = Driver()
-    frameworks: list[Framework] = []
+    frameworks: list[Examined] = []
     findings: list[Finding] = []

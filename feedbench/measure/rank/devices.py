@@ -1,4 +1,4 @@
-"""Hand a batch to a device: keep an emulated one busy, or train on a real one. Runs in a rank."""
+"""Hand a batch to a device: keep an emulated one busy, or train on a real one."""
 
 import statistics
 import time
@@ -10,7 +10,7 @@ from feedbench.measure.protocol import CachedStep, Ready, Schedule, TimeCachedSt
 from feedbench.model.codes import Code
 
 if TYPE_CHECKING:
-    from feedbench.measure.rank.training import Training
+    from feedbench.measure.rank.real_step import RealStep
 
 Send = Callable[[tuple[Any, ...]], None]
 Receive = Callable[[], Schedule]
@@ -48,8 +48,8 @@ class RealDevice:
     phase goes on, and the one step at each change of phase is put together from its parts.
     """
 
-    def __init__(self, training: "Training", asynchronous: bool) -> None:
-        self._training = training
+    def __init__(self, real_step: "RealStep", asynchronous: bool) -> None:
+        self._real_step = real_step
         self._asynchronous = asynchronous
         self._first: list[Any] = []
         self._previous: list[Any] = []
@@ -64,8 +64,8 @@ class RealDevice:
         with _blamed_on_step():
             if not self._first:
                 self._first = batches
-                self._training.ensure_started()
-            copied = self._training.copy(batches) if self._launched_at else None
+                self._real_step.ensure_started()
+            copied = self._real_step.copy(batches) if self._launched_at else None
         copied_at = time.monotonic()
         spent: tuple[float, float] | None
         computes = receive().terms(opens_epoch)[2]
@@ -76,7 +76,7 @@ class RealDevice:
                 now = time.monotonic()
                 spent = now - began, max(0.0, copied_at - began - busy_s)
             elif computes:
-                self._launch(self._training.copy(self._previous))
+                self._launch(self._real_step.copy(self._previous))
                 began = self._launched_at or 0.0
                 _, loss = self._finish()
                 busy_s = time.monotonic() - began
@@ -89,7 +89,7 @@ class RealDevice:
             send(ready._replace(spent=spent, loss=loss))
             self._previous = batches
             if computes:
-                self._launch(copied or self._training.copy(batches), now)
+                self._launch(copied or self._real_step.copy(batches), now)
 
     def time_cached_step(self, request: TimeCachedStep) -> CachedStep:
         """Time the step with no loader: on the first batch, which stays on the device."""
@@ -98,7 +98,7 @@ class RealDevice:
             copies_s = []
             for _ in range(3):
                 began = time.monotonic()
-                cached = self._training.copy(self._first)
+                cached = self._real_step.copy(self._first)
                 copies_s.append(time.monotonic() - began)
             timed = []
             for _ in range(_UNTIMED_STEPS + request.steps):
@@ -112,24 +112,24 @@ class RealDevice:
                 step_s=self._usual_s,
                 host_s=statistics.fmean(hosts_s) + min(copies_s),
                 first_loss=timed[0][2],
-                checksums=self._training.checksums(),
-                framework=self._training.framework,
-                strategy=self._training.strategy,
-                model=self._training.model,
+                checksums=self._real_step.checksums(),
+                framework=self._real_step.framework,
+                strategy=self._real_step.strategy,
+                model=self._real_step.model,
             )
 
     def _launch(self, copied: list[Any], since: float | None = None) -> None:
         began = time.monotonic()
-        self._loss = self._training.launch(copied)
+        self._loss = self._real_step.launch(copied)
         self._launched_at, self._host_s = since or began, time.monotonic() - began
 
     def _finish(self) -> tuple[float, float | None]:
         """Wait for the launched step, and return how long the device was busy, and the loss."""
-        from feedbench.measure.rank.training import as_number
+        from feedbench.measure.rank.real_step import as_number
 
         if not self._launched_at:
             return 0.0, None
-        measured_s = self._training.wait()
+        measured_s = self._real_step.wait()
         loss, self._loss, self._launched_at = as_number(self._loss), None, None
         return max(self._host_s, measured_s or self._usual_s * self._asynchronous), loss
 

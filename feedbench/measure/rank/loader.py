@@ -1,4 +1,4 @@
-"""Import a loader's function, pass it what it declares, and iterate epochs. Runs in a rank."""
+"""Import a loader's function, pass it what it declares, and iterate epochs."""
 
 import importlib
 import importlib.util
@@ -10,10 +10,10 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from feedbench.frameworks import batches, events
+from feedbench.frameworks.events import Listener
 from feedbench.measure.protocol import Assignment
-from feedbench.measure.rank import batch, declared, draws
-from feedbench.measure.rank.data_loaders import DataLoaders
-from feedbench.measure.rank.overrides import Overrides
+from feedbench.measure.rank.passes import Passes, length_of
 from feedbench.model.errors import UsageError, flag, nearest
 from feedbench.model.scenario import LOADER_OPTIONS
 from feedbench.pipelines.catalog import READERS
@@ -72,7 +72,7 @@ def _import_file(path: Path) -> ModuleType:
     return module
 
 
-class Loader:
+class LoaderFunction:
     """A loader's function with its arguments. `arguments` has their values, defaults included."""
 
     def __init__(self, function: Callable[..., Any], assignment: Assignment) -> None:
@@ -99,10 +99,9 @@ class Loader:
             )
         self._function = function
         self._assignment = assignment
-        self.data_loaders = DataLoaders(assignment)
-        self.overrides = Overrides(assignment)
+        self.passes = Passes(assignment)
+        self.batches: int | None = None  # In the first epoch, if the launch is not timed.
         self._own_size: int | None = None
-        self._of_source: dict[str, Any] = {}
         self._takes_epoch = "epoch" in accepted
         self._passed = dict(assignment.explicit)
         self._reusable: Any = None
@@ -123,6 +122,7 @@ class Loader:
                 raise kind(f"{scenario.function} requires {name!r}. Give it with {how}.")
 
     def epoch(self, epoch: int) -> Iterator[Any]:
+        events.emit(Listener.epoch_begun)
         source = self._reusable
         if source is None:
             this_epoch = {"epoch": epoch} if self._takes_epoch else {}
@@ -131,37 +131,19 @@ class Loader:
                 self._reusable = source
         if not self._takes_epoch:
             _set_epoch(source, epoch)
-        if batch.are_loaders(source):
-            raise TypeError(batch.SEVERAL_LOADERS)
-        if self._assignment.diagnostics and not epoch:
-            self._of_source = declared.of_source(source)
+        if batches.are_loaders(source):
+            raise TypeError(batches.SEVERAL_LOADERS)
+        if not epoch and not self._assignment.diagnostics.is_timed:
+            self.batches = length_of(source)
         holders = source, getattr(source, "batch_sampler", None)
         sizes = [getattr(each, "batch_size", None) for each in holders]
         self._own_size = next((size for size in sizes if type(size) is int), None)
-        self.data_loaders.indices.start_epoch()
-        stream = _iterate(source)
-        if self.data_loaders.traces:
-            return draws.traced(stream, self.data_loaders.draws_log)
-        if self._assignment.diagnostics and self._assignment.diagnostics.profile:
-            from feedbench.measure.stages.batches import Batches  # Not in a rank that is timed.
-
-            return Batches(self._assignment.scenario.id_key, self.batch_size).of(source, stream)
-        return stream
+        return _iterate(source)
 
     def batch_size(self) -> tuple[int | None, bool]:
         """Return the size to expect, and whether it is that of the loader that was returned."""
-        sizes = (
-            self._own_size,
-            self.arguments.get("batch_size"),
-            self.data_loaders.latest.batch_size,
-        )
+        sizes = self._own_size, self.arguments.get("batch_size"), self.passes.latest.batch_size
         return next((size for size in sizes if type(size) is int), None), bool(self._own_size)
-
-    def write_declared(self) -> None:
-        """Save what the loader says of itself. A generator shows its DataLoader only once begun."""
-        declared.write(
-            self.data_loaders.latest._replace(**self._of_source), self._assignment.scratch
-        )
 
 
 def _iterate(source: Any) -> Iterator[Any]:

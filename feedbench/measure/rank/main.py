@@ -3,6 +3,7 @@
 import atexit
 import contextlib
 import faulthandler
+import gc
 import multiprocessing
 import os
 import signal
@@ -10,22 +11,26 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
 from itertools import count, islice
 from multiprocessing.connection import Connection
 from typing import Any
 
+from feedbench.frameworks import events, registry
+from feedbench.frameworks.batches import SEVERAL_LOADERS, Counter, is_a_loader
+from feedbench.frameworks.events import Listener
 from feedbench.measure import protocol
 from feedbench.measure.protocol import Assignment, Imported, Ready, Schedule, decode, encode
-from feedbench.measure.rank import batch, frameworks, replay, seeding, workers
-from feedbench.measure.rank.delivery_log import DeliveryLog
+from feedbench.measure.rank import exits, imports, set_up
 from feedbench.measure.rank.devices import EmulatedDevice, RealDevice
-from feedbench.measure.rank.loader import Loader, NeedsData, find_function
-from feedbench.measure.rank.open_files import FilesAtFork
+from feedbench.measure.rank.loader import LoaderFunction, NeedsData, find_function
+from feedbench.measure.rank.pages import read_memory
 from feedbench.measure.rank.tokens import TokenCounter
 from feedbench.model.codes import Code
 from feedbench.model.credentials import remember
 from feedbench.model.errors import CpuFallback, UsageError
+from feedbench.probes import generators, probe
+from feedbench.probes.open_files import FilesAtFork
 from feedbench.system import procfs
 from feedbench.system.logs import log, tolerate
 
@@ -51,10 +56,13 @@ class Rank:
     def run(self, find: Callable[[], Callable[..., Any]] | None = None) -> None:
         """Feed the devices until told to stop. In a script, `find` gives the loader's function."""
         try:
-            workers.watch_exits(self._send)
+            exits.watch_exits(self._send)
             try:
-                loader = Loader((find or self._import_loader)(), self._assignment)
-                seeding.restart_collector(self._assignment)
+                loader = LoaderFunction((find or self._import_loader)(), self._assignment)
+                if self._assignment.seed is not None:
+                    # Batches that only the collector frees, such as Paddle's, set the peak. This
+                    # has it run at the same steps in each launch, whatever the imports allocated.
+                    gc.collect()
                 self._report_imports(loader)
                 with tolerate(_Stopped):
                     self._feed(loader)
@@ -74,13 +82,13 @@ class Rank:
     def _import_loader(self) -> Callable[..., Any]:
         scenario = self._assignment.scenario
         if scenario.device == "emulated":
-            with frameworks.LateImports(lambda *_: frameworks.adapt(self._assignment)):
+            with imports.FrameworkImports(lambda *_: imports.adapt(self._assignment)):
                 return find_function(scenario.module, scenario.function)
-        from feedbench.measure.rank.training import Training
+        from feedbench.measure.rank.real_step import RealStep
 
-        training = Training(self._assignment)
-        self._device = RealDevice(training, asynchronous=scenario.device == "cuda")
-        return training.import_loader(scenario.module, scenario.function)
+        real_step = RealStep(self._assignment)
+        self._device = RealDevice(real_step, asynchronous=scenario.device == "cuda")
+        return real_step.import_loader(scenario.module, scenario.function)
 
     def _next_schedule(self) -> Schedule:
         while not isinstance(message := decode(self._supervisor.recv_bytes(), Schedule), Schedule):
@@ -93,23 +101,21 @@ class Rank:
             self._send(self._device.time_cached_step(message))
         return message
 
-    def _report_imports(self, loader: Loader) -> None:
+    def _report_imports(self, loader: LoaderFunction) -> None:
         def imported(_: str, more_bytes: int, cpu_s: float) -> None:
             if not self._assignment.scenario.command:  # A script has made its own, if it needs one.
-                frameworks.join_torch_group(self._assignment)
-            loader.data_loaders.hook_imported()
-            loader.overrides.hook_imported()  # Second, so that it acts first.
+                imports.join_groups(self._assignment)
             if self._baseline is not None:
                 self._baseline += more_bytes
             self._late_import_cpu_s += cpu_s
-            builds = frameworks.builds()
+            builds = registry.builds()
             self._send(Imported(loader.arguments, builds, self._baseline, self._late_import_cpu_s))
 
         self._baseline = procfs.resident_anonymous(os.getpid())
         imported("", 0, 0.0)
-        sys.meta_path.insert(0, frameworks.LateImports(imported))
+        sys.meta_path.insert(0, imports.FrameworkImports(imported))
 
-    def _feed(self, loader: Loader) -> None:
+    def _feed(self, loader: LoaderFunction) -> None:
         """Fetch a batch while the device computes the one before it, and get no further ahead."""
         self._next_schedule()
         epoch = 0
@@ -122,25 +128,40 @@ class Rank:
             self._send(protocol.Finished(epoch + 1))
             while True:
                 self._next_schedule()
-                if self._assignment.diagnostics:  # Other ranks may go on, if theirs is longer.
+                # Other ranks may go on, if their epoch is longer.
+                if not self._assignment.diagnostics.is_timed:
                     self._send(protocol.Finished(epoch + 1))
 
-    def _steps(self, loader: Loader) -> Generator[tuple[Ready, list[Any]], None, None]:
+    def _steps(self, loader: LoaderFunction) -> Generator[tuple[Ready, list[Any]], None, None]:
         assignment, scenario = self._assignment, self._assignment.scenario
-        counter, assumed_size = batch.Counter(scenario.id_key), assignment.defaults["batch_size"]
-        thorough, indices = loader.data_loaders.traces, loader.data_loaders.indices
-        deliveries = DeliveryLog(assignment.scratch, assignment.rank, scenario.id_key, thorough)
-        start_epoch = replay.with_diagnostics(loader.epoch, assignment)
+        counter, assumed_size = Counter(scenario.id_key), assignment.defaults["batch_size"]
+        registry.listen(loader.passes)
+        probe.start(
+            assignment.diagnostics.probes, probe.Recorder(assignment.scratch, assignment.rank)
+        )
+        rewind = generators.rewinder() if assignment.diagnostics.replayed_steps else None
+
+        def start_epoch(epoch: int) -> Iterator[Any]:
+            if rewind:
+                rewind()
+            stream = loader.epoch(0 if rewind else epoch)
+            if events.is_heard(Listener.take_batch):
+                stream = _announced(
+                    stream, lambda each: counter.count(each, *loader.batch_size()) or 1
+                )
+            steps = assignment.diagnostics.replayed_steps
+            return islice(stream, steps * scenario.gpus_per_rank) if steps else stream
+
         token_counter, asked, empty_steps = TokenCounter(), time.monotonic(), 0
         for epoch in islice(count(), scenario.epochs):
             log.debug("rank %d starts epoch %d", assignment.rank, epoch)
             stream, empty, has_samples = start_epoch(epoch), True, False
             while batches := list(islice(stream, scenario.gpus_per_rank)):
                 if empty:
-                    if batch.is_a_loader(batches[0]):
-                        raise TypeError(batch.SEVERAL_LOADERS)
-                    if not epoch and not assignment.rank:
-                        loader.write_declared()
+                    if is_a_loader(batches[0]):
+                        raise TypeError(SEVERAL_LOADERS)
+                    if not epoch:
+                        loader.passes.settle(loader.batches)
                     expected = loader.batch_size()
                 sizes = [counter.count(each, *expected) for each in batches]
                 samples = sum(assumed_size if size is None else size for size in sizes)
@@ -148,13 +169,9 @@ class Rank:
                 if empty_steps == _MOST_EMPTY_STEPS:
                     raise RuntimeError(f"the last {empty_steps} batches were all empty or None")
                 has_samples |= samples > 0
-                batch.read_memory(batches)
+                read_memory(batches)
                 for each, size in zip(batches, sizes, strict=True):
-                    deliveries.note(
-                        epoch, each, size or 0, indices.take(size or 0) if thorough else None
-                    )
-                if assignment.diagnostics and assignment.diagnostics.fetches:
-                    self._files.note_moved()
+                    events.emit(Listener.batch_delivered, epoch, each, size or 0, scenario.id_key)
                 tokens, is_unsure = token_counter.count(batches), None in sizes or counter.is_unsure
                 now, empty = time.monotonic(), False
                 yield Ready(epoch, samples, now, now - asked, is_unsure, tokens), batches
@@ -164,7 +181,7 @@ class Rank:
                     self._ends_epoch = False
                     break
             if epoch + 1 == scenario.epochs:
-                deliveries.flush()
+                events.emit(Listener.last_epoch_ended)
             if empty:
                 raise RuntimeError(f"the loader gave no batch in epoch {epoch}")
             if not has_samples:
@@ -184,6 +201,14 @@ class Rank:
         self._send(protocol.Raised(code, summary, trace, fallback, self._files.paths))
 
 
+def _announced(stream: Iterator[Any], count: Callable[[Any], int]) -> Iterator[Any]:
+    while True:
+        try:
+            yield events.around(Listener.take_batch, stream.__next__, stream, count)
+        except StopIteration:
+            return
+
+
 def main() -> None:
     procfs.die_with_parent()
     supervisor = Connection(int(sys.argv.pop()))
@@ -200,7 +225,7 @@ def main() -> None:
         from feedbench.measure.script import handover
 
         handover.become_command(supervisor, assignment)
-    workers.prepare(assignment)
+    set_up.prepare(assignment)
     faulthandler.enable()
     faulthandler.register(signal.SIGUSR2)  # The supervisor asks a hung rank where it is.
     Rank(supervisor, assignment).run()

@@ -1,4 +1,4 @@
-"""Import a repository's code from a checkout of another commit. Runs in a rank.
+"""Import a repository's code from a checkout of another commit.
 
 An editable install or PYTHONPATH points at the working tree. Left alone, they would have every
 commit measure today's code.
@@ -10,6 +10,8 @@ from collections.abc import Sequence
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from types import ModuleType
+
+from feedbench.system.imports import find_after
 
 
 class Relocation:
@@ -40,12 +42,9 @@ class Relocation:
     ) -> ModuleSpec | None:
         if path is not None:  # A submodule is looked for where its package was found.
             return None
-        later = sys.meta_path[sys.meta_path.index(self) + 1 :]
-        specs = (each.find_spec(name, None) for each in later if hasattr(each, "find_spec"))
-        spec = next(filter(None, specs), None)
-        if not spec:
+        if not (spec := find_after(self, name, None)):
             return None
-        places = spec.submodule_search_locations or [spec.origin or ""] * spec.has_location
+        places = spec.submodule_search_locations or [str(spec.origin) if spec.has_location else ""]
         moved = next(filter(None, (self.moved(place) for place in places if place)), None)
         if not moved:
             return spec

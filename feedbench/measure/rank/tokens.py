@@ -1,9 +1,9 @@
-"""Count a batch's tokens, if a mask, lengths or offsets tell them from padding. Runs in a rank."""
+"""Count a batch's tokens, if a mask, lengths or offsets tell them from padding."""
 
 import re
 from typing import Any
 
-from feedbench.measure.rank.batch import TOKEN_OFFSETS
+from feedbench.frameworks.batches import TOKEN_OFFSETS
 from feedbench.model.nests import fields
 from feedbench.system.logs import tolerate
 

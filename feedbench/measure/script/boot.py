@@ -1,39 +1,30 @@
 """Hook a Python that the user's command has started, before the script's first line."""
 
-import sys
-
-from feedbench.measure.rank import frameworks, overrides, workers
-from feedbench.measure.script import finders, handover, unseen
-from feedbench.measure.stages import hooks
-from feedbench.system.logs import log, tolerate
+from feedbench.frameworks import registry
+from feedbench.measure.rank import set_up
+from feedbench.measure.rank.passes import Overrides
+from feedbench.measure.script import handover
+from feedbench.measure.script.finder import Finder, Use
+from feedbench.measure.script.unseen import UnseenTraining
+from feedbench.system.logs import log
 
 
 def start() -> None:
     log.propagate = False
     assignment = handover.own_assignment()
-    workers.prepare(assignment)
-    steps = unseen.UnseenTraining(assignment)
-    use: finders.Use
-    if trains := bool(assignment.diagnostics and assignment.diagnostics.trains):
-        from feedbench.measure.script.training import Training
+    set_up.prepare(assignment)
+    unseen = UnseenTraining(assignment)
+    use: Use
+    if assignment.scenario.script_trains:
+        from feedbench.measure.script.own_steps import OwnSteps
 
-        use = Training(assignment, steps)
+        use = OwnSteps(assignment, unseen)
+        registry.listen(Overrides(assignment))
     else:
         from feedbench.measure.script.takeover import Takeover
 
-        use = Takeover(assignment, steps)
-    found = finders.Finders(assignment, use)
-    changes = overrides.Overrides(assignment)
-
-    def on_import(*_: object) -> None:
-        found.hook_imported()
-        steps.hook_imported()
-        if trains:  # Otherwise a rank takes the loader over, and changes it then.
-            changes.hook_imported()
-        if trains or (assignment.diagnostics and assignment.diagnostics.profile):
-            with tolerate(AttributeError):
-                hooks.hook_paddle_readers(assignment.scratch)
-
-    sys.meta_path.insert(0, frameworks.LateImports(on_import, unseen.MODULES))
-    on_import()  # The user's own sitecustomize may have imported a framework.
+        use = Takeover(assignment, unseen)
+    registry.listen(Finder(assignment, use), unseen)
+    # The probes start once the loader is found, but some patches must be in before it is built.
+    registry.patch_for(*assignment.diagnostics.probes)
     handover.note(assignment, "python")

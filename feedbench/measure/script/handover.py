@@ -4,6 +4,7 @@ That Python may be started by a shell or a launcher, which closes the descriptor
 know. So a small process holds the connection until one claims it.
 """
 
+import faulthandler
 import os
 import pickle
 import signal
@@ -14,7 +15,9 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import NoReturn
 
-from feedbench.measure.protocol import Assignment, Rejected, encode
+from feedbench.frameworks.adapter import Loader
+from feedbench.frameworks.registry import TRAINING_MODULES
+from feedbench.measure.protocol import Assignment, Claimed, Rejected, encode
 from feedbench.system.logs import tolerate
 
 _VARIABLE = "FEEDBENCH_SCRIPT"  # The file that holds the assignment.
@@ -25,8 +28,10 @@ ROOM = "script-room"  # The bytes that reading ahead may take.
 
 def install(lent: Path) -> None:
     """Put a `sitecustomize` in a folder that lends feedbench. Runs in the supervisor."""
-    source = Path(__file__).with_name("sitecustomize.txt").read_bytes()
-    (lent / "sitecustomize.py").write_bytes(source)
+    source = Path(__file__).with_name("sitecustomize.txt").read_text()
+    (lent / "sitecustomize.py").write_text(
+        source.replace("TRAINING_MODULES", repr(TRAINING_MODULES))
+    )
 
 
 def become_command(supervisor: Connection, assignment: Assignment) -> NoReturn:
@@ -74,14 +79,17 @@ def own_assignment() -> Assignment:
     return pickle.loads(Path(os.environ[_VARIABLE]).read_bytes())
 
 
-def claim(assignment: Assignment) -> Connection | None:
-    """Return the connection to the supervisor, unless another process has taken it."""
+def claim(assignment: Assignment, loader: Loader) -> Connection | None:
+    """Tell the supervisor of the loader, and return the connection, unless another has taken it."""
     with tolerate(OSError, IndexError), socket.socket(socket.AF_UNIX) as keeper:
         with _address(assignment) as address:
             keeper.connect(address)
         descriptor = socket.recv_fds(keeper, 1, 1)[1][0]
         os.set_inheritable(descriptor, False)
-        return Connection(descriptor)
+        faulthandler.register(signal.SIGUSR2)  # The supervisor asks a hung rank where it is.
+        supervisor = Connection(descriptor)
+        supervisor.send_bytes(encode(Claimed(os.getpid(), loader.describe())))
+        return supervisor
     return None
 
 

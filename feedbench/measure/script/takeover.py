@@ -4,22 +4,21 @@ The script's own frames stay on the stack until the process is killed, so none o
 blocks or exit handlers ever runs.
 """
 
-import faulthandler
 import inspect
 import linecache
 import os
 import re
-import signal
 import sys
 import threading
 import traceback
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
-from feedbench.measure.protocol import Assignment, encode
-from feedbench.measure.rank import declared, overrides
+from feedbench.frameworks.adapter import Loader
+from feedbench.frameworks.events import Call
+from feedbench.measure.protocol import Assignment
 from feedbench.measure.script import handover
-from feedbench.measure.script.finders import Found
+from feedbench.measure.script.finder import BatchFunction
 from feedbench.measure.script.unseen import UnseenTraining
 from feedbench.model.errors import UsageError, flag
 from feedbench.model.frames import LIBRARY
@@ -34,26 +33,24 @@ class Takeover:
         self._unseen = unseen
         self.is_busy = False
 
-    def iterate(self, found: Found) -> NoReturn:
+    def iterate(self, loader: Loader, start: Call | None = None) -> NoReturn:
         from feedbench.measure.rank.main import Rank  # Not in every Python that the command starts.
 
         self.is_busy = True
         self._unseen.pause()
-        if supervisor := handover.claim(self._assignment):
-            faulthandler.register(signal.SIGUSR2)
-            supervisor.send_bytes(encode(found.describe()))
-            Rank(supervisor, self._assignment).run(lambda: self._as_function(found))
+        if supervisor := handover.claim(self._assignment, loader):
+            Rank(supervisor, self._assignment).run(lambda: self._as_function(loader))
         while True:
             threading.Event().wait()
 
     expect = iterate
 
-    def call(self, found: Found) -> Any:
-        return found.start() if self.is_busy else self.iterate(found)
+    def call(self, loader: BatchFunction) -> Any:
+        return loader.start() if self.is_busy else self.iterate(loader)
 
-    def _as_function(self, found: Found) -> Callable[..., Any]:
+    def _as_function(self, loader: Loader) -> Callable[..., Any]:
         """Return a loader's function, with a parameter for each setting that can be changed."""
-        scenario, loader = self._assignment.scenario, found.loader
+        scenario = self._assignment.scenario
         started = 1
         with tolerate(ValueError):
             started = int(os.environ.get("WORLD_SIZE", 1))
@@ -62,10 +59,10 @@ class Takeover:
                 f"the command starts {started} processes, but feedbench starts the ranks itself. "
                 f"Give the command of one process, as `python train.py`, with --gpus {started}."
             )
-        settings = _settings(loader) if found.kind.endswith("DataLoader") else {}
+        settings = loader.options()
         for name in self._assignment.explicit.keys() - settings.keys():
             raise UsageError(
-                f"{flag(name)} cannot be applied to the {found.kind} at {found.where}. "
+                f"{flag(name)} cannot be applied to the {loader.kind} at {loader.made_at}. "
                 "Set it with the script's own flags."
             )
 
@@ -74,8 +71,8 @@ class Takeover:
 
         def build(epoch: int = 0, **given: int) -> Any:
             for name, value in given.items():
-                _SETTERS[name](loader, value)
-            return _calls(found.start) if found.kind == "function" else loader
+                loader.set_option(name, value)
+            return _calls(loader.start) if isinstance(loader, BatchFunction) else loader.target
 
         build.__dict__["__signature__"] = inspect.Signature(
             [
@@ -100,28 +97,6 @@ def _sets_epoch() -> bool:
     )
 
 
-def _calls(call: Callable[[], Any]) -> Iterator[Any]:
+def _calls(call: Call) -> Iterator[Any]:
     while True:
         yield call()
-
-
-def _settings(loader: Any) -> dict[str, int]:
-    settings = {"workers": loader.num_workers}
-    sampler = getattr(loader, "batch_sampler", None)
-    plain = ("BatchSampler", "DistributedBatchSampler", "_InfiniteIterableSampler")
-    if type(sampler).__name__ in plain and (size := declared.of_data_loader(loader).batch_size):
-        settings["batch_size"] = size
-    return settings
-
-
-def _set_workers(loader: Any, workers: int) -> None:
-    overrides.set_arguments(loader, {"num_workers": workers})
-
-
-def _set_batch_size(loader: Any, size: int) -> None:
-    loader.batch_sampler.batch_size = size
-    if loader.batch_size:
-        vars(loader)["batch_size"] = size  # torch refuses to set it.
-
-
-_SETTERS = {"workers": _set_workers, "batch_size": _set_batch_size}

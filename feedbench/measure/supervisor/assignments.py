@@ -1,4 +1,4 @@
-"""Make each rank's Assignment, and torchrun's and Paddle's variables. Runs in the supervisor."""
+"""Make each rank's Assignment, and torchrun's and Paddle's variables."""
 
 import contextlib
 import os

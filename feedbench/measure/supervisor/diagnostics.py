@@ -1,4 +1,4 @@
-"""Step an untimed launch for `diagnose`, with snapshots or a profiler. Runs in the supervisor."""
+"""Step a launch that is not timed, and record what its probes need taken from outside."""
 
 import os
 import re
@@ -8,19 +8,19 @@ import subprocess
 import sysconfig
 import time
 
-from feedbench.measure.protocol import Diagnostics
-from feedbench.measure.rank import heap
+from feedbench.measure.diagnostics import Diagnostics
 from feedbench.measure.supervisor.this_host import ThisHost
 from feedbench.measure.supervisor.timing.lockstep import Lockstep, OutOfEpochs
-from feedbench.model.evidence import MemorySnapshot, Process
+from feedbench.model.records import MemorySnapshot, Process, Stacks
+from feedbench.probes import heap
+from feedbench.probes.probe import Recorder
+from feedbench.probes.py_spy import PySpy
 from feedbench.system import procfs
 from feedbench.system.logs import tolerate
 
 _SNAPSHOTS_AN_EPOCH = 24
 _HELPER = re.compile(rb"resource_tracker|multiprocessing\.forkserver|torch_shm_manager")
 _PROFILE_S = 2
-_TIMED_STEPS = 20
-_HASHED_STEPS = 6, 64  # The fewest and the most.
 _PY_SPY = "record --subprocesses --nonblocking --function --idle --full-filenames --format raw"
 
 
@@ -46,39 +46,28 @@ class DiagnosticLoop:
 
     def run(self, diagnostics: Diagnostics, computes: bool) -> None:
         with tolerate(OutOfEpochs):
-            if diagnostics.profile:
-                if diagnostics.py_spy:
-                    self._profile()
-                self._drain(diagnostics.seconds)
-            elif diagnostics.fetches:
-                self._take_first_samples(diagnostics.seconds)
-            else:
-                self._run_with_snapshots(diagnostics, "steady" if computes else "drain")
+            if diagnostics.has(PySpy):
+                self._run_py_spy()
+            self._step(diagnostics, "steady" if computes else "drain")
 
-    def _take_first_samples(self, seconds: float) -> None:
-        steps, deadline = self._lockstep.steps, time.monotonic() + seconds
-        while len(steps) < _HASHED_STEPS[0] or (
-            len(steps) < _HASHED_STEPS[1] and time.monotonic() < deadline
-        ):
-            self._lockstep.advance("drain")
-
-    def _run_with_snapshots(self, diagnostics: Diagnostics, phase: str) -> None:
-        """Step until the deadline. Snapshots thin out in the first epoch, of unknown length.
+    def _step(self, diagnostics: Diagnostics, phase: str) -> None:
+        """Snapshots thin out in the first epoch, whose length is not known.
 
         Their time does not count, or a large tree would be judged on a handful of steps.
         """
-        lockstep, stride = self._lockstep, 1
-        samples, deadline = lockstep.steps[0].samples, time.monotonic() + diagnostics.seconds
-        while time.monotonic() < deadline:
+        lockstep, stride, takes_snapshots = self._lockstep, 1, diagnostics.has(heap.HeapInUse)
+        samples, since = lockstep.steps[0].samples, time.monotonic()
+        while diagnostics.goes_on(len(lockstep.steps), time.monotonic() - since):
             step = lockstep.steps[-1]
             due = (len(lockstep.steps) - 1 - lockstep.epoch_starts[-1]) % stride == 0
-            if due and diagnostics.takes_snapshots:
+            if due and takes_snapshots:
                 began = time.perf_counter()
                 self.snapshots.append(self._snapshot(step.epoch, samples))
-                deadline += time.perf_counter() - began
+                since += time.perf_counter() - began
             if not step.epoch and len(self.snapshots) > 2 * _SNAPSHOTS_AN_EPOCH:
                 self.snapshots, stride = self.snapshots[::2], 2 * stride
-            time.sleep(diagnostics.pause_s)
+            if diagnostics.pause_s:
+                time.sleep(diagnostics.pause_s)
             samples += lockstep.advance(phase).samples
 
     def _snapshot(self, epoch: int, samples: int) -> MemorySnapshot:
@@ -97,23 +86,13 @@ class DiagnosticLoop:
             host.tree.send_signal(signal.SIGCONT)
         return MemorySnapshot(reading.at - self._started, epoch, samples, reading.shared, processes)
 
-    def _drain(self, seconds: float) -> None:
-        """Pull batches while the ranks time their stages, and long enough to get past the first."""
-        began, steps = time.monotonic(), self._lockstep.steps
-        while (spent_s := time.monotonic() - began) < seconds * (
-            1 if len(steps) > _TIMED_STEPS else 4
-        ):
-            self._lockstep.advance("drain")
-            if spent_s > seconds / 4 and len(steps) > 100 * _TIMED_STEPS:
-                break
-
-    def _profile(self) -> None:
-        pid = next(iter(self._host.ranks.by_pid()))
+    def _run_py_spy(self) -> None:
+        pid, output = next(iter(self._host.ranks.by_pid())), f"{self._scratch}/py-spy"
         command = [find_profiler() or "", *_PY_SPY.split(), "--pid", str(pid)]
-        command += [f"--duration={_PROFILE_S}", f"--output={self._scratch}/stacks"]
+        command += [f"--duration={_PROFILE_S}", f"--output={output}"]
         quiet = subprocess.DEVNULL
         with (
-            open(f"{self._scratch}/profiler.log", "wb") as errors,
+            open(f"{output}.log", "wb") as errors,
             subprocess.Popen(command, stdin=quiet, stdout=quiet, stderr=errors) as profiler,
         ):
             deadline = time.monotonic() + 10 * _PROFILE_S
@@ -122,3 +101,6 @@ class DiagnosticLoop:
                     self._lockstep.advance("drain")
             finally:
                 profiler.kill()
+                texts = (procfs.read(path) or b"" for path in (output, errors.name))
+                stacks = Stacks(*(each.decode(errors="replace") for each in texts))
+                Recorder(self._scratch).try_to_write(stacks)

@@ -1,4 +1,4 @@
-"""Word why a run ended early: the cause, and the next thing to try. Runs in the supervisor."""
+"""Word why a run ended early: the cause, and the next thing to try."""
 
 import re
 from collections.abc import Mapping, Sequence

@@ -1,4 +1,4 @@
-"""Start the rank processes, and exchange messages with them. Runs in the supervisor."""
+"""Start the rank processes, and exchange messages with them."""
 
 import os
 import re

@@ -1,4 +1,4 @@
-"""Build a Result from what a session measured. Runs in the supervisor."""
+"""Build a Result from what a session measured."""
 
 import dataclasses
 import math
@@ -8,13 +8,14 @@ from typing import Any
 
 from msgspec.structs import astuple, replace
 
-from feedbench.measure.protocol import CachedStep, Chosen, Imported
+from feedbench.measure.protocol import CachedStep, Imported
 from feedbench.measure.spec import LaunchSpec
 from feedbench.measure.supervisor.sampling.sampler import Sampler, memory_series
 from feedbench.measure.supervisor.timing import metrics
 from feedbench.measure.supervisor.timing.lockstep import Lockstep, Step
 from feedbench.model.codes import Code
 from feedbench.model.findings import Finding
+from feedbench.model.records import Description
 from feedbench.model.result import (
     Host,
     Metrics,
@@ -57,7 +58,7 @@ class Measurements:
     hosts: list[Host]
     cached_steps: list[list[CachedStep]]  # Each rank's, at warm-up and at the end; or none.
     rank_of_pid: dict[int, int]
-    chosen: Chosen | None
+    script_loader: Description | None
 
 
 def batch_size(spec: LaunchSpec, imported: Mapping[int, Imported], first: Step) -> int:
@@ -110,6 +111,7 @@ def build(spec: LaunchSpec, measured: Measurements, findings: list[Finding]) -> 
     timing |= _real_device_figures(measured, timing.get("step_s"))
     hosts = _with_fetch_times(spec, measured)
     timed = [host for host in hosts if host.fetch_s is not None and len(hosts) > 1]
+    found = measured.script_loader
     return Result(
         status="failed" if findings else "ok",
         scenario=_scenario_in_effect(spec, measured),
@@ -127,7 +129,7 @@ def build(spec: LaunchSpec, measured: Measurements, findings: list[Finding]) -> 
         hosts=hosts,
         slowest_host=max(timed, key=lambda host: host.fetch_s or 0).index if timed else None,
         training=_training(measured),
-        loader=ScriptLoader(*measured.chosen[:3]) if measured.chosen else None,
+        loader=ScriptLoader(found.kind, found.where, found.batch_size) if found else None,
     )
 
 
@@ -221,12 +223,8 @@ def _scenario_in_effect(spec: LaunchSpec, measured: Measurements) -> Scenario:
         used["batch_size"] = batch_size(spec, measured.imported, steps[0])
         if scenario.device == "emulated":
             used["step_time"], used["step_time_source"] = step_time(spec, used["batch_size"])
-    if spec.diagnostics and spec.diagnostics.trains:
-        used |= {
-            "device": "own",
-            "host_share": 0.0,
-            "step_time": measured.lockstep.step_time or None,
-        }
+    if scenario.script_trains:
+        used |= {"host_share": 0.0, "step_time": measured.lockstep.step_time or None}
         used["step_time_source"] = "measured on batches that were read ahead"
     if measured.cached_steps:
         used["step_time"], used["host_share"] = mean_cached_step(measured.cached_steps[-1])

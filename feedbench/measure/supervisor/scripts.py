@@ -1,4 +1,4 @@
-"""Follow a user's script: its own steps, and why it gave no loader. Runs in the supervisor."""
+"""Follow a user's script: its own steps, and why it gave no loader."""
 
 import statistics
 from collections import defaultdict

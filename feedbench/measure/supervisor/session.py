@@ -1,18 +1,16 @@
-"""Run one launch, from starting the ranks to killing what is left. Runs in the supervisor."""
+"""Run one launch, from starting the ranks to killing what is left."""
 
-import pickle
 import signal
 import time
 from collections.abc import Callable
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import msgspec
 
+from feedbench.frameworks.registry import FRAMEWORKS
 from feedbench.measure.cluster.all_hosts import AllHosts
 from feedbench.measure.cluster.peers import Peers
 from feedbench.measure.protocol import END_EPOCH, CachedStep, Rejected, Trained, Turn, TurnTiming
-from feedbench.measure.rank import overrides
 from feedbench.measure.spec import LaunchSpec
 from feedbench.measure.supervisor import assignments, failure, results, scripts
 from feedbench.measure.supervisor.diagnostics import DiagnosticLoop
@@ -25,8 +23,12 @@ from feedbench.model.credentials import redacted
 from feedbench.model.errors import flag
 from feedbench.model.findings import Finding
 from feedbench.model.progress import Progress
+from feedbench.model.recording import RecordSet
+from feedbench.model.records import Ending
 from feedbench.model.result import Host, Result, Window
 from feedbench.model.scenario import MAY_DIFFER_BY_HOST, OPTIONS
+from feedbench.probes.probe import Recorder, recorded
+from feedbench.system import procfs
 from feedbench.system.logs import log, tolerate
 
 if TYPE_CHECKING:
@@ -54,7 +56,7 @@ class Session:
             spec.cluster, spec.scenario.timeout, lambda: msgspec.to_builtins(self._local.summary())
         )
         self._all_hosts = AllHosts(self._local, self._peers, lambda: self._announce("refill"))
-        self._lockstep = Lockstep(self._all_hosts, outlasts_uneven=bool(spec.diagnostics))
+        self._lockstep = Lockstep(self._all_hosts, outlasts_uneven=not spec.diagnostics.is_timed)
         self._diagnostics = DiagnosticLoop(self._lockstep, self._local, spec.scratch, self._started)
         self._windows: dict[str, Window] = {}
         self._cached_steps: list[list[CachedStep]] = []
@@ -114,7 +116,7 @@ class Session:
         local.await_imports(max(120.0, 2 * hosts.startup_limit_s))
         after_imports()
         self._announce("first")
-        if spec.diagnostics and spec.diagnostics.trains:
+        if scenario.script_trains:
             return self._follow_script()
         first = lockstep.begin()
         self._note_batch()
@@ -125,7 +127,7 @@ class Session:
         else:
             self._time_cached_step("warm-up", _LEAST_CACHED_STEPS)
             hosts.step_limit_s += 4 * lockstep.step_time
-        if spec.diagnostics:
+        if not spec.diagnostics.is_timed:
             self._diagnostics.run(spec.diagnostics, computes=bool(self._cached_steps))
         else:
             self._time_phases(ranks_per_core)
@@ -180,7 +182,10 @@ class Session:
 
     def _time_epoch_start(self) -> None:
         """End an epoch early to time the next one's start, if that could weigh on a whole one."""
-        lockstep, batches = self._lockstep, overrides.read(self._spec.scratch).batches or 0
+        lockstep, batches = (
+            self._lockstep,
+            RecordSet(recorded(self._spec.scratch)).loader.batches or 0,
+        )
         length, first_s = batches // self._spec.scenario.gpus_per_rank, lockstep.steps[0].wait_s
         is_unseen = len(lockstep.epoch_starts) == 1 and length > len(lockstep.steps)
         if is_unseen and first_s > _START_MATTERS * length * lockstep.step_time:
@@ -212,7 +217,7 @@ class Session:
     def _summary(self) -> Host:
         steps, ahead_s, timed = self._lockstep.steps, self._all_hosts.ahead_s, {}
         windows = self._windows
-        if not windows and steps and self._spec.diagnostics:
+        if not windows and steps and not self._spec.diagnostics.is_timed:
             windows = {"steady": Window(0, len(steps))}
         for name, window in windows.items():
             first, last = steps[window.start], steps[window.stop - 1]
@@ -224,10 +229,8 @@ class Session:
         hosts = [each and msgspec.convert(each, Host) for each in self._peers.states]
         if findings:
             hosts[self._peers.index] = self._summary()
-        whole_epochs = max(0, len(self._lockstep.epoch_starts) - 1)
-        for_command = pickle.dumps((self._diagnostics.snapshots, whole_epochs))
         try:
-            Path(self._spec.scratch, "snapshots").write_bytes(for_command)
+            self._record_ending()
         except OSError:
             if not (full := failure.disk_full(self._spec.scratch)):
                 raise
@@ -242,13 +245,21 @@ class Session:
             [host for host in hosts if host],
             self._cached_steps,
             self._local.ranks.by_pid(),
-            self._local.watchdog.chosen,
+            self._local.watchdog.script_loader,
         )
         result = results.build(self._spec, measured, findings)
         if not self._held:
             return result
         findings = self._held.with_findings(result.findings, self._local.tree)
         return msgspec.structs.replace(result, findings=findings)
+
+    def _record_ending(self) -> None:
+        recorder, snapshots = Recorder(self._spec.scratch), self._diagnostics.snapshots
+        printed = (snapshots and procfs.read(f"{self._spec.scratch}/rank0.log")) or b""
+        warnings = [each.cache_warning for each in FRAMEWORKS.values() if each.cache_warning]
+        whole_epochs = max(0, len(self._lockstep.epoch_starts) - 1)
+        recorder.write(*snapshots)
+        recorder.write(Ending(whole_epochs, any(each in printed for each in warnings)))
 
     def _announce(self, activity: str) -> None:
         """Show this activity as the progress until the next step."""

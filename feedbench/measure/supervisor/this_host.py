@@ -1,4 +1,4 @@
-"""One host's part of a launch: its ranks, and what watches them. Runs in the supervisor."""
+"""One host's part of a launch: its ranks, and what watches them."""
 
 import platform
 import signal
@@ -17,6 +17,7 @@ from feedbench.measure.supervisor.sampling.suspensions import Span, Suspensions
 from feedbench.measure.supervisor.watchdog import Watchdog
 from feedbench.model.result import Host
 from feedbench.model.units import MIB
+from feedbench.probes.stages.probe import Stages
 from feedbench.system import host
 from feedbench.system.ram.memory import TreeMemory
 from feedbench.system.ram.segments import Segments
@@ -50,9 +51,9 @@ class ThisHost:
         self.sampler.read_now()
         self.count_reads_from_now()
         diagnostics = self._spec.diagnostics
-        if not diagnostics:
+        if diagnostics.is_timed:
             self._cpus.start()
-        elif diagnostics.trains or diagnostics.profile:
+        elif diagnostics.has(Stages):
             # A profile is over in seconds, and the sampler's credit would triple its cost.
             self._cpus.start(least_s=0.5)
 

@@ -1,4 +1,4 @@
-"""Wait for the ranks, and raise `RunFailed` with the cause of a failure. Runs in the supervisor."""
+"""Wait for the ranks, and raise `RunFailed` with the cause of a failure."""
 
 import re
 import signal
@@ -14,6 +14,7 @@ from feedbench.measure.supervisor import deaths, failure, scripts
 from feedbench.measure.supervisor.ranks import Ranks
 from feedbench.measure.supervisor.sampling.sampler import Sampler
 from feedbench.measure.supervisor.sampling.suspensions import Suspensions
+from feedbench.model.records import Description
 from feedbench.system import procfs
 from feedbench.system.cgroup import Cgroup
 from feedbench.system.ram import segments
@@ -49,7 +50,7 @@ class Watchdog:
         self._oom_kills = Cgroup().oom_kills()
         self._next_check = 0.0
         self._steps = 0
-        self.chosen: protocol.Chosen | None = None
+        self.script_loader: Description | None = None
         self.imported: dict[int, protocol.Imported] = {}
 
     def await_imports(self, limit_s: float) -> None:
@@ -147,8 +148,8 @@ class Watchdog:
         for rank, message in self._ranks.receive(timeout):
             if isinstance(message, Ready | Finished | CachedStep | Trained):
                 self._inboxes[rank].append(message)
-            elif isinstance(message, protocol.Chosen):
-                self.chosen, self._ranks.scripts[rank] = message, message.pid
+            elif isinstance(message, protocol.Claimed):
+                self._ranks.scripts[rank], self.script_loader = message
             elif isinstance(message, protocol.Imported):
                 self.imported[rank] = message
             elif isinstance(message, protocol.Rejected):

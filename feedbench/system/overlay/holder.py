@@ -30,7 +30,7 @@ from feedbench.system.overlay.layer import Layer, Place
 from feedbench.system.overlay.marks import MIRROR, Marks, with_shortcut
 from feedbench.system.overlay.mirror import Mirror
 from feedbench.system.overlay.reads import Reads
-from feedbench.system.overlay.seccomp import Listener
+from feedbench.system.overlay.seccomp import Notifications
 from feedbench.system.overlay.server import Server
 from feedbench.system.overlay.writes import Writes
 
@@ -134,7 +134,7 @@ class _Service:
 
     def _serve(self, child: int, requests: Connection, door: socket.socket) -> None:
         server = Server(Reads(self._layer), self._writes)
-        listeners: dict[int, Listener] = {}
+        listeners: dict[int, Notifications] = {}
         poller = select.poll()
         poller.register(requests, select.POLLIN)
         poller.register(door, select.POLLIN)
@@ -147,7 +147,7 @@ class _Service:
                     poller.unregister(descriptor)
                 elif descriptor == door.fileno():
                     [new] = socket.recv_fds(door, 1, 1)[1]
-                    listeners[new] = Listener(new)
+                    listeners[new] = Notifications(new)
                     poller.register(new, select.POLLIN)
                 elif descriptor not in listeners:
                     try:

@@ -96,7 +96,7 @@ def _load_argument(place: int) -> _Instruction:
     return _LOAD, 0, 0, _ARGUMENTS + 8 * place
 
 
-class Listener:
+class Notifications:
     """The holder's end of a filter. A method raises `FileNotFoundError` if the call is over."""
 
     def __init__(self, descriptor: int) -> None:

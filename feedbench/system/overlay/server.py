@@ -7,7 +7,7 @@ from collections.abc import Callable
 from feedbench.system.logs import tolerate
 from feedbench.system.overlay.call import Call, Kernel, Opened, Outcome, Repeat
 from feedbench.system.overlay.reads import Reads
-from feedbench.system.overlay.seccomp import Listener
+from feedbench.system.overlay.seccomp import Notifications
 from feedbench.system.overlay.writes import Writes, is_writing
 
 _RESTART = -513  # ERESTARTNOINTR: the kernel makes the call again, and the caller sees nothing.
@@ -21,7 +21,7 @@ class Server:
         # By thread: a call that is about to come again, and the outcome that it is then to have.
         self._expected: dict[int, tuple[list[int], Outcome]] = {}
 
-    def serve(self, listener: Listener) -> None:
+    def serve(self, listener: Notifications) -> None:
         try:
             call = Call(listener.receive())
         except _OVER:
@@ -55,7 +55,7 @@ class Server:
                 return Kernel.CARRIES_IT_OUT
             return -(failure.errno or errno.EIO)
 
-    def _deliver(self, listener: Listener, call: Call, outcome: Outcome) -> None:
+    def _deliver(self, listener: Notifications, call: Call, outcome: Outcome) -> None:
         match outcome:
             case Kernel():
                 listener.let_through(call.id)

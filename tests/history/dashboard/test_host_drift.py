@@ -5,7 +5,7 @@ import statistics
 
 import pytest
 
-from feedbench.history.dashboard.change_points import Search
+from feedbench.history.dashboard.change_points import ChangeSearch
 from feedbench.history.dashboard.host_drift import at_usual_speed
 from feedbench.history.dashboard.records import METRICS, Reading
 
@@ -28,7 +28,7 @@ def series(seed, follows, step_at):
 def test_only_the_commit_is_named_however_far_the_loader_follows_the_host(follows, step_at, cuts):
     metric = METRICS["track_cpu_per_sample"]
     found = [
-        Search(at_usual_speed([*series(seed, follows, step_at)]), metric, 0.004).cuts.tolist()
+        ChangeSearch(at_usual_speed([*series(seed, follows, step_at)]), metric, 0.004).cuts.tolist()
         for seed in range(20)
     ]
     assert found.count(cuts) >= 18

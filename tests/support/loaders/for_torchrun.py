@@ -17,7 +17,7 @@ def build(rank, epoch):
     assert (torch.distributed.get_rank(), total) == (rank, 2)
     # The choice of rank 1's GPU waits for CUDA, which this loader never starts.
     waiting = [call.__module__ for call, _ in torch.cuda._queued_calls]
-    assert waiting.count("feedbench.measure.rank.placement") == rank
+    assert waiting.count("feedbench.frameworks.torch.devices") == rank
     assert not torch.cuda.is_initialized()
     rows = range(16)
     return DataLoader(rows, 4, sampler=DistributedSampler(rows))

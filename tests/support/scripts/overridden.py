@@ -6,17 +6,30 @@ import sys
 import tempfile
 import threading
 import time
-from types import SimpleNamespace
 
-from feedbench.measure.rank import overrides
+from feedbench.frameworks import events, registry
+from feedbench.measure.protocol import Assignment
+from feedbench.measure.rank.passes import Passes
+from feedbench.model.recording import RecordSet
+from feedbench.model.records import WorkersCounted
+from feedbench.model.scenario import Scenario
+from feedbench.probes import probe
+from feedbench.probes.streams import StreamSplits
 
 
 def seen(make_loader, values, summary):
     scratch = tempfile.mkdtemp(dir=sys.argv[2])
-    changer._assignment.scratch, changer._values, changer._is_noted = scratch, values, False
+    scenario = Scenario(target="", module="", function="", overrides=values)
+    events._handlers.clear()
+    registry.listen(passes := Passes(Assignment(scenario, 0, {}, {}, scratch)))
+    probe.start([StreamSplits()], probe.Recorder(scratch))
     loader = make_loader()
-    epochs = [summary(loader) for _ in range(2)]
-    print(json.dumps([overrides.read(scratch)._asdict(), *epochs]))
+    epochs = [summary(loader)]
+    passes.settle(None)
+    epochs.append(summary(loader))
+    records = RecordSet(probe.recorded(scratch))
+    splits = {"splits_stream": bool(records.of(WorkersCounted))}
+    print(json.dumps([records.loader._asdict() | splits, *epochs]))
 
 
 def pids(loader):
@@ -63,9 +76,6 @@ def tf_data(tf):
 
 
 framework = __import__(sys.argv[1])
-scenario = SimpleNamespace(overrides={}, is_trial=True)
-changer = overrides.Overrides(SimpleNamespace(scenario=scenario, rank=0))
-changer.hook_imported()
 if sys.argv[1] == "tensorflow":
     tf_data(framework)
 else:

@@ -1,4 +1,4 @@
-"""Start the helper scripts that run beside a job. Runs in the command."""
+"""Start the helper scripts that run beside a job."""
 
 import os
 import subprocess

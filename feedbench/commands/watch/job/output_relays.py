@@ -1,4 +1,4 @@
-"""Start relays on a job's output, and collect the steps that they find. Runs in the command."""
+"""Start relays on a job's output, and collect the steps that they find."""
 
 import fcntl
 import math

@@ -1,4 +1,4 @@
-"""Start a job, and pass its signals and exit status through unchanged. Runs in the command."""
+"""Start a job, and pass its signals and exit status through unchanged."""
 
 import os
 import resource

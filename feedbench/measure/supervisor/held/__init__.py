@@ -1,1 +1,1 @@
-"""Keep a launch from changing the user's files, stores and trackers. Runs in the supervisor."""
+"""Keep a launch from changing the user's files, stores and trackers."""

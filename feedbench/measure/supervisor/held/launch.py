@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from feedbench.measure.protocol import Held
-from feedbench.measure.rank.held import STACKS
+from feedbench.measure.rank.uploads import STACKS
 from feedbench.measure.spec import LaunchSpec
 from feedbench.measure.supervisor import scripts
 from feedbench.measure.supervisor.failure import RunFailed

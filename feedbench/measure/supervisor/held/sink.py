@@ -11,7 +11,7 @@ from socketserver import ThreadingTCPServer
 from typing import Any
 from urllib.parse import parse_qs, urlsplit
 
-from feedbench.measure.rank.held import DIVERTED
+from feedbench.measure.rank.uploads import DIVERTED
 from feedbench.system.logs import log, tolerate
 
 _PIECE_BYTES = 2**20

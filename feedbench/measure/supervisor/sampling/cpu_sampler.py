@@ -1,4 +1,4 @@
-"""Sample who uses the cores, to tell what limits a loader. Runs in the supervisor."""
+"""Sample who uses the cores, to tell what limits a loader."""
 
 import os
 import threading

@@ -1,4 +1,4 @@
-"""Notice when a launch was suspended from outside, as by a scheduler. Runs in the supervisor.
+"""Notice when a launch was suspended from outside, as by a scheduler.
 
 Neither SIGSTOP nor a frozen cgroup can be caught. But this process stops with the others, so a
 thread of it that wakes regularly finds a gap in the clock.

@@ -1,4 +1,4 @@
-"""Step the devices of all ranks together. Runs in the supervisor.
+"""Step the devices of all ranks together.
 
 An emulated step starts once the devices are free and every rank has its batch, and keeps them busy
 for the step time. A rank hears when that will be while it is still fetching its next batch, so the

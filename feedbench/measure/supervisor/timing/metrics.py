@@ -1,4 +1,4 @@
-"""Reduce a run's steps to the figures about time. Runs in the supervisor."""
+"""Reduce a run's steps to the figures about time."""
 
 import math
 import statistics

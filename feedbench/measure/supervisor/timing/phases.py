@@ -1,4 +1,4 @@
-"""Choose each step's phase, as docs/method.md explains. Runs in the supervisor."""
+"""Choose each step's phase, as docs/method.md explains."""
 
 import math
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""Suspend a launch's processes, and wake them for a few steps at a time. Runs in the supervisor."""
+"""Suspend a launch's processes, and wake them for a few steps at a time."""
 
 import os
 import signal

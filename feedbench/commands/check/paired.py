@@ -1,0 +1,78 @@
+"""Add pairs of launches of two sides until the gates are decided."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+from feedbench.analysis.stage_changes import slower_stages
+from feedbench.commands.check import gates
+from feedbench.commands.check.gates import Pair
+from feedbench.commands.check.outcome import Gate
+from feedbench.commands.check.sides import Side, Sides
+from feedbench.experiment.rounds import Experiment, StoppingRule
+from feedbench.model.findings import Finding
+from feedbench.model.progress import OnProgress, labelled
+from feedbench.model.result import Result, StageChange
+
+_DEFAULT_S = 300.0
+_DEFAULT_PAIRS = 4  # However long they take: fewer can seldom decide.
+
+
+class SideFailed(Exception):
+    def __init__(self, side: Side, cause: Finding) -> None:
+        self.side, self.why = side, cause.message.partition("\n")[0]
+        message = f"In {side.name}: {cause.message}"
+        self.finding = Finding(cause.code, "error", message, cause.evidence)
+
+
+class PairedLaunches:
+    """The pairs of `base` and `own` so far. `label` goes before each one's progress."""
+
+    def __init__(
+        self,
+        sides: Sides,
+        base: Side,
+        own: Side,
+        limits: Mapping[str, float],
+        on_progress: OnProgress,
+        label: str = "",
+    ) -> None:
+        self.base, self.own = base, own
+        self._sides, self._limits = sides, limits
+        self._on_progress, self._label = on_progress, label
+        # The base never starts, so that a misspelt target is not blamed on it.
+        self.experiment = Experiment([own, base], self._launch, starts_in_order=True)
+        self.pairs: list[Pair] = []
+        self.results: list[tuple[str, Result]] = []
+
+    @property
+    def gates(self) -> list[Gate]:
+        return gates.gates(self.pairs, self._limits, final=self.experiment.is_out_of_time)
+
+    def decide(self, seconds: float | None, on_pair: Callable[[], None] = lambda: None) -> None:
+        rule = StoppingRule(
+            lambda: bool(self.pairs) and gates.is_decided(self.gates),
+            least_rounds=1 if seconds else _DEFAULT_PAIRS,
+            seconds=seconds or _DEFAULT_S,
+        )
+        self.experiment.run(rule, on_pair)
+
+    def slower_stages(self) -> list[StageChange]:
+        """If it is a regression in time, profile both sides and return the stages to blame."""
+        slower = [
+            gate.cost.value - 1
+            for gate in self.gates
+            if gate.outcome == "regression" and gate.cost and gate.metric != gates.MEMORY
+        ]
+        if not slower:
+            return []
+        shown = labelled(self._on_progress, "timing the stages of both sides")
+        before, after = self._sides.profile([self.base, self.own], shown)
+        return slower_stages(before, after, min(slower))
+
+    def _launch(self, order: Sequence[Side]) -> None:
+        label = f"{self._label}pair {len(self.pairs) + 1}"
+        results, from_turns = self._sides.measure(order, self._on_progress, label)
+        self.results += zip((side.name for side in order), results, strict=False)
+        if results[-1].status == "failed":
+            raise SideFailed(order[len(results) - 1], results[-1].findings[0])
+        first, second = map(dict.__or__, gates.figures_of(*results), from_turns)
+        self.pairs.append((first, second) if order[0] is self.base else (second, first))

@@ -1,0 +1,140 @@
+"""Make the launches that a diagnosis needs, each only when it is asked for."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+from feedbench.experiment.launches import EMULATED, TimedStages, measure, recording_of, time_stages
+from feedbench.measure.diagnostics import Diagnostics
+from feedbench.measure.launcher import Launcher
+from feedbench.measure.resolve import with_fixed_work
+from feedbench.measure.spec import LaunchEnv
+from feedbench.model.progress import OnProgress, labelled
+from feedbench.model.recording import Recording
+from feedbench.model.result import Result
+from feedbench.model.scenario import MOST_WORKERS, Scenario
+from feedbench.probes.contents import Contents
+from feedbench.probes.draws import FetchDraws, RankDraws
+from feedbench.probes.heap import AllocatingLines, HeapInUse
+
+LEAST_EPOCHS = 3
+_FIRST_S = 25.0
+_TRACED_EPOCH_S, _TRACED_S = 1.5, 12.0
+_PROBES = Contents(), FetchDraws(), RankDraws(), HeapInUse()
+
+
+class DiagnosticLaunches:
+    def __init__(self, scenario: Scenario, launcher: Launcher, on_progress: OnProgress) -> None:
+        self.scenario = scenario
+        self.launcher = launcher
+        self._on_progress = on_progress
+        self.epochs = max(LEAST_EPOCHS, scenario.epochs or 0)
+        # Epochs that were asked for are all run, however long they take.
+        self._seconds = float("inf") if scenario.epochs else _FIRST_S
+        self._single: Recording | None = None
+        self.is_interrupted = False
+
+    @contextmanager
+    def until_interrupted(self) -> Iterator[None]:
+        """Leave the block on Ctrl-C, and any later one at its first launch."""
+        try:
+            yield
+        except KeyboardInterrupt:
+            self.is_interrupted = True
+
+    def _shown(self, name: str) -> OnProgress:
+        """Return the progress of a launch that is about to start."""
+        if self.is_interrupted:
+            raise KeyboardInterrupt
+        return labelled(self._on_progress, name)
+
+    @cached_property
+    def first(self) -> Recording:
+        return self._launch("memory and data", Diagnostics(_PROBES, self._seconds))
+
+    @cached_property
+    def timed(self) -> Result:
+        shown = self._shown("speed")
+        return measure(self.launcher, with_fixed_work(self.scenario), shown)
+
+    @property
+    def workers(self) -> int:
+        """The workers that can be taken away: by the function's parameter, or by an adapter."""
+        return self.first.result.scenario.workers or self.first.loader.workers or 0
+
+    @property
+    def has_many_processes(self) -> bool:
+        return self.first.result.scenario.ranks > 1 or bool(self.workers)
+
+    def _with_workers(self, count: int) -> dict[str, Any]:
+        """Return the changes to the Scenario that leave at most so many."""
+        own = None if self.first.result.scenario.workers is None else count
+        return {"workers": own, "overrides": {MOST_WORKERS: count}}
+
+    def single_process(self, epochs: int) -> Recording:
+        """Launch one rank with no workers and another seed, as far as the loader takes those."""
+        if not self._single or self._single.whole_epochs < epochs <= self.first.whole_epochs:
+            in_effect = self.first.result.scenario
+            changes: dict[str, Any] = {"gpus": 1, "samples": in_effect.samples, **EMULATED}
+            changes |= {} if in_effect.seed is None else {"seed": (in_effect.seed + 1) % 2**31}
+            # persistent_workers refuses no workers, and a dataset may need its worker_init_fn.
+            for workers, name in enumerate(("one process", "one worker")):
+                diagnostics = Diagnostics(_PROBES, 4 * self._seconds)
+                changes |= self._with_workers(workers)
+                self._single = self._launch(name, diagnostics, epochs=epochs, **changes)
+                if self._single.result.status == "ok" or not self.workers:
+                    break
+        assert self._single
+        return self._single
+
+    def without_workers(self) -> Recording:
+        """Launch as the first time, but with no workers, for as many epochs as that one began."""
+        diagnostics, epochs = Diagnostics(_PROBES, self._seconds), self.first.whole_epochs + 1
+        return self._launch("no workers", diagnostics, epochs=epochs, **self._with_workers(0))
+
+    def longer(self) -> Recording:
+        return self._launch(
+            "more epochs", Diagnostics(_PROBES, self._seconds), epochs=2 * self.epochs + 1
+        )
+
+    def with_variables(self, variables: Mapping[str, str]) -> Recording:
+        name, diagnostics = ", ".join(variables), Diagnostics(_PROBES, 2 * self._seconds)
+        return self._launch(name, diagnostics, variables, epochs=self.first.whole_epochs)
+
+    def replayed(self, steps: int, in_workers: bool) -> Recording:
+        """Launch with the same first `steps` batches in every epoch, without workers if possible.
+
+        Workers that restart with each epoch would lose a leak and a cache alike.
+        """
+        diagnostics = Diagnostics(_PROBES, 2 * _FIRST_S, replayed_steps=steps)
+        if in_workers and self.workers:
+            found = self._launch(
+                "the same batches, with no workers", diagnostics, **self._with_workers(0)
+            )
+            if found.result.status == "ok":
+                return found
+        return self._launch("the same batches again", diagnostics)
+
+    def without_model(self) -> Recording:
+        return self._launch("no model", Diagnostics(_PROBES, self._seconds), **EMULATED)
+
+    def traced(self, epochs: int) -> Recording:
+        """Launch with allocations traced, slowed so that an epoch lasts for several snapshots."""
+        steps = self.first.result.series.steps.epoch.count(0)
+        diagnostics = Diagnostics((AllocatingLines(),), _TRACED_S, pause_s=_TRACED_EPOCH_S / steps)
+        return self._launch("allocating lines", diagnostics, epochs=epochs)
+
+    def stages(self, py_spy: bool) -> TimedStages:
+        shown = self._shown("stages")
+        return time_stages(self.launcher, self.scenario, self.timed, shown, py_spy)
+
+    def _launch(
+        self, name: str, diagnostics: Diagnostics, variables: Mapping[str, str] = {}, **changes: Any
+    ) -> Recording:
+        scenario = replace(replace(self.scenario, steps=None, epochs=self.epochs), **changes)
+        shown = self._shown(name)
+        env = LaunchEnv(variables=dict(variables))
+        with self.launcher.start(scenario, shown, env, diagnostics) as launch:
+            return recording_of(launch)

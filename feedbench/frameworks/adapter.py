@@ -1,0 +1,220 @@
+"""What an adapter provides. Only its name and its table of patches are required."""
+
+import sys
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial, reduce, wraps
+from typing import Any, NamedTuple
+
+from feedbench.frameworks import events
+from feedbench.frameworks.devices import Devices
+from feedbench.frameworks.events import Event, Listener, Wrap
+from feedbench.frameworks.sites import Site, user_site
+from feedbench.model.records import Description, TimedTask
+from feedbench.system.logs import log
+
+_MADE_AT = "_feedbench_made_at"
+_WATCHERS = "_feedbench_watchers"
+_patched: set[tuple[str, str]] = set()
+
+
+class Patch(NamedTuple):
+    """Replaces an attribute, such as `DataLoader.__iter__`, once someone listens for `event`."""
+
+    module: str
+    attribute: str
+    event: Event | None
+    wrap: Wrap
+    is_new: bool = False  # The class lacks it, since each instance sets its own.
+
+    def apply(self) -> None:
+        if (self.module, self.attribute) not in _patched:
+            _patched.add((self.module, self.attribute))
+            *path, name = self.attribute.split(".")
+            holder = reduce(getattr, path, sys.modules[self.module])
+            original = None if self.is_new else getattr(holder, name)
+            setattr(holder, name, self.wrap(original))
+
+
+class Loader:
+    """A handle on a framework's loader, `target`. `start(target)` begins a pass, with no event."""
+
+    kind = ""  # As reports name it.
+    workers_setting: str | None = None
+    is_peek = False  # Whether it only takes a look at a few batches.
+
+    def __init__(self, target: Any, start: Callable[[Any], Any] = iter) -> None:
+        self.target = target
+        self._start = start
+
+    @classmethod
+    def patches(cls, module: str, name: str) -> list[Patch]:
+        """Return the patches that announce each loader of a class, and each pass over one."""
+
+        def announcing(init: Callable[..., None]) -> Callable[..., None]:
+            @wraps(init)
+            def init_and_announce(target: Any, *args: Any, **kwargs: Any) -> None:
+                init(target, *args, **kwargs)
+                cls(target).announce()
+
+            return init_and_announce
+
+        def beginning(start: Callable[[Any], Any]) -> Callable[[Any], Any]:
+            return wraps(start)(lambda target: cls(target, start).begin_pass())
+
+        return [
+            Patch(module, f"{name}.__init__", Listener.pass_begun, announcing),
+            Patch(module, f"{name}.__iter__", Listener.pass_begun, beginning),
+        ]
+
+    def announce(self) -> None:
+        self.made_at = self._site_to_name()
+        events.emit(Listener.loader_made, self)
+
+    def _site_to_name(self) -> Site:
+        return user_site()
+
+    def begin_pass(self) -> Any:
+        return events.around(Listener.pass_begun, self.start, self)
+
+    def start(self) -> Any:
+        return self._start(self.target)
+
+    @property
+    def made_at(self) -> Site:
+        return Site(*getattr(self.target, "__dict__", {}).get(_MADE_AT, ()))
+
+    @made_at.setter
+    def made_at(self, site: Site) -> None:
+        getattr(self.target, "__dict__", {})[_MADE_AT] = tuple(site)
+
+    @property
+    def dataset(self) -> object:
+        """What its fetches name as their dataset, if it has any."""
+        return None
+
+    def describe(self, fully: bool = False) -> Description:
+        """Return what it shows of itself. `fully` adds what may be slow to ask, such as lengths."""
+        where, setting = str(self.made_at) if self.made_at.file else "", self.workers_setting
+        workers = getattr(self.target, setting) if setting else None
+        return Description(self.kind, where, workers=workers, workers_setting=setting)
+
+    def may_shuffle(self) -> bool:
+        return self.describe().shuffles is not False
+
+    def settings(self) -> dict[str, Any]:
+        """Return what `tune` may change, by the framework's names."""
+        name = self.workers_setting
+        return {name: getattr(self.target, name)} if name else {}
+
+    def change(self, settings: Mapping[str, Any]) -> None:
+        """Leave it as it would be, had it been built with these."""
+        for name, value in settings.items():
+            setattr(self.target, name, value)
+
+    def options(self) -> dict[str, int]:
+        """Return the values of those of feedbench's options that `set_option` can apply."""
+        name = self.workers_setting
+        return {"workers": getattr(self.target, name)} if name else {}
+
+    def set_option(self, name: str, value: int) -> None:
+        self.change({str(self.workers_setting): value})
+
+    @classmethod
+    def instructions(cls, changes: dict[str, Any], at: str) -> list[str]:
+        """Return the lines that tell a user how to make these changes, with the code indented."""
+        arguments = ", ".join(f"{name}={value!r}" for name, value in changes.items())
+        return [f"Give the {cls.kind.rpartition('.')[2]}{at}:", f"    {arguments}"]
+
+    def native_tasks(self, iterator: Any) -> Callable[[int], list[TimedTask]] | None:
+        """If it times its own native work, return a function to call with each batch's size."""
+        return None
+
+
+class Adapter:
+    name = ""  # Of the module whose import brings the patches in.
+    loader = Loader
+    patches: Sequence[Patch] = ()
+    # Its Python functions that read or decode, by module and name, with the stage that each is.
+    io_functions: Mapping[tuple[str, str], str] = {}
+
+    @property
+    def module(self) -> Any:
+        return sys.modules[self.name]
+
+    def patch(self, wanted: Collection[Event]) -> None:
+        for patch in (each for each in self.patches if each.event in wanted):
+            try:
+                patch.apply()
+            except Exception as error:  # Most are private names, which any release may change.
+                log.debug("%s cannot be patched: %r", patch.attribute, error)
+                if patch.event in (Listener.pass_begun, Listener.loader_fitted):
+                    events.emit(Listener.patch_failed, self, error)
+
+    def watch_steps(self, is_wanted: bool) -> None:
+        """Start or stop raising `step_ended`, if its hook is one that should not stay on."""
+
+
+class RankGroup(NamedTuple):
+    """The ranks of a launch. They meet at `address`, or on one host in `folder`."""
+
+    rank: int
+    world_size: int
+    address: tuple[str, int] | None
+    folder: str
+    on_gpus: bool
+
+
+class Framework(Adapter):
+    """The adapter of a library that also computes, on devices."""
+
+    devices: Devices
+    packages: tuple[str, ...] = ()  # Those whose versions name an asv environment.
+    providers = ""  # A pattern for the name of any package that installs it.
+    companions: tuple[str, ...] = ()  # Packages that are built against one release of it.
+    gpu_build = ""  # The advice for a build that has no CUDA.
+    vision_folder: str | None = None  # Where its own image transforms are.
+    cache_warning: bytes | None = None  # What it logs when it throws a cache away.
+    threads_sleep = False  # Whether its idle threads sleep. OpenMP's spin.
+
+    @property
+    def is_imported(self) -> bool:
+        return hasattr(sys.modules.get(self.name), "__version__")
+
+    def seed(self, seed: int) -> None: ...
+
+    def generators(self) -> dict[str, Any]:
+        """Return its global random generators, by the names that findings give them."""
+        return {}
+
+    def has_gradients(self) -> bool:
+        return getattr(self.module, "is_grad_enabled", lambda: True)()
+
+    def mapped_bytes(self, value: Any) -> Any:
+        """Return a NumPy view of a tensor of its own, if tensors of it can be in shared memory."""
+
+    def watch_copies(self, batch: Any) -> None:
+        """Raise `stage` when this batch is copied to a device."""
+
+    def prepare_group(self, group: RankGroup) -> None:
+        """Have code that sets up a distributed job get this group."""
+
+    def join_group(self) -> None: ...
+
+
+def watch_next(iterator: Any, name: str, watcher: Callable[[Any, events.Call], Any]) -> None:
+    """Have `watcher(iterator, take)` answer each `next()` of this one iterator.
+
+    The iterator is not wrapped, since trainers look at its type and methods.
+    """
+    kind = type(iterator)
+    if not hasattr(take := kind.__next__, _WATCHERS):
+
+        def take_watched(each: Any) -> Any:
+            call = partial(take, each)
+            for own in vars(each).get(_WATCHERS, {}).values():
+                call = partial(own, each, call)
+            return call()
+
+        setattr(take_watched, _WATCHERS, True)
+        kind.__next__ = take_watched
+    vars(iterator).setdefault(_WATCHERS, {})[name] = watcher

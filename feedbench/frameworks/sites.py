@@ -1,0 +1,68 @@
+"""Find the user's line on the stack, and guess from names whether code trains or evaluates."""
+
+import inspect
+import linecache
+import os
+import re
+from collections.abc import Iterator
+from types import FrameType
+from typing import NamedTuple
+
+from feedbench.model.frames import LIBRARY
+
+_OURS = re.compile("/feedbench/(measure|probes|frameworks)/")
+_OURS_OR_A_FRAMEWORKS = re.compile(f"{_OURS.pattern}|/(torch|paddle|tensorflow|keras)/|^<")
+_WORDS = re.compile("[A-Z]?[a-z]+")
+_TRAINS = {"train", "training", "fit"}
+_EVALUATES = set(
+    "val valid validate validation eval evaluate evaluation test predict prediction sanity adapt "
+    "mean std stats".split()
+)
+
+
+class Site(NamedTuple):
+    """A line of the user's code."""
+
+    file: str = ""
+    line: int = 0
+
+    def __str__(self) -> str:
+        relative = os.path.relpath(self.file) if self.file else "an unknown place"
+        return f"{self.file if relative.startswith('..') else relative}:{self.line}"
+
+    @property
+    def text(self) -> str:
+        return linecache.getline(self.file, self.line).partition("#")[0]
+
+
+def _frames(skipped: re.Pattern[str]) -> Iterator[FrameType]:
+    frame = inspect.currentframe()
+    while frame:
+        if not skipped.search(frame.f_code.co_filename):
+            yield frame
+        frame = frame.f_back
+
+
+def user_site() -> Site:
+    """Return the user's innermost line. A script that is installed looks like a library."""
+    frame = next(_frames(LIBRARY), None) or next(_frames(_OURS_OR_A_FRAMEWORKS), None)
+    return Site(os.path.abspath(frame.f_code.co_filename), frame.f_lineno) if frame else Site()
+
+
+def is_in_cycle() -> bool:
+    """Whether the caller is `itertools.cycle`, which has no frame of its own."""
+    caller = next(_frames(_OURS), None)
+    line = Site(caller.f_code.co_filename, caller.f_lineno).text if caller else ""
+    return bool(re.search(r"\bcycle\(", line))
+
+
+def trains(text: str) -> bool | None:
+    words = {word.lower() for word in _WORDS.findall(text)}
+    for_training, against = bool(words & _TRAINS), bool(words & _EVALUATES)
+    return None if for_training == against else for_training
+
+
+def by_callers() -> bool | None:
+    """Return what the innermost telling name on the stack says, as `validate` or `fit` do."""
+    verdicts = (trains(frame.f_code.co_name) for frame in _frames(_OURS))
+    return next((each for each in verdicts if each is not None), None)

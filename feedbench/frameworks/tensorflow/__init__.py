@@ -1,0 +1,81 @@
+"""The adapter for TensorFlow."""
+
+import sys
+from collections.abc import Callable
+from functools import partial, wraps
+from typing import Any
+
+from feedbench.frameworks import events, sites
+from feedbench.frameworks.adapter import Framework, Patch
+from feedbench.frameworks.events import Listener
+from feedbench.frameworks.tensorflow.dataset import TfDataset
+from feedbench.frameworks.tensorflow.devices import TensorFlowDevices
+
+_CALLBACKS = "tensorflow.python.ops.script_ops"
+_COMPILED = "tensorflow.python.eager.polymorphic_function.polymorphic_function"
+_TRAINS = "_feedbench_trains"
+_traced_gradients = 0
+
+
+def _as_tasks(call: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda registry, token, *args: events.around(
+        Listener.task, partial(call, registry, token, *args), token
+    )
+
+
+def _gradient_as_step(gradient: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(gradient)
+    def count_gradient(*args: Any, **kwargs: Any) -> Any:
+        global _traced_gradients
+        if sys.modules["tensorflow"].executing_eagerly():
+            events.emit(Listener.step_ended)
+        else:
+            _traced_gradients += 1
+        return gradient(*args, **kwargs)
+
+    return _unconverted(count_gradient)
+
+
+def _call_as_step(call: Callable[..., Any]) -> Callable[..., Any]:
+    """A `tf.function` is a step if it took a gradient when traced, or trains on an iterator."""
+
+    @wraps(call)
+    def count_call(function: Any, *args: Any, **kwargs: Any) -> Any:
+        before, outcome = _traced_gradients, call(function, *args, **kwargs)
+        if _traced_gradients > before:
+            vars(function)[_TRAINS] = True
+        iterates = any("Iterator" in type(each).__name__ for each in args)
+        trains = iterates and sites.trains(getattr(function, "__name__", ""))
+        if (trains or _TRAINS in vars(function)) and sys.modules["tensorflow"].executing_eagerly():
+            events.emit(Listener.step_ended)
+        return outcome
+
+    return _unconverted(count_call)
+
+
+def _unconverted(function: Callable[..., Any]) -> Callable[..., Any]:
+    function.__dict__["autograph_info__"] = None  # Or AutoGraph would rewrite its code.
+    return function
+
+
+class TensorFlow(Framework):
+    name = "tensorflow"
+    loader = TfDataset
+    devices = TensorFlowDevices(name)
+    packages = ("tensorflow", "tensorflow-cpu")
+    providers = r"(intel-)?(tensorflow|tf-nightly)(-(cpu|gpu|rocm|intel|macos|aarch64|cpu-aws))?"
+    gpu_build = "install 'tensorflow[and-cuda]'"
+    cache_warning = b"did not fully read the dataset being cached"
+    threads_sleep = True
+    patches = [
+        *TfDataset.patches("tensorflow", "data.Dataset"),
+        Patch(_CALLBACKS, "FuncRegistry.__call__", Listener.task, _as_tasks),
+        Patch("tensorflow", "GradientTape.gradient", Listener.step_ended, _gradient_as_step),
+        Patch(_COMPILED, "Function.__call__", Listener.step_ended, _call_as_step),
+    ]
+
+    def seed(self, seed: int) -> None:
+        self.module.random.set_seed(seed)
+
+
+ADAPTERS = [TensorFlow()]

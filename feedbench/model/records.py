@@ -1,0 +1,160 @@
+"""The records that probes write. A loader's processes import this, so it stays light."""
+
+from typing import Any, Literal, NamedTuple
+
+MAX_SAMPLES = 500_000  # The most whose deliveries one rank records.
+
+
+class Description(NamedTuple):
+    """What a loader shows of itself. `None` is unknown, and `kind` is empty with no adapter."""
+
+    kind: str = ""
+    where: str = ""
+    batch_size: int | None = None
+    batches: int | None = None  # In an epoch.
+    workers: int | None = None
+    workers_setting: str | None = None  # The framework's name for `workers`.
+    settings: dict[str, Any] = {}  # The user's own values of what `tune` can change.
+    persistent: bool = False
+    is_stream: bool = False
+    is_graph: bool = False  # It runs as native operations, as tf.data does.
+    dataset_length: int | None = None  # Of the dataset behind any Subset.
+    to_cover: int | None = None  # All ranks together should deliver at least so many samples.
+    shuffles: bool | None = None
+    replaces: bool = False  # It samples with replacement on purpose.
+    shares: int = 1  # It reads one of so many shares of the data.
+    memory_cache: bool = False
+    random_map: bool = False  # A graph's map changes samples at random.
+    repeated_file: str | None = None  # One that a graph's source lists more often than others.
+    has_set_epoch: bool = False  # Its dataset has, so persistent workers would keep the first.
+    pins_draws: bool = False  # One seed can give the same samples, whatever the settings.
+    uses_opencv: bool = False
+    descriptor_limit: int | None = None
+
+
+class Delivery(NamedTuple):
+    """One batch. `digests` has a hash for each sample of each field."""
+
+    epoch: int
+    samples: int  # 0 if they could not be counted.
+    ids: list[Any] | None
+    size_bytes: int = 0
+    digests: dict[str, list[int]] = {}
+    noisy: list[str] = []  # The fields that random augmentation could change: floats and images.
+    indices: list[int] | None = None  # What a map-style dataset was asked for.
+
+
+class Draw(NamedTuple):
+    """The generators that one batch drew from, with a hash of their states before it."""
+
+    began: float  # When its pass began in its process, which also tells passes apart.
+    worker: int | None
+    is_stream: bool
+    is_fetch: bool  # If not, it is all that the rank did to get the batch.
+    states: dict[str, int]
+
+
+class WorkersCounted(NamedTuple):
+    """A worker asked how many workers there are, as a stream must to split itself."""
+
+
+class MovedFile(NamedTuple):
+    """A file whose position the workers share, and have moved."""
+
+    path: str
+
+
+class KeptByMalloc(NamedTuple):
+    """The bytes that a process has freed, and that malloc has not returned to the kernel."""
+
+    at: float
+    pid: int
+    size_bytes: int
+
+
+class LiveObjects(NamedTuple):
+    """The bytes and the objects that each line holds in one process."""
+
+    pid: int
+    by_line: dict[str, tuple[int, int]]
+
+
+class Stacks(NamedTuple):
+    """What py-spy wrote, in its raw format, and what it printed."""
+
+    raw: str = ""
+    errors: str = ""
+
+
+class Process(NamedTuple):
+    """One process's memory. `heap` is malloc's bytes in use; `objects` counts Python's blocks."""
+
+    rank: int | None
+    is_rank: bool
+    proportional: int
+    resident: int
+    descriptors: int
+    heap: int | None
+    objects: int | None
+
+
+class MemorySnapshot(NamedTuple):
+    """The memory of all processes, stopped between two steps. `samples` counts from the launch."""
+
+    time_s: float
+    epoch: int
+    samples: int
+    shared: int
+    processes: dict[int, Process]
+
+    @property
+    def total(self) -> int:
+        return self.shared + sum(each.proportional for each in self.processes.values())
+
+
+class Ending(NamedTuple):
+    """How far a launch came, and whether its framework said that it threw a cache away."""
+
+    whole_epochs: int = 0
+    cache_discarded: bool = False
+
+
+Kind = Literal["dataset", "object", "function", "library", "io", "native", "other"]
+
+NEXT = "next"  # The track of the calls that hand a batch to the training loop.
+
+
+class StageKey(NamedTuple):
+    """A stage's name, and where it is defined. A class has line 0, since finding that is slow."""
+
+    name: str
+    file: str = ""
+    line: int = 0
+    kind: Kind = "library"
+
+
+OTHER = StageKey("other", kind="other")
+HAND_OVER = StageKey("hand-over")
+PINNING = StageKey("pinning")
+COPY = StageKey("copy to the device")
+
+
+class TimedTask(NamedTuple):
+    """One call in one thread, such as a worker's making of a batch. Times are `time.monotonic()`.
+
+    The tasks of one `track` are calls of the same thing. `samples` is 0 if it is not known.
+    """
+
+    track: str
+    pid: int
+    thread: int
+    start: float
+    end: float
+    samples: int
+    spent: list[tuple[StageKey, float, float, float]]  # On a core, waiting, and queued for a core.
+    is_traced: bool = False  # It was slowed, to find its stages.
+    by_sample: tuple[tuple[float, int | str], ...] = ()  # Seconds, with an index or a path.
+    spans: tuple[tuple[str, float, float], ...] = ()  # Stages' names and times, for a timeline.
+    calls: int = 1
+    includes: tuple[str, ...] = ()  # Other tracks, whose time is part of this one's.
+    has_stages: bool = True  # If not, only its samples were timed, which costs less.

@@ -1,0 +1,1 @@
+"""Find the stages that a sample goes through, and time them."""

@@ -1,0 +1,107 @@
+"""Time as a task each call in which a loader's code runs, in any thread or worker."""
+
+import concurrent.futures.thread
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from multiprocessing.reduction import ForkingPickler
+from typing import Any
+
+from feedbench.frameworks import events
+from feedbench.frameworks.adapter import Loader, Patch
+from feedbench.frameworks.events import Call, Fetch, Listener, Wrap
+from feedbench.model.records import HAND_OVER, NEXT, StageKey, TimedTask
+from feedbench.probes.probe import Probe, Recorder
+from feedbench.probes.stages import discovery, timer
+from feedbench.probes.stages.discovery import run_task
+from feedbench.system.imports import when_imported
+from feedbench.system.logs import tolerate
+
+_COLLATE = StageKey("collate", kind="dataset")
+
+
+@dataclass(eq=False)
+class Stages(Probe):
+    in_workers = True
+    _is_in_worker = False
+    is_starting_workers: bool = False  # Only a process that starts meanwhile is the loader's own.
+
+    def start(self, recorder: Recorder) -> None:
+        super().start(recorder)
+        self._dataset: int | None = None  # The id of the one to time, if there may be others.
+        self._native: Callable[[int], list[TimedTask]] | None = None
+        timer.start(recorder)
+        _hand_over("loads").apply()
+        Patch(concurrent.futures.thread.__name__, "_WorkItem.run", None, _as_task).apply()
+        when_imported(["cv2"], _time_opencv)
+
+    def start_in_worker(self, recorder: Recorder) -> None:
+        self.recorder, self._dataset, self._is_in_worker = recorder, None, True
+        if self.is_starting_workers:
+            self.is_starting_workers = False
+            self.start(recorder)
+            _hand_over("dumps").apply()
+            # Workers only unpickle indices, which is not worth timing.
+            loads = ForkingPickler.loads
+            ForkingPickler.loads = staticmethod(getattr(loads, "__wrapped__", loads))
+
+    def pass_begun(self, call: Call, loader: Loader) -> Any:
+        if self._is_in_worker:
+            return call()
+        self.is_starting_workers = loader.workers_setting is not None
+        if loader.dataset is not None:
+            self._dataset = id(loader.dataset)
+        try:
+            iterator = call()
+        finally:
+            self.is_starting_workers = False
+        self._native = loader.native_tasks(iterator)
+        return iterator
+
+    def epoch_begun(self) -> None:
+        self._native = None
+        discovery.look_again()
+
+    def take_batch(self, call: Call, stream: Iterator[Any] | None, count: Wrap) -> Any:
+        batch = run_task(NEXT, call, count)
+        if self._native:
+            self.recorder.try_to_write(*self._native(count(batch)))
+        return batch
+
+    def fetch(self, call: Call, fetch: Fetch) -> Any:
+        return run_task("fetch", call) if self._dataset in (None, id(fetch.dataset)) else call()
+
+    def collate(self, call: Call, function: Callable[..., Any], samples: int) -> Any:
+        if (task := timer.running()) and task.track == "fetch":
+            task.samples = samples  # Nothing else shows how many a stream's batch has.
+        code = getattr(getattr(function, "func", function), "__code__", None)
+        is_own = code and discovery.is_own(code) and code.co_name != "<lambda>"
+        return timer.as_stage(discovery.place_of(code) if code and is_own else _COLLATE, call)
+
+    def task(self, call: Call, track: str) -> Any:
+        timer.start(self.recorder)  # It may be the first in a process of the framework's own.
+        return run_task(track, call)
+
+    def stage(self, call: Call, stage: StageKey, track: str) -> Any:
+        task = timer.running()
+        if not timer.log or (task and task.is_in(stage)):
+            return call()
+        with timer.Timer(f"{stage.name} by {track}", stage):
+            return call()
+
+
+def _hand_over(method: str) -> Patch:
+    timed = events.raising(Listener.stage, HAND_OVER, method)
+    attribute = f"ForkingPickler.{method}"
+    return Patch(ForkingPickler.__module__, attribute, None, lambda own: staticmethod(timed(own)))
+
+
+def _as_task(run: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda item, *args: run_task("thread pool", partial(run, item, *args))
+
+
+def _time_opencv(module: str) -> None:
+    for name, stage in (("imread", "read and decode"), ("imdecode", "decode")):
+        timed = partial(partial, timer.as_stage, StageKey(stage, kind="io"))
+        with tolerate(AttributeError):
+            Patch(module, name, None, timed).apply()

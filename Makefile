@@ -6,7 +6,7 @@ UV := $(shell grep '^uv==' constraints.txt)
 # Tests compare boxes with its reader. It is kept apart, since it asks for a second OpenCV.
 ULTRALYTICS := ultralytics==8.4.190
 
-.PHONY: setup bench calibrate test quick bounds bytecode lint pins
+.PHONY: setup bench calibrate test quick installs bounds bytecode lint pins
 
 setup: $(VENV)/.installed
 
@@ -29,7 +29,11 @@ calibrate: setup
 	$(BIN)/python -m tools.calibration $(PARTS) $(if $(PHOTOS),--photos "$$PHOTOS")
 
 test: lint bytecode
-	$(PYTEST)
+	$(PYTEST) --ignore tests/project/installs
+
+# Installs into fresh environments: at the lower bounds, beside a training stack, and in the newest Python.
+installs: setup
+	$(PYTEST) tests/project/installs
 
 # The tests that need no framework, process tree or browser.
 quick: setup

@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any, ClassVar
 
 from feedbench.frameworks import registry
@@ -58,6 +59,11 @@ class Probe(Listener):
     def __reduce__(self) -> tuple[Any, ...]:
         """Send only its settings to another process, and not what it has gathered."""
         return type(self), tuple(getattr(self, each.name) for each in fields(self))
+
+
+def named(*names: str) -> tuple[Probe, ...]:
+    """Return probes that take no settings, by names such as `heap.HeapInUse`."""
+    return tuple(resolve_name(f"feedbench.probes.{name}")() for name in names)
 
 
 def start(probes: Sequence[Probe], recorder: Recorder) -> None:

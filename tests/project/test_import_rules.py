@@ -42,7 +42,7 @@ def tree(tmp_path):
         (
             "feedbench/commands/watch/view.py",
             "feedbench.commands.check.entry",
-            "Imports point down",
+            "Commands are independent",
         ),
         ("feedbench/commands/run/entry.py", "feedbench.cli.app", "Imports point down"),
         ("pipelines/task.py", "feedbench.measure.launch", "Imports point down"),
@@ -50,12 +50,12 @@ def tree(tmp_path):
         (
             "feedbench/commands/check/entry.py",
             "feedbench.commands.run.command",
-            "entry module of another",
+            "Commands are independent",
         ),
         (
             "feedbench/commands/run/entry.py",
             "feedbench.commands.doctor.findings",
-            "entry module of another",
+            "Commands are independent",
         ),
         ("feedbench/report/html.py", "feedbench.measure.launch", "reports measure nothing"),
         ("feedbench/measure/rank/main.py", "feedbench.pipelines.task", "the loader contract"),
@@ -64,6 +64,8 @@ def tree(tmp_path):
             "feedbench.measure.supervisor.sampling.sampler",
             "the other processes",
         ),
+        ("feedbench/probes/draws.py", "torch", "import a framework"),
+        ("feedbench/frameworks/keras.py", "feedbench.probes.draws", "Imports point down"),
         ("benchmarks/reference.py", "tensorflow", "import a framework"),
         ("datasets/codecs/images.py", "torch", "import a framework"),
         (

@@ -15,14 +15,12 @@ from feedbench.model.progress import OnProgress, labelled
 from feedbench.model.recording import Recording
 from feedbench.model.result import Result
 from feedbench.model.scenario import MOST_WORKERS, Scenario
-from feedbench.probes.contents import Contents
-from feedbench.probes.draws import FetchDraws, RankDraws
-from feedbench.probes.heap import AllocatingLines, HeapInUse
+from feedbench.probes import probe
 
 LEAST_EPOCHS = 3
 _FIRST_S = 25.0
 _TRACED_EPOCH_S, _TRACED_S = 1.5, 12.0
-_PROBES = Contents(), FetchDraws(), RankDraws(), HeapInUse()
+_PROBES = probe.named("contents.Contents", "draws.FetchDraws", "draws.RankDraws", "heap.HeapInUse")
 
 
 class DiagnosticLaunches:
@@ -123,7 +121,9 @@ class DiagnosticLaunches:
     def traced(self, epochs: int) -> Recording:
         """Launch with allocations traced, slowed so that an epoch lasts for several snapshots."""
         steps = self.first.result.series.steps.epoch.count(0)
-        diagnostics = Diagnostics((AllocatingLines(),), _TRACED_S, pause_s=_TRACED_EPOCH_S / steps)
+        diagnostics = Diagnostics(
+            probe.named("heap.AllocatingLines"), _TRACED_S, pause_s=_TRACED_EPOCH_S / steps
+        )
         return self._launch("allocating lines", diagnostics, epochs=epochs)
 
     def stages(self, py_spy: bool) -> TimedStages:

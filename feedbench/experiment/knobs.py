@@ -90,7 +90,9 @@ class Knobs:
         variables = {name: str(value) for name, value in changes.items() if is_variable(name)}
         overridden = () if scenario.reader else self.loader.settings
         overrides = {name: value for name, value in changes.items() if name in overridden}
-        options = {name: value for name, value in changes.items() if name in LOADER_OPTIONS}
+        options = {
+            name: changes[name] for name in (changes.keys() - overrides.keys()) & {*LOADER_OPTIONS}
+        }
         taken = variables | overrides | options
         settings = scenario.settings | {k: v for k, v in changes.items() if k not in taken}
         if scenario.reader:
@@ -107,5 +109,5 @@ def _of_reader(scenario: Scenario, used: Scenario) -> Settings:
         if name in reader.settings | OF_EVERY_READER
     }
     workers = _readers_workers(scenario)
-    added = dict.fromkeys(reader.keeping_order(scenario.settings, workers))  # By `cautious`.
+    added = dict.fromkeys(reader.keeping_order(scenario.settings, workers))  # As `cautious` does.
     return {"workers": workers} | own | added

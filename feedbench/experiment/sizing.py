@@ -27,7 +27,8 @@ def size_host(
 ) -> Forecast | Finding:
     """Return the forecast for the scenario's GPUs, from one GPU here, or why there is none.
 
-    One worker shows its pace, a few show its memory, and none show the reads without any pipe's.
+    One worker shows the pace, and a few show the memory. With none, reads from pipes between
+    processes are not mistaken for reads of the data.
     """
 
     def launch(trial: Scenario, name: str) -> Recording:
@@ -50,5 +51,6 @@ def size_host(
         if workers not in (each.workers for each in points):
             trial, _ = knobs.launch_of(knobs.changed(kept, {knobs.workers: workers}))
             result = launch(trial, counted(workers, "worker")).result
-            points += [Point(workers, result)] * can_fit(result)
+            if can_fit(result):
+                points.append(Point(workers, result))
     return forecast.forecast(Costs.of(points, first.loader.batches), scenario.gpus, host)

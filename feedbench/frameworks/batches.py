@@ -16,8 +16,8 @@ class Counter:
     """Counts by ids, else by the leading length that the fields share, else as a list of samples.
 
     Three rows of 32 may be three fields or three samples. The rule that gives the expected size
-    is the right one, and it is kept for a last batch that is short. `is_unsure` says that none
-    did, though the batch was not merely short.
+    is the right one, and it is kept for a last batch that is short. `is_unsure` says that no
+    rule gave that size, and that a short batch would not explain it.
     """
 
     def __init__(self, id_key: str) -> None:

@@ -242,5 +242,6 @@ def _as_usage_errors(data: str | None) -> Iterator[None]:
         raise UsageError(f"the data needs a package. Run: pip install {package}") from None
     except OSError as error:
         place = error.filename or tempfile.tempdir or "a temporary folder"
-        advice = " Free some, or set TMPDIR to another disk." * mentions_full_disk(str(error))
+        is_full = mentions_full_disk(str(error))
+        advice = " Free some, or set TMPDIR to another disk." if is_full else ""
         raise UsageError(f"cannot set up the run in {place}: {cause(error)}.{advice}") from None

@@ -148,7 +148,7 @@ def _check_script(target: Target, values: Mapping[str, Any], python: Interpreter
             f"after it, as in {runners[0]} ... feedbench profile -- python train.py."
         )
     if os.sep not in program and not shutil.which(program):
-        hint = f" Write -- python {program}." * program.endswith(".py")
+        hint = f" Write -- python {program}." if program.endswith(".py") else ""
         raise UsageError(f"there is no program {program!r} on PATH.{hint}")
 
 

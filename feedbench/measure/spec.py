@@ -18,7 +18,7 @@ class Interpreter:
     version: str
     packages: dict[str, str]
     absent: frozenset[str]  # The modules that a reader may need, and that it lacks.
-    borrowed: tuple[str, ...]  # Paths of this Python's packages, lent in place of others it lacks.
+    borrowed: tuple[str, ...]  # Paths of our own packages, which it may use for those it lacks.
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Cluster:
 
     index: int
     addresses: tuple[str, ...]
-    links: tuple[int, ...] = ()  # Descriptors: of host 0 to all others in order, or to host 0.
+    links: tuple[int, ...] = ()  # Sockets. Host 0 has one to each other host, and they one to it.
     launch: int = 0  # Numbers the launches that have used these connections.
 
 
@@ -61,4 +61,4 @@ class LaunchSpec:
     diagnostics: Diagnostics
     epoch_steps: int | None = None
     preloads: bool = False  # Whether it waits for GO after its imports.
-    held_in: str | None = None  # If its writes are held back, the folder for those of its side.
+    held_in: str | None = None  # The folder for its writes, if they are held back.

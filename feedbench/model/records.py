@@ -26,7 +26,7 @@ class Description(NamedTuple):
     memory_cache: bool = False
     random_map: bool = False  # A graph's map changes samples at random.
     repeated_file: str | None = None  # One that a graph's source lists more often than others.
-    has_set_epoch: bool = False  # Its dataset has, so persistent workers would keep the first.
+    has_set_epoch: bool = False  # Persistent workers would miss the dataset's `set_epoch`.
     pins_draws: bool = False  # One seed can give the same samples, whatever the settings.
     uses_opencv: bool = False
     descriptor_limit: int | None = None

@@ -11,31 +11,25 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable, Generator, Iterator
-from itertools import count, islice
+from collections.abc import Callable
 from multiprocessing.connection import Connection
 from typing import Any
 
-from feedbench.frameworks import events, registry
-from feedbench.frameworks.batches import SEVERAL_LOADERS, Counter, is_a_loader
-from feedbench.frameworks.events import Listener
+from feedbench.frameworks import registry
 from feedbench.measure import protocol
-from feedbench.measure.protocol import Assignment, Imported, Ready, Schedule, decode, encode
+from feedbench.measure.protocol import Assignment, Imported, Schedule, decode, encode
 from feedbench.measure.rank import exits, imports, set_up
 from feedbench.measure.rank.devices import EmulatedDevice, RealDevice
 from feedbench.measure.rank.loader import LoaderFunction, NeedsData, find_function
-from feedbench.measure.rank.pages import read_memory
-from feedbench.measure.rank.tokens import TokenCounter
+from feedbench.measure.rank.steps import Steps
 from feedbench.model.codes import Code
 from feedbench.model.credentials import remember
 from feedbench.model.errors import CpuFallback, UsageError
-from feedbench.probes import generators, probe
 from feedbench.probes.open_files import FilesAtFork
 from feedbench.system import procfs
 from feedbench.system.logs import log, tolerate
 
 _CHILDREN_END_S = 0.3
-_MOST_EMPTY_STEPS = 32  # No launch is timed on fewer steps than this.
 
 
 class _Stopped(BaseException):
@@ -50,7 +44,7 @@ class Rank:
         self._files = FilesAtFork(self._assignment.scratch)
         self._baseline: int | None = None
         self._late_import_cpu_s = 0.0
-        self._ends_epoch = False
+        self._steps: Steps
         self._device: EmulatedDevice | RealDevice = EmulatedDevice()
 
     def run(self, find: Callable[[], Callable[..., Any]] | None = None) -> None:
@@ -95,7 +89,7 @@ class Rank:
             if message == protocol.STOP:
                 raise _Stopped
             if message == protocol.END_EPOCH:
-                self._ends_epoch = True
+                self._steps.ends_epoch = True
                 continue
             assert isinstance(self._device, RealDevice)
             self._send(self._device.time_cached_step(message))
@@ -103,7 +97,7 @@ class Rank:
 
     def _report_imports(self, loader: LoaderFunction) -> None:
         def imported(_: str, more_bytes: int, cpu_s: float) -> None:
-            if not self._assignment.scenario.command:  # A script has made its own, if it needs one.
+            if not self._assignment.scenario.command:  # A script sets up its own group.
                 imports.join_groups(self._assignment)
             if self._baseline is not None:
                 self._baseline += more_bytes
@@ -118,8 +112,8 @@ class Rank:
     def _feed(self, loader: LoaderFunction) -> None:
         """Fetch a batch while the device computes the one before it, and get no further ahead."""
         self._next_schedule()
-        epoch = 0
-        with contextlib.closing(self._steps(loader)) as steps:
+        self._steps, epoch = Steps(loader, self._assignment), 0
+        with contextlib.closing(iter(self._steps)) as steps:
             for ready, batches in steps:
                 opens_epoch = ready.epoch != epoch
                 self._device.step(ready, opens_epoch, batches, self._send, self._next_schedule)
@@ -132,62 +126,6 @@ class Rank:
                 if not self._assignment.diagnostics.is_timed:
                     self._send(protocol.Finished(epoch + 1))
 
-    def _steps(self, loader: LoaderFunction) -> Generator[tuple[Ready, list[Any]], None, None]:
-        assignment, scenario = self._assignment, self._assignment.scenario
-        counter, assumed_size = Counter(scenario.id_key), assignment.defaults["batch_size"]
-        registry.listen(loader.passes)
-        probe.start(
-            assignment.diagnostics.probes, probe.Recorder(assignment.scratch, assignment.rank)
-        )
-        rewind = generators.rewinder() if assignment.diagnostics.replayed_steps else None
-
-        def start_epoch(epoch: int) -> Iterator[Any]:
-            if rewind:
-                rewind()
-            stream = loader.epoch(0 if rewind else epoch)
-            if events.is_heard(Listener.take_batch):
-                stream = _announced(
-                    stream, lambda each: counter.count(each, *loader.batch_size()) or 1
-                )
-            steps = assignment.diagnostics.replayed_steps
-            return islice(stream, steps * scenario.gpus_per_rank) if steps else stream
-
-        token_counter, asked, empty_steps = TokenCounter(), time.monotonic(), 0
-        for epoch in islice(count(), scenario.epochs):
-            log.debug("rank %d starts epoch %d", assignment.rank, epoch)
-            stream, empty, has_samples = start_epoch(epoch), True, False
-            while batches := list(islice(stream, scenario.gpus_per_rank)):
-                if empty:
-                    if is_a_loader(batches[0]):
-                        raise TypeError(SEVERAL_LOADERS)
-                    if not epoch:
-                        loader.passes.settle(loader.batches)
-                    expected = loader.batch_size()
-                sizes = [counter.count(each, *expected) for each in batches]
-                samples = sum(assumed_size if size is None else size for size in sizes)
-                empty_steps = 0 if samples else empty_steps + 1
-                if empty_steps == _MOST_EMPTY_STEPS:
-                    raise RuntimeError(f"the last {empty_steps} batches were all empty or None")
-                has_samples |= samples > 0
-                read_memory(batches)
-                for each, size in zip(batches, sizes, strict=True):
-                    events.emit(Listener.batch_delivered, epoch, each, size or 0, scenario.id_key)
-                tokens, is_unsure = token_counter.count(batches), None in sizes or counter.is_unsure
-                now, empty = time.monotonic(), False
-                yield Ready(epoch, samples, now, now - asked, is_unsure, tokens), batches
-                asked = time.monotonic()
-                # Some iterators start again when asked past their end.
-                if self._ends_epoch or len(batches) < scenario.gpus_per_rank:
-                    self._ends_epoch = False
-                    break
-            if epoch + 1 == scenario.epochs:
-                events.emit(Listener.last_epoch_ended)
-            if empty:
-                raise RuntimeError(f"the loader gave no batch in epoch {epoch}")
-            if not has_samples:
-                raise RuntimeError(f"the batches of epoch {epoch} were all empty or None")
-            del stream  # Or its buffers would live on beside the next epoch's.
-
     def _report_error(self, error: BaseException) -> None:
         # torch raises from its SIGCHLD handler, and would do so again in here.
         with tolerate(ValueError):  # A script may iterate its loader in another thread.
@@ -199,14 +137,6 @@ class Rank:
         log.debug("rank %d raised", self._assignment.rank, exc_info=error)
         trace = "".join(traceback.format_exception(error))
         self._send(protocol.Raised(code, summary, trace, fallback, self._files.paths))
-
-
-def _announced(stream: Iterator[Any], count: Callable[[Any], int]) -> Iterator[Any]:
-    while True:
-        try:
-            yield events.around(Listener.take_batch, stream.__next__, stream, count)
-        except StopIteration:
-            return
 
 
 def main() -> None:
@@ -233,7 +163,7 @@ def main() -> None:
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     children, deadline = multiprocessing.active_children(), time.monotonic() + _CHILDREN_END_S
     for child in children:
-        child.kill()  # On SIGTERM, each of Paddle's takes 10 MiB more to print its stack.
+        child.kill()  # On SIGTERM, each Paddle worker takes 10 MiB more to print its stack.
     for child in children:  # While they live, the clean-up copies each page that it touches.
         child.join(max(0.0, deadline - time.monotonic()))
     atexit._run_exitfuncs()

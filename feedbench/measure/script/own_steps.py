@@ -33,7 +33,7 @@ from feedbench.system.logs import tolerate
 
 _WARM_UP_STEPS = 3
 _ENOUGH = ((20, 4.0), (6, 10.0))  # Steps and seconds: either pair ends the steady steps.
-_LONGEST_STEADY_S = 20.0  # With what lies between epochs. After it, the steps alone count.
+_LONGEST_STEADY_S = 20.0  # After so long, enough steps end the phase however short they were.
 _AHEAD = 4, 64  # The fewest batches to read ahead, if they fit, and the most.
 _CACHED_S = 2.5
 _LEAST_CACHED_STEPS = 3
@@ -56,7 +56,7 @@ class OwnSteps:
         self._cycled_at: sites.Site | None = None
         self._taken_in_pass = self._untimed_passes = 0
         self._first_at = 0.0
-        self._cached: list[Trained] = []  # Of the batches now at hand.
+        self._cached: list[Trained] = []  # The steps on the batches that are now at hand.
         self._plan_file = Path(assignment.scratch, "read-ahead")
         self._supervisor: Connection | None = None
         self._recorder = probe.Recorder(assignment.scratch)
@@ -234,7 +234,7 @@ class OwnSteps:
         if self._ahead and not self._ended:  # The workers refill their buffers, and then rest.
             pace_s = (time.monotonic() - began) / len(self._ahead)
             time.sleep(min(_MOST_SETTLING_S, (2 * (self._loader.workers or 1) + 3) * pace_s))
-        self._untimed = len(self._ahead) // 4  # They fill any queue between here and the device.
+        self._untimed = len(self._ahead) // 4  # The first steps only fill the device's queue.
 
     def _end_cached_step(self) -> None:
         assert self._plan and self._returned_at

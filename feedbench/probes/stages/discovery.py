@@ -24,7 +24,7 @@ from feedbench.system.logs import tolerate
 
 _TRACED_SAMPLES = 16
 _CHEAP_S, _CHEAP_CALLS = 20e-6, 256  # Timing such a function would cost a good part of it.
-_SHORT_LIFE = 2  # Tasks. A closure that is made anew so often counts as its caller's.
+_SHORT_LIFE = 2  # A closure that lives for so few tasks is timed as part of its caller.
 _TIMING_SHARE, _MOST_SKIPPED = 0.005, 4
 _CALLED = ("__call__", "forward")
 _INDEXED = ("__getitem__", "__getitems__")
@@ -121,7 +121,7 @@ class _Track:
             return
         name, module = code.co_name, frame.f_globals.get("__name__", "")
         if code.co_flags & (inspect.CO_GENERATOR | inspect.CO_COROUTINE):
-            if is_own(code) and name not in _TRANSPARENT:  # Its body is what no stage claims.
+            if is_own(code) and name not in _TRANSPARENT:  # It gets the time that no stage claims.
                 self.root = place_of(code)._replace(kind="dataset")
         elif name in _CALLED + _INDEXED and code.co_argcount:
             owner = frame.f_locals.get(code.co_varnames[0])
@@ -132,7 +132,7 @@ class _Track:
         elif is_own(code) and name not in _TRANSPARENT[1:] and not name.startswith(("__", "<m")):
             self._functions[code] = place_of(code), frame.f_globals
             self._callers[code].add(_caller(frame))
-            return  # Who else calls it matters too.
+            return  # Not done: its other callers help to tell a stage from a helper.
         self._done.add(code)
 
     def _wrap_found(self) -> None:
@@ -152,7 +152,7 @@ class _Track:
         new = wanted.keys() - _settled
         _settled.update(new)
         found = [wanted[code][0] for code in new if _has_code(wanted[code][0], code)]
-        if nameless := new - {each.__code__ for each in found}:  # Closures take a search.
+        if nameless := new - {each.__code__ for each in found}:  # A closure has no name to look up.
             found += (each for each in gc.get_referrers(*nameless) if type(each) is FunctionType)
         for function in found:
             if function.__code__ in new and not wrapping.is_wrapped(function):

@@ -17,6 +17,7 @@ from feedbench.probes.stages.discovery import run_task
 from feedbench.system.imports import when_imported
 from feedbench.system.logs import tolerate
 
+_FETCH = "fetch"
 _COLLATE = StageKey("collate", kind="dataset")
 
 
@@ -46,8 +47,8 @@ class Stages(Probe):
             ForkingPickler.loads = staticmethod(getattr(loads, "__wrapped__", loads))
 
     def pass_begun(self, call: Call, loader: Loader) -> Any:
-        if self._is_in_worker:
-            return call()
+        if self._is_in_worker or ((task := timer.running()) and task.track == _FETCH):
+            return call()  # It is a loader inside a dataset, whose time is that dataset's.
         self.is_starting_workers = loader.workers_setting is not None
         if loader.dataset is not None:
             self._dataset = id(loader.dataset)
@@ -55,7 +56,7 @@ class Stages(Probe):
             iterator = call()
         finally:
             self.is_starting_workers = False
-        self._native = loader.native_tasks(iterator)
+        self._native = self._native or loader.native_tasks(iterator)
         return iterator
 
     def epoch_begun(self) -> None:
@@ -69,10 +70,10 @@ class Stages(Probe):
         return batch
 
     def fetch(self, call: Call, fetch: Fetch) -> Any:
-        return run_task("fetch", call) if self._dataset in (None, id(fetch.dataset)) else call()
+        return run_task(_FETCH, call) if self._dataset in (None, id(fetch.dataset)) else call()
 
     def collate(self, call: Call, function: Callable[..., Any], samples: int) -> Any:
-        if (task := timer.running()) and task.track == "fetch":
+        if (task := timer.running()) and task.track == _FETCH:
             task.samples = samples  # Nothing else shows how many a stream's batch has.
         code = getattr(getattr(function, "func", function), "__code__", None)
         is_own = code and discovery.is_own(code) and code.co_name != "<lambda>"

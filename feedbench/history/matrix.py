@@ -27,7 +27,9 @@ def pins(requirements: Mapping[str, str]) -> dict[str, str]:
 
 
 def create(folder: str, pinned: Mapping[str, str]) -> None:
-    paths = [*site.getsitepackages(), *[site.getusersitepackages()] * bool(site.ENABLE_USER_SITE)]
+    paths = site.getsitepackages()
+    if site.ENABLE_USER_SITE:
+        paths.append(site.getusersitepackages())
     try:
         venv.create(folder, symlinks=True, with_pip=True)
     except (SystemExit, subprocess.CalledProcessError):

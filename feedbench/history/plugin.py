@@ -71,7 +71,7 @@ def setup() -> None:
 def _run_rounds(benchmarks: Any, env: Any, **options: Any) -> Any:
     """Run a commit's rounds. asv calls this once for each round if it interleaves them."""
     has_last = 1 in (options.get("run_rounds") or [1])
-    os.environ[env_vars.PROFILE] = "1" * (has_last and isinstance(env, RunningPython))
+    os.environ[env_vars.PROFILE] = "1" if has_last and isinstance(env, RunningPython) else ""
     os.environ[env_vars.HELD_IN] = _held_in(options["results"].commit_hash)
     given = (options.get("extra_params") or {}).get("rounds")
     with _time_left.shown_for(benchmarks, given and int(given), bool(options.get("quick"))):

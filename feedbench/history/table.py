@@ -51,7 +51,7 @@ def _rows(
             for value, (_, show) in zip(values, _COLUMNS.values(), strict=True)
         ]
         cell = needs.get((suite, name := ast.literal_eval(reader), int(gpus)))
-        yield [name, gpus, *shown, "short of cores" * bool(cell and cell.short_of_cores)]
+        yield [name, gpus, *shown, "short of cores" if cell and cell.short_of_cores else ""]
 
 
 def main() -> None:

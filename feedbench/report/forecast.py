@@ -57,10 +57,9 @@ def rows(found: Forecast) -> Rows:
     for label, name, show, has in figures:
         if name in found.ranges:
             low, high = map(show, found.ranges[name])
-            spread = f" ({low} to {high})" * (low != high)
-            made.append(
-                (label, show(getattr(found, name)) + spread + (f", of {show(has)}" if has else ""))
-            )
+            spread = f" ({low} to {high})" if low != high else ""
+            out_of = f", of {show(has)}" if has else ""
+            made.append((label, show(getattr(found, name)) + spread + out_of))
     return [*made, ("it assumes", "; ".join(found.assumes))]
 
 

@@ -46,7 +46,7 @@ def headline(result: Result) -> str:
         f"steps take {duration(metrics.step_s)}"
     ]
     if metrics.break_even_step_s is not None:
-        bound = "at most " * capacity_is_the_instruments(result)
+        bound = "at most " if capacity_is_the_instruments(result) else ""
         parts.append(f"break-even step {bound}{duration(metrics.break_even_step_s)}")
     if metrics.cores_needed is not None:
         cores = counted(max(1, math.ceil(metrics.cores_needed)), "core")
@@ -85,15 +85,17 @@ def figures(result: Result) -> Rows:
         if m.loader_cost_s is not None:
             cached += f", so the loader costs {m.loader_cost_s * 1000:+,.1f} ms a step"
         rows.append(("cached step", cached))
-    for label, rate in (("training", m.samples_per_s), ("capacity", m.capacity_samples_per_s)):
-        if rate is not None:
-            bound = "at least " * (label == "capacity" and capacity_is_the_instruments(result))
-            text = f"{bound}{number(rate)} samples/s"
-            if label == "capacity" and not bound and rate < (m.samples_per_s or 0):
-                text += ", timed on other steps than training, which ran faster"
-            rows.append((label, text))
-        elif label == "capacity" and result.status == "ok":
-            rows.append((label, "not measured: run without --epochs, or with more of them"))
+    if m.samples_per_s is not None:
+        rows.append(("training", f"{number(m.samples_per_s)} samples/s"))
+    if (capacity := m.capacity_samples_per_s) is not None:
+        text = f"{number(capacity)} samples/s"
+        if capacity_is_the_instruments(result):
+            text = f"at least {text}"
+        elif capacity < (m.samples_per_s or 0):
+            text += ", timed on other steps than training, which ran faster"
+        rows.append(("capacity", text))
+    elif result.status == "ok":
+        rows.append(("capacity", "not measured: run without --epochs, or with more of them"))
     rows += _text_rows(m) + _request_rows(result)
     times = {
         "CPU a sample": m.cpu_s_per_sample,
@@ -109,7 +111,9 @@ def figures(result: Result) -> Rows:
         if m.baseline_memory_bytes is not None and m.added_memory_bytes is not None:
             above = size(m.added_memory_bytes)
             memory += f" ({above} above the {size(m.baseline_memory_bytes)} after imports)"
-        rows.append(("peak memory", memory + " on the fullest host" * (len(result.hosts) > 1)))
+        if len(result.hosts) > 1:
+            memory += " on the fullest host"
+        rows.append(("peak memory", memory))
     elif result.status == "ok":
         rows.append(("memory, CPU", "unavailable: they are read from Linux's /proc"))
     return rows + [row for host in result.hosts for row in _host_rows(result, host)]
@@ -169,7 +173,7 @@ def _host_rows(result: Result, host: Host) -> Rows:
         parts = [host.name]
         parts += [f"peak {size(host.peak_memory_bytes)}"] if host.peak_memory_bytes else []
         parts += [f"{duration(host.fetch_s)} to fetch a batch"] if host.fetch_s else []
-        parts += ["the slowest"] * (host.index == result.slowest_host)
+        parts += ["the slowest"] if host.index == result.slowest_host else []
         rows.append((f"host {host.index}", ", ".join(parts)))
     for use in host.gpus:
         facts = [use.gpu.name, f"driver {use.gpu.driver}"]

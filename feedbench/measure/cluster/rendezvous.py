@@ -40,7 +40,9 @@ def host_count(variables: Mapping[str, str] = os.environ) -> int:
         # A batch script has SLURM_NTASKS too, but is one process.
         in_step = "SLURM_STEP_ID" in variables and "SLURM_STEP_NUM_TASKS" not in variables
         is_first = number("SLURM_PROCID") == 0
-        slurm = ["SLURM_STEP_NUM_TASKS"] + ["SLURM_NTASKS"] * (in_step or not is_first)
+        slurm = ["SLURM_STEP_NUM_TASKS"]
+        if in_step or not is_first:
+            slurm.append("SLURM_NTASKS")
         if is_first and "SLURM_PTY_PORT" in variables:
             slurm = []  # Under `srun --pty`, only task 0 has the shell.
         hosts, task_counts = 1, [*slurm, "OMPI_COMM_WORLD_SIZE", "PMI_SIZE"]

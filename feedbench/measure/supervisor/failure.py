@@ -71,7 +71,7 @@ def raised(rank: int, report: Raised, batches: int, output: str) -> RunFailed:
             f"{units.counted(batches, 'step')}. --json FILE keeps the traceback."
         )
         if (shared := report.open_at_fork) and code == Code.LOADER_ERROR:
-            more = f" and {len(shared) - 1:,} more" * (len(shared) > 1)
+            more = f" and {len(shared) - 1:,} more" if len(shared) > 1 else ""
             message += (
                 f"\nIt opened {shared[0]}{more} before the workers were forked, so they share one "
                 "file position. If they read it, open it in each worker."

@@ -54,7 +54,7 @@ class Sampler:
     def read_now(self, settled: bool = False) -> Reading:
         """Return an exact reading outside the budget, for moments when nothing is being timed."""
         with self._lock:
-            for _ in range(_TRIES * procfs.AVAILABLE):
+            for _ in range(_TRIES if procfs.AVAILABLE else 0):
                 if self._read_exactly(settled, hurried=settled):
                     break
                 time.sleep(_TICK_S)

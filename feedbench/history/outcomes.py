@@ -11,7 +11,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from feedbench.history import at_commit, env_vars, needs_log, stage_log
+from feedbench.analysis import forecast
+from feedbench.history import at_commit, env_vars, sidecars
 from feedbench.measure import other_commit
 from feedbench.measure.other_commit import CommitLacksLoader
 from feedbench.model.errors import Unsupported, UsageError
@@ -29,10 +30,13 @@ def of_usual_launch(suite: str, target: str, options: Mapping[str, Any], profile
     with _noting_why_not() as outcome:
         result = at_commit.measure(target, options, speed)
         outcome.update(metrics=result.to_dict()["metrics"], host_s=speed.seconds)
-        needs_log.append(key := (suite, target, result.scenario.gpus), result)
+        key = suite, target, result.scenario.gpus
+        needs = sidecars.Needs(forecast.lacks_cores(result), forecast.needs([result]))
+        sidecars.append(sidecars.NEEDS, key, needs)
         if profiles:
             with tolerate(CommitLacksLoader, UsageError):  # The figures stand without it.
-                stage_log.append(key, at_commit.profile(target, options))
+                if stages := at_commit.profile(target, options):
+                    sidecars.append(sidecars.STAGES, key, stages[: sidecars.MOST_STAGES])
     return outcome
 
 

@@ -2,7 +2,7 @@
 
 Nothing is built or installed. That spares a second copy of the frameworks, and measures the very
 builds that the user trains with. Runs in asv's own process. Users' asv.conf.json files name this
-module, so it must not move.
+module, so it must not move. It imports `publisher` only so that asv finds it.
 """
 
 import atexit
@@ -20,14 +20,7 @@ from asv.results import Results
 
 import feedbench
 from feedbench.frameworks.registry import FRAMEWORKS
-from feedbench.history import (
-    env_vars,
-    launch_log,
-    matrix,
-    needs_log,
-    publisher,  # noqa: F401  (For asv.)
-    stage_log,
-)
+from feedbench.history import env_vars, matrix, publisher, sidecars  # noqa: F401
 from feedbench.history.launches import unavailable
 from feedbench.history.params import without_secrets
 from feedbench.history.time_left import TimeLeft
@@ -130,8 +123,7 @@ def _save_with_sidecars(results: Any, folder: str) -> None:
         file = Path(folder, results._filename)
         listing = "".join(f"{name}=={version}\n" for name, version in installed.items())
         write_atomically(file.with_suffix(".packages"), listing.encode())
-        for suffix in (launch_log.SUFFIX, needs_log.SUFFIX, stage_log.SUFFIX):
-            launch_log.move_beside(file, environment, results.commit_hash, suffix)
+        sidecars.move_beside(file, environment, results.commit_hash)
 
 
 def _frameworks(installed: dict[str, str]) -> dict[str, str]:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
-from feedbench.history import env_vars, launch_log
+from feedbench.history import env_vars, sidecars
 from feedbench.history.launches import Launches
 from feedbench.history.params import Target
 from feedbench.pipelines.catalog import REFERENCE_READERS
@@ -135,9 +135,8 @@ class Suite(abc.ABC):
     ) -> Sample:
         figure, host_s = self._launches(reader, gpus).next(metric)
         if host_s and metric != "peak_memory_bytes":
-            launch_log.append(
-                (f"{self._name()}.{track}", str(reader), gpus), (convert(figure), host_s)
-            )
+            key = f"{self._name()}.{track}", str(reader), gpus
+            sidecars.append(sidecars.LAUNCHES, key, convert(figure), host_s)
         # One sample a launch: steps of one launch are too alike to count as independent.
         return {"samples": [convert(figure)], "number": 1}
 

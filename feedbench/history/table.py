@@ -18,11 +18,13 @@ from asv.results import iter_results_for_machine_and_hash
 from rich import box
 from rich.table import Table
 
-from feedbench.history import needs_log, plugin
+from feedbench.history import plugin
 from feedbench.history.dashboard.project import PAGE
 from feedbench.history.dashboard.result_files import UNREADABLE, read_text
 from feedbench.history.launches import unavailable
+from feedbench.history.sidecars import NEEDS, Key, Needs, parse_needs
 from feedbench.model import units
+from feedbench.model.forecast import Need
 from feedbench.report import forecast
 from feedbench.report.terminal import console, plain, show_grid
 from feedbench.system.logs import tolerate
@@ -37,7 +39,7 @@ _COLUMNS: dict[str, tuple[str, Callable[[float], str]]] = {
 
 
 def _rows(
-    results: Any, suite: str, params: list[list[str]], needs: dict[needs_log.Key, needs_log.Needs]
+    results: Any, suite: str, params: list[list[str]], needs: dict[Key, Needs]
 ) -> Iterator[list[str]]:
     stored = set(results.get_all_result_keys())
     cells = list(itertools.product(*params))
@@ -52,6 +54,15 @@ def _rows(
         ]
         cell = needs.get((suite, name := ast.literal_eval(reader), int(gpus)))
         yield [name, gpus, *shown, "short of cores" if cell and cell.short_of_cores else ""]
+
+
+def _needs_by_reader(cells: dict[Key, Needs], suite: str) -> dict[str, list[Need]]:
+    """Return each reader's needs from its fewest GPUs, where ranks disturb each other least."""
+    found: dict[str, list[Need]] = {}
+    for (name, reader, _), cell in sorted(cells.items(), key=lambda item: item[0][2]):
+        if name == suite and cell.needs:
+            found.setdefault(reader, cell.needs)
+    return found
 
 
 def main() -> None:
@@ -70,8 +81,8 @@ def main() -> None:
             continue
         readers, needs = set(), {}
         with tolerate(*UNREADABLE):  # The dashboard says what is wrong with it.
-            sidecar = Path(conf.results_dir, results._filename).with_suffix(needs_log.SUFFIX)
-            needs = needs_log.parse(read_text(sidecar))
+            sidecar = Path(conf.results_dir, results._filename).with_suffix(NEEDS)
+            needs = parse_needs(read_text(sidecar))
         for suite, params in suites.items():
             if not any(key.startswith(f"{suite}.") for key in results.get_all_result_keys()):
                 continue
@@ -85,7 +96,7 @@ def main() -> None:
                 table.add_row(*map(plain, row))
             out.print()
             out.print(table)
-            if by_reader := needs_log.by_reader(needs, suite):
+            if by_reader := _needs_by_reader(needs, suite):
                 out.print(plain(forecast.NEEDS_TITLE))
                 show_grid(forecast.needs_table(by_reader), out)
         for reader in sorted(readers):

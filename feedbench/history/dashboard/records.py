@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from feedbench.history.needs_log import Needs
+from feedbench.history.sidecars import Needs
 from feedbench.model.result import Stage
 from feedbench.model.units import size
 

@@ -13,7 +13,7 @@ from typing import TypeVar
 from msgspec.structs import replace
 from packaging.utils import canonicalize_name
 
-from feedbench.history import launch_log, needs_log, stage_log
+from feedbench.history import sidecars
 from feedbench.history.dashboard import result_files
 from feedbench.history.dashboard.records import METRICS, Cell, Machine, Metric, Reading, Run, Setup
 from feedbench.history.dashboard.result_files import UNREADABLE, Benchmark, Row, cause_of
@@ -46,15 +46,15 @@ def read_runs(folder: Path) -> tuple[list[Run], list[str]]:
     runs = []
     for path, file, rows in parsed:
         packages = _sidecar(path.with_suffix(".packages"), _parse_packages, notes)
-        launches = _sidecar(path.with_suffix(launch_log.SUFFIX), launch_log.parse, notes)
-        needs = _sidecar(path.with_suffix(needs_log.SUFFIX), needs_log.parse, notes)
-        stages = _sidecar(path.with_suffix(stage_log.SUFFIX), stage_log.parse, notes)
+        launches = _sidecar(path.with_suffix(sidecars.LAUNCHES), sidecars.parse_launches, notes)
+        needs = _sidecar(path.with_suffix(sidecars.NEEDS), sidecars.parse_needs, notes)
+        stages = _sidecar(path.with_suffix(sidecars.STAGES), sidecars.parse_stages, notes)
         run = _with_needs(_run(file, rows, cells, packages, launches or {}), needs or {})
         runs.append(replace(run, stages=stages or {}))
     return [run for run in runs if run.readings], notes + cells.notes()
 
 
-def _with_needs(run: Run, needs: dict[needs_log.Key, needs_log.Needs]) -> Run:
+def _with_needs(run: Run, needs: dict[sidecars.Key, sidecars.Needs]) -> Run:
     keys = {
         cell: (cell.suite, cell.reader, cell.gpus or 0)
         for cell in (run.readings if needs else ())
@@ -162,7 +162,7 @@ def _run(
     rows: dict[str, Row],
     cells: _Cells,
     packages: dict[str, str] | None,
-    launches: dict[launch_log.Key, list[launch_log.Launch]],
+    launches: dict[sidecars.Key, list[sidecars.Launch]],
 ) -> Run:
     readings: dict[Cell, Reading] = {}
     for name, row in rows.items():

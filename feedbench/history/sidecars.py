@@ -1,0 +1,103 @@
+"""Keep what asv's results have no place for, in files beside them.
+
+asv's benchmark process appends to a log, and the plugin moves the lines beside the result file.
+Each line is a JSON list: the commit, the three parts of a `Key`, and then the values.
+"""
+
+import json
+import os
+import statistics
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta, Struct
+
+from feedbench.model.credentials import redacted
+from feedbench.model.files.atomic import write_atomically
+from feedbench.model.forecast import Need
+from feedbench.model.result import Stage
+
+LAUNCHES = ".launches"  # Each launch's value, with the host's speed.
+NEEDS = ".needs"  # What each cell would need to feed 1, 4 and 8 GPUs.
+STAGES = ".stages"  # Where a sample's time went.
+MOST_STAGES = 1000
+
+Key = tuple[str, str, int]  # The suite (in LAUNCHES, the benchmark), the reader and the GPU count.
+Launch = tuple[float, float]  # The value, and the seconds that the host took for fixed work.
+
+
+class Needs(Struct, frozen=True):
+    short_of_cores: bool
+    needs: Annotated[list[Need], Meta(max_length=16)]
+
+
+def append(suffix: str, key: Key, *values: object) -> None:
+    """Add a line for the sidecar with this suffix, to a log in the folder of asv's environment."""
+    if "ASV_ENV_DIR" in os.environ:
+        line = redacted(msgspec.to_builtins([*key, *values]))
+        with _log(os.environ["ASV_ENV_DIR"], suffix).open("a") as log:
+            print(json.dumps([os.environ.get("ASV_COMMIT", ""), *line]), file=log)
+
+
+def move_beside(result: Path, environment: str, commit: str) -> None:
+    for suffix in (LAUNCHES, NEEDS, STAGES):
+        log, sidecar = _log(environment, suffix), result.with_suffix(suffix)
+        if log.exists():
+            lines = [line for line in log.read_bytes().splitlines(True) if commit.encode() in line]
+            earlier = sidecar.read_bytes() if sidecar.exists() else b""
+            write_atomically(sidecar, earlier + b"".join(lines))
+            log.unlink()
+
+
+def parse_launches(text: str) -> dict[Key, list[Launch]]:
+    """Return the launches, oldest first, including those of earlier runs of the same commit."""
+    launches = defaultdict(list)
+    for key, [value, host_s] in _lines(text, tuple[str, str, str, int, float, float]):
+        if 0 < value < 1e100 and 0 < host_s < 1e100:
+            launches[key].append((value, host_s))
+    return launches
+
+
+def parse_needs(text: str) -> dict[Key, Needs]:
+    """Return each cell's launches as one: their median, and short of cores if most were."""
+    launches = defaultdict(list)
+    for key, [found] in _lines(text, tuple[str, str, str, int, Needs]):
+        if all(0 <= each.cores < 1e9 and 0 <= each.memory_bytes < 2**62 for each in found.needs):
+            launches[key].append(found)
+    return {key: _typical(found) for key, found in launches.items()}
+
+
+def parse_stages(text: str) -> dict[tuple[str, str], list[Stage]]:
+    """Return the newest profile of each suite and reader. A profile always runs a single rank."""
+    profiles = {}
+    shape = tuple[str, str, str, int, Annotated[list[Stage], Meta(max_length=MOST_STAGES)]]
+    for (suite, reader, _), [stages] in _lines(text, shape):
+        times = [each for one in stages for each in (one.cpu_s_per_sample, one.wait_s_per_sample)]
+        if all(0 <= each < 1e9 for each in times):
+            profiles[suite, reader] = stages
+    return profiles
+
+
+def _log(environment: str, suffix: str) -> Path:
+    return Path(environment, f"{suffix[1:]}.log")
+
+
+def _lines(text: str, shape: Any) -> Iterator[tuple[Key, list[Any]]]:
+    for line in filter(str.strip, text.splitlines()):
+        _, name, reader, gpus, *values = msgspec.convert(json.loads(line), shape)
+        yield (name, redacted(reader), gpus), values
+
+
+def _typical(launches: list[Needs]) -> Needs:
+    needs = [
+        Need(
+            same[0].gpus,
+            statistics.median(each.cores for each in same),
+            statistics.median_low(each.memory_bytes for each in same),
+        )
+        for same in zip(*(each.needs for each in launches if each.needs), strict=False)
+    ]
+    return Needs(2 * sum(each.short_of_cores for each in launches) >= len(launches), needs)

@@ -6,7 +6,7 @@ from collections import Counter
 from feedbench.model.credentials import redacted
 
 
-class Target(str):
+class RedactedTarget(str):
     """asv passes a parameter on as it is, and knows it everywhere else by its repr."""
 
     __slots__ = ()

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from feedbench.history import env_vars, sidecars
 from feedbench.history.launches import Launches
-from feedbench.history.params import Target
+from feedbench.history.params import RedactedTarget
 from feedbench.pipelines.catalog import REFERENCE_READERS
 
 Sample = dict[str, Any]
@@ -58,7 +58,7 @@ class Suite(abc.ABC):
         super().__init_subclass__(**keywords)
         match vars(cls).get("params"):
             case [[*targets], *others] if all(type(each) is str for each in targets):
-                cls.params = [[*map(Target, targets)], *others]
+                cls.params = [[*map(RedactedTarget, targets)], *others]
         given = getattr(cls, _RELATIVE, Suite)
         if getattr(given, "__module__", None) == __name__ and (counts := cls._gpu_counts()):
             setattr(cls, _RELATIVE, _relative_cpu_at(cls.params[0], min(counts)))

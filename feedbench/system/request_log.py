@@ -12,7 +12,7 @@ from feedbench.system.logs import tolerate
 VARIABLE = "FEEDBENCH_REQUEST_LOG"  # The folder. Without it, nothing is counted.
 
 
-class Totals(NamedTuple):
+class RequestTotals(NamedTuple):
     """`samples` are those that the requests served, which only a built-in reader knows."""
 
     requests: float = 0
@@ -22,13 +22,13 @@ class Totals(NamedTuple):
     samples: float = 0
 
 
-_LAYOUT = struct.Struct(f"{len(Totals._fields)}d")
+_LAYOUT = struct.Struct(f"{len(RequestTotals._fields)}d")
 _lock = threading.Lock()
 _own: mmap.mmap | None = None
 
 
 def add(*more: float) -> None:
-    """Add one value for each field of `Totals`."""
+    """Add one value for each field of `RequestTotals`."""
     global _own
     with _lock, tolerate(OSError):
         if _own is None and (folder := os.environ.get(VARIABLE)):
@@ -39,10 +39,10 @@ def add(*more: float) -> None:
             _LAYOUT.pack_into(_own, 0, *map(sum, zip(_LAYOUT.unpack(_own), more, strict=True)))
 
 
-def read(folder: str) -> Totals:
+def read(folder: str) -> RequestTotals:
     contents = [path.read_bytes() for path in Path(folder).glob("requests-*")]
     rows = [_LAYOUT.unpack_from(each) for each in contents if len(each) >= _LAYOUT.size]
-    return Totals(*map(sum, zip(*rows, strict=True)))
+    return RequestTotals(*map(sum, zip(*rows, strict=True)))
 
 
 def _start_afresh() -> None:

@@ -15,7 +15,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from feedbench.analysis.stats.student import critical_value
-from feedbench.history.dashboard.records import Metric, Reading
+from feedbench.history.dashboard.records import CellReading, Metric
 
 Floats = NDArray[np.float64]
 Cuts = NDArray[np.intp]  # Each is the index of the first result after a change.
@@ -49,7 +49,7 @@ class _Tests(NamedTuple):
 class ChangeSearch:
     """The change points of one series. `chance` is the false-alarm rate allowed at each place."""
 
-    def __init__(self, readings: Sequence[Reading], metric: Metric, chance: float) -> None:
+    def __init__(self, readings: Sequence[CellReading], metric: Metric, chance: float) -> None:
         self._metric, self._chance = metric, chance
         self._logs: Floats = np.log(
             np.array([_tested_value(each, metric) for each in readings], float)
@@ -193,7 +193,7 @@ class ChangeSearch:
         return _Tests(before, after, half_width, variance, strength)
 
 
-def _tested_value(reading: Reading, metric: Metric) -> float | None:
+def _tested_value(reading: CellReading, metric: Metric) -> float | None:
     """Return the value to test: a timing's lower quartile, as a busy host only adds time."""
     if metric.family == "speed" and reading.low is not None and reading.low > 0:
         return reading.low

@@ -13,9 +13,9 @@ from feedbench.history.dashboard.host_drift import at_usual_speed
 from feedbench.history.dashboard.records import (
     RELATIVE_CPU,
     Cell,
+    CellReading,
     Commit,
     History,
-    Reading,
     Run,
     Timeline,
 )
@@ -145,7 +145,7 @@ def package_changes(before: Run, after: Run) -> tuple[PackageChange, ...]:
     return tuple(each for each in changes if each.before != each.after)
 
 
-def has_value(reading: Reading) -> bool:
+def has_value(reading: CellReading) -> bool:
     """Whether the search for changes can use it."""
     return reading.value is not None and 1e-100 < reading.value < 1e100
 

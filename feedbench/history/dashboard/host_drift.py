@@ -10,7 +10,7 @@ from itertools import combinations, pairwise
 
 import numpy as np
 
-from feedbench.history.dashboard.records import Reading
+from feedbench.history.dashboard.records import CellReading
 
 _LEAST_HOST_DIFFERENCE = math.log(1.1)
 _LEAST_PAIRS = 10
@@ -18,7 +18,7 @@ _LAUNCHES_COMPARED = 7
 _STEEPEST = 4.0
 
 
-def at_usual_speed(readings: Sequence[Reading]) -> list[Reading]:
+def at_usual_speed(readings: Sequence[CellReading]) -> list[CellReading]:
     logs = [
         [(math.log(value), math.log(host)) for value, host in each.by_launch] for each in readings
     ]
@@ -40,7 +40,7 @@ def at_usual_speed(readings: Sequence[Reading]) -> list[Reading]:
     ]
 
 
-def _summary(logs: list[float]) -> Reading:
-    """Return a Reading with no quartiles: errors now go both ways, so the median is tested."""
+def _summary(logs: list[float]) -> CellReading:
+    """Return a CellReading with no quartiles: errors now go both ways, so the median is tested."""
     spread = float(np.std(logs, ddof=1)) if len(logs) > 1 else None
-    return Reading(math.exp(statistics.median(logs)), len(logs), spread=spread)
+    return CellReading(math.exp(statistics.median(logs)), len(logs), spread=spread)

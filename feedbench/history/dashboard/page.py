@@ -15,7 +15,7 @@ from plotly.offline import get_plotlyjs
 
 from feedbench.history.dashboard import change_text
 from feedbench.history.dashboard.changes import Change, Dashboard, Effect, package_changes
-from feedbench.history.dashboard.records import METRICS, Cell, History, Reading, Run, Timeline
+from feedbench.history.dashboard.records import METRICS, Cell, CellReading, History, Run, Timeline
 from feedbench.history.dashboard.sources import source_of
 from feedbench.report.forecast import NEEDS_TITLE, need
 
@@ -173,7 +173,7 @@ def _versions(run: Run) -> str:
     return ", ".join(map(" ".join, run.versions.items()))
 
 
-def _point(cell: Cell, reading: Reading | None) -> list[float] | str | None:
+def _point(cell: Cell, reading: CellReading | None) -> list[float] | str | None:
     """Return the median, the number of launches and, from two launches on, the quartiles."""
     if reading is None:
         return None

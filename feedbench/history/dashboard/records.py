@@ -94,7 +94,7 @@ class Cell(Struct, frozen=True, cache_hash=True):
         return self.benchmark.rpartition(".")[0]
 
 
-class Reading(Struct, frozen=True, gc=False):
+class CellReading(Struct, frozen=True, gc=False):
     """One cell's median over its launches: None if they failed, NaN if they were skipped."""
 
     value: float | None
@@ -114,7 +114,7 @@ class Run(Struct, frozen=True, eq=False):
     setup: Setup
     versions: dict[str, str]  # Python and asv's requirements.
     packages: dict[str, str] | None  # Everything installed, where that was recorded.
-    readings: dict[Cell, Reading]
+    readings: dict[Cell, CellReading]
     needs: dict[Cell, Needs] = {}  # For each cell of step time, where that was recorded.
     params: dict[str, str | int | float | None] = {}  # By which asv files it under a graph.
     stages: dict[tuple[str, str], list[Stage]] = {}  # By suite and reader, where recorded.

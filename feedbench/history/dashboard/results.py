@@ -15,7 +15,15 @@ from packaging.utils import canonicalize_name
 
 from feedbench.history import sidecars
 from feedbench.history.dashboard import result_files
-from feedbench.history.dashboard.records import METRICS, Cell, Machine, Metric, Reading, Run, Setup
+from feedbench.history.dashboard.records import (
+    METRICS,
+    Cell,
+    CellReading,
+    Machine,
+    Metric,
+    Run,
+    Setup,
+)
 from feedbench.history.dashboard.result_files import UNREADABLE, Benchmark, Row, cause_of
 from feedbench.model.units import counted
 
@@ -164,7 +172,7 @@ def _run(
     packages: dict[str, str] | None,
     launches: dict[sidecars.Key, list[sidecars.Launch]],
 ) -> Run:
-    readings: dict[Cell, Reading] = {}
+    readings: dict[Cell, CellReading] = {}
     for name, row in rows.items():
         if named := cells.of(name, row):
             nothing = [None] * len(named)
@@ -203,16 +211,16 @@ def _reading(
     high: float | None,
     least: float | None,
     most: float | None,
-) -> Reading:
-    """Return a Reading, with a launch's noise recovered from the statistics that asv stores."""
+) -> CellReading:
+    """Return a CellReading, with a launch's noise recovered from the statistics that asv stores."""
     if value is None or math.isinf(value):
-        return Reading(None)
+        return CellReading(None)
     if not launches or launches < 2 or math.isnan(value):
-        return Reading(value)
+        return CellReading(value)
     if low is None or high is None or not math.isfinite(high - low):
-        return Reading(value, launches)
+        return CellReading(value, launches)
     if value <= 0:
-        return Reading(value, launches, low, high)
+        return CellReading(value, launches, low, high)
     if samples and len(samples) == launches and min(samples) > 0:
         logs = [math.log(sample) for sample in samples]
         mean = sum(logs) / launches
@@ -222,7 +230,7 @@ def _reading(
         spread = (most - least) / _INTERVAL_WIDTHS[launches] / value
     else:
         spread = (high - low) / _quartile_width(launches) / value
-    return Reading(value, launches, low, high, spread if 0 <= spread < 1e6 else None)
+    return CellReading(value, launches, low, high, spread if 0 <= spread < 1e6 else None)
 
 
 @functools.cache

@@ -8,7 +8,7 @@ from feedbench.history.dashboard.changes import Change, Effect, has_value, packa
 from feedbench.history.dashboard.records import Cell, History, Run, Timeline
 
 
-class Source(Struct, frozen=True):
+class EffectSource(Struct, frozen=True):
     timeline: Timeline
     cell: Cell
     number: int  # Of the run, in the timeline.
@@ -18,14 +18,14 @@ class Source(Struct, frozen=True):
         return self.timeline.runs[self.number]
 
 
-def source_of(history: History, change: Change, effect: Effect) -> Source:
+def source_of(history: History, change: Change, effect: Effect) -> EffectSource:
     series = effect.benchmark, effect.reader, effect.gpus
     ends = change.previous.hash, change.commit.hash
     for timeline in history.timelines:
         if (timeline.machine, timeline.variant) != (effect.machine, effect.variant):
             continue
         results = [
-            Source(timeline, cell, number)
+            EffectSource(timeline, cell, number)
             for number, run in enumerate(timeline.runs)
             if run.commit in ends
             for cell, reading in run.readings.items()

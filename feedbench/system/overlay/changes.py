@@ -14,7 +14,7 @@ _MOST_IN_A_FOLDER = 1000
 _PYTHONS_OWN = re.compile(rb"/__pycache__|/pymp-\w{8}")  # Bytecode, and multiprocessing's sockets.
 
 
-class Change(NamedTuple):
+class FileChange(NamedTuple):
     path: str
     size: int  # Of what was written.
     existed: bool  # Whether it would have cost the user something that is there.
@@ -22,21 +22,21 @@ class Change(NamedTuple):
 
 
 class Changes(NamedTuple):
-    listed: list[Change]
+    listed: list[FileChange]
     too_large: dict[str, int]  # The size of each file that was opened only for reading, uncopied.
 
 
 def of(layer: Layer, writes: Writes, side: bytes) -> Changes:
     """`side` is the folder that holds every blob, also those from an earlier launch."""
-    found = {path: Change(os.fsdecode(path), 0, True) for path in writes.ignored}
+    found = {path: FileChange(os.fsdecode(path), 0, True) for path in writes.ignored}
     for path, entry in layer.changes():
         if not entry.is_unchanged_copy():
             size = _written(entry.source) if entry.source and entry.source.startswith(side) else 0
-            found[path] = Change(os.fsdecode(path), size, os.path.lexists(path), entry.made_at)
+            found[path] = FileChange(os.fsdecode(path), size, os.path.lexists(path), entry.made_at)
     for folder in [path for path, change in found.items() if change.existed]:
         if folder not in writes.ignored and not os.path.islink(folder):
             for path in islice(_files_in(folder), _MOST_IN_A_FOLDER):
-                found.setdefault(path, Change(os.fsdecode(path), 0, True))
+                found.setdefault(path, FileChange(os.fsdecode(path), 0, True))
     listed = [
         change
         for path, change in found.items()

@@ -17,7 +17,7 @@ _RELEASE = tuple(map(int, re.findall(r"\d+", platform.release())[:2]))
 _FAULT_BYTES = mmap.PAGESIZE if _RELEASE >= (5, 8) else mmap.PAGESIZE**2 // 8
 
 
-class Mark(NamedTuple):
+class Counters(NamedTuple):
     """The counters as an exact reading began, since it may miss what is copied meanwhile."""
 
     faults: dict[int, int]
@@ -52,10 +52,10 @@ class Copying:
         self.on_host = min(self.on_host, most)
         return most
 
-    def mark(self, pids: Iterable[int]) -> Mark:
-        return Mark(_faults_of(pids), self.on_host)
+    def mark(self, pids: Iterable[int]) -> Counters:
+        return Counters(_faults_of(pids), self.on_host)
 
-    def restart(self, mark: Mark, elsewhere: int) -> None:
+    def restart(self, mark: Counters, elsewhere: int) -> None:
         self._faults, self._elsewhere = mark.faults, elsewhere
         self.on_host = max(0, self.on_host - mark.on_host)
 

@@ -7,7 +7,7 @@ import pytest
 
 from feedbench.history.dashboard.change_points import ChangeSearch
 from feedbench.history.dashboard.host_drift import at_usual_speed
-from feedbench.history.dashboard.records import METRICS, Reading
+from feedbench.history.dashboard.records import METRICS, CellReading
 
 SLOW_SPELL = (1, 1, 1, 1.1, 1, 1, 1.3, 1.6, 1.7, 1.7, 1.6, 1.7)
 
@@ -20,7 +20,7 @@ def series(seed, follows, step_at):
         launches = tuple(
             (cost * host**follows * rng.lognormvariate(0, 0.03), host) for host in hosts
         )
-        yield Reading(statistics.median(value for value, _ in launches), 5, by_launch=launches)
+        yield CellReading(statistics.median(value for value, _ in launches), 5, by_launch=launches)
 
 
 @pytest.mark.parametrize("follows", [0, 0.5, 1, 1.8])
@@ -35,5 +35,5 @@ def test_only_the_commit_is_named_however_far_the_loader_follows_the_host(follow
 
 
 def test_results_with_no_record_of_the_host_are_left_alone():
-    readings = [Reading(1.0, 5, 0.9, 1.1, 0.1)] * 12
+    readings = [CellReading(1.0, 5, 0.9, 1.1, 0.1)] * 12
     assert at_usual_speed(readings) == readings

@@ -10,7 +10,7 @@ from feedbench.measure.supervisor.failure import users_line
 from feedbench.model.codes import Code
 from feedbench.model.findings import Finding
 from feedbench.model.units import MIB, counted, size
-from feedbench.system.overlay.changes import Change
+from feedbench.system.overlay.changes import FileChange
 from feedbench.system.overlay.writes import MOST_COPIED
 
 _MOST_IN_EVIDENCE, _MOST_IN_MESSAGE = 200, 5
@@ -46,13 +46,13 @@ class Names:
 
 
 def discarded(
-    changes: Sequence[Change], requests: Sequence[str], began: float, names: Names
+    changes: Sequence[FileChange], requests: Sequence[str], began: float, names: Names
 ) -> Finding | None:
     """`began` is when the first batch came. What was written before it may be a cache."""
     if not changes and not requests:
         return None
 
-    def importance(change: Change) -> tuple[bool, bool, int, str]:
+    def importance(change: FileChange) -> tuple[bool, bool, int, str]:
         return (
             not change.existed,
             os.path.isabs(names.short(change.path)),

@@ -4,13 +4,13 @@ from feedbench.measure.spec import LaunchSpec
 from feedbench.measure.supervisor.timing.lockstep import Step
 from feedbench.model.result import Requests
 from feedbench.system import request_log
-from feedbench.system.request_log import Totals
+from feedbench.system.request_log import RequestTotals
 
 
 class RequestCount:
     def __init__(self, spec: LaunchSpec) -> None:
         self._spec = spec
-        self._at_first_batch: Totals | None = None
+        self._at_first_batch: RequestTotals | None = None
 
     def note_batch(self) -> None:
         self._at_first_batch = self._at_first_batch or request_log.read(self._spec.scratch)
@@ -24,7 +24,10 @@ class RequestCount:
             return None
         if first and not scenario.reader and not scenario.epochs:
             # Workers are about as far ahead at the last batch as at the first.
-            totals, steps = Totals(*(b - a for a, b in zip(first, totals, strict=True))), steps[1:]
+            totals, steps = (
+                RequestTotals(*(b - a for a, b in zip(first, totals, strict=True))),
+                steps[1:],
+            )
         delivered = sum(step.samples for step in steps) // scenario.hosts
         served = int(totals.samples) if scenario.reader else delivered
         return Requests(

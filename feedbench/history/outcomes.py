@@ -22,8 +22,6 @@ from feedbench.system.speed.host_speed import HostSpeed
 
 Outcome = dict[str, Any]  # It has "metrics" and "host_s", or "skipped", or "failed".
 
-_MODULE = "feedbench.history.outcomes"
-
 
 def of_usual_launch(suite: str, target: str, options: Mapping[str, Any], profiles: bool) -> Outcome:
     options, speed = env_vars.options_for(env_vars.chosen_device(), options), HostSpeed()
@@ -66,7 +64,7 @@ def _by_that_commit(checkout: Path, target: str, options: Mapping[str, Any]) -> 
         return {"skipped": "this commit cannot measure relative CPU"}
     with Scratch() as scratch:
         saved = Path(scratch, "outcome.json")
-        words = _MODULE, str(saved), target, json.dumps(options, default=str)
+        words = "feedbench.history.outcomes", str(saved), target, json.dumps(options, default=str)
         output = other_commit.run_module(checkout, words, {"ASV_ENV_DIR": ""}, scratch, options)[1]
         outcome: Outcome = json.loads(saved.read_text()) if saved.exists() else {"failed": output}
     return outcome

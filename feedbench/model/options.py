@@ -19,16 +19,20 @@ Validator = Callable[[str, Any], Any]
 _FIELDS = "image mask label boxes box_classes audio rate text points features".split()
 
 
+def _as_given(label: str, value: Any) -> Any:
+    return value
+
+
 class Option(NamedTuple):
     help: str
     metavar: str | None
-    validate: Validator = lambda label, value: value
+    validate: Validator = _as_given
     positional: bool = False
 
 
-def option(default: Any, help: str, metavar: str = "", validate: Validator | None = None) -> Any:
+def option(default: Any, help: str, metavar: str = "", validate: Validator = _as_given) -> Any:
     """Return the field of a flag, which is named after it: `batch_size` is `--batch-size`."""
-    declared = Option(help, metavar, validate) if validate else Option(help, metavar)
+    declared = Option(help, metavar, validate)
     return dataclasses.field(default=default, metadata={"option": declared})
 
 

@@ -53,18 +53,17 @@ def over_time(
 def process_chart(series: Series) -> Chart:
     """Return a chart of each process's memory. Those of one name share a colour and a legend."""
     colours = colours_of(each.name for each in series.processes)
-    traces: list[dict[str, Any]] = []
-    for each in series.processes:
-        traces.append(
-            {
-                "name": escape(each.name, quote=False),
-                "hovertext": f"pid {each.pid}",
-                "mode": "lines",
-                "line": {"color": colours[each.name]},
-                "x": each.time_s,
-                "y": [value / MIB for value in each.bytes],
-            }
-        )
+    traces = [
+        {
+            "name": escape(each.name, quote=False),
+            "hovertext": f"pid {each.pid}",
+            "mode": "lines",
+            "line": {"color": colours[each.name]},
+            "x": each.time_s,
+            "y": [value / MIB for value in each.bytes],
+        }
+        for each in series.processes
+    ]
     marks = [(at, f"epoch {n}") for n, at in enumerate(series.epoch_starts_s[:_MOST_MARKS])]
     title = "Memory of each process"
     return {"title": title, "x": "seconds", "y": "MiB", "traces": traces, "marks": marks}

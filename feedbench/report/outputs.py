@@ -63,11 +63,12 @@ class Outputs:
         try:
             yield
         except BaseException:
-            with tolerate(OSError):
-                if self._save_at != saved_at and earlier is not None:
-                    write_atomically(path, earlier)
-                elif self._save_at != saved_at:
-                    path.resolve().unlink()
+            if self._save_at != saved_at:  # The block has saved.
+                with tolerate(OSError):
+                    if earlier is None:
+                        path.resolve().unlink()
+                    else:
+                        write_atomically(path, earlier)
             raise
 
     def deliver(

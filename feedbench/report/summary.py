@@ -66,7 +66,7 @@ def on_storage(scenario: Scenario) -> str:
 
 
 def gpus(scenario: Scenario) -> str:
-    if scenario.device == "own":
+    if scenario.script_trains:
         return "the script's own"
     kind = {"emulated": "emulated GPU", "cpu": "CPU stand-in", "cuda": "real GPU"}[scenario.device]
     hosts = f" on each of {scenario.hosts} hosts" if scenario.hosts > 1 else ""
@@ -220,7 +220,7 @@ def conditions(result: Result) -> Rows:
 
 
 def device(scenario: Scenario) -> str:
-    if scenario.device == "own":
+    if scenario.script_trains:
         return "with its own model"
     words = f"{scenario.feed} feed"
     if scenario.device != "emulated":

@@ -195,14 +195,11 @@ def progress_display() -> Iterator[OnProgress]:
     with err.status("starting", refresh_per_second=4) as status:
 
         def update(progress: Progress) -> None:
+            phase, done = progress.phase, progress.done
             parts = [progress.launch] if progress.launch else []
-            parts += [_ACTIVITIES.get(progress.phase, progress.phase)]
-            count = (
-                f"{progress.done:,} so far"
-                if progress.phase in _COUNTED
-                else counted(progress.done, "step")
-            )
-            parts += [count] if progress.done else []
+            parts.append(_ACTIVITIES.get(phase, phase))
+            if done:
+                parts.append(f"{done:,} so far" if phase in _COUNTED else counted(done, "step"))
             parts += [size(progress.memory_bytes)] if progress.memory_bytes else []
             status.update(plain(", ".join(parts)))
 

@@ -9,7 +9,6 @@ from typing import Any
 def call_in_each(function: Callable[..., object], *arguments: object) -> None:
     """Have each new worker, and each of theirs, call it. A spawned one imports it by its name."""
     hook = _Hook(function, arguments)
-    os.register_at_fork(after_in_child=lambda: function(*arguments))
     # A new Process copies this, and spawn and forkserver send it along as a pickle.
     multiprocessing.current_process()._config[function.__name__] = hook  # type: ignore[attr-defined]
 
@@ -17,6 +16,7 @@ def call_in_each(function: Callable[..., object], *arguments: object) -> None:
 class _Hook:
     def __init__(self, function: Callable[..., object], arguments: tuple[object, ...]) -> None:
         self._call = function, arguments
+        os.register_at_fork(after_in_child=lambda: function(*arguments))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _arrive, self._call
@@ -24,5 +24,4 @@ class _Hook:
 
 def _arrive(function: Callable[..., object], arguments: tuple[object, ...]) -> _Hook:
     function(*arguments)
-    os.register_at_fork(after_in_child=lambda: function(*arguments))
     return _Hook(function, arguments)

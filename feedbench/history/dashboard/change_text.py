@@ -46,9 +46,7 @@ def failures(history: History) -> list[str]:
                     del since[cell]
         for commit in dict.fromkeys(since.values()):
             cells = (cell for cell in since if since[cell] == commit)
-            names = sorted(
-                {_joined(each.workload, each.reader, _gpus(each.gpus)) for each in cells}
-            )
+            names = sorted(set(map(_series_name, cells)))
             more = f"; and {len(names) - 3} more" if len(names) > 3 else ""
             where = _joined(timeline.machine, timeline.variant)
             said.append(f"Failing since {commit:.8} on {where}: {'; '.join(names[:3])}{more}.")
@@ -109,7 +107,7 @@ def stages(change: Change) -> list[str]:
 
 def series(effect: Effect, with_machine: bool) -> str:
     machine = effect.machine if with_machine else ""
-    return _joined(effect.workload, effect.reader, _gpus(effect.gpus), effect.variant, machine)
+    return _joined(_series_name(effect), effect.variant, machine)
 
 
 def percent(ratio: float) -> str:
@@ -156,8 +154,8 @@ def _amount(value: float, unit: str) -> str:
     return size(value) if unit == "bytes" else f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
-def _gpus(count: int | None) -> str:
-    return "" if count is None else counted(count, "GPU")
+def _series_name(of: Cell | Effect) -> str:
+    return _joined(of.workload, of.reader, "" if of.gpus is None else counted(of.gpus, "GPU"))
 
 
 def _joined(*parts: str) -> str:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import astuple
 
 from feedbench.analysis.stage_changes import slower_stages
 from feedbench.history.dashboard.change_points import ChangePoint, ChangeSearch
@@ -245,10 +246,10 @@ def _effect(candidate: _Candidate, cause: Cause) -> Effect:
 
 
 def _moved_stages(series: _Series, cut: int, cost: float) -> tuple[StageChange, ...]:
-    key = series.cell.suite, series.cell.reader
-    before, after = (run.stages.get(key, []) for run in series.runs[cut - 1 : cut + 1])
     if series.cell.metric.family != "speed":
         return ()
+    key = series.cell.suite, series.cell.reader
+    before, after = (run.stages.get(key, []) for run in series.runs[cut - 1 : cut + 1])
     if cost > 1:
         return tuple(slower_stages(before, after, cost - 1))
     undone = slower_stages(after, before, 1 / cost - 1)
@@ -265,10 +266,7 @@ def _change(cause: Cause, effects: list[Effect], plausible: list[Cause]) -> Chan
     # The first batch is paid for once, so however much it moved, it does not lead.
     effects = sorted(effects, key=lambda each: (each.metric == "first_batch_s", -_size(each)))
     return Change(
-        cause.commit,
-        cause.previous,
-        cause.commits,
-        cause.packages,
+        *astuple(cause),
         verdict="mixed" if worse and better else "regression" if worse else "improvement",
         effects=effects,
         alternatives=[each for each in plausible if each != cause],

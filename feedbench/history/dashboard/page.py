@@ -80,31 +80,27 @@ def _data(history: History, found: Dashboard) -> dict[str, Any]:
     for change in found.changes:
         for each in change.effects:
             source = source_of(history, change, each)
+            size = change_text.percent(each.ratio)
             marks[source.timeline, source.cell].append(
-                {
-                    "run": source.number,
-                    "ratio": each.ratio,
-                    "verdict": each.verdict,
-                    "size": change_text.percent(each.ratio),
-                }
+                {"run": source.number, "ratio": each.ratio, "verdict": each.verdict, "size": size}
             )
     metrics = {metric: number for number, metric in enumerate(METRICS.values())}
     series = []
     for number, timeline in enumerate(history.timelines):
         runs = timeline.runs + timeline.off_branch
-        for cell in dict.fromkeys(cell for run in runs for cell in run.readings):
-            series.append(
-                {
-                    "timeline": number,
-                    "workload": cell.workload,
-                    "reader": cell.reader,
-                    "gpus": cell.gpus,
-                    "metric": metrics.setdefault(cell.metric, len(metrics)),
-                    "points": [_point(cell, run.readings.get(cell)) for run in runs],
-                    "steps": marks[timeline, cell],
-                    "needs": _needs(cell, runs),
-                }
-            )
+        series += [
+            {
+                "timeline": number,
+                "workload": cell.workload,
+                "reader": cell.reader,
+                "gpus": cell.gpus,
+                "metric": metrics.setdefault(cell.metric, len(metrics)),
+                "points": [_point(cell, run.readings.get(cell)) for run in runs],
+                "steps": marks[timeline, cell],
+                "needs": _needs(cell, runs),
+            }
+            for cell in dict.fromkeys(cell for run in runs for cell in run.readings)
+        ]
     return {
         "branch": history.branch,
         "commits": [

@@ -36,7 +36,7 @@ class RankProcess:
         with self.log.open("rb") as log:
             log.seek(max(0, self.log.stat().st_size - 2 * _LOG_TAIL_BYTES))
             text = log.read().decode(errors="replace")
-        # Before any cut, after which the rest of a secret would not be known for one.
+        # Redact before cutting, since half of a secret would not be recognised.
         return redacted(text, in_environment())[-_LOG_TAIL_BYTES:]
 
     def stack(self, pid: int) -> str:

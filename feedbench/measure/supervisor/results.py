@@ -135,9 +135,9 @@ def build(spec: LaunchSpec, measured: Measurements, findings: list[Finding]) -> 
 
 def _request_figures(hosts: list[Host]) -> metrics.Figures:
     seen = [astuple(host.requests) for host in hosts if host.requests]
-    count, size, seconds, wait_s, samples, delivered = map(
-        sum, zip(*seen or [(0,) * 6], strict=True)
-    )
+    if not seen:
+        return {}
+    count, size, seconds, wait_s, samples, delivered = map(sum, zip(*seen, strict=True))
     if not samples or not delivered:
         return {}
     return {

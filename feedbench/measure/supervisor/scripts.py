@@ -33,17 +33,10 @@ def record(lockstep: Lockstep, report: Trained) -> None:
     wait_s = lockstep.awake_s(report.at - report.wait_s, report.at)
     times = started, max(0.0, compute_s), max(0.0, wait_s)
     epoch = len(lockstep.epoch_starts) - 1
-    lockstep.steps.append(
-        Step(
-            report.phase,
-            epoch,
-            opens_epoch,
-            *times,
-            report.samples,
-            (wait_s,),
-            tokens=report.tokens,
-        )
+    step = Step(
+        report.phase, epoch, opens_epoch, *times, report.samples, (wait_s,), tokens=report.tokens
     )
+    lockstep.steps.append(step)
 
 
 def write_room(scratch: str, free_bytes: int) -> None:
@@ -65,10 +58,9 @@ def windows(lockstep: Lockstep) -> dict[str, Window]:
     lockstep.step_time = statistics.fmean(step.duration for step in cached)
     start, stop = steady[0], min(steady[-1] + 1, drain[0])
     longest = max(range(start, stop), key=lambda at: steps[at].compute_s)
-    if stop - start >= pace.MIN_STEPS and steps[longest].compute_s > 0.3 * pace.seconds(
-        steps[start:stop]
-    ):
-        # It compiled, evaluated or saved once, so take the longer side.
+    total_s = pace.seconds(steps[start:stop])
+    if stop - start >= pace.MIN_STEPS and steps[longest].compute_s > 0.3 * total_s:
+        # The script compiled, evaluated or saved in that step, so keep the longer side of it.
         start, stop = (longest + 1, stop) if stop - longest > longest - start else (start, longest)
     start += pace.after_running_dry(steps[start:stop]).start
     kept = pace.whole_bursts(steps[start:stop])
@@ -86,9 +78,7 @@ def windows(lockstep: Lockstep) -> dict[str, Window]:
 
 def _notes(scratch: str) -> dict[str, list[str]]:
     notes: dict[str, list[str]] = defaultdict(list)
-    for line in (
-        (procfs.read(str(Path(scratch, NOTES))) or b"").decode(errors="replace").splitlines()
-    ):
+    for line in (procfs.read(f"{scratch}/{NOTES}") or b"").decode(errors="replace").splitlines():
         kind, _, text = line.partition(" ")
         notes[kind].append(text)
     return notes
@@ -137,9 +127,7 @@ def _with_no_loader(scratch: str) -> str:
 
 def _tail(output: str) -> str:
     lines = [line.rpartition("\r")[2][:300] for line in output.rstrip().split("\n")[-_TAIL_LINES:]]
-    return (
-        "\nIts output ends:\n" + "\n".join(f"  {line}" for line in lines) if output.strip() else ""
-    )
+    return "\n  ".join(["\nIts output ends:", *lines]) if output.strip() else ""
 
 
 def ended(

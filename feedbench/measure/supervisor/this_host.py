@@ -84,9 +84,9 @@ class ThisHost:
                 [timed[name] for name in ("steady", "capacity") if name in timed]
             )
             more["drain_cpu"] = self._cpus.use([timed["capacity"]] if "capacity" in timed else [])
-        if timed is not None and self._read_before and (after := self.tree.bytes_read()):
-            read, stored = (max(0, b - a) for a, b in zip(self._read_before, after, strict=True))
-            more |= {"read_bytes": read, "storage_read_bytes": stored}
+            if (before := self._read_before) and (after := self.tree.bytes_read()):
+                read, stored = (max(0, b - a) for a, b in zip(before, after, strict=True))
+                more |= {"read_bytes": read, "storage_read_bytes": stored}
         return Host(
             index=self._spec.cluster.index,
             name=platform.node(),

@@ -11,6 +11,7 @@ from feedbench.measure import protocol
 from feedbench.measure.protocol import CachedStep, Finished, Ready, Trained, WorkerEnded
 from feedbench.measure.spec import LaunchSpec
 from feedbench.measure.supervisor import deaths, failure, scripts
+from feedbench.measure.supervisor.failure import RunFailed
 from feedbench.measure.supervisor.ranks import Ranks
 from feedbench.measure.supervisor.sampling.sampler import Sampler
 from feedbench.measure.supervisor.sampling.suspensions import Suspensions
@@ -69,16 +70,16 @@ class Watchdog:
             if waited_s > limit_s and not is_extended and scripts.has_made_loader(scratch):
                 limit_s, is_extended = 5 * limit_s, True
             if waited_s > limit_s:
-                raise scripts.timed_out(
-                    scenario, scratch, waited_s, self._ranks.members[min(late)].output()
-                )
+                output = self._ranks.members[min(late)].output()
+                raise scripts.timed_out(scenario, scratch, waited_s, output)
 
     def gather(self, due: float, limit_s: float) -> list[Any]:
         """Return each rank's next report. The wait counts towards `limit_s` only from `due`."""
         ranks = self._ranks.members
         self._await(lambda: [r for r in ranks if not self._inboxes[r]], due, limit_s)
         reports = [self._inboxes[rank].popleft() for rank in ranks]
-        self._steps += isinstance(reports[0], Ready | Trained)
+        if isinstance(reports[0], Ready | Trained):
+            self._steps += 1
         return reports
 
     def idle(self, seconds: float) -> None:
@@ -91,19 +92,18 @@ class Watchdog:
         self._on_check()
         if self._sampler.error:
             raise self._sampler.error
-        if used := self._sampler.over_limit:
-            explicit = self._spec.scenario.memory_limit is not None
-            raise failure.RunFailed.of(deaths.over_limit(used, self._sampler.limit, explicit))
         scenario, scratch = self._spec.scenario, self._spec.scratch
+        if used := self._sampler.over_limit:
+            explicit = scenario.memory_limit is not None
+            raise RunFailed.of(deaths.over_limit(used, self._sampler.limit, explicit))
         if scenario.command and (stop := scripts.asked_to_stop(scenario, scratch, self._steps)):
             raise stop
         for rank, member in self._ranks.members.items():
             if (status := member.process.poll()) is not None:
-                if self._spec.scenario.command and status >= 0:
+                if scenario.command and status >= 0:
                     steps = self._steps if rank in self._ranks.scripts else None
-                    spec, output = self._spec, member.output()
-                    raise scripts.ended(spec.scenario, spec.scratch, status, steps, output)
-                raise self._death(f"Rank {rank}", rank, WorkerEnded(member.process.pid, status))
+                    raise scripts.ended(scenario, scratch, status, steps, member.output())
+                raise self._death(rank, WorkerEnded(member.process.pid, status))
 
     def check_workers(self) -> None:
         """Raise if a worker has died that no step has missed yet, as buffers can hide for long."""
@@ -116,7 +116,7 @@ class Watchdog:
                 is_worker = procfs.read(f"/proc/{pid}/comm") == name
                 was_killed = status < 0 and status != -signal.SIGPIPE
                 if (is_worker or was_killed) and pid not in self._dismissed:
-                    raise self._death(f"A worker of rank {rank}", rank, WorkerEnded(pid, status))
+                    raise self._death(rank, WorkerEnded(pid, status))
 
     def _await(self, missing: Callable[[], list[int]], due: float, limit_s: float) -> None:
         due = max(due, time.monotonic())
@@ -141,8 +141,7 @@ class Watchdog:
         group = member.process.pid
         statuses = procfs.statuses(self._tree.pids())
         workers = sorted(pid for pid, found in statuses.items() if found.group == group != pid)
-        pids = [group, *workers[:_MOST_STACKS]]
-        return {pid: member.stack(pid) for pid in pids}
+        return {pid: member.stack(pid) for pid in [group, *workers[:_MOST_STACKS]]}
 
     def listen(self, timeout: float = 0.0) -> None:
         for rank, message in self._ranks.receive(timeout):
@@ -157,13 +156,13 @@ class Watchdog:
             elif isinstance(message, protocol.WorkerDismissed):
                 self._dismissed.add(message.pid)
             elif isinstance(message, WorkerEnded):
-                raise self._death(f"A worker of rank {rank}", rank, message)
+                raise self._death(rank, message)
             else:
                 raise self._explain(rank, message)
         if time.monotonic() >= self._next_check:
             self.check()
 
-    def _explain(self, rank: int, report: protocol.Raised) -> failure.RunFailed:
+    def _explain(self, rank: int, report: protocol.Raised) -> RunFailed:
         """Return the failure behind an exception, which may only follow from a process's death."""
         time.sleep(0.2)  # A dying process closes its pipes before it has an exit status.
         self.check()
@@ -171,29 +170,31 @@ class Watchdog:
             return death
         for owner, message in self._ranks.receive(0):  # A loader's own thread may have reaped it.
             if isinstance(message, WorkerEnded):
-                return self._death(f"A worker of rank {owner}", owner, message)
+                return self._death(owner, message)
         if mentions_full_disk(report.error) and (full := failure.disk_full(self._spec.scratch)):
             return full
         space = segments.space()
         to_blame = space and (space[1] < 0.1 * space[0] or _NO_ROOM.search(report.traceback))
         if space and to_blame and "No space left" in report.error:
-            return failure.RunFailed.of(deaths.shm_full(space[0], output=report.traceback))
+            return RunFailed.of(deaths.shm_full(space[0], output=report.traceback))
         return failure.raised(rank, report, self._steps, self._ranks.members[rank].output())
 
-    def _dead_worker(self, rank: int, only_fatal: bool) -> failure.RunFailed | None:
+    def _dead_worker(self, rank: int, only_fatal: bool) -> RunFailed | None:
         group = self._ranks.members[rank].process.pid
         zombies = self._tree.zombies(group).items()
         dead = [WorkerEnded(pid, status) for pid, status in zombies if pid not in self._dismissed]
         for end in sorted(dead, key=lambda each: not deaths.is_fatal(each.status)):
             if deaths.is_fatal(end.status) or not only_fatal:
-                return self._death(f"A worker of rank {rank}", rank, end)
+                return self._death(rank, end)
         return None
 
-    def _death(self, who: str, rank: int, end: WorkerEnded) -> failure.RunFailed:
+    def _death(self, rank: int, end: WorkerEnded) -> RunFailed:
         before, now = self._oom_kills, Cgroup().oom_kills()
         rose = None if before is None or now is None else now > before
         oom_kill = end.status == -signal.SIGKILL and rose
         # Only a bus error leaves /dev/shm in doubt: a rank reports the exceptions itself.
         shm = segments.space() if end.status == -signal.SIGBUS else None
         death = deaths.Death(time.monotonic(), end.pid, "", end.status, oom_kill, shm)
-        return failure.ended(who, death, self._sampler.peak, self._ranks.members[rank].output())
+        member = self._ranks.members[rank]
+        who = f"Rank {rank}" if end.pid == member.process.pid else f"A worker of rank {rank}"
+        return failure.ended(who, death, self._sampler.peak, member.output())

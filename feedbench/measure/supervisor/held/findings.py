@@ -53,21 +53,16 @@ def discarded(
         return None
 
     def importance(change: FileChange) -> tuple[bool, bool, int, str]:
-        return (
-            not change.existed,
-            os.path.isabs(names.short(change.path)),
-            -change.size,
-            change.path,
-        )
+        is_elsewhere = os.path.isabs(names.short(change.path))
+        return not change.existed, is_elsewhere, -change.size, change.path
 
     paths = [each.path for each in sorted(changes, key=importance)]
     said = []
     if paths:
-        shown = _listed([names.short(each) for each in paths[:_MOST_IN_MESSAGE]], len(paths))
+        shown = _listed([*map(names.short, paths)])
         said.append(f"It tried to change {shown}. Nothing was kept: your files are as they were.")
     if requests:
-        shown = _listed(requests[:_MOST_IN_MESSAGE], len(requests))
-        said.append(f"These were not sent, and got a made-up answer: {shown}.")
+        said.append(f"These were not sent, and got a made-up answer: {_listed(requests)}.")
     early = [each for each in changes if not each.existed and each.made_at < began]
     if is_large := (cached := sum(each.size for each in early)) >= _LARGE_CACHE:
         folder = os.path.dirname(max(early, key=lambda each: each.size).path)
@@ -86,9 +81,9 @@ def discarded(
     return Finding(Code.WRITES_DISCARDED, "warning" if is_large else "info", message, evidence)
 
 
-def _listed(first: Sequence[str], count: int) -> str:
-    more = f" and {count - len(first):,} more" if count > len(first) else ""
-    return ", ".join(first) + more
+def _listed(items: Sequence[str]) -> str:
+    shown, rest = items[:_MOST_IN_MESSAGE], items[_MOST_IN_MESSAGE:]
+    return ", ".join(shown) + (f" and {len(rest):,} more" if rest else "")
 
 
 def too_large(

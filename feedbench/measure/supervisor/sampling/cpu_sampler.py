@@ -40,14 +40,14 @@ class CpuSampler:
         self._tree = tree
         self._ranks = ranks
         self._suspensions = suspensions
-        self._least_s = 0.0
+        self._budget = CpuBudget(_SHARE, _CREDIT_S, most_s=2.0)
         self._last: _Counters | None = None
         self._intervals: list[tuple[Span, CpuUse]] = []
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, daemon=True)
 
     def start(self, least_s: float = 0.1) -> None:
-        self._least_s = least_s
+        self._budget.least_s = least_s
         if procfs.AVAILABLE:
             self._thread.start()
 
@@ -64,11 +64,10 @@ class CpuSampler:
         return CpuUse(*(round(max(0.0, mean), 3) for mean in means))
 
     def _run(self) -> None:
-        budget = CpuBudget(_SHARE, _CREDIT_S, least_s=self._least_s, most_s=2.0)
-        while not self._stopping.wait(budget.due_at - time.monotonic()):
+        while not self._stopping.wait(self._budget.due_at - time.monotonic()):
             began = time.thread_time()
             self._sample()
-            budget.charge(began)
+            self._budget.charge(began)
         self._sample()
 
     def _sample(self) -> None:

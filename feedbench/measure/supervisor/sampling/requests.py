@@ -30,11 +30,5 @@ class RequestCount:
             )
         delivered = sum(step.samples for step in steps) // scenario.hosts
         served = int(totals.samples) if scenario.reader else delivered
-        return Requests(
-            int(totals.requests),
-            int(totals.bytes),
-            totals.request_s,
-            totals.wait_s,
-            served,
-            delivered,
-        )
+        count, size = int(totals.requests), int(totals.bytes)
+        return Requests(count, size, totals.request_s, totals.wait_s, served, delivered)

@@ -79,7 +79,7 @@ class Lockstep:
         """Release the ranks together, and take their first batches."""
         self.launched = self._latest_start = self.hosts.now()
         self.cpu_at_launch = self.hosts.cpu_seconds()
-        for _ in ("start", "the device is free for the first batch"):
+        for _ in range(2):  # The first starts the ranks. The second frees the device for a batch.
             self.hosts.send(Schedule(0.0, 0.0, 0.0, 0.0))
         return self._record("first", "first", self.hosts.gather(self.launched, first=True))
 

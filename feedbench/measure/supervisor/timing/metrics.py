@@ -35,9 +35,8 @@ def timing(lockstep: Lockstep, windows: Mapping[str, Window], late_import_cpu_s:
 
 def _tokens(steps: list[Step], steady: list[Step], samples_per_s: float | None) -> Figures:
     counts = [step.tokens for step in steps if step.tokens]
-    if not all(step.tokens for step in steady or steps) or not (
-        places := sum(each[1] for each in counts)
-    ):
+    places = sum(each[1] for each in counts)
+    if not places or not all(step.tokens for step in steady or steps):
         return {}
     tokens = sum(each[0] for each in counts)
     figures: Figures = {

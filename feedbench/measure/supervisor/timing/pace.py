@@ -8,6 +8,7 @@ from feedbench.measure.supervisor.timing.lockstep import Step
 
 MIN_STEPS = 8
 _NOISE_S = 0.0002
+_BLOCKS = 4
 
 
 def seconds(steps: Sequence[Step]) -> float:
@@ -63,8 +64,8 @@ def has_slowed(earlier: Sequence[Step], later: Sequence[Step]) -> bool:
     return mean(later) > 1.25 * mean(earlier) + _NOISE_S
 
 
-def relative_error(steps: Sequence[Step], blocks: int = 4) -> float:
+def relative_error(steps: Sequence[Step]) -> float:
     """Return the mean step's relative standard error, from blocks since steps are correlated."""
-    size = len(steps) // blocks
-    means = [mean(steps[block * size : (block + 1) * size]) for block in range(blocks)]
-    return statistics.stdev(means) / blocks**0.5 / (statistics.fmean(means) or 1)
+    size = len(steps) // _BLOCKS
+    means = [mean(steps[block * size : (block + 1) * size]) for block in range(_BLOCKS)]
+    return statistics.stdev(means) / _BLOCKS**0.5 / (statistics.fmean(means) or 1)

@@ -18,7 +18,7 @@ def main() -> None:
         # A watched job inherits which signals are ignored, and a handler here would reset that.
         if sys.argv[1:2] != ["watch"]:
             _interrupt_once(received)
-        # Not at the top: Ctrl-C may come while it loads.
+        # Imported here, so that Ctrl-C during the import is already handled.
         from feedbench.cli.app import app, with_script_target
 
         app(with_script_target(sys.argv[1:]), prog_name="feedbench")
@@ -51,7 +51,8 @@ def _interrupt_once(received: list[int]) -> None:
 
     sys.unraisablehook = send_again
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # As by nohup.
+        # Under nohup, SIGHUP must stay ignored.
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, interrupt)
 
 

@@ -64,7 +64,7 @@ def measure_relative_cpu(target: str, options: Mapping[str, Any]) -> float | Non
 
 
 def profile(target: str, options: Mapping[str, Any]) -> list[Stage]:
-    """Return the stages of a user's loader. A reader's would be today's, whatever the commit."""
+    """Return a user's loader's stages. A built-in reader would run today's code, so has none."""
     if _is_reader(target):
         return []
     with (
@@ -117,7 +117,7 @@ def _checkout() -> Path | None:
 
 @contextlib.contextmanager
 def _checked_out(target: str, options: Mapping[str, Any]) -> Iterator[tuple[Scenario, LaunchEnv]]:
-    """Yield what runs the commit's code, in the commit's folder."""
+    """Enter the commit's folder, and yield the Scenario and environment that run its code."""
     home, checkout = _home(), _checkout()
     if not checkout:
         with contextlib.chdir(home):

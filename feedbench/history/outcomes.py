@@ -32,7 +32,7 @@ def of_usual_launch(suite: str, target: str, options: Mapping[str, Any], profile
         needs = sidecars.Needs(forecast.lacks_cores(result), forecast.needs([result]))
         sidecars.append(sidecars.NEEDS, key, needs)
         if profiles:
-            with tolerate(CommitLacksLoader, UsageError):  # The figures stand without it.
+            with tolerate(CommitLacksLoader, UsageError):  # The figures need no profile.
                 if stages := at_commit.profile(target, options):
                     sidecars.append(sidecars.STAGES, key, stages[: sidecars.MOST_STAGES])
     return outcome

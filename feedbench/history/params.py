@@ -7,7 +7,7 @@ from feedbench.model.credentials import redacted
 
 
 class RedactedTarget(str):
-    """asv passes a parameter on as it is, and knows it everywhere else by its repr."""
+    """A target with no secret in its repr, which is all that asv stores or shows of it."""
 
     __slots__ = ()
 

@@ -95,7 +95,7 @@ def _load_or_explain(path: str, machine_name: str | None = None) -> Any:
         stored.update({name: axes and without_secrets(axes) for name, axes in stored.items()})
         return results
     except Exception as refusal:  # asv checks little, so a damaged file can raise anything.
-        if "is stored in a" in str(refusal):  # It is whole, but of another version of asv.
+        if "is stored in a" in str(refusal):  # It is intact, but in another asv's format.
             raise
         try:
             result_files.parse(Path(path))

@@ -64,12 +64,12 @@ class TimeLeft:
 
     def __init__(self) -> None:
         self._took: dict[str, list[float]] = defaultdict(list)
-        self._steps = 0  # asv counts more: those of the commits that it skips.
+        self._steps = 0  # Unlike asv's own count, this leaves out skipped commits.
         self._said_at = time.monotonic()
         self._plan_for: Callable[[float], dict[str, Planned]] | None = None
 
     def install(self) -> None:
-        """asv has no hook for either, so wrap its functions, as the rest of the plugin does."""
+        """Wrap asv's functions, since it has no hook for a benchmark's run or for its progress."""
         runner.run_benchmark = self._time
         log.step = self._say_and_step
 

@@ -40,7 +40,7 @@ _VALUE = re.compile(
 _WORDS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _ALWAYS = ("password", "passwd", "passphrase", "secret", "apikey", "accesskey", "secretkey")
 _SELF_EVIDENT = {"pass", "pwd", "auth", "authorization", "credential", "credentials", "dsn", "sas"}
-# A language model has tokens too, and a dataset has keys.
+# Names such as pad_token or image_key are no secrets.
 _OTHER_TOKENS = set(
     "pad padding eos bos eot eod unk mask cls sep start end stop special new per max min num first "
     "last class image audio video prefix suffix placeholder initializer instance blank".split()
@@ -51,7 +51,7 @@ _SECRET_KEYS = set(
 )
 _RANDOM = re.compile(r"(?=[A-Za-z]{0,64}\d)(?=\d{0,64}[A-Za-z])[A-Za-z0-9]{10,}")
 _NO_VALUE = re.compile(rf"{HIDDEN}.*|\$[{{(A-Z_].*|(?i:true|false|none|null)\W*|[01]")
-_SHORTEST_SOUGHT = 8  # A shorter secret is hidden only beside its name, since it may be any word.
+_SHORTEST_SOUGHT = 8  # A shorter secret may be any word, so it is hidden only beside its name.
 
 _remembered: set[str] = set()
 
@@ -144,7 +144,7 @@ def _secrets_in(value: object) -> Iterator[str]:
     elif isinstance(value, list) and value and not isinstance(value[0], int | float):
         for before, each in pairwise([None, *value]):
             yield from [str(each)] if _follows_flag(before, each) else _secrets_in(each)
-            # As one word, a secret is whole even if it has spaces. A shell's script is no word.
+            # An argument NAME=VALUE gives a secret whole, spaces and all, unless it follows -c.
             name, _, rest = str(each).partition("=")
             is_word = type(each) is str and " " not in name and not str(before).endswith("c")
             if is_word and is_secret(name, rest):

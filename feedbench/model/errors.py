@@ -9,7 +9,7 @@ from feedbench.model.credentials import redacted
 FAULT_FOUND = 1
 BAD_USAGE = 2
 RUN_FAILED = 3
-# It names a file, in which a command that refuses to run leaves its error's type for its caller.
+# Names a file to which a command that refuses to run writes its error's type, for its caller.
 REFUSAL_VARIABLE = "FEEDBENCH_REFUSAL_FILE"
 
 

@@ -16,7 +16,7 @@ _EXAMPLE = "Write it as cores=96,memory=1TiB, with shm=64GiB and read=2GB/s if y
 
 
 class PlannedHost(Struct, frozen=True):
-    """What `--host` gave. `None` is taken to be enough."""
+    """What `--host` gave. A resource that is `None` is assumed to suffice."""
 
     cores: float
     memory_bytes: int | None = None

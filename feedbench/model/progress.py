@@ -12,7 +12,7 @@ class Progress(NamedTuple):
     done: int = 0
     memory_bytes: int = 0
     launch: str = ""
-    unmeasured: "Result | None" = None  # The launch's scenario and host, for a save meanwhile.
+    unmeasured: "Result | None" = None  # A Result with no figures yet, to save during the run.
 
 
 OnProgress = Callable[[Progress], None]

@@ -154,13 +154,13 @@ class CpuUse(Struct, frozen=True):
     others: float = 0.0  # Other jobs, on the cores that the launch may use.
     steal: float = 0.0  # Taken by the hypervisor.
     throttled: float = 0.0  # Held back by a cgroup's quota.
-    busiest_rank: float = 0.0  # One process's, running or queued, as is the next.
+    busiest_rank: float = 0.0  # This and `busiest_worker` are one process's, running or queued.
     busiest_worker: float = 0.0
     locked_workers: float = 0.0  # The share of the workers that were blocked on a lock.
 
 
 class Requests(Struct, frozen=True):
-    """The requests for data that served `samples`, and the waiting while `delivered` came."""
+    """Requests that served `samples` samples. `wait_s` is over the `delivered` samples."""
 
     count: int
     bytes: int

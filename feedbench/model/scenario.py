@@ -172,7 +172,7 @@ def validate(
     """
     given = {name: value for name, value in options.items() if value is not None}
     settings = _checked_settings(given.pop("set", {})) | dict(own_settings)
-    # In a target, the commas of `storage=latency=30ms,bandwidth=80MB/s` part settings.
+    # A target is split at its commas, so rejoin `storage=latency=30ms,bandwidth=80MB/s`.
     for name in emulated_storage.COSTS if is_reader and "storage" in settings else ():
         if name in settings:
             settings["storage"] = f"{settings['storage']},{name}={settings.pop(name)}"

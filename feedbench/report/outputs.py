@@ -14,7 +14,7 @@ from feedbench.model.result import Result
 from feedbench.report import html, terminal
 from feedbench.system.logs import tolerate
 
-_SAVE_CREDIT_S = 60.0  # So that only saves which are always slow are ever skipped.
+_SAVE_CREDIT_S = 60.0  # Saves are skipped only once they are this far over their time budget.
 
 
 class Outputs:
@@ -45,7 +45,7 @@ class Outputs:
         """Update `--json`, in case the command is killed. It takes at most a tenth of the time."""
         path, began = self._paths.get("json"), time.monotonic()
         if path and not is_stream(path) and began >= self._save_at:
-            with tolerate(OSError):  # The last write says what is wrong.
+            with tolerate(OSError):  # The final write reports the error.
                 write_atomically(path, encode(make_record()))
             took_s = time.monotonic() - began
             self._save_at = max(self._save_at, began - _SAVE_CREDIT_S) + 10 * took_s

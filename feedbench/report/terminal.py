@@ -25,7 +25,7 @@ _CONTROL = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 _COLOUR_CODE = re.compile("\x1b\\[[0-9;]*m")
 _COLOURS = {"info": "cyan", "warning": "yellow", "error": "red"}
 _CHART_ROWS = 4
-_COUNTED = ("index", "labels", "masks", "tokens", "inspect")  # These go through the data.
+_COUNTED = ("index", "labels", "masks", "tokens", "inspect")  # These count data, not steps.
 _COUNT_EVERY_S = 5.0
 _ACTIVITIES = {
     "generate": "generating the default data, once",
@@ -53,7 +53,7 @@ def plain(text: str, style: str = "") -> Text:
 
 
 class _Stream:
-    """stdout or stderr, made so that a reader who has left does not end the command."""
+    """stdout or stderr, made so that a closed pipe does not end the command."""
 
     def __init__(self, file: Any, fatal_if_full: bool) -> None:
         self._file, self._fatal_if_full = file, fatal_if_full
@@ -173,7 +173,7 @@ def memory_chart(memory: MemorySeries, width: int, bars: str) -> list[str]:
 
 @contextmanager
 def progress_display() -> Iterator[OnProgress]:
-    """Yield a callback that shows a live line, or with no terminal a line a phase or launch."""
+    """Yield a callback that shows a live line, or with no terminal logs each phase or launch."""
     err = console(stderr=True)
     if not err.is_terminal:
         seen: set[str] = set()

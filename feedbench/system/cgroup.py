@@ -51,7 +51,7 @@ class Cgroup:
         return any(_numbers(each, "memory.oom.group") == [1] for each in self._folders("memory"))
 
     def oom_kills(self) -> int | None:
-        """Return the group's count. The host's is no stand-in, since it counts other jobs' too."""
+        """Return the group's own count, never the host's, which includes other jobs' kills."""
         counter = self.oom_counter()
         return procfs.counters(str(counter)).get("oom_kill") if counter else None
 

@@ -7,7 +7,7 @@ from typing import Any
 
 
 def call_in_each(function: Callable[..., object], *arguments: object) -> None:
-    """Have each new worker, and each of theirs, call it. A spawned one imports it by its name."""
+    """Have each new worker and its own workers call it. Spawned ones import it by name."""
     hook = _Hook(function, arguments)
     # A new Process copies this, and spawn and forkserver send it along as a pickle.
     multiprocessing.current_process()._config[function.__name__] = hook  # type: ignore[attr-defined]

@@ -84,7 +84,7 @@ class Repository:
 
     def commit(self, name: str) -> str | None:
         with tolerate(GitError, ValueError):
-            # In two steps, since a name such as :/subject would take in a suffix.
+            # In two steps, since a name such as :/subject would swallow the ^{commit} suffix.
             found = git(self.root, "rev-parse", "--verify", "--end-of-options", name)
             return git(self.root, "rev-parse", "--verify", f"{found}^{{commit}}")
         return None

@@ -21,7 +21,7 @@ _VARIABLES = re.compile(
 )
 _MAX_DEFAULT_WORKERS = 8
 _MEMORY_MARGIN = 0.95  # The limit is polled, so it must trip before the kernel's does.
-_GROUP_MARGIN = 0.85  # Where the kernel's would kill feedbench too.
+_GROUP_MARGIN = 0.85  # For a cgroup that the kernel kills whole, feedbench included.
 
 
 def usable_cpus() -> float:

@@ -5,7 +5,7 @@ import re
 
 
 def packages() -> dict[str, str]:
-    """Return each package's version: of two installs, that of the one which gets imported."""
+    """Return each package's version. Of two installs, take the one that gets imported."""
     found: dict[str, str] = {}
     for name, version in filter(None, map(name_and_version, importlib.metadata.distributions())):
         found.setdefault(name, version)

@@ -106,7 +106,7 @@ def resident_anonymous(pid: int) -> int | None:
 
 
 def statm_anonymous(pid: int) -> int | None:
-    """Return the same cheaply, but only within `statm_error`; `None` once it is exiting."""
+    """Return anonymous RSS cheaply, to within `statm_error`, or `None` once it is exiting."""
     return anonymous_in(read(f"/proc/{pid}/statm"))
 
 
@@ -130,7 +130,7 @@ class StatmError(NamedTuple):
 
 @functools.cache
 def statm_error() -> StatmError:
-    """Try whether statm counts single pages: distributions backport that, so no version tells."""
+    """Test whether statm is exact. The kernel's version cannot tell, because of backports."""
     sizes = set()
     with mmap.mmap(-1, _PROBED_PAGES * mmap.PAGESIZE, mmap.MAP_PRIVATE) as pages:
         for page in range(_PROBED_PAGES):

@@ -29,7 +29,7 @@ def queued_seconds(pid: int) -> dict[int, float]:
 
 
 def confine(pid: int, cores: Collection[int]) -> None:
-    """Keep all of a process's threads on these cores, and so those that they start."""
+    """Keep all of a process's threads on these cores. New threads inherit that."""
     with tolerate(OSError):
         for thread in os.listdir(f"/proc/{pid}/task"):
             with tolerate(OSError):

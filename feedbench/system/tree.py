@@ -88,7 +88,7 @@ class ProcessTree:
         return total
 
     def bytes_read(self) -> tuple[int, int] | None:
-        """Return what the members and those that they reaped have read: in all, from storage."""
+        """Return the bytes read in all, and from storage, by members and their reaped children."""
         counts = [found for pid in self.pids() if (found := procfs.counters(f"/proc/{pid}/io"))]
         if not counts:
             return None

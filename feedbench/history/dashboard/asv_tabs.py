@@ -28,7 +28,7 @@ class _Step(Struct, frozen=True):
     """An effect in asv's terms: revisions for commits, and values for which higher is worse."""
 
     graph: Any
-    cell: int | None  # Among the benchmark's combinations of parameters, if it has any.
+    cell: int | None  # Its index among the benchmark's parameter combinations, if any.
     name: str
     packages: str
     upgraded: frozenset[str]

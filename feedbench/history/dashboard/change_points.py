@@ -20,8 +20,8 @@ from feedbench.history.dashboard.records import CellReading, Metric
 Floats = NDArray[np.float64]
 Cuts = NDArray[np.intp]  # Each is the index of the first result after a change.
 
-_WINDOW = 30  # Results on each side. A slow creep further away is not this commit's doing.
-_DRIFT_SHARE = 0.5  # Of a launch's noise, assumed to be common to a commit's launches.
+_WINDOW = 30  # Results compared on each side of a cut. Creep further away has another cause.
+_DRIFT_SHARE = 0.5  # The share of noise that all launches of a commit are assumed to have alike.
 _LAUNCH_FREEDOM = 8  # Launches say little of drift, so they never outweigh this many results.
 _LEAST_FREEDOM, _ENOUGH_FREEDOM = 2, 7  # Degrees of freedom.
 _LEAST_NOISE = 1e-3
@@ -103,7 +103,8 @@ class ChangeSearch:
             beside = np.pad(tests.strength, 1, constant_values=np.inf)
             weakest = (tests.strength <= beside[:-2]) & (tests.strength < beside[2:])
             failed = weakest & (tests.strength <= 1)
-            if len(cuts) < 8 and failed.any():  # With few, each removal changes the noise.
+            # With few cuts, each removal changes the noise estimate, so remove one at a time.
+            if len(cuts) < 8 and failed.any():
                 failed = np.arange(len(cuts)) == tests.strength.argmin()
             if not settled and (len(cuts) < 8 or not failed.any()):
                 for number in range(len(cuts)):

@@ -24,7 +24,7 @@ from feedbench.model.files.stored import Stored
 from feedbench.model.result import StageChange
 
 FALSE_ALARMS = 0.05  # The chance of any in a whole history, shared among all pairs of results.
-_SHARES = {"speed": 6, "memory": 1, "other": 1}  # Of that chance. Timings are the noisiest.
+_SHARES = {"speed": 6, "memory": 1, "other": 1}  # Weights in sharing it. Timings are noisiest.
 
 
 class PackageChange(Struct, frozen=True):
@@ -95,7 +95,7 @@ class _Candidate(Struct, frozen=True):
     cuts: dict[Cause, int]  # The number of the first run after each.
 
 
-_Group = tuple[list[_Candidate], dict[Cause, float]]  # With the sum of their odds.
+_Group = tuple[list[_Candidate], dict[Cause, float]]  # Candidates, and each cause's summed odds.
 
 
 def summarize(history: History) -> Dashboard:
@@ -163,7 +163,7 @@ def _series(timeline: Timeline) -> Iterator[_Series]:
 
 
 def _independent(all_series: list[_Series]) -> Iterable[_Series]:
-    """Return the series that vary apart: all timings of the same launches count as one."""
+    """Return the independent series: all timings of the same launches count as one."""
     trials = {}
     for series in sorted(all_series, key=lambda each: len(each.runs)):
         cell = series.cell

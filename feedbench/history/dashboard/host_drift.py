@@ -41,6 +41,6 @@ def at_usual_speed(readings: Sequence[CellReading]) -> list[CellReading]:
 
 
 def _summary(logs: list[float]) -> CellReading:
-    """Return a CellReading with no quartiles: errors now go both ways, so the median is tested."""
+    """Leave out the quartiles: corrected timings err both ways, so their median is tested."""
     spread = float(np.std(logs, ddof=1)) if len(logs) > 1 else None
     return CellReading(math.exp(statistics.median(logs)), len(logs), spread=spread)

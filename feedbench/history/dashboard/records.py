@@ -81,7 +81,7 @@ class Setup(Struct, frozen=True):
 
 
 class Cell(Struct, frozen=True, cache_hash=True):
-    """A benchmark at one value of each parameter. All but `gpus` are joined in `reader`."""
+    """A benchmark at one value of each parameter. `reader` joins all values but `gpus`."""
 
     benchmark: str
     workload: str
@@ -116,7 +116,7 @@ class Run(Struct, frozen=True, eq=False):
     packages: dict[str, str] | None  # Everything installed, where that was recorded.
     readings: dict[Cell, CellReading]
     needs: dict[Cell, Needs] = {}  # For each cell of step time, where that was recorded.
-    params: dict[str, str | int | float | None] = {}  # By which asv files it under a graph.
+    params: dict[str, str | int | float | None] = {}  # asv chooses its graph by these.
     stages: dict[tuple[str, str], list[Stage]] = {}  # By suite and reader, where recorded.
 
 

@@ -11,7 +11,7 @@ from feedbench.history.dashboard.records import Cell, History, Run, Timeline
 class EffectSource(Struct, frozen=True):
     timeline: Timeline
     cell: Cell
-    number: int  # Of the run, in the timeline.
+    number: int  # The run's index in the timeline.
 
     @property
     def run(self) -> Run:

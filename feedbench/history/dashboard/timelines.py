@@ -55,7 +55,7 @@ def _lanes(runs: list[Run], commits: Mapping[str, Commit]) -> list[_Lane]:
     environments: dict[frozenset[tuple[str, str]], _Lane] = defaultdict(dict)
     for run in runs:
         if (position := commits[run.commit].position) is not None:
-            # Of two files for one commit and environment, the later stands, as in asv.
+            # Of two files for one commit and environment, the later wins, as in asv.
             environments[frozenset(run.versions.items())][position] = [run]
     lanes: list[_Lane] = []
     for new in sorted(environments.values(), key=min):

@@ -32,7 +32,8 @@ class _Link:
     def __init__(self, host: int, descriptor: int, silence_s: float) -> None:
         limit = struct.pack("ll", int(silence_s) + 1, 0)
         with socket.fromfd(descriptor, socket.AF_INET, socket.SOCK_STREAM) as same:
-            for option in (socket.SO_RCVTIMEO, socket.SO_SNDTIMEO):  # For a message cut in half.
+            # Without these, a message that is cut in half would block for ever.
+            for option in (socket.SO_RCVTIMEO, socket.SO_SNDTIMEO):
                 same.setsockopt(socket.SOL_SOCKET, option, limit)
         self.host = host
         self.connection = Connection(descriptor)
@@ -101,7 +102,7 @@ class Peers:
     def _send(self, kind: str, content: Any) -> None:
         data = json.dumps([self._launch, kind, content]).encode()
         for link in self._links:
-            with tolerate(OSError):  # Reading finds out that it has gone.
+            with tolerate(OSError):  # The next read notices a lost host.
                 link.connection.send_bytes(data)
 
     def _read(self, timeout_s: float) -> None:

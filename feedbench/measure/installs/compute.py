@@ -37,7 +37,7 @@ def main() -> None:
 
 def _examine(name: str, tell: Callable[..., None]) -> None:
     module = importlib.import_module(name)
-    if not module.__file__:  # What is left when one of two overlapping builds is uninstalled.
+    if not module.__file__:  # Uninstalling one of two overlapping builds leaves a bare folder.
         raise ImportError(f"its files are gone from {next(iter(module.__path__))}")
     if not hasattr(module, "__version__"):
         raise ImportError(f"{module.__file__} has the name of {name}, but no __version__")

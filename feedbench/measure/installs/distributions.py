@@ -122,7 +122,7 @@ def _has_files_of(package: _Package, framework: str) -> bool:
 
 
 def _overwritten(package: _Package, together: list[_Package], framework: str) -> bool | None:
-    """Whether another package replaced its files, judged by those that their records dispute."""
+    """Whether another package replaced its files, judged by those whose RECORD entries differ."""
     if len(together) == 1:
         return False
     ours = package.record()

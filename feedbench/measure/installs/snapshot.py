@@ -73,7 +73,7 @@ class Driver(Struct, frozen=True, kw_only=True):
     fault: str | None = None  # Why NVML did not start.
     gpus_on_pci_bus: int = 0
     visible: list[Gpu] = []
-    capabilities: list[tuple[int, int] | None] = []  # Of the `visible` GPUs.
+    capabilities: list[tuple[int, int] | None] = []  # One for each `visible` GPU.
 
 
 class Snapshot(Stored, frozen=True, kw_only=True):

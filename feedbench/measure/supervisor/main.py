@@ -36,7 +36,8 @@ class _Command:
     def is_dead(self) -> bool:
         if self._its_child == os.getpid():
             return os.getppid() != self._pid
-        holder = procfs.status(self._its_child)  # It has come between the command and this process.
+        # This process has forked: the command's child is now the holder of its writes.
+        holder = procfs.status(self._its_child)
         return bool(holder and holder.parent != self._pid)
 
     def next_request(self) -> Any:
@@ -80,7 +81,7 @@ def _supervise(spec: LaunchSpec, command: _Command) -> None:
                 write_pickle(sys.stdout, answer)
             session.stop()
             return
-    write_pickle(sys.stdout, outcome)  # Only now: a tree past its limit must be killed first.
+    write_pickle(sys.stdout, outcome)  # After closing, which kills a tree past its limit.
 
 
 def main() -> None:
@@ -94,7 +95,7 @@ def main() -> None:
     scratch.share(commands_folder)
     try:
         _supervise(spec, command)
-    except (OSError, UsageError) as error:  # The host lacks room, or what holding writes takes.
+    except (OSError, UsageError) as error:  # The host is full, or cannot hold back writes.
         write_pickle(sys.stdout, error)
     finally:
         if command.is_dead():

@@ -91,7 +91,7 @@ class Ranks:
                 ours.send(assignment)
 
     def by_pid(self) -> dict[int, int]:
-        """Return each rank's number by its pid, which is also its group's, and by its script's."""
+        """Map each rank's pid (also its process group) and its script's pid to its number."""
         started = {member.process.pid: rank for rank, member in self.members.items()}
         return started | {pid: rank for rank, pid in self.scripts.items()}
 

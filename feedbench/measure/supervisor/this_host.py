@@ -73,7 +73,7 @@ class ThisHost:
                 break
 
     def summary(self, timed: Mapping[str, Span] | None = None) -> Host:
-        """Return its figures. With the times of the windows of steps, add the costlier ones."""
+        """Return this host's figures. Given the timed windows, add GPU use, CPU use and reads."""
         ranks = self.watchdog.imported.values()
         sizes = [rank.baseline_bytes for rank in ranks if rank.baseline_bytes is not None]
         baseline = sum(sizes) if len(sizes) == self._spec.scenario.ranks else None
@@ -97,7 +97,7 @@ class ThisHost:
         )
 
     def freeze(self) -> None:
-        for _ in range(2):  # The second time, for any that was being forked.
+        for _ in range(2):  # The second round stops any process that was being forked.
             self.tree.send_signal(signal.SIGSTOP)
 
     def end(self) -> None:
@@ -106,6 +106,6 @@ class ThisHost:
             self.tree.kill_youngest_first()
         self.sampler.stop()
         self._gpus.stop()
-        self.tree.pids()  # A segment is known for ours by the pid in its name.
+        self.tree.pids()  # Updates `ever`: a segment is ours if one of those pids is in its name.
         self.tree.kill(groups=self.ranks.by_pid())
         self._segments.remove(self.tree.ever)

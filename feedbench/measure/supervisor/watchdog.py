@@ -106,10 +106,10 @@ class Watchdog:
                 raise self._death(rank, WorkerEnded(member.process.pid, status))
 
     def check_workers(self) -> None:
-        """Raise if a worker has died that no step has missed yet, as buffers can hide for long."""
+        """Raise if a worker has died, which buffered batches can hide for many steps."""
         for rank, member in self._ranks.members.items():
             dead = self._tree.zombies(member.process.pid)
-            self.listen()  # A rank tells of a kill of its own before it sends the signal.
+            self.listen()  # A rank announces it before it kills a worker on purpose.
             name = procfs.read(f"/proc/{member.process.pid}/comm")
             for pid, status in dead.items():
                 # Another program, such as the `cat` of a shard that was left unread, may fail.
@@ -136,7 +136,8 @@ class Watchdog:
     def _stacks(self, rank: int) -> dict[int, str]:
         """Return the stacks of the rank and then of its workers, by pid."""
         member = self._ranks.members[rank]
-        if script := self._ranks.scripts.get(rank):  # Its other processes' handlers are the user's.
+        # A script's other processes are not signalled, since their handlers are the user's.
+        if script := self._ranks.scripts.get(rank):
             return {script: member.stack(script)}
         group = member.process.pid
         statuses = procfs.statuses(self._tree.pids())

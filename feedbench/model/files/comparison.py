@@ -46,7 +46,7 @@ class Standing(Struct, frozen=True, kw_only=True):
     memory_ties: list[str] = []
     peak_rank: int | None = None  # `memory_rank` is of the memory above the imports.
     peak_ties: list[str] = []
-    fed: bool | None = None  # In most of its launches.
+    fed: bool | None = None  # Whether most of its launches kept the GPUs fed.
     short_of_cores: bool = False
     metrics: dict[str, Estimate] = {}
     notes: list[str] = []

@@ -55,4 +55,5 @@ def _read(path: str | os.PathLike[str]) -> bytes:
     return bytes(content)
 
 
-SaveSoFar = Callable[[Callable[[], Stored]], None]  # It is given a function, and may not call it.
+# Takes a function that builds the record, and calls it only if a save is due.
+SaveSoFar = Callable[[Callable[[], Stored]], None]

@@ -38,7 +38,7 @@ class Opened(NamedTuple):
 
 
 class Repeat(NamedTuple):
-    """The call is one that only its own thread can make, so it makes it again with these values."""
+    """Only the caller can make this call, so it is made to repeat it with these arguments."""
 
     arguments: Mapping[str, int | bytes]
 

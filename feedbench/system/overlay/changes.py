@@ -16,14 +16,14 @@ _PYTHONS_OWN = re.compile(rb"/__pycache__|/pymp-\w{8}")  # Bytecode, and multipr
 
 class FileChange(NamedTuple):
     path: str
-    size: int  # Of what was written.
-    existed: bool  # Whether it would have cost the user something that is there.
+    size: int  # The bytes written.
+    existed: bool  # Whether the user had something there, which would have been lost.
     made_at: float = 0.0
 
 
 class Changes(NamedTuple):
     listed: list[FileChange]
-    too_large: dict[str, int]  # The size of each file that was opened only for reading, uncopied.
+    too_large: dict[str, int]  # The size of each file that was too large to copy for writing.
 
 
 def of(layer: Layer, writes: Writes, side: bytes) -> Changes:

@@ -176,7 +176,7 @@ def _step_aside_for(child: int) -> None:
     nothing = os.open(os.devnull, os.O_RDWR)
     for stream in (0, 1):
         os.dup2(nothing, stream)
-    os.umask(0)  # Each new blob has its maker's own.
+    os.umask(0)  # Each new blob gets its caller's umask instead.
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 
 

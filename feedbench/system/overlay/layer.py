@@ -45,7 +45,7 @@ class Place(NamedTuple):
     source: bytes
     status: os.stat_result | None  # `None` if nothing is there.
     entry: Entry | None = None
-    is_literal: bool = True  # Whether the kernel would find the same by the caller's own words.
+    is_literal: bool = True  # Whether the caller's path leads there without the layer too.
 
     @property
     def kind(self) -> int:

@@ -19,7 +19,7 @@ class Syscall(NamedTuple):
     number: int
     action: str
     places: dict[str, int]
-    implied: dict[str, int]  # The values of arguments that only its siblings take.
+    implied: dict[str, int]  # Fixed values for arguments that only related calls take.
 
 
 _NO_FOLLOW = {"at_flags": AT_SYMLINK_NOFOLLOW}

@@ -23,7 +23,7 @@ from feedbench.system.overlay.reads import (
 from feedbench.system.overlay.syscalls import AT_REMOVEDIR, AT_SYMLINK_FOLLOW
 
 MOST_COPIED = 512 * MIB  # In all, in one launch.
-_SMALL = MIB  # Such files, as LMDB's lock file, may take as much again.
+_SMALL = MIB  # Small files, such as LMDB's lock file, may be copied up to twice that limit.
 _NO_REPLACE = 1
 _WRITING = os.O_ACCMODE | os.O_CREAT | os.O_TRUNC
 
@@ -33,7 +33,7 @@ def is_writing(call: Call) -> bool:
 
 
 class Writes:
-    """`on_too_large` is told the first time that a file is opened only for reading, uncopied."""
+    """`on_too_large` is called once for each file that is too large to copy for writing."""
 
     def __init__(
         self, layer: Layer, exempt: Exempt, on_too_large: Callable[[Call, Place], None]

@@ -60,7 +60,7 @@ class TreeMemory:
         self._statm_error = procfs.statm_error()
         self.copying = Copying()
         self.pooled_cpu_s = 0.0  # What hurried readings have spent in other threads.
-        self.changed_at: float | None = None  # When a process came or went, if after `exact`.
+        self.changed_at: float | None = None  # When a process last came or went since `exact`.
 
     def rescan_shared(self) -> bool:
         """Look for the tree's segments again, if the host's shared memory has changed."""
@@ -91,7 +91,7 @@ class TreeMemory:
         return reading
 
     def unaccounted(self, estimate: Reading) -> dict[int, int]:
-        """Return by how much each process's share could rise, and leave its statm as it is."""
+        """Return how far each process's share could rise without its statm showing it."""
         error = self._statm_error.most + self._statm_error.noise
         return {
             pid: max(0, resident - proportional) + error
@@ -122,7 +122,7 @@ class TreeMemory:
         held = self._segments.held(pids, set(self._tree.ever))
         shares = {pid: self._share(pid, rollup, held) for pid, rollup in rollups.items() if rollup}
         alive = self._residents(self._tree.pids())
-        for pid in (rollups.keys() & alive.keys()) - shares.keys():  # A setuid one, say.
+        for pid in (rollups.keys() & alive.keys()) - shares.keys():  # Unreadable, as with setuid.
             shares[pid] = _Share(alive[pid], alive[pid], alive[pid], 0, 0)
         for pid in shares.keys() - alive.keys():
             share = shares.pop(pid)
@@ -131,7 +131,7 @@ class TreeMemory:
         self.changed_at = None if shares.keys() == alive.keys() else now
         self._shares, self._held, self._host_shared = shares, sum(held.values()), host_shared
         sizes = {pid: (share.proportional, share.resident) for pid, share in shares.items()}
-        # As the next estimate will have it: some may have grown since they were read.
+        # Count growth since each process was read, as the next estimate will.
         known = sum(each.proportional + alive[pid] - each.statm for pid, each in shares.items())
         self.copying.restart(mark, self._read_host()[1] - known)
         return self._reading(time.monotonic(), sizes, self._held)

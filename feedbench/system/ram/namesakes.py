@@ -2,7 +2,7 @@
 
 Native code names a segment after its pid, and containers that share /dev/shm each count pids from
 1. Such a name is the run's only if it came while the run's process lived, and nothing shows that
-the process has a namesake.
+another process has that pid.
 """
 
 import fcntl
@@ -36,7 +36,7 @@ class NamesByPid:
         """Judge the names that came or went. `ever` has the run's pids so far."""
         for name in self._pids.keys() - present:
             pid = self._pids.pop(name)
-            if name in self._earlier:  # So it was in use, and no mere leftover.
+            if name in self._earlier:  # Another live process with that pid removed it.
                 self._contested.add(pid)
             for kind in (self._earlier, self._own, self._strangers):
                 kind.discard(name)
@@ -68,7 +68,7 @@ class NamesByPid:
     def _same_user(self, name: str, pid: int) -> bool:
         try:
             user = os.lstat(os.path.join(self._folder, name)).st_uid
-        except OSError:  # It has gone already, and must not be held against its maker.
+        except OSError:  # It has gone already, which is no sign of another owner.
             return True
         return user == os.geteuid() or user == procfs.counters(f"/proc/{pid}/status").get("Uid")
 
@@ -78,7 +78,7 @@ def pid_in(name: str) -> int | None:
 
 
 def is_in_use(path: str) -> bool:
-    """Whether any process, in any container, has the file open or mapped: it then gets no lease."""
+    """Whether a process in any container has the file open or mapped, which bars a lease."""
     if sys.platform == "linux":
         with tolerate(OSError):
             file = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)

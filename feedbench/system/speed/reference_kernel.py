@@ -54,6 +54,6 @@ def timed_on(cores: Sequence[int]) -> Iterator[list[float]]:
 
 
 def typical(seconds: Sequence[float]) -> float:
-    """Return the mean, as a loader's CPU time is one too, with outliers clipped."""
+    """Return the mean with outliers clipped, since a loader's CPU time is a mean too."""
     most = _OUTLIER * statistics.median(seconds)
     return statistics.fmean(min(each, most) for each in seconds)

@@ -20,7 +20,7 @@ from feedbench.system import procfs
 from feedbench.system.overlay.holder import Holder
 from feedbench.system.tree import ProcessTree
 
-_LEAST_FREE = 1024 * MIB  # Of the disk that holds the writes, or half of what was free if less.
+_LEAST_FREE = 1024 * MIB  # Stop when the disk has less left, or half of what it had if smaller.
 _MOST_OVERHEAD = 0.02
 _LEAST_OVERHEAD_S = 0.1
 _WARM_UP_BATCHES = 4
@@ -61,7 +61,7 @@ class HeldLaunch:
         }
 
     def note_batch(self, tree: ProcessTree) -> None:
-        """The first batch ends the start-up. A script may compile its model in the next few."""
+        """Note the end of start-up. Overhead counts from after warm-up, when models compile."""
         self._began = self._began or time.time()
         self._batches += 1
         if self._batches <= _WARM_UP_BATCHES:

@@ -1,6 +1,6 @@
 """Answer, on loopback, the requests that would have changed something in a store or on a hub.
 
-An answer is the least that lets S3's and Hugging Face's clients go on.
+Each answer has just enough for S3's and Hugging Face's clients to go on.
 """
 
 import json

@@ -20,7 +20,7 @@ class Alarm(NamedTuple):
     budget: CpuBudget
 
     def settle(self, found: int, since: float) -> None:
-        """Charge the reading if it was in vain. The rest are few, since each finds real growth."""
+        """Charge a false alarm to the budget. True ones are free: real growth makes them rare."""
         if found - self.estimate < max(_LEAST_FOUND, self.unseen / 2):
             self.budget.charge(since)
 

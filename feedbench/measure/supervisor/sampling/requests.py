@@ -1,4 +1,4 @@
-"""Total a host's requests for data, over the samples that they can be set against."""
+"""Total a host's requests for data, and the samples that they served."""
 
 from feedbench.measure.spec import LaunchSpec
 from feedbench.measure.supervisor.timing.lockstep import Step
@@ -16,10 +16,10 @@ class RequestCount:
         self._at_first_batch = self._at_first_batch or request_log.read(self._spec.scratch)
 
     def over(self, steps: list[Step]) -> Requests | None:
-        """A reader counts the samples that it fetches. Otherwise those delivered serve."""
+        """A built-in reader counts the samples it fetches. For others, use those delivered."""
         scenario, first = self._spec.scenario, self._at_first_batch
         totals = request_log.read(self._spec.scratch)
-        # Requests that end with the first batch listed the data, and something unseen reads it.
+        # If requests stop at the first batch, they only listed data that unseen code reads.
         if not totals.bytes or not (scenario.reader or (first and totals.bytes > first.bytes)):
             return None
         if first and not scenario.reader and not scenario.epochs:

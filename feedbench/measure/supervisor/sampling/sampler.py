@@ -14,7 +14,7 @@ from feedbench.system.ram.memory import Reading, TreeMemory
 
 _TICK_S = 0.02
 _LONGEST_TICK_S = 0.06  # Whatever it costs, so that a spike of 0.1 s is always seen.
-_TICK_SHARE = 0.009  # Of one core, as are the next two.
+_TICK_SHARE = 0.009  # These three are shares of one core.
 _EXACT_SHARE = 0.004
 _SCAN_SHARE = 0.003
 _CREDIT_S = 10.0  # A task may run ahead of its share by this long.
@@ -89,7 +89,7 @@ class Sampler:
             self.error = error
 
     def _tick(self) -> float:
-        """Take an estimate and any dearer reading that is due. Return the latter's CPU time."""
+        """Take an estimate and any costlier reading that is due. Return the latter's CPU time."""
         started = time.thread_time()
         scanned = self._scan_budget.is_due() and self._memory.rescan_shared()
         scan_s = self._scan_budget.charge(started) if scanned else 0.0

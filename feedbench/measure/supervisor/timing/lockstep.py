@@ -39,7 +39,7 @@ class Restart(NamedTuple):
     """The wait for an epoch's first batch, after the epoch before it was cut short."""
 
     seconds: float
-    epoch_steps: int  # Of a whole epoch.
+    epoch_steps: int  # The steps in a whole epoch.
 
 
 class Hosts(Protocol):
@@ -93,7 +93,7 @@ class Lockstep:
         return self._record(*phases, self.hosts.gather(start, first=False))
 
     def time_restart(self, epoch_steps: int) -> None:
-        """Step into the next epoch. The steps are not kept, or the cut one would pass for whole."""
+        """Step into the next epoch, then drop those steps, or the cut epoch would look whole."""
         kept = len(self.steps)
         while not (step := self.advance("drain")).opens_epoch:
             pass
@@ -105,7 +105,7 @@ class Lockstep:
         self._latest_start = max(self._latest_start, self.hosts.now())
 
     def awake_s(self, start: float, stop: float) -> float:
-        """Return the time between two others, less any for which the launch was suspended."""
+        """Return the time from `start` to `stop`, less any in which the launch was suspended."""
         return stop - start - self.hosts.suspended_s(start, stop)
 
     def skip(self, seconds: float) -> None:

@@ -15,7 +15,7 @@ _COLD_S = 4.0
 _DRAIN_BLOCK_STEPS = 16
 _DRAIN_BLOCK_S = 1.0
 _FIXED_DRAIN_BLOCK_S = 0.3
-_DRAIN_FREE_STEPS = 2048  # No buffer is taken to be deeper than twice this.
+_DRAIN_FREE_STEPS = 2048  # Buffers are assumed to hold at most twice this many batches.
 _DRAIN_CAP_S = 30.0
 _STEADY_STEPS = 16
 _STEADY_S = 2.0
@@ -124,7 +124,7 @@ class Phases:
                 return
 
     def _drain(self, drain_block: Callable[[int], Window]) -> list[Step]:
-        """Pull ever longer blocks with no compute, until one settled the loader's own pace."""
+        """Pull ever longer blocks with no compute, until one shows the loader's own pace."""
         least_s = _FIXED_DRAIN_BLOCK_S if self._fixed_steps else _DRAIN_BLOCK_S
         size, started = _DRAIN_BLOCK_STEPS, self._steps[-1].started
         if self._is_brief:
@@ -150,14 +150,14 @@ class Phases:
             size, earlier = 2 * max(size, len(block)), block
 
     def _proves_verdict(self, block: list[Step]) -> bool:
-        """Whether the block is too slow already, or made more than the devices could have used."""
+        """Whether the loader is too slow already, or has made more than training could use."""
         lockstep = self._lockstep
         made = self._steps.index(block[-1]) + 1
         alive_s = lockstep.awake_s(lockstep.launched, block[-1].started)
         return pace.mean(block) >= 0.9 * lockstep.step_time or made * lockstep.step_time >= alive_s
 
     def _is_enough_for_a_trial(self, block: list[Step], started: float, is_proved: bool) -> bool:
-        """Do without the proof after a while, but not so soon if batches still come at once."""
+        """Stop unproved after a while. Wait longer for rare stalls, or while a buffer empties."""
         drained_s = self._lockstep.awake_s(started, block[-1].started)
         is_paced = pace.mean(block) > 0.1 * self._lockstep.step_time
         if self._is_uneven() or not (is_proved or is_paced):
@@ -211,7 +211,7 @@ class Phases:
             if self._is_uneven():
                 steps = math.ceil(_UNEVEN_S / max(step_time, pace_s))
             self._fixed_steps = min(max(steps, pace.MIN_STEPS), _MOST_BRIEF_STEPS)
-        if keeps_up:  # A full buffer would flatter one that does not, so that one refills last.
+        if keeps_up:  # A full buffer would flatter a slower loader, so that refills afterwards.
             self._lockstep.pause(pace_s)
         time_steady()
         if not keeps_up:

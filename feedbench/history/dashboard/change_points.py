@@ -86,7 +86,8 @@ class ChangeSearch:
         if tests.strength[at] <= 1:
             return None
         lengths = np.diff(self._edges(cuts)).tolist()
-        before, after, margin = (math.exp(each[at]) for each in tests[:3])
+        logs = tests.before[at], tests.after[at], tests.half_width[at]
+        before, after, margin = map(math.exp, logs)
         return ChangePoint(before, after, margin, lengths[at], lengths[at + 1])
 
     def _propose(self) -> Cuts:

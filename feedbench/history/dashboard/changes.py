@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator
 from typing import Literal
 
 from msgspec import Struct
-from msgspec.structs import astuple
 
 from feedbench.analysis.stage_changes import slower_stages
 from feedbench.history.dashboard.change_points import ChangePoint, ChangeSearch
@@ -266,7 +265,10 @@ def _change(cause: Cause, effects: list[Effect], plausible: list[Cause]) -> Chan
     # The first batch is paid for once, so however much it moved, it does not lead.
     effects = sorted(effects, key=lambda each: (each.metric == "first_batch_s", -_size(each)))
     return Change(
-        *astuple(cause),
+        cause.commit,
+        cause.previous,
+        cause.commits,
+        cause.packages,
         verdict="mixed" if worse and better else "regression" if worse else "improvement",
         effects=effects,
         alternatives=[each for each in plausible if each != cause],

@@ -113,12 +113,13 @@ class Packages:
             each for each in self._all if re.fullmatch(FRAMEWORKS[framework].providers, each.name)
         ]
         # On some platforms `tensorflow` has no files, and only requires the package that has.
-        real = [each for each in named if not each.record() or _has_files_of(each, framework)]
+        real = [
+            each
+            for each in named
+            if not (files := each.record())
+            or any(path.startswith(f"{framework}/") for path in files)
+        ]
         return real or named
-
-
-def _has_files_of(package: _Package, framework: str) -> bool:
-    return any(path.startswith(f"{framework}/") for path in package.record())
 
 
 def _overwritten(package: _Package, together: list[_Package], framework: str) -> bool | None:

@@ -9,10 +9,10 @@ from feedbench.history.dashboard.changes import find_changes
 from feedbench.history.dashboard.records import (
     METRICS,
     Cell,
+    CellReading,
     Commit,
     History,
     Machine,
-    Reading,
     Run,
     Setup,
 )
@@ -49,7 +49,7 @@ class Bench:
             FIRST: normal(math.log(first), 0.4, self.launches),
         }
         readings = {
-            cell: Reading(
+            cell: CellReading(
                 LEVELS[cell] * math.exp(np.median(each)),
                 self.launches,
                 *(LEVELS[cell] * np.exp(np.quantile(each, [0.25, 0.75]))).tolist(),
@@ -176,7 +176,7 @@ def test_unmeasured_and_failed_commits_widen_the_cause_to_a_range():
     for at in (0, 1, 2, 3, 5, 7, 8, 9):
         run = bench.measure(at, mib=150 * (at > 5))
         if at == 5:
-            run.readings[MEMORY] = Reading(None)
+            run.readings[MEMORY] = CellReading(None)
     [change] = bench.changes()
     assert (change.previous.position, change.commit.position, change.commits) == (3, 7, 4)
 
@@ -249,7 +249,7 @@ def test_relative_cpu_is_not_compared_across_versions_of_python():
         for commit in range(8):
             run = bench.measure(commit)
             run.versions["python"] = python_after if commit >= 4 else "3.11"
-            run.readings[RELATIVE] = Reading(5.4 if commit >= 4 else 5.0, 9, spread=0.02)
+            run.readings[RELATIVE] = CellReading(5.4 if commit >= 4 else 5.0, 9, spread=0.02)
         return [(each.commit.position, each.effects[0].metric) for each in bench.changes()]
 
     assert changes("3.11") == [(4, "relative_cpu")]

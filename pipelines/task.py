@@ -80,9 +80,9 @@ class Task:
             **of_shard,
         )
         default = common.get("default_in_flight", max(1, common["workers"]))
-        in_flight = common.get("in_flight") or default
+        in_flight = (common.get("in_flight") or default) if is_ahead else 0
         emulated = emulated_storage.parse(common["storage"]) if common.get("storage") else None
-        return cls(dataset, workload, shard, common["workers"], in_flight * is_ahead, emulated)
+        return cls(dataset, workload, shard, common["workers"], in_flight, emulated)
 
     def in_lanes(self) -> Self:
         """Return the task for worker processes that take turns at the batches."""

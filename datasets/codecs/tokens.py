@@ -24,15 +24,12 @@ MASKED = 2**62
 
 def tokenizer_beside(source: Source) -> str | None:
     folder = os.path.dirname(os.fsdecode(next(source.files())))
-    places = (os.path.join(each, BESIDE) for each in (folder, os.path.dirname(folder)))
-    return next(
-        (
-            place
-            for place in places
-            if place.count("/") > 2 * files.is_url(place) and files.is_file(place)
-        ),
-        None,
-    )
+    for each in (folder, os.path.dirname(folder)):
+        place = os.path.join(each, BESIDE)
+        # Above a bucket, the file's name would be taken for a host.
+        if place.count("/") > (2 if files.is_url(place) else 0) and files.is_file(place):
+            return place
+    return None
 
 
 def with_mask(document: Any, mask: Any) -> Any:

@@ -62,13 +62,16 @@ def contents(path: bytes, content: bytes) -> Contents:
         for packet in container.demux(stream):
             if packet.size and packet.pts is not None:
                 packets, is_cut = packets + 1, is_cut or packet.is_corrupt
-                keyframes += [packet.pts] * packet.is_keyframe
-                times.update([] if packet.is_discard else [packet.pts])  # An edit list hides some.
+                if packet.is_keyframe:
+                    keyframes.append(packet.pts)
+                if not packet.is_discard:  # An edit list hides some frames.
+                    times.add(packet.pts)
         listed = len(stream.index_entries) if stream.frames else 0
         if is_cut or packets < min(stream.frames, listed):
             raise ValueError(f"expected a whole video, but it is truncated after {packets} frames")
         has_others = len(container.streams.video) > 1
-        choice, number = f"that of {stream.width} x {stream.height}" * has_others, stream.index
+        choice = f"that of {stream.width} x {stream.height}" if has_others else ""
+        number = stream.index
     keyframes.sort()
     frames = sorted(time for time in times if keyframes and time >= keyframes[0])
     firsts, lasts = frames[::FRAMES], frames[FRAMES - 1 :: FRAMES]

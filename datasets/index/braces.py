@@ -35,7 +35,8 @@ def _count(pattern: str) -> int:
         elif token[0] == "{":
             groups.append([1])
         elif token[0] == ",":
-            groups[-1] += [1] * (len(groups) > 1)
+            if len(groups) > 1:  # Outside braces, a comma is part of the name.
+                groups[-1].append(1)
         elif len(groups) > 1:
             names = sum(groups.pop())
             groups[-1][-1] *= names

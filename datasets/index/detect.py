@@ -181,19 +181,17 @@ def _main_kind(found: Found, ignored: Counter[str]) -> str:
 
 
 def _annotated_images(found: Found) -> Source | None:
-    finders = [coco.in_folder] * (not found.wanted or "boxes" in found.wanted)
-    finders += [folders.pair_with_masks] * (not found.wanted or "mask" in found.wanted)
-    finders += [voc.in_folder, yolo.in_folder] * (not found.wanted or "boxes" in found.wanted)
-    for finder in finders:
-        if (source := finder(found)) is not None:
-            if (
-                source.format == "image-and-mask-folders"
-                and not found.wanted
-                and "xml" in found.files
-            ):
-                example = shown(found.root + found.files["xml"][0])
+    finders = [
+        ("boxes", coco.in_folder),
+        ("mask", folders.pair_with_masks),
+        ("boxes", voc.in_folder),
+        ("boxes", yolo.in_folder),
+    ]
+    for field, finder in finders:
+        if found.wants(field) and (source := finder(found)) is not None:
+            if field == "mask" and not found.wanted and "xml" in found.files:
                 source.remarks.append(
-                    f"Its masks are read. --workload detect reads XML such as {example}."
+                    f"Its masks are read. --workload detect reads XML such as {found.first('xml')}."
                 )
             return source
     return None

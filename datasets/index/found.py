@@ -4,7 +4,7 @@ import math
 import os
 import random
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TypeVar
 
@@ -60,6 +60,16 @@ class Found:
             if not os.path.isfile(path) and os.path.exists(path):  # A pipe would block for ever.
                 raise DatasetError(f"{shown(path)}: expected a regular file")
         return paths
+
+    def wants(self, field: str) -> bool:
+        return not self.wanted or field in self.wanted
+
+    def first(self, kind: str) -> str:
+        """Return the first file of a kind, for messages."""
+        return shown(self.root + self.files[kind][0])
+
+    def with_files(self, kind: str, names: PackedStrings) -> "Found":
+        return replace(self, files=self.files | {kind: names})
 
     def names_folder(self) -> bool:
         """Whether `data` is a folder on a disk, and so all of it is meant."""

@@ -263,6 +263,6 @@ def _store(scheme: str, host: str, base: str, user: str, query: str) -> Any:
 
     options: dict[str, Any] = {"client_options": _CLIENT, "retry_config": _RETRY}
     if scheme.startswith("http"):
-        url = f"{scheme}://{user}{'@' * bool(user)}{host}/{base}{'?' * bool(query)}{query}"
-        return store.HTTPStore.from_url(url, **options)
+        url = f"{scheme}://{user}@{host}/{base}" if user else f"{scheme}://{host}/{base}"
+        return store.HTTPStore.from_url(f"{url}?{query}" if query else url, **options)
     return (store.S3Store if scheme == "s3" else store.GCSStore)(host, **options)

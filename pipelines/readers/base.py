@@ -65,7 +65,8 @@ class Reader:
 
     def module(self, name: str, settings: Settings) -> str:
         """Return the module whose `build` a rank calls: NAME.py, or loader.py in a folder NAME."""
-        return f"{__package__}.{name}" + ".loader" * Path(__file__).with_name(name).is_dir()
+        module = f"{__package__}.{name}"
+        return f"{module}.loader" if Path(__file__).with_name(name).is_dir() else module
 
     def configure(self, settings: Settings, workload: str, device: str) -> Settings:
         """Return the settings to run with. Raise `UsageError` if they do not go together."""

@@ -161,7 +161,7 @@ def _image_root(annotations: str, names: list[str], given: str | None) -> str:
     prefix, split = stem.partition("_")[0], stem.rpartition("_")[2]
     inside = split, f"images/{split}", "", "images", "data", "JPEGImages", prefix
     bases = [given] if given else [folder, os.path.dirname(folder)]
-    roots = [given] * bool(given) + [os.path.join(base, each) for base in bases for each in inside]
+    roots = [given, *(os.path.join(base, each) for base in bases for each in inside)]
     for name in names[:20]:
         if root := find_root(name, [each for each in roots if each]):
             return root

@@ -141,7 +141,7 @@ def _row_groups(metadata: Any, wanted: list[str]) -> Iterator[Group]:
 
 
 def _open_arrow(path: bytes) -> _Opened:
-    start = len(_ARROW_FILE) * (files.head(path, len(_ARROW_FILE)) == _ARROW_FILE)
+    start = len(_ARROW_FILE) if files.head(path, len(_ARROW_FILE)) == _ARROW_FILE else 0
     with files.opened(path) if files.is_url(path) else pa.memory_map(os.fsdecode(path)) as file:
         file.seek(start)
         stream = pa.ipc.open_stream(file)
@@ -152,7 +152,7 @@ def _open_arrow(path: bytes) -> _Opened:
             sizes.append(batch.nbytes)  # More than it takes in the file, if that is compressed.
     # Dictionaries come with the first batch, which then belongs to the header of the rest.
     has_dictionary = bool(rows) and "dictionary<" in str(stream.schema.types)
-    header = files.get(path, start, ends[has_dictionary] - start)
+    header = files.get(path, start, ends[1 if has_dictionary else 0] - start)
     groups = [
         Group(number, rows[number], stop - at, max(stop - at, sizes[number]), (at, stop - at))
         for number, (at, stop) in enumerate(pairwise(ends))

@@ -45,7 +45,9 @@ def layout_of(arrays: Arrays) -> tuple[str, str]:
 
 def count_of(arrays: Arrays) -> int:
     layout, key = layout_of(arrays)
-    return 1 if layout == "one" else max(0, len(arrays[key]) - (layout == "ragged"))
+    if layout == "ragged":
+        return max(0, len(arrays[key]) - 1)
+    return 1 if layout == "one" else len(arrays[key])
 
 
 def members(arrays: Arrays) -> tuple[str, str, set[str]]:

@@ -29,7 +29,8 @@ class Root(NamedTuple):
 def candidates(manifest: str, given: str | None) -> list[str]:
     folder, stem = os.path.split(os.path.splitext(manifest)[0])
     bases = [given] if given else [folder, os.path.dirname(folder)]
-    bases += [os.getcwd()] * (not given and not files.is_url(manifest))
+    if not given and not files.is_url(manifest):
+        bases.append(os.getcwd())
     inside = *_MEDIA_FOLDERS, stem, f"{stem}_images"
     roots = dict.fromkeys(
         os.path.join(base, each).rstrip("/") or "/" for base in bases for each in inside

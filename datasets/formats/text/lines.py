@@ -128,7 +128,7 @@ def _index(file: IO[bytes], found: Found) -> tuple[NDArray[np.int64] | None, str
             if not offset and not _is_a_row_a_line(chunk):
                 return None, None
             ends = np.flatnonzero(np.frombuffer(chunk, np.uint8) == 10)
-            starts = np.append(len(_BOM) * chunk.startswith(_BOM), ends[:-1] + 1)
+            starts = np.append(len(_BOM) if chunk.startswith(_BOM) else 0, ends[:-1] + 1)
             kept = np.ones(len(ends), bool)
             for line in np.flatnonzero(ends - starts < _SHORTEST_ROW).tolist():
                 kept[line] = bool(chunk[starts[line] : ends[line]].strip(b" \t\r\x1a"))
@@ -145,7 +145,8 @@ def _whole_lines(file: IO[bytes]) -> Iterator[bytes]:
         rest = file.readline(MAX_SAMPLE_BYTES)
         if len(rest) == MAX_SAMPLE_BYTES:
             raise ValueError(f"a line is longer than {MAX_SAMPLE_BYTES >> 30} GiB")
-        yield chunk + rest + b"\n" * (not (chunk + rest).endswith(b"\n"))
+        chunk += rest
+        yield chunk if chunk.endswith(b"\n") else chunk + b"\n"
 
 
 def _is_a_row_a_line(chunk: bytes) -> bool:

@@ -37,7 +37,8 @@ def can_stop_early(tokenizer: str | None) -> bool:
 
 def _crosses_words(added: dict[str, Any]) -> bool:
     """An added token is matched first. It may hold a space, swallow the next, or look back."""
-    before, after = "x" * bool(added.get("single_word")), " " * bool(added.get("rstrip"))
+    before = "x" if added.get("single_word") else ""
+    after = " " if added.get("rstrip") else ""
     return bool(re.search(r"\S\s", before + added["content"] + after))
 
 

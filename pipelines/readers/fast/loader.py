@@ -59,7 +59,7 @@ class Threads:
         task = self.task if self._cache or self._copy else self.task.reading(epoch, step)
         keys = itertools.islice(Keys(task.shard, epoch), step, None)
         started = (self._start(pool, task, key) for key in keys)
-        ahead = self._prefetch + (threads - 1) * self._is_by_batch
+        ahead = self._prefetch + threads - 1 if self._is_by_batch else self._prefetch
         try:
             pending = deque(itertools.islice(started, ahead))
             while pending:

@@ -27,7 +27,7 @@ def batches(task: Task, epoch: int) -> Any:
     samples = grain.MapDataset.source(shard.ids(epoch)).random_map(load, seed=seed)
     # Only the last two batches may be short.
     *usual, last = shard.batch_sizes()
-    parts = [samples[: sum(usual)]] * bool(usual) + [samples[-last:]]
+    parts = [samples[: sum(usual)], samples[-last:]] if usual else [samples[-last:]]
     return grain.MapDataset.concatenate([part.batch(shard.batch_size) for part in parts])
 
 

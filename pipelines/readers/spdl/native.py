@@ -30,7 +30,7 @@ def _load(draws: Draws, record: fields.Record) -> tuple[Any, int]:
     encoded, size = images.jpeg_or_ppm(record["image"])
     top, left, rows, columns, flip = choose_crop(*size, draws)
     filters = f"crop={columns}:{rows}:{left}:{top}:exact=1,scale={SIDE}:{SIDE}:flags=fast_bilinear"
-    filters += f"{',hflip' * flip},format=rgb24"
+    filters += ",hflip,format=rgb24" if flip else ",format=rgb24"
     frames = spdl.io.decode_packets(spdl.io.demux_image(encoded), filter_desc=filters)
     return frames, fields.label_of(record)
 

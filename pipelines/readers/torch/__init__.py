@@ -19,7 +19,7 @@ class _Torch(WithTransforms):
         return {"pin": True} | settings if device == "cuda" else settings
 
     def more_needs(self, settings: Settings) -> tuple[str, ...]:
-        return ("torchvision",) * (settings.get("transform") in _MODULES)
+        return ("torchvision",) if settings.get("transform") in _MODULES else ()
 
     def uses_gpu(self, settings: Settings) -> bool:
         return bool(settings.get("pin"))

@@ -12,14 +12,14 @@ from feedbench.pipelines.readers import fast, grain, spdl, tfdata, torch, webdat
 from feedbench.pipelines.readers.base import AHEAD, Reader, Setting
 
 
-class Step(NamedTuple):
+class StepTime(NamedTuple):
     batch_size: int
     seconds: float
     source: str
 
 
 @dataclass(frozen=True)
-class Workload:
+class WorkloadEntry:
     """A workload's entry. Each sample must hold its `fields`, and it imports its `needs`.
 
     `version` rises when a batch's shapes, types or arithmetic, or the default data, change.
@@ -35,19 +35,19 @@ class Workload:
     host_share: float = 0.1  # Assumed.
     needs: tuple[str, ...] = ()
     settings: dict[str, Setting] = field(default_factory=dict)
-    by_gpu: dict[str, Step] = field(default_factory=dict)  # Only where a source names the GPU.
+    by_gpu: dict[str, StepTime] = field(default_factory=dict)  # Only where a source names the GPU.
 
-    def step(self, gpu_model: str | None) -> Step:
+    def step(self, gpu_model: str | None) -> StepTime:
         if gpu_model:
             return self.by_gpu[gpu_model]
-        return Step(self.batch_size, self.step_time, self.step_source)
+        return StepTime(self.batch_size, self.step_time, self.step_source)
 
 
 _OF_IMAGES = {
     "dtype": Setting("uint8 leaves normalising to the device (float32)", ("float32", "uint8"))
 }
-_DLIO = Step(64, 0.195, "ResNet-50 on a V100, as published by DLIO")
-_SPDL = Step(16, 0.0376, "R3D-18 on an H100, from SPDL's docs")
+_DLIO = StepTime(64, 0.195, "ResNet-50 on a V100, as published by DLIO")
+_SPDL = StepTime(16, 0.0376, "R3D-18 on an H100, from SPDL's docs")
 
 OF_EVERY_READER = {
     "in_flight": Setting(
@@ -83,7 +83,7 @@ READERS: dict[str, Reader] = {
 REFERENCE_READERS = ("tfdata", "torch", "paddle")
 
 WORKLOADS = {
-    "classify": Workload(
+    "classify": WorkloadEntry(
         "JPEG, random resized crop to 224, flip",
         version=1,
         fields=("image",),
@@ -94,11 +94,11 @@ WORKLOADS = {
         settings=_OF_IMAGES,
         by_gpu={
             "v100": _DLIO,
-            "a100": Step(400, 0.435, "ResNet-50 on an A100, from MLPerf Storage"),
-            "h100": Step(400, 0.224, "ResNet-50 on an H100, from MLPerf Storage"),
+            "a100": StepTime(400, 0.435, "ResNet-50 on an A100, from MLPerf Storage"),
+            "h100": StepTime(400, 0.224, "ResNet-50 on an H100, from MLPerf Storage"),
         },
     ),
-    "segment": Workload(
+    "segment": WorkloadEntry(
         "PNG and mask, random scale, crop to 769, flip",
         version=1,
         fields=("image", "mask"),
@@ -108,7 +108,7 @@ WORKLOADS = {
         step_source="DeepLabv3+ in PaddlePaddle's logs, assumed to be for 2 crops",
         settings=_OF_IMAGES,
     ),
-    "detect": Workload(
+    "detect": WorkloadEntry(
         "TFRecord, 640 x 640, boxes padded to 100",
         version=1,
         fields=("image", "boxes"),
@@ -118,7 +118,7 @@ WORKLOADS = {
         needs=("google.protobuf",),
         settings=_OF_IMAGES,
     ),
-    "speech": Workload(
+    "speech": WorkloadEntry(
         "LMDB clips to padded spectrograms",
         version=1,
         fields=("audio",),
@@ -128,7 +128,7 @@ WORKLOADS = {
         needs=("lmdb", "soundfile", "soxr"),
         settings={"order": Setting("sorted is shortest first (shuffled)", ("shuffled", "sorted"))},
     ),
-    "voxels": Workload(
+    "voxels": WorkloadEntry(
         "sparse points in a 768 cube",
         version=1,
         fields=("points",),
@@ -138,7 +138,7 @@ WORKLOADS = {
         needs=("h5py",),
         settings={"features": Setting("for each point, such as 1, 3 or 12 (all)", least=1)},
     ),
-    "text": Workload(
+    "text": WorkloadEntry(
         "JSONL, Parquet or token files, to rows of up to 1,024 tokens",
         version=1,
         fields=("document",),
@@ -153,7 +153,7 @@ WORKLOADS = {
             "length": Setting("the most tokens in a row (1024)", least=1, most=2**24),
         },
     ),
-    "video": Workload(
+    "video": WorkloadEntry(
         "MP4, MKV or WebM, to clips of 16 x 112 x 112",
         version=1,
         fields=("video",),

@@ -16,7 +16,7 @@ from feedbench.system.scratch import Scratch
 _SAMPLES_TRIED, _SAMPLES_FETCHED = 64, 4
 
 
-class Contents(NamedTuple):
+class SampleFields(NamedTuple):
     """The standard `fields` that the samples have, and the `keys` that they are stored under."""
 
     fields: set[str]
@@ -29,7 +29,7 @@ class Contents(NamedTuple):
         return [name for name, each in WORKLOADS.items() if self.fields >= set(each.fields)]
 
 
-def contents_of(source: Source) -> Contents:
+def contents_of(source: Source) -> SampleFields:
     held, keys, has_text, has_labels = set[str](), dict[str, None](), False, False
     for row in range(min(len(source), _SAMPLES_FETCHED if source.is_remote else _SAMPLES_TRIED)):
         with tolerate(BadFileError):
@@ -37,7 +37,7 @@ def contents_of(source: Source) -> Contents:
             keys |= dict.fromkeys(source.keys(row))
             has_text |= isinstance(record.get("document"), str)
             has_labels |= fields.label_of(record) != fields.NO_LABEL
-    return Contents(held, list(keys), has_text, has_labels)
+    return SampleFields(held, list(keys), has_text, has_labels)
 
 
 def workload_for(data: str, options: Mapping[str, Any]) -> str:

@@ -24,7 +24,7 @@ _MOST_IDLE = 4
 _SEGMENT = b"\x18\x53\x80\x67"
 
 
-class Place(NamedTuple):
+class ClipTimes(NamedTuple):
     """A clip's stream, and the times of its first and last frames and of the keyframe it needs."""
 
     stream: int
@@ -38,17 +38,17 @@ class Clip(NamedTuple):
 
     path: bytes
     content: bytes
-    place: Place
+    place: ClipTimes
 
 
-class Contents(NamedTuple):
+class ClipIndex(NamedTuple):
     frames: int
     size: int
-    places: list[Place]
+    places: list[ClipTimes]
     choice: str  # Which stream is read, if there are several.
 
 
-def contents(path: bytes, content: bytes) -> Contents:
+def contents(path: bytes, content: bytes) -> ClipIndex:
     """Return a video's clips, from its packets. Nothing is decoded."""
     size = len(content) or files.size(path)
     if _declared_size(content[:256] or files.head(path, 256)) > size:
@@ -76,10 +76,10 @@ def contents(path: bytes, content: bytes) -> Contents:
     frames = sorted(time for time in times if keyframes and time >= keyframes[0])
     firsts, lasts = frames[::FRAMES], frames[FRAMES - 1 :: FRAMES]
     places = [
-        Place(number, keyframes[bisect_right(keyframes, first) - 1], first, last)
+        ClipTimes(number, keyframes[bisect_right(keyframes, first) - 1], first, last)
         for first, last in zip(firsts, lasts, strict=False)
     ]
-    return Contents(len(frames), size, places, choice)
+    return ClipIndex(len(frames), size, places, choice)
 
 
 def _declared_size(head: bytes) -> int:
@@ -126,11 +126,11 @@ class _Decoder:
         self._wanted_from = 0
         self.reached: int | None = None
 
-    def can_go_on_to(self, place: Place) -> bool:
+    def can_go_on_to(self, place: ClipTimes) -> bool:
         """Whether decoding on is no more work than seeking back to the clip's keyframe."""
         return self.reached is not None and place.keyframe <= self.reached < place.first
 
-    def read(self, place: Place) -> images.Pixels:
+    def read(self, place: ClipTimes) -> images.Pixels:
         self._wanted_from = place.first
         if not self.can_go_on_to(place):
             self._container.seek(place.keyframe, stream=self._stream)

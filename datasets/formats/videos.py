@@ -20,7 +20,7 @@ from feedbench.datasets.threads import in_threads
 
 @dataclass(kw_only=True)
 class Videos(Source):
-    """Video i has clips `starts[i]` up to `starts[i + 1]`. `places` are `video.Place`s."""
+    """Video i has clips `starts[i]` up to `starts[i + 1]`. `places` are `video.ClipTimes`s."""
 
     table: FileTable
     frames: NDArray[np.int64]  # -1 for a video that cannot be read.
@@ -38,7 +38,7 @@ class Videos(Source):
         owner = self._video_of(index)
         assert self.table.labels is not None
         clip = video.Clip(
-            self.table.path("video", owner), content, video.Place(*self.places[index].tolist())
+            self.table.path("video", owner), content, video.ClipTimes(*self.places[index].tolist())
         )
         return {"video": clip, "label": int(self.table.labels[owner])}
 
@@ -94,7 +94,7 @@ def scan(found: Found, kind: str) -> Source:
     for path, outcome in zip(paths, outcomes, strict=True):
         if isinstance(outcome, str):
             damage.append(f"{shown(path)}: {outcome}")
-            outcome = video.Contents(-1, 0, [], "")
+            outcome = video.ClipIndex(-1, 0, [], "")
         elif not outcome.places:
             short.append(f"{shown(path)} has {outcome.frames} frames")
         if outcome.choice:
@@ -126,7 +126,7 @@ def scan(found: Found, kind: str) -> Source:
     )
 
 
-def _indexed(path: bytes) -> video.Contents | str:
+def _indexed(path: bytes) -> video.ClipIndex | str:
     try:
         return video.contents(path, files.get(path) if files.is_url(path) else b"")
     except UNREADABLE as error:

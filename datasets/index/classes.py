@@ -22,7 +22,7 @@ _MEDIA_SUFFIXES = {*fields.IMAGE_SUFFIXES, *fields.VIDEO_SUFFIXES}
 _SHARD_NUMBERS = re.compile(r"\{\d+\.\.\d+\}|[\d?]+-of-\d+|[\d?]{3,}")
 
 
-def number_as(source: Source, names: Sequence[str]) -> None:
+def number_as_listed(source: Source, names: Sequence[str]) -> None:
     """Make each label its class's index in `names`, unless the data has numbers of its own.
 
     A training loader keeps those, so its `classes` must give the same here.
@@ -44,7 +44,7 @@ def number_as(source: Source, names: Sequence[str]) -> None:
     _relabel(source, labels)
 
 
-def keep_in_step(
+def number_as_in_training(
     source: Source, data: str, scratch: Path, wanted: tuple[str, ...], hints: Hints
 ) -> None:
     """Give a validation or test split the labels of its training split, if that can be found.

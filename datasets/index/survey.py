@@ -69,7 +69,7 @@ def find_bad(dataset: Dataset, decode: Callable[[Record], Any], thorough: bool) 
 
 
 @dataclass
-class Totals:
+class Census:
     samples: int = 0
     decoded_bytes: int = 0
     boxes: int = 0
@@ -79,9 +79,9 @@ class Totals:
     faults: list[str] = field(default_factory=list)
 
 
-def totals(dataset: Dataset, tokenizer: str | None, on_progress: OnProgress) -> Totals:
+def totals(dataset: Dataset, tokenizer: str | None, on_progress: OnProgress) -> Census:
     """Decode every sample, and return the sums and the faults."""
-    whole = Totals()
+    whole = Census()
     outcomes = each_record(dataset, lambda record: measure(record, tokenizer))
     for outcome in counting(outcomes, on_progress, "inspect"):
         if isinstance(outcome, BadFileError):
@@ -96,8 +96,8 @@ def totals(dataset: Dataset, tokenizer: str | None, on_progress: OnProgress) -> 
     return whole
 
 
-def measure(record: Record, tokenizer: str | None = None) -> Totals:
-    one = Totals(boxes=len(record.get("boxes", ())))
+def measure(record: Record, tokenizer: str | None = None) -> Census:
+    one = Census(boxes=len(record.get("boxes", ())))
     decoded: list[Any] = []
     if "image" in record and "mask" in record:
         decoded += masks.decode_pair(record)

@@ -35,7 +35,7 @@ _LAUNCHERS = (  # The innermost comes first, as in `srun torchrun`.
 )
 
 
-class Place(NamedTuple):
+class JobRank(NamedTuple):
     """`guessed_from` names the variable, if the other ranks may not be part of this training."""
 
     rank: int
@@ -43,7 +43,7 @@ class Place(NamedTuple):
     guessed_from: str | None = None
 
 
-def place(rank: int | None, world_size: int | None) -> Place:
+def place(rank: int | None, world_size: int | None) -> JobRank:
     """Return the rank and world size that were given, and the launcher's for any that was not."""
     if rank is None or world_size is None:
         found = _launched()
@@ -53,19 +53,19 @@ def place(rank: int | None, world_size: int | None) -> Place:
         if rank is None:
             rank = found.rank if found.world_size == world_size else 0
     world_size = whole_number(1, MOST_RANKS)("world_size", world_size)
-    return Place(whole_number(0, world_size - 1)("rank", rank), world_size)
+    return JobRank(whole_number(0, world_size - 1)("rank", rank), world_size)
 
 
-def _launched() -> Place:
+def _launched() -> JobRank:
     # Lightning and `mp.spawn` set few variables or none, but do make a process group.
     distributed = sys.modules.get("torch.distributed")
     if distributed and distributed.is_available() and distributed.is_initialized():
-        return Place(distributed.get_rank(), distributed.get_world_size())
+        return JobRank(distributed.get_rank(), distributed.get_world_size())
     if not (launcher := _launcher()):
-        return Place(0, 1)
+        return JobRank(0, 1)
     world_size = _number(launcher.world_size, 1, MOST_RANKS)
     rank = _number(launcher.rank, 0, world_size - 1)
-    return Place(rank, world_size, launcher.rank if launcher.starts_anything else None)
+    return JobRank(rank, world_size, launcher.rank if launcher.starts_anything else None)
 
 
 def _launcher() -> _Launcher | None:

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from feedbench.datasets.errors import BadFileError, DatasetError, StoreError
-from feedbench.datasets.index import classes as numbering
+from feedbench.datasets.index.classes import number_as_in_training, number_as_listed
 from feedbench.datasets.index.findings import source_findings
 from feedbench.datasets.source import Dataset
 from feedbench.model.errors import UsageError
@@ -102,7 +102,7 @@ class FastLoader:
         self._given = arguments.portable(given.pop("settings") | given)
         self._cursor = Cursor()
         self._epoch_of_version_1: int | None = None
-        self._threads: dict[launchers.Place, FormingThreads] = {}
+        self._threads: dict[launchers.JobRank, FormingThreads] = {}
         self._shard_in_use: Shard | None = None
         self._share()
         if framework == "keras" and type(self) is FastLoader:
@@ -119,9 +119,9 @@ class FastLoader:
         source = dataset.source
         # COCO's labels are ids, which a list of names cannot give.
         if workload.has_classes and (classes is None or source.format == "coco"):
-            numbering.keep_in_step(source, settings["data"], scratch.path, workload.needs, hints)
+            number_as_in_training(source, settings["data"], scratch.path, workload.needs, hints)
         if classes is not None:
-            numbering.number_as(source, classes)
+            number_as_listed(source, classes)
         self.classes, self.split = source.classes, source.split and source.split.name
         dataset = workload.arranged(_checked(dataset, workload, settings["skip_bad"]), no_progress)
         samples = settings.setdefault("samples", len(dataset))
@@ -148,7 +148,7 @@ class FastLoader:
                 )
         return self._threads[place]
 
-    def _task(self, place: launchers.Place) -> Task:
+    def _task(self, place: launchers.JobRank) -> Task:
         settings, (rank, world_size, _) = self._settings, place
         workers = settings.get("workers") or launchers.default_workers(world_size)
         samples = settings["samples"]

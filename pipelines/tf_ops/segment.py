@@ -14,7 +14,7 @@ from feedbench.pipelines.workloads.segment import SCALES, SIDE
 _GRAY_8_BIT = (24, b"\x08\x00")  # A PNG's depth and colour type.
 
 
-class Ops:
+class ForTask:
     FIELDS = ("image", "mask")
 
     def __init__(self, task: Task) -> None:

@@ -11,7 +11,7 @@ from feedbench.pipelines.tf_ops.common import Tensor, Tensors
 from feedbench.pipelines.workloads.text import Text
 
 
-class Ops:
+class ForTask:
     FIELDS = ("documents",)
 
     def __init__(self, task: Task) -> None:

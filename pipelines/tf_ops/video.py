@@ -15,7 +15,7 @@ batch = tf.data.Dataset.batch
 
 def decode(raw: Tensors) -> Tensors:
     def in_numpy(path: bytes, content: bytes, place: Any) -> Any:
-        return video.decode(video.Clip(path, content, video.Place(*place.tolist())))
+        return video.decode(video.Clip(path, content, video.ClipTimes(*place.tolist())))
 
     shape = video.FRAMES, video.HEIGHT, video.WIDTH, 3
     frames = common.in_python(in_numpy, [raw[name] for name in FIELDS[:3]], tf.uint8, shape)

@@ -12,7 +12,7 @@ from feedbench.datasets import fields
 from feedbench.datasets.codecs import tokens
 from feedbench.datasets.errors import UNREADABLE, shown
 from feedbench.datasets.formats.columnar import groups
-from feedbench.datasets.formats.columnar.groups import Absent, File, Group
+from feedbench.datasets.formats.columnar.groups import Absent, Group, TableFile
 from feedbench.datasets.source import Blocks, Read, Source
 from feedbench.datasets.stores.link import Link
 
@@ -27,7 +27,7 @@ class Columns(Source):
     wanted: list[str]
     document: str | None
     paths: list[bytes]
-    groups: list[tuple[File, Group]] = field(default_factory=list)
+    groups: list[tuple[TableFile, Group]] = field(default_factory=list)
     starts: list[int] = field(default_factory=lambda: [0])
     # The group that `read` was last asked for, or its fault, so that its next row costs nothing.
     _latest: tuple[int, Read | Exception] | None = None

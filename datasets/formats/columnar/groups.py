@@ -33,7 +33,7 @@ class Group(NamedTuple):
     span: tuple[int, int] = (0, 0)  # A record batch's offset and size.
 
 
-class File(NamedTuple):
+class TableFile(NamedTuple):
     """`header` is what a group cannot be read without: Parquet's footer, or Arrow's schema."""
 
     path: bytes
@@ -48,7 +48,7 @@ class Absent(NamedTuple):
 
 
 def read(
-    file: File, group: Group, names: list[str], rows: range, link: Link
+    file: TableFile, group: Group, names: list[str], rows: range, link: Link
 ) -> dict[str, list[Any]]:
     """Return the values of those columns, in those rows of the group."""
     check_size(group.decoded_bytes, "a row group")
@@ -83,13 +83,13 @@ def _shared(value: Any, repeated: dict[Any, Any]) -> Any:
     return repeated.setdefault(value, value) if isinstance(value, str | bytes) else value
 
 
-def _arrow_batches(file: File, group: Group, names: list[str], link: Link) -> Iterator[Any]:
+def _arrow_batches(file: TableFile, group: Group, names: list[str], link: Link) -> Iterator[Any]:
     [*_, batch] = pa.ipc.open_stream(file.header + link.get(file.path, *group.span))
     batch.validate(full=True)  # Its offsets are trusted otherwise.
     yield batch
 
 
-def _parquet_batches(file: File, group: Group, names: list[str], link: Link) -> Iterator[Any]:
+def _parquet_batches(file: TableFile, group: Group, names: list[str], link: Link) -> Iterator[Any]:
     chunks = chunks_of(file.header.row_group(group.number), names)
     read_at: files.ReadAt = partial(link.get, file.path)
     if not link.is_direct(file.path):

@@ -14,7 +14,7 @@ from feedbench.datasets import fields
 from feedbench.datasets.codecs import tokens
 from feedbench.datasets.errors import UNREADABLE, DatasetError, cause, shown
 from feedbench.datasets.formats.columnar.columns import Columns
-from feedbench.datasets.formats.columnar.groups import File, Group, as_damage, chunks_of
+from feedbench.datasets.formats.columnar.groups import Group, TableFile, as_damage, chunks_of
 from feedbench.datasets.formats.shards import missing_shards
 from feedbench.datasets.index.found import Found
 from feedbench.datasets.stores import files
@@ -96,7 +96,7 @@ def _class_names(schema: Any, column: str | None) -> list[str] | None:
 
 
 class _Opened(NamedTuple):
-    file: File
+    file: TableFile
     schema: Any
     batches: list[Group]  # Of an Arrow file.
 
@@ -120,7 +120,7 @@ def _open_parquet(path: bytes) -> _Opened:
     reader = pq.ParquetFile(files.RangeFile(size, partial(files.get, path)))
     # Damage to a footer's later parts shows only when they are read.
     list(_row_groups(reader.metadata, reader.schema_arrow.names))
-    return _Opened(File(path, size, reader.metadata), reader.schema_arrow, [])
+    return _Opened(TableFile(path, size, reader.metadata), reader.schema_arrow, [])
 
 
 def _row_groups(metadata: Any, wanted: list[str]) -> Iterator[Group]:
@@ -157,4 +157,4 @@ def _open_arrow(path: bytes) -> _Opened:
         Group(number, rows[number], stop - at, max(stop - at, sizes[number]), (at, stop - at))
         for number, (at, stop) in enumerate(pairwise(ends))
     ]
-    return _Opened(File(path, ends[-1], header), stream.schema, groups)
+    return _Opened(TableFile(path, ends[-1], header), stream.schema, groups)

@@ -53,7 +53,7 @@ def build(
         tf.config.set_visible_devices([], "GPU")  # Each rank would claim all of their memory.
     task = Task.staged(rank, world_size, common)
     ops = importlib.import_module(f"feedbench.pipelines.tf_ops.{common['workload']}")
-    ops = ops.Ops(task) if hasattr(ops, "Ops") else ops
+    ops = ops.ForTask(task) if hasattr(ops, "ForTask") else ops
     with tf.device("/CPU:0"):
         epoch = tf.Variable(0, dtype=tf.int64)
     calls = _or_autotune(parallel or task.workers) or None

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 from feedbench.model.errors import Unsupported, UsageError, nearest
 from feedbench.model.options import one_of
 from feedbench.model.scenario import LOADER_OPTIONS
-from feedbench.pipelines.readers import fast, grain, spdl, tfdata, torch, webdataset
-from feedbench.pipelines.readers.base import AHEAD, Reader, Setting
+from feedbench.pipelines.readers import fast, tfdata, torch, webdataset
+from feedbench.pipelines.readers.base import AHEAD, Reader, Setting, WithTransforms
 
 
 class StepTime(NamedTuple):
@@ -55,7 +55,11 @@ OF_EVERY_READER = {
     )
 }
 
-# A reader whose settings need rules of their own declares itself, in a folder.
+_OF_GRAIN_AND_SPDL = {
+    "prefetch": AHEAD,
+    "transform": Setting("native is for classify (shared)", ("shared", "native")),
+}
+# A reader that overrides methods of `Reader` declares itself, in its folder.
 READERS: dict[str, Reader] = {
     "tfdata": tfdata.READER,
     "torch": torch.READER,
@@ -75,8 +79,18 @@ READERS: dict[str, Reader] = {
         ("classify",),
         own_ops=True,
     ),
-    "grain": grain.READER,
-    "spdl": spdl.READER,
+    "grain": WithTransforms(
+        "Grain with threads",
+        ("grain", "cv2"),
+        _OF_GRAIN_AND_SPDL,
+        other_pixels={"native": "it draws its own crops"},
+    ),
+    "spdl": WithTransforms(
+        "SPDL with threads",
+        ("spdl", "cv2"),
+        _OF_GRAIN_AND_SPDL,
+        other_pixels={"native": "FFmpeg decodes, and its quickest scaler samples on another grid"},
+    ),
     "webdataset": webdataset.READER,
 }
 

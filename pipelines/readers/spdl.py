@@ -25,10 +25,10 @@ def build(
     threads = max(1, task.workers)
     make: Callable[[Key], Batch] = task.batch
     if transform == "native":
-        from feedbench.pipelines.readers.spdl import native  # Only spdl.io needs FFmpeg.
+        from feedbench.pipelines.readers import spdl_native  # Only spdl.io needs FFmpeg.
 
-        native.check_ffmpeg()
-        make = partial(native.batch, task)
+        spdl_native.check_ffmpeg()
+        make = partial(spdl_native.batch, task)
     pipeline = (
         PipelineBuilder()
         .add_source(Keys(task.shard, epoch))

@@ -1,4 +1,4 @@
-"""Grain as its guide has it: a random map of each sample, with OpenCV, and then `batch`."""
+"""Grain: threads that each make a whole batch, or with transform=native each sample."""
 
 from functools import partial
 from typing import Any
@@ -8,12 +8,32 @@ import numpy as np
 
 from feedbench.datasets import fields
 from feedbench.datasets.codecs import images
-from feedbench.pipelines.task import Task
+from feedbench.pipelines.task import Keys, Task
 from feedbench.pipelines.workloads import pictures
 from feedbench.pipelines.workloads.classify import SIDE, Classify, choose_crop
 
+pictures.opencv()
 
-def batches(task: Task, epoch: int) -> Any:
+
+def build(
+    rank: int,
+    world_size: int,
+    epoch: int,
+    prefetch: int = 2,
+    transform: str = "shared",
+    **common: Any,
+) -> Any:
+    task = Task.staged(rank, world_size, common).reading(epoch)
+    batches = grain.MapDataset.source(list(Keys(task.shard, epoch))).map(task.batch)
+    if transform == "native":
+        batches = _native_batches(task, epoch)
+    ahead = max(prefetch, task.workers) if task.workers else 0
+    return batches.to_iter_dataset(grain.ReadOptions(task.workers, prefetch_buffer_size=ahead))
+
+
+def _native_batches(task: Task, epoch: int) -> Any:
+    """Follow Grain's guide: a random map of each sample, with OpenCV, and then `batch`."""
+
     def load(sample: Any, rng: np.random.Generator) -> dict[str, Any]:
         decode = partial(_load, rng.random(Classify.draws).tolist())
         loaded = task.apply(decode, int(sample)) | {"id": sample}

@@ -11,10 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from feedbench.model.errors import UsageError
-from feedbench.pipelines.readers.fast.loader import Threads
-from feedbench.pipelines.task import Task
-from feedbench.pipelines.workloads.base import Batch, Draws, Sample
-from feedbench.pipelines.workloads.pictures import PictureWorkload
+from feedbench.pipelines.workloads.base import Batch
 
 
 @dataclass(frozen=True)
@@ -60,47 +57,16 @@ class Form:
 
         Its memory cannot come from our pool: only torch knows when a copy to the GPU has ended.
         """
-        torch = self.module
-        return torch.empty(
-            shape, dtype=getattr(torch, np.dtype(dtype).name), pin_memory=True
-        ).numpy()
+        kind = getattr(self.module, np.dtype(dtype).name)
+        return self.module.empty(shape, dtype=kind, pin_memory=True).numpy()
 
-
-class FormingThreads(Threads):
-    """The `fast` reader's threads, which also do the work of a `form`."""
-
-    def __init__(self, form: Form, *arguments: Any) -> None:
-        super().__init__(*arguments)
-        self.form = form
-
-    def _allocate(self, workload: PictureWorkload, count: int) -> Batch:
-        empty = self.form.pinned_array if self.form.pin_memory else self._buffers.empty
-        return workload.allocate(count, empty, channels_first=self.form.has_tensors)
-
-    def _write(self, workload: PictureWorkload, batch: Batch, row: int, sample: Sample) -> None:
-        workload.write(batch, row, sample, channels_first=self.form.has_tensors)
-
-    def _can_decode_into(self, workload: PictureWorkload) -> bool:
-        is_as_decoded = not self.form.has_tensors and not self.form.transform
-        return is_as_decoded and super()._can_decode_into(workload)
-
-    def _finished(self, batch: Batch) -> Batch:
-        if self.form.has_tensors and "video" in batch:
-            frames = batch["video"].transpose(0, 4, 1, 2, 3)
-            batch["video"] = self._buffers.empty(frames.shape, frames.dtype)
-            batch["video"][...] = frames
-        return batch
-
-    def _sample(self, task: Task, epoch: int, sample: int, draws: Draws, out: Any = None) -> Sample:
-        loaded = super()._sample(task, epoch, sample, draws, out)
-        if transform := self.form.transform:
-            seed = task.shard.seed, epoch, sample
-            more = {"rng": np.random.default_rng(seed)} if self.form.gives_rng else {}
-            given, made = loaded["image"], np.asarray(transform(loaded["image"], **more))
-            if (made.shape, made.dtype) != (given.shape, given.dtype):
-                raise UsageError(
-                    f"transform must return uint8 of shape {given.shape}, as it is given, but it "
-                    f"returned {made.dtype} of shape {made.shape}"
-                )
-            loaded["image"] = made
-        return loaded
+    def transformed(self, image: NDArray[Any], seed: tuple[int, ...]) -> NDArray[Any]:
+        assert self.transform
+        more = {"rng": np.random.default_rng(seed)} if self.gives_rng else {}
+        made = np.asarray(self.transform(image, **more))
+        if (made.shape, made.dtype) != (image.shape, image.dtype):
+            raise UsageError(
+                f"transform must return uint8 of shape {image.shape}, as it is given, but it "
+                f"returned {made.dtype} of shape {made.shape}"
+            )
+        return made

@@ -25,8 +25,9 @@ from feedbench.pipelines import prepare
 from feedbench.pipelines.catalog import WORKLOADS, check_reader
 from feedbench.pipelines.fast_loader import arguments, keras_fit, launchers
 from feedbench.pipelines.fast_loader.cursor import Cursor, Position
-from feedbench.pipelines.fast_loader.forms import Form, FormingThreads
+from feedbench.pipelines.fast_loader.forms import Form
 from feedbench.pipelines.readers.fast import READER, decoded_cache, mixing, shortcuts
+from feedbench.pipelines.readers.fast.loader import Threads
 from feedbench.pipelines.sharding import Shard, can_share
 from feedbench.pipelines.task import Task, reads_ahead, workload_of
 from feedbench.pipelines.workloads.base import Workload
@@ -102,7 +103,7 @@ class FastLoader:
         self._given = arguments.portable(given.pop("settings") | given)
         self._cursor = Cursor()
         self._epoch_of_version_1: int | None = None
-        self._threads: dict[launchers.JobRank, FormingThreads] = {}
+        self._threads: dict[launchers.JobRank, Threads] = {}
         self._shard_in_use: Shard | None = None
         self._share()
         if framework == "keras" and type(self) is FastLoader:
@@ -131,7 +132,7 @@ class FastLoader:
         self._cached = decoded_cache.ensure(dataset, workload) if is_cached else None
         return dataset
 
-    def _share(self) -> FormingThreads:
+    def _share(self) -> Threads:
         """Return this rank's threads. Lightning starts its ranks after the loaders are made."""
         if (place := self._place()) not in self._threads:
             with _as_usage_errors():
@@ -167,10 +168,14 @@ class FastLoader:
             least_batch=2 if self._shuffles and world_size > 1 else 1,
         )
 
-    def _threads_for(self, task: Task, copy: Path | None = None) -> FormingThreads:
+    def _threads_for(self, task: Task, copy: Path | None = None) -> Threads:
         decode = self._settings.get("decode") or shortcuts.default_decode()
-        prefetch = self._settings.get("prefetch", 1)
-        return FormingThreads(self._form, task, prefetch, decode, self._cached, copy)
+        prefetch, form = self._settings.get("prefetch", 1), self._form
+        pinned = form.pinned_array if form.pin_memory else None
+        transform = form.transformed if form.transform else None
+        return Threads(
+            task, prefetch, decode, self._cached, copy, form.has_tensors, pinned, transform
+        )
 
     def _batches_from(self, start: Position) -> Iterator[Any]:
         threads = self._share()

@@ -18,16 +18,29 @@ from feedbench.pipelines.readers.fast import (
 )
 from feedbench.pipelines.readers.fast.buffers import BufferPool
 from feedbench.pipelines.task import Key, Keys, Task
-from feedbench.pipelines.workloads.base import Batch, Draws, Sample
+from feedbench.pipelines.workloads.base import Allocate, Batch, Draws, Sample
 from feedbench.pipelines.workloads.pictures import PictureWorkload, is_uint8
 
 
 class Threads:
-    """`cached` is the folder of a decoded cache, and `copied` that of a copy of the images."""
+    """`cached` is the folder of a decoded cache, and `copied` that of a copy of the images.
+
+    FastLoader sets the rest: `pinned` allocates batches of images in place of the buffer pool, and
+    `transform` takes each cropped image and a seed.
+    """
 
     def __init__(
-        self, task: Task, prefetch: int, decode: str, cached: Path | None, copied: Path | None
+        self,
+        task: Task,
+        prefetch: int,
+        decode: str,
+        cached: Path | None,
+        copied: Path | None,
+        channels_first: bool = False,
+        pinned: Allocate | None = None,
+        transform: Callable[[Any, tuple[int, ...]], Any] | None = None,
     ) -> None:
+        self._channels_first, self._pinned, self._transform = channels_first, pinned, transform
         self._load, self._augment = shortcuts.of(task.workload, decode)
         self.task = task
         self._prefetch = prefetch
@@ -74,22 +87,26 @@ class Threads:
         workload = task.workload
         if self._is_by_batch:
             make = partial(self._whole_batch, task, key, self._buffers.empty)
-            return pool.submit(lambda: self._finished(make())).result
-        # All at once: between two decodes, the interpreter's own code has left the CPU's cache.
+            return pool.submit(self._finished, make).result
+        # Drawing for the whole batch at once is quicker: a decode evicts the interpreter's code
+        # from the CPU's cache.
         drawn = [(sample, task.draws(epoch, sample)) for sample in ids]
         if not isinstance(workload, PictureWorkload):  # Its shape is known only at the end.
             samples = [pool.submit(self._sample, task, epoch, *each) for each in drawn]
             loaded = map(Future.result, samples)
             make = partial(workload.collate, loaded, len(ids), self._buffers.empty)
-            return pool.submit(lambda: self._finished(make())).result
-        batch = self._allocate(workload, len(ids))
-        outs = batch["image"] if self._can_decode_into(workload) else [None] * len(ids)
+            return pool.submit(self._finished, make).result
+        channels_first = self._channels_first
+        batch = workload.allocate(len(ids), self._pinned or self._buffers.empty, channels_first)
+        is_as_decoded = is_uint8(workload) and not channels_first and not self._transform
+        outs = batch["image"] if is_as_decoded else [None] * len(ids)
         # Each thread takes the next row that is not yet taken.
         rows = iter(list(enumerate(zip(drawn, outs, strict=True))))
 
         def fill() -> None:
             for row, ((sample, draws), out) in rows:
-                self._write(workload, batch, row, self._sample(task, epoch, sample, draws, out))
+                loaded = self._sample(task, epoch, sample, draws, out)
+                workload.write(batch, row, loaded, channels_first)
 
         fills = [pool.submit(fill) for _ in range(min(len(ids), max(1, task.workers)))]
 
@@ -100,18 +117,12 @@ class Threads:
 
         return wait
 
-    # FastLoader overrides these, to give batches another form.
-
-    def _allocate(self, workload: PictureWorkload, count: int) -> Batch:
-        return workload.allocate(count, self._buffers.empty)
-
-    def _can_decode_into(self, workload: PictureWorkload) -> bool:
-        return is_uint8(workload)
-
-    def _write(self, workload: PictureWorkload, batch: Batch, row: int, sample: Sample) -> None:
-        workload.write(batch, row, sample)
-
-    def _finished(self, batch: Batch) -> Batch:
+    def _finished(self, make: Callable[[], Batch]) -> Batch:
+        batch = make()
+        if self._channels_first and "video" in batch:
+            frames = batch["video"].transpose(0, 4, 1, 2, 3)
+            batch["video"] = self._buffers.empty(frames.shape, frames.dtype)
+            batch["video"][...] = frames
         return batch
 
     def _sample(self, task: Task, epoch: int, sample: int, draws: Draws, out: Any = None) -> Sample:
@@ -123,6 +134,8 @@ class Threads:
         else:
             loaded = task.apply(partial(self._load, draws, out), sample)
         loaded["id"] = sample
+        if self._transform:
+            loaded["image"] = self._transform(loaded["image"], (task.shard.seed, epoch, sample))
         return loaded
 
 

@@ -73,11 +73,7 @@ READERS: dict[str, Reader] = {
     ),
     "fast": fast.READER,
     "dali": Reader(
-        "NVIDIA DALI on the CPU",
-        ("nvidia.dali",),
-        {"prefetch": AHEAD},
-        ("classify",),
-        own_ops=True,
+        "NVIDIA DALI on the CPU", ("nvidia.dali",), {"prefetch": AHEAD}, ("classify",), own_ops=True
     ),
     "grain": WithTransforms(
         "Grain with threads",

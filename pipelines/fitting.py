@@ -51,9 +51,9 @@ def workload_for(data: str, options: Mapping[str, Any]) -> str:
         return "classify"
     choices = contents.workloads
     # Any image will do for classify, so it is meant only if there are labels or nothing else.
-    if "classify" in choices and (contents.has_labels or len(choices) == 1):
+    if "classify" in choices and contents.has_labels:
         return "classify"
-    choices = [name for name in choices if name != "classify"]
+    choices = [name for name in choices if name != "classify"] or choices
     if len(choices) == 1:
         return choices[0]
     if choices:

@@ -96,9 +96,8 @@ class Shard:
             if not self.is_sequential:
                 ids = ordering.within_windows(ids, bytes_before, rng)
             if self.lengths is not None:
-                ids = ids[
-                    ordering.by_length(self.lengths[ids % len(self.lengths)], self.batch_size, rng)
-                ]
+                lengths = self.lengths[ids % len(self.lengths)]
+                ids = ids[ordering.by_length(lengths, self.batch_size, rng)]
             batches[lane :: self.lanes] = np.split(ids, ends[:-1])
             first += ends[-1]
         return np.concatenate(batches)

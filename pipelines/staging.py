@@ -62,10 +62,8 @@ class StagedData:
         self.dataset, bad = prepare.check(whole, self._workload, self.scenario.skip_bad)
         self.findings = bad + source_findings(whole.source)
         if not has_error(bad):
-            documents, self.dataset = (
-                len(self.dataset),
-                self._workload.arranged(self.dataset, self.on_progress),
-            )
+            documents = len(self.dataset)
+            self.dataset = self._workload.arranged(self.dataset, self.on_progress)
             if self.dataset.source is not whole.source:
                 packed = (
                     f"{documents:,} documents are packed into {len(self.dataset):,} rows before "
@@ -75,11 +73,10 @@ class StagedData:
 
     def storage(self, emulated: str | None) -> Storage:
         source = self.dataset.source
-        classes = len(source.classes) if source.classes else None
         return Storage(
             format=source.format,
             stored_samples=len(self.dataset),
-            classes=classes,
+            classes=len(source.classes) if source.classes else None,
             split=source.split.name if source.split else None,
             emulated=str(emulated_storage.parse(emulated)) if emulated else None,
         )

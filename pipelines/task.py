@@ -2,7 +2,7 @@
 
 import importlib
 import inspect
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self, TypeVar
@@ -30,12 +30,8 @@ def workload_of(name: str, settings: Mapping[str, Any]) -> Workload:
 
 def reads_ahead(dataset: Dataset, common: Mapping[str, Any]) -> bool:
     """Whether samples are fetched in threads, and in blocks where the format has them."""
-    source = dataset.source
-    return (
-        source.is_remote
-        or source.must_stream
-        or bool(common.get("storage") or common.get("in_flight"))
-    )
+    is_asked_for = bool(common.get("storage") or common.get("in_flight"))
+    return dataset.source.is_remote or dataset.source.must_stream or is_asked_for
 
 
 @dataclass(frozen=True)
@@ -69,12 +65,11 @@ class Task:
     ) -> Self:
         """Requests in flight are `in_flight`, or `default_in_flight`, or one for each worker."""
         order, is_ahead = common.get("order"), reads_ahead(dataset, common)
+        is_in_blocks = order != "sorted" and (is_ahead or order == "sequential")
         shard = Shard(
             *(common["samples"], rank, world_size, common["batch_size"], common["seed"]),
             sorted_files=len(dataset) if order == "sorted" else None,
-            blocks=dataset.blocks()
-            if order != "sorted" and (is_ahead or order == "sequential")
-            else None,
+            blocks=dataset.blocks() if is_in_blocks else None,
             is_sequential=order == "sequential",
             lengths=dataset.lengths,
             **of_shard,
@@ -110,7 +105,7 @@ class Task:
         load = partial(self.workload.load, draws=self.draws(epoch, sample))
         return self.apply(load, sample) | {"id": sample}
 
-    def batch(self, key: tuple[int, Sequence[int]], empty: Allocate = np.empty) -> Batch:
+    def batch(self, key: Key, empty: Allocate = np.empty) -> Batch:
         epoch, ids = key
         samples = self.workload.load_all(self.apply, ids, partial(self.draws, epoch))
         return self.workload.collate(samples, len(ids), empty)

@@ -92,10 +92,6 @@ def orientation(encoded: bytes) -> int:
     return 1
 
 
-def swaps_sides(encoded: bytes) -> bool:
-    return orientation(encoded) >= 5
-
-
 def upright(encoded: bytes) -> Stored:
     """Return the image as a viewer shows it: decoded if EXIF turns it, and otherwise as it is."""
     if not (turn := _TURNS.get(orientation(encoded))):

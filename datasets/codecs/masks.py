@@ -71,7 +71,3 @@ def distinct(mask: NDArray[Any]) -> set[int]:
     flat = mask.ravel()
     changes = flat[np.append(True, flat[1:] != flat[:-1])]  # Far fewer to sort than the pixels.
     return set(np.unique(changes).tolist())
-
-
-def classes_in(ids: NDArray[Any]) -> set[int]:
-    return distinct(ids) - {ignored(ids.dtype)}

@@ -102,16 +102,14 @@ class FileTable(Source):
         if self.texts is not None:
             record["text"] = self.texts[index]
         if self.spans is not None:
-            record["span"] = tuple(self.spans[index] / self._span_unit(record["audio"]))
+            from feedbench.datasets.codecs import audio
+
+            rate = audio.rate_of(record["audio"]) if self.spans_in_frames else 1
+            record["span"] = tuple(self.spans[index] / rate)
         if self.boxes is not None:
             rows = slice(*self.boxes.bounds[index : index + 2])
             record |= {"boxes": self.boxes.corners[rows], "box_classes": self.boxes.classes[rows]}
         return record
-
-    def _span_unit(self, clip: bytes) -> int:
-        from feedbench.datasets.codecs import audio
-
-        return audio.rate_of(clip) if self.spans_in_frames else 1
 
     def locate(self, index: int) -> str:
         return " with ".join(shown(self.path(field, index)) for field in self.columns)

@@ -7,7 +7,6 @@ from collections.abc import Container
 from dataclasses import replace
 
 import numpy as np
-from numpy.typing import NDArray
 
 from feedbench.datasets.errors import shown
 from feedbench.datasets.formats import image_sets
@@ -84,7 +83,8 @@ def scan(found: Found, kind: str) -> FileTable:
             f"{shown(annotated[0])} is read as a class, with {shown(example)}, but is named like a "
             "part of an annotated set. Boxes are for --workload detect, and masks for segment."
         )
-    if not split and (hidden := _SPLIT_IN_A_CLASS.search(b"\n".join(_some_of_each(names, labels)))):
+    one_of_each = [names[row] for row in np.unique(labels, return_index=True)[1].tolist()]
+    if not split and (hidden := _SPLIT_IN_A_CLASS.search(b"\n".join(one_of_each))):
         table.remarks.append(
             f"{shown(found.root + hidden[1])} is named like a split, but is read as a class or a "
             "part of one, as ImageFolder would. If it is a split, name that folder itself."
@@ -104,10 +104,6 @@ def _only_folder(names: PackedStrings, depth: int) -> bytes | None:
     prefix = b"/".join(first[: depth + 1]) + b"/"
     holds_all = all(name.startswith(prefix) and b"/" in name[len(prefix) :] for name in names)
     return first[depth] if holds_all else None
-
-
-def _some_of_each(names: PackedStrings, labels: NDArray[np.int32]) -> list[bytes]:
-    return [names[row] for row in np.unique(labels, return_index=True)[1].tolist()]
 
 
 def _empty_folders(found: Found, parents: set[bytes], seen: Container[bytes]) -> dict[bytes, bytes]:
@@ -154,19 +150,15 @@ def pair_with_masks(found: Found) -> FileTable | None:
         if keys[key] != 1
     ]
     pairs = [pair for pair in pairs if keys[_pairing_key(pair[0])] == 1]
-    unpaired = [name for name in pictures if _pairing_key(name) not in masks]
-    remarks = [
-        f"Left out, for want of a mask: {len(unpaired):,} of the images, such as "
-        f"{shown(found.root + name)}."
-        for name in unpaired[:1]
-    ]
+    columns = {"image": pack(pair[0] for pair in pairs), "mask": pack(pair[1] for pair in pairs)}
     table = FileTable(
-        format="image-and-mask-folders",
-        root=found.root,
-        columns={"image": pack(pair[0] for pair in pairs), "mask": pack(pair[1] for pair in pairs)},
-        damage=damage,
-        remarks=remarks,
+        format="image-and-mask-folders", root=found.root, columns=columns, damage=damage
     )
+    if unpaired := [name for name in pictures if _pairing_key(name) not in masks]:
+        table.remarks.append(
+            f"Left out, for want of a mask: {len(unpaired):,} of the images, such as "
+            f"{shown(found.root + unpaired[0])}."
+        )
     return _one_split(table, found)
 
 
@@ -194,8 +186,10 @@ def _is_mask(name: bytes) -> bool:
 def _in_mask_folder(folders: list[bytes]) -> bool:
     """Whether the innermost folder that is named for masks or for images is a mask folder."""
     for folder in reversed(folders):
-        if _MASK_FOLDER.fullmatch(folder) or _IMAGE_FOLDER.fullmatch(folder):
-            return bool(_MASK_FOLDER.fullmatch(folder))
+        if _MASK_FOLDER.fullmatch(folder):
+            return True
+        if _IMAGE_FOLDER.fullmatch(folder):
+            break
     return False
 
 

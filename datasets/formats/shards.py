@@ -65,9 +65,9 @@ class Shards(Source):
         return bisect_right(self.starts, index) - 1
 
     def stored(self, index: int) -> dict[str, Any]:
-        if files.is_url(self.readable[self.shard_of(index)]):
+        if files.is_url(path := self.readable[self.shard_of(index)]):
             return self.raw(index, self._fetched(index, index + 1, Link()))
-        return self.raw(index, partial(files.get, self.readable[self.shard_of(index)]))
+        return self.raw(index, partial(files.get, path))
 
     def read(self, index: int) -> Record:
         return self.record(self.stored(index))

@@ -19,7 +19,7 @@ from feedbench.datasets.formats import tar_samples
 from feedbench.datasets.formats.dense import npz
 from feedbench.datasets.formats.shards import Shards
 from feedbench.datasets.index.found import Found
-from feedbench.datasets.packed import PackedStrings, Packer, pack
+from feedbench.datasets.packed import PackedStrings, Packer
 from feedbench.datasets.stores.files import ReadAt
 
 MAX_HEADER_BYTES = 2**20
@@ -35,10 +35,10 @@ _OTHER_ENCODINGS = {
 class Tars(Shards):
     """Samples in tars. Sample i's `members` (suffix, offset, size) start at `bounds[i]`."""
 
-    names: PackedStrings = field(default_factory=lambda: pack(()))
-    suffixes: list[str] = field(default_factory=list)
-    members: NDArray[np.int64] = field(default_factory=lambda: np.empty((0, 3), np.int64))
-    bounds: NDArray[np.int64] = field(default_factory=lambda: np.zeros(1, np.int64))
+    names: PackedStrings = field(init=False)
+    suffixes: list[str] = field(init=False)
+    members: NDArray[np.int64] = field(init=False)
+    bounds: NDArray[np.int64] = field(init=False)
 
     def _members(self, index: int) -> list[list[int]]:
         return self.members[self.bounds[index] : self.bounds[index + 1]].tolist()

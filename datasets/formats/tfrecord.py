@@ -33,7 +33,7 @@ def is_header(header: bytes) -> bool:
 class Records(Shards):
     """An index of TFRecords. `places` has the offset and size of each payload with its checksum."""
 
-    places: NDArray[np.int64] = field(default_factory=lambda: np.empty((0, 2), np.int64))
+    places: NDArray[np.int64] = field(init=False)
 
     def spans(self, first: int, stop: int) -> NDArray[np.int64]:
         return self.places[first:stop]

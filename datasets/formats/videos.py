@@ -37,17 +37,14 @@ class Videos(Source):
     def _record(self, index: int, content: bytes) -> Record:
         owner = self._video_of(index)
         assert self.table.labels is not None
-        clip = video.Clip(
-            self.table.path("video", owner), content, video.ClipTimes(*self.places[index].tolist())
-        )
+        times = video.ClipTimes(*self.places[index].tolist())
+        clip = video.Clip(self.table.path("video", owner), content, times)
         return {"video": clip, "label": int(self.table.labels[owner])}
 
     def read(self, index: int) -> Record:
-        return (
-            self.fetch(index, index + 1, Link())(index)
-            if self.is_remote
-            else self._record(index, b"")
-        )
+        if self.is_remote:
+            return self.fetch(index, index + 1, Link())(index)
+        return self._record(index, b"")
 
     def fetch(self, first: int, stop: int, link: Link) -> Read:
         content = read_file(self.table.path("video", self._video_of(first)), link.get)

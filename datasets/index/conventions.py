@@ -36,7 +36,7 @@ def learn(source: Source, found: Found) -> None:
             _check_keys(source, min(seen), held, chosen)
         if "image" in held and any(_is_a_name(label) for _, label in seen.values()):
             _number_names(source, found)
-    if "mask" in held and (not found.wanted or "mask" in found.wanted):
+    if "mask" in held and found.wants("mask"):
         _learn_masks(whole, found)
 
 
@@ -48,20 +48,18 @@ def _sound(dataset: Dataset, function: Callable[[Record], U]) -> Iterator[tuple[
 
 
 def _check_keys(source: Source, row: int, held: set[str], chosen: dict[str, str]) -> None:
-    keys = source.keys(row)
+    keys, where = source.keys(row), source.locate(row)
     for name, key in chosen.items():
         if name not in held and key not in keys:
-            where = source.locate(row)
             raise DatasetError(
                 f"--field {name}={key}: {where} has no such key. {nearest(key, keys)}"
             )
     read = fields.keys_by_field(tuple(keys)) | chosen
     for name in held.intersection(fields.MEDIA) - chosen.keys():
-        if others := [
-            key for key in keys if fields.field_of(key) == name and key not in read.values()
-        ]:
+        others = [key for key in keys if fields.field_of(key) == name and key not in read.values()]
+        if others:
             source.remarks.append(
-                f"{source.locate(row)} has more than one {name}. {read[name]} is read, and "
+                f"{where} has more than one {name}. {read[name]} is read, and "
                 f"{others[0]} is left out; --field {name}=KEY chooses."
             )
 
@@ -113,12 +111,13 @@ def _learn_masks(whole: Dataset, found: Found) -> None:
     tried = dict(_masks(whole.select(spread), found))
     coloured = [row for row, each in tried.items() if each.in_colour]
     plain = [each for each in tried.values() if not each.in_colour and len(each.values) > 1]
+    is_deep = any(each.is_deep for each in tried.values())
     if len(coloured) > len(plain):
         _learn_colours(whole, found, coloured[0])
-    elif any(each.is_deep for each in tried.values()) and (row := _first_wide(whole, found)):
+    elif is_deep and (row := _first_wide(whole, found)) is not None:
         source.mask_coding = masks.Coding(wide=True)
         source.remarks.append(
-            f"Masks hold ids above 255, as in {source.locate(row[0])}. They are read as int32, "
+            f"Masks hold ids above 255, as in {source.locate(row)}. They are read as int32, "
             "with -1 and not 255 for what is ignored."
         )
     elif {value for each in tried.values() for value in each.values} == {0, 255} and all(
@@ -131,11 +130,11 @@ def _learn_masks(whole: Dataset, found: Found) -> None:
         )
 
 
-def _first_wide(whole: Dataset, found: Found) -> list[int]:
+def _first_wide(whole: Dataset, found: Found) -> int | None:
     for row, each in _masks(whole, found):
         if not each.in_colour and max(each.values) > 255:
-            return [row]
-    return []
+            return row
+    return None
 
 
 def _learn_colours(whole: Dataset, found: Found, example: int) -> None:

@@ -45,17 +45,8 @@ _DESCRIPTIONS = (("xml", "yaml"), ("json",), ("table",), ("tokens",))
 _FIND_THEIR_SPLITS = ("image", "audio", "video", "yaml")
 _FIRST_FILES = 4
 _ON_DISK_ONLY = {"lmdb": "LMDB", "hdf5": "HDF5", "npz": "npz"}
-_WORTH_A_REMARK = (
-    "lmdb",
-    "tfrecord",
-    "tar",
-    "parquet",
-    "arrow",
-    "hdf5",
-    "npz",
-    "table",
-    *_ONLY_FOR,
-)
+_CONTAINERS = ("lmdb", "tfrecord", "tar", "parquet", "arrow", "hdf5", "npz")
+_WORTH_A_REMARK = (*_CONTAINERS, "table", *_ONLY_FOR)
 _NOT_DATA = (b"tokenizer", b"config", b"dataset_info", b"state.json", b"vocab", b"special_tokens")
 NO_HINTS = Hints()
 
@@ -81,11 +72,9 @@ def open_source(
     if not len(source):
         what = f"the {source.split.name} split of {data}" if source.split else data
         raise DatasetError(source.damage[0] if source.damage else f"{what} holds no samples")
-    first = (
-        source.path(next(iter(source.columns)), 0)
-        if isinstance(source, FileTable)
-        else listing.root
-    )
+    first = listing.root
+    if isinstance(source, FileTable):
+        first = source.path(next(iter(source.columns)), 0)
     source.access = access if files.is_url(first) else ()
     _check_hints_were_used(source, hints)
     _say_which_split(source, found)
@@ -133,7 +122,7 @@ def _scan(found: Found, by_kind: kinds.Sorted) -> Source:
         )
     if kind == "image":
         pictures, remarks = previews.without_previews(found.root, found.files[kind])
-        found = replace(found, files=found.files | {kind: pictures})
+        found = found.with_files(kind, pictures)
     source = _annotated_images(found) if kind == "image" else None
     if source is None:
         module, found = _module_for(found, kind)
@@ -141,8 +130,7 @@ def _scan(found: Found, by_kind: kinds.Sorted) -> Source:
         if kind not in _FIND_THEIR_SPLITS:
             found, split, _ = splits.narrowed(found, kind)
             if found.hints.first_files_only:
-                first = pack(islice(found.files[kind], _FIRST_FILES))
-                found = replace(found, files=found.files | {kind: first})
+                found = found.with_files(kind, pack(islice(found.files[kind], _FIRST_FILES)))
         source = importlib.import_module(f"feedbench.datasets.formats.{module}").scan(found, kind)
         source.split = source.split or split
         remarks += _other_kinds(found, kind) + _unread_annotations(source, found)
@@ -157,9 +145,15 @@ def _scan(found: Found, by_kind: kinds.Sorted) -> Source:
 
 def _main_kind(found: Found, ignored: Counter[str]) -> str:
     wanted = found.wanted
-    usable = [kind for kind in _FORMATS if not wanted or _ONLY_FOR.get(kind, wanted[0]) in wanted]
-    if "document" in wanted or "video" in wanted:
-        usable = list(_TEXT) if "document" in wanted else ["video"]
+    if "video" in wanted:
+        usable, expected = ["video"], "MP4, MKV or WebM files"
+    elif "document" in wanted:
+        usable, expected = list(_TEXT), "JSONL, Parquet, Arrow or token files"
+    else:
+        unwanted = {kind for kind, field in _ONLY_FOR.items() if not found.wants(field)}
+        usable = [kind for kind in _FORMATS if kind not in unwanted]
+        media = "".join(f"{kind} files, " for kind in ("image", "audio", "video") if kind in usable)
+        expected = f"{media}TFRecord, tar, Parquet, Arrow, LMDB, npz, HDF5, COCO JSON or a manifest"
     counts = {kind: len(found.files[kind]) for kind in usable if kind in found.files}
     for lesser in _DESCRIPTIONS:
         counts = {kind: count for kind, count in counts.items() if kind not in lesser} or counts
@@ -167,14 +161,6 @@ def _main_kind(found: Found, ignored: Counter[str]) -> str:
         return max(counts, key=counts.__getitem__)
     held = Counter({kind: len(names) for kind, names in found.files.items()}) + ignored
     summary = ", ".join(f"{count:,} {kind}" for kind, count in held.most_common(4))
-    media = "".join(f"{kind} files, " for kind in ("image", "audio", "video") if kind in usable)
-    expected = f"{media}TFRecord, tar, Parquet, Arrow, LMDB, npz, HDF5, COCO JSON or a manifest"
-    if "document" in wanted or "video" in wanted:
-        expected = (
-            "MP4, MKV or WebM files"
-            if "video" in wanted
-            else "JSONL, Parquet, Arrow or token files"
-        )
     raise DatasetError(
         f"{found.data} holds no dataset: expected {expected}; found {summary or 'no file'}"
     )
@@ -203,37 +189,33 @@ def _module_for(found: Found, kind: str) -> tuple[str, Found]:
         return _FORMATS[kind], found
     names = found.files[kind]
     data = pack(name for name in names if not os.path.basename(name).startswith(_NOT_DATA))
-    found = replace(found, files=found.files | {kind: data or names})
+    found = found.with_files(kind, data or names)
     paths, is_for_text = found.paths(kind), "document" in found.wanted
     if kind == "json" and not is_for_text and any(map(coco.is_coco, paths)):
         return _FORMATS[kind], found
-    in_json = (
-        [path for path in paths if manifest.is_json(path)]
-        if is_for_text or not found.wanted
-        else []
-    )
+    in_json = list(filter(manifest.is_json, paths)) if found.wants("document") else []
     if is_for_text and not in_json:
         raise DatasetError(f"{shown(paths[0])}: expected JSONL, Parquet, Arrow or token files")
     if is_for_text or (in_json and not manifest.lists_files(in_json[0], found)):
         own = pack(path[len(found.root) :] for path in in_json)
-        return "text.lines", replace(found, files=found.files | {kind: own})
+        return "text.lines", found.with_files(kind, own)
     return _FORMATS["table"], found
 
 
 def _other_kinds(found: Found, kind: str) -> list[str]:
-    unread = [other for other in _WORTH_A_REMARK if other != kind and other in found.files]
-    paths = [shown(found.root + found.files[other][0]) for other in unread[:1]]
-    return [f"Its {kind} files are read. To read {path} instead, name it." for path in paths]
+    for other in _WORTH_A_REMARK:
+        if other != kind and other in found.files:
+            return [f"Its {kind} files are read. To read {found.first(other)} instead, name it."]
+    return []
 
 
 def _unread_annotations(source: Source, found: Found) -> list[str]:
     """Return a remark for a flat folder of images, all of one label, that may have others."""
-    annotations = [found.files[kind] for kind in ("xml", "json", "txt") if kind in found.files]
-    if not (found.wanted and annotations and source.format == "image-folder"):
-        return []
-    if source.classes != [NO_CLASS_FOLDER]:
+    annotations = [kind for kind in ("xml", "json", "txt") if kind in found.files]
+    is_flat = source.format == "image-folder" and source.classes == [NO_CLASS_FOLDER]
+    if not (found.wanted and annotations and is_flat):
         return []
     return [
         f"The images are in no class folders, so every label is 0, and files such as "
-        f"{shown(found.root + annotations[0][0])} are not read. Boxes are for --workload detect."
+        f"{found.first(annotations[0])} are not read. Boxes are for --workload detect."
     ]

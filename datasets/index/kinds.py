@@ -64,22 +64,19 @@ def sort(listing: Listing, paths: Iterable[bytes]) -> Sorted:
         name = path.rpartition(b"/")[2]
         kind = _TRUSTED_SUFFIXES.get(name.rpartition(b".")[2].lower().decode("latin-1"))
         if kind is None or listing.alone:
-            pattern = (
-                (os.path.splitext(name)[1] or re.sub(rb"\d", b"", name)) if is_remote else path
-            )
-            if pattern not in alike:
-                alike = (alike if is_remote else {}) | {
-                    pattern: _kind_by_content(path, listing.alone)
-                }
-            kind = alike[pattern] or kind or _kind_by_name(path)
+            if is_remote:
+                pattern = os.path.splitext(name)[1] or re.sub(rb"\d", b"", name)
+                if pattern not in alike:
+                    alike[pattern] = _kind_by_content(path, listing.alone)
+            by_content = alike[pattern] if is_remote else _kind_by_content(path, listing.alone)
+            kind = by_content or kind or _kind_by_name(path)
         if kind == "txt" and listing.alone:
             kind = "table"
         if kind:
             packers[kind].add(path[len(listing.root) :])
         else:
-            ignored[
-                suffix := os.path.splitext(os.fsdecode(path))[1].lower() or "with no suffix"
-            ] += 1
+            suffix = os.path.splitext(os.fsdecode(path))[1].lower() or "with no suffix"
+            ignored[suffix] += 1
             examples.setdefault(suffix, path)
     return Sorted({kind: packer.packed() for kind, packer in packers.items()}, ignored, examples)
 

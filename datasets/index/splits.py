@@ -4,7 +4,6 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable
-from dataclasses import replace
 from typing import NamedTuple
 
 from feedbench.datasets.errors import DatasetError
@@ -98,7 +97,7 @@ def narrowed(found: Found, kind: str) -> tuple[Found, Split | None, Layout | Non
     split = choose({name for name in split_by_place.values() if name}, found)
     kept = {place for place, name in split_by_place.items() if split.holds(name)}
     own = pack(name for name, place in zip(names, places, strict=True) if place in kept)
-    return replace(found, files=found.files | {kind: own}), split, layout
+    return found.with_files(kind, own), split, layout
 
 
 def of_files(paths: Collection[str]) -> Layout | None:
@@ -120,11 +119,8 @@ def _of_folders(folders: set[str]) -> Layout | None:
     """Return the layout of media, among whose classes may be `train` or `test_tube`."""
     tops = {folder.partition("/")[0] for folder in folders}
     named = [top for top in tops if not _OTHER_SPLIT.fullmatch(top)]
-    if (
-        len(named) == 1
-        and is_split(named[0])
-        and any(f.startswith(f"{named[0]}/") for f in folders)
-    ):
+    only = named[0] if len(named) == 1 else ""
+    if is_split(only) and any(folder.startswith(f"{only}/") for folder in folders):
         return Layout(0, {*map(usual_name, tops)}, True)
     for level in range(_LEVELS):
         if any(folder.count("/") < level for folder in folders):

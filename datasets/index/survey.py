@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from feedbench.datasets import fields
-from feedbench.datasets.codecs import images, masks
+from feedbench.datasets.codecs import images, masks, tokens
 from feedbench.datasets.errors import UNREADABLE, BadFileError
 from feedbench.datasets.fields import Record
 from feedbench.datasets.index.found import counting
@@ -115,15 +115,13 @@ def measure(record: Record, tokenizer: str | None = None) -> Census:
     if "points" in record:
         decoded += fields.point_cloud(record)
     if "document" in record and (tokenizer or not isinstance(record["document"], str)):
-        from feedbench.datasets.codecs import tokens
-
         decoded += tokens.encode([record["document"]], tokenizer)
         one.tokens = len(decoded[-1])
     one.decoded_bytes = sum(array.nbytes for array in decoded)
     if "boxes" in record:
         one.labels = set(fields.boxes_of(record)[1].tolist())
     elif "mask" in record and "image" in record:
-        one.labels = masks.classes_in(decoded[1])
+        one.labels = masks.distinct(decoded[1]) - {masks.ignored(decoded[1].dtype)}
     elif "label" in record:
         one.labels = {record["label"]}
     return one

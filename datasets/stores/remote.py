@@ -149,10 +149,8 @@ def _described(folder: bytes, after: str | None, remarks: list[str]) -> Iterator
     def next_page(store: Any, key: str) -> Any:
         nonlocal pages
         # After a failure there are no `pages`, and the listing starts anew from where it was.
-        pending, pages = (
-            pages or iter(store.list(key or None, offset=after, chunk_size=_PAGE)),
-            None,
-        )
+        pending = pages or iter(store.list(key or None, offset=after, chunk_size=_PAGE))
+        pages = None
         page, pages = next(pending, None), pending
         return page
 

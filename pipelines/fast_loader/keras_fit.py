@@ -62,9 +62,9 @@ def _listen(callback_list: Any) -> None:
         original = getattr(callback_list, method)
 
         @wraps(original)
-        def listened_to(callbacks: Any, *arguments: Any, **named: Any) -> Any:
-            listener(callbacks, *arguments, **named)
-            return original(callbacks, *arguments, **named)
+        def listened_to(*arguments: Any, **named: Any) -> Any:
+            listener(*arguments, **named)
+            return original(*arguments, **named)
 
         setattr(callback_list, method, listened_to)
 

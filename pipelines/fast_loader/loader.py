@@ -288,7 +288,7 @@ def _checked(dataset: Dataset, workload: Workload, skip_bad: bool) -> Dataset:
         findings += bad
     elif source.damage:
         raise BadFileError(source.damage[0])
-    messages = [finding.message for finding in findings if finding.severity != "info"]
-    for message in messages:
-        warnings.warn(message, stacklevel=4)
+    for finding in findings:
+        if finding.severity != "info":
+            warnings.warn(finding.message, stacklevel=4)
     return dataset

@@ -29,16 +29,14 @@ def decode(raw: Tensors, coding: masks.Coding | None) -> Tensors:
 
     def in_python() -> Tensor:
         dtype = tf.int32 if coding and coding.wide else tf.uint8
-        return common.in_python(
-            partial(masks.decode, coding=coding), [encoded], dtype, (None, None)
-        )
+        as_ids = partial(masks.decode, coding=coding)
+        return common.in_python(as_ids, [encoded], dtype, (None, None))
 
     is_gray = common.has_at(encoded, 0, images.PNG_START) & common.has_at(encoded, *_GRAY_8_BIT)
-    mask = (
-        in_python()
-        if coding
-        else tf.cond(is_gray, lambda: tf.io.decode_png(encoded, channels=1)[..., 0], in_python)
-    )
+    if coding:
+        mask = in_python()
+    else:
+        mask = tf.cond(is_gray, lambda: tf.io.decode_png(encoded, channels=1)[..., 0], in_python)
     pixels = common.decode_image(raw["image"])
     with tf.control_dependencies([tf.debugging.assert_equal(tf.shape(pixels)[:2], tf.shape(mask))]):
         return {"image": pixels, "mask": tf.identity(mask)}

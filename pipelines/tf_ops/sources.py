@@ -27,10 +27,9 @@ def read(task: Task, names: tuple[str, ...], at_once: int | None) -> Any:
     are_files = set(names) <= {"image", "mask", "label"}
     if isinstance(source, FileTable) and are_files and not source.is_upright:
         return _from_files(task, source, names, at_once)
-    if isinstance(source, Records) and task.dataset.rows is None:
-        keys = _native_keys(task, source, names)
-        if keys:
-            return _from_records(task, source, names, keys, at_once)
+    is_whole = task.dataset.rows is None
+    if isinstance(source, Records) and is_whole and (keys := _native_keys(task, source, names)):
+        return _from_records(task, source, names, keys, at_once)
     return _through_python(task, names, at_once)
 
 
@@ -138,9 +137,8 @@ def _through_python(task: Task, names: tuple[str, ...], at_once: int | None) -> 
         return sample, dict(zip(names, map(tf.ensure_shape, tensors, shapes), strict=True))
 
     if not task.in_flight:
-        return tf.data.Dataset.from_tensor_slices(task.shard.ids(epoch=0)).map(
-            traced(load), at_once
-        )
+        ids = task.shard.ids(epoch=0)
+        return tf.data.Dataset.from_tensor_slices(ids).map(traced(load), at_once)
     signature = tf.TensorSpec((), tf.int64), *map(tf.TensorSpec, shapes, dtypes)
     streamed = tf.data.Dataset.from_generator(stream, output_signature=signature)
     return streamed.map(
@@ -160,12 +158,8 @@ def _plain_fields(task: Task, record: fields.Record) -> dict[str, Any]:
         return {"documents": np.array(encoded, object)}
     if "video" in task.workload.needs:
         path, content, place = record["video"]
-        return {
-            "path": path,
-            "content": content,
-            "place": np.array(place),
-            "label": np.int64(record["label"]),
-        }
+        label = np.int64(record["label"])
+        return {"path": path, "content": content, "place": np.array(place), "label": label}
     if "audio" in task.workload.needs:
         from feedbench.datasets.codecs import audio
         from feedbench.pipelines.workloads.speech import text_of

@@ -16,7 +16,7 @@ class ForTask:
 
     def __init__(self, task: Task) -> None:
         assert isinstance(task.workload, Text)
-        self._workload = task.workload
+        self._workload, self.batch = task.workload, tf.data.Dataset.padded_batch
         self._is_packed = self._workload.batching == "packed"
 
     def decode(self, raw: Tensors) -> Tensors:
@@ -38,6 +38,3 @@ class ForTask:
         width = self._workload.length if self._is_packed else 1
         padding = [(0, tf.maximum(0, width - tf.size(decoded["ids"])))]
         return {name: tf.pad(values, padding) for name, values in sample.items()}
-
-    def batch(self, dataset: Any, size: int) -> Any:
-        return dataset.padded_batch(size)

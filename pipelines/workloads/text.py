@@ -101,13 +101,9 @@ class Text(Workload):
 
     def decode(self, record: Record) -> Decoded:
         """Return the token ids end to end, and each document's length."""
-        return self._joined(tokens.encode(documents_of(record), self.tokenizer))
-
-    def _joined(self, documents: Iterable[tokens.Ids]) -> Decoded:
-        cut = [*map(self._cut, documents)]
-        return np.concatenate(cut, dtype=np.int64, casting="unsafe"), np.array(
-            [*map(len, cut)], np.int64
-        )
+        cut = [*map(self._cut, tokens.encode(documents_of(record), self.tokenizer))]
+        lengths = np.array([*map(len, cut)], np.int64)
+        return np.concatenate(cut, dtype=np.int64, casting="unsafe"), lengths
 
     def augment(self, decoded: Decoded, draws: Draws) -> Sample:
         ids, lengths = decoded
@@ -154,6 +150,5 @@ class Text(Workload):
     def reference(self, decoded: Decoded, draws: Draws) -> Sample:
         ids, lengths = decoded
         positions = np.array([place for length in lengths for place in range(length)], np.int64)
-        return {"input_ids": ids[tokens.unmasked(ids)[1]]} | (
-            {"position_ids": positions} if self.batching == "packed" else {}
-        )
+        sample = {"input_ids": ids[tokens.unmasked(ids)[1]]}
+        return sample | {"position_ids": positions} if self.batching == "packed" else sample

@@ -48,7 +48,5 @@ class Video(Workload):
 
     def reference(self, decoded: Decoded, draws: Draws) -> Sample:
         frames, label = decoded
-        return {
-            "video": ((_crop(frames, draws) / 255 - MEAN) / STD).astype(np.float32),
-            "label": label,
-        }
+        normalised = (_crop(frames, draws) / 255 - MEAN) / STD
+        return {"video": normalised.astype(np.float32), "label": label}

@@ -68,14 +68,13 @@ def is_coco(path: bytes) -> bool:
 
 
 def scan(found: Found, kind: str) -> FileTable:
-    return _index(_single_file(found.paths(kind), found.data), found)
-
-
-def _single_file(paths: list[bytes], data: str) -> bytes:
+    paths = found.paths(kind)
     if len(paths) > 1:
         names = ", ".join(map(shown, paths[:4]))
-        raise DatasetError(f"{data} holds {len(paths)} annotation files; name one of them: {names}")
-    return paths[0]
+        raise DatasetError(
+            f"{found.data} holds {len(paths)} annotation files; name one of them: {names}"
+        )
+    return _index(paths[0], found)
 
 
 def _parsed(path: bytes) -> _Coco:
@@ -114,10 +113,11 @@ def _index(path: bytes, found: Found) -> FileTable:
                 boxes[image_id].append((left, top, left + width, top + height, each.category_id))
             else:
                 strays.add(image_id)
-    rows = [
-        table.Annotated(os.fsencode(os.path.join(root, name)), boxes[str(image.id)], _size(image))
-        for image, name in zip(coco.images, names, strict=True)
-    ]
+    rows = []
+    for image, name in zip(coco.images, names, strict=True):
+        size = table.size_if_valid(image.height or 0, image.width or 0)
+        picture = os.fsencode(os.path.join(root, name))
+        rows.append(table.Annotated(picture, boxes[str(image.id)], size))
     classes, remarks = _class_names(coco.categories, path)
     if unusable:
         remarks.append(
@@ -134,25 +134,20 @@ def _index(path: bytes, found: Found) -> FileTable:
 
 
 def _class_names(categories: list[_Category], path: bytes) -> tuple[list[str], list[str]]:
-    """Return the names, and a remark if any is missing, as pandas makes of one that is `None`."""
-    names = [each.name if isinstance(each.name, str | int) else None for each in categories]
-    nameless = [each.id for each, name in zip(categories, names, strict=True) if name is None]
-    remarks = [
-        f"Category {id} in {shown(path)} has no name, so its id is shown." for id in nameless
-    ]
-    pairs = zip(categories, names, strict=True)
-    return [str(each.id if name is None else name) for each, name in pairs], remarks[:1]
+    """Return the names, and a remark if one is missing. pandas reads the name `None` as null."""
+    names, remarks = [], []
+    for each in categories:
+        has_name = isinstance(each.name, str | int)
+        names.append(str(each.name if has_name else each.id))
+        if not has_name:
+            remarks.append(f"Category {each.id} in {shown(path)} has no name, so its id is shown.")
+    return names, remarks[:1]
 
 
 def _label_of(category: _Category) -> int:
     with tolerate(TypeError, ValueError):
         return int(category.id)
     return NO_LABEL
-
-
-def _size(image: _Image) -> table.Size | None:
-    height, width = image.height or 0, image.width or 0
-    return (height, width) if 0 < height < math.inf and 0 < width < math.inf else None
 
 
 def _image_root(annotations: str, names: list[str], given: str | None) -> str:

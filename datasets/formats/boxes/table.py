@@ -29,6 +29,10 @@ class Annotated(NamedTuple):
     size: Size | None = None
 
 
+def size_if_valid(height: float, width: float) -> Size | None:
+    return (height, width) if 0 < height < np.inf and 0 < width < np.inf else None
+
+
 def index(found: Found, rows: list[Annotated], in_pixels: bool, **about: Any) -> FileTable:
     """Boxes that are not `in_pixels` are YOLO's, whose tools turn an image by its EXIF tag."""
     counts = [len(row.boxes) for row in rows]
@@ -73,7 +77,8 @@ def _real_size(row: Annotated) -> _Real | None:
     for read in (partial(files.head, count=_HEADER_BYTES), files.get):
         with tolerate(*UNREADABLE):
             height, width = size = images.size(content := read(row.path))
-            return _Real(size, (width, height) if images.swaps_sides(content) else size)
+            swaps_sides = images.orientation(content) >= 5
+            return _Real(size, (width, height) if swaps_sides else size)
     return None
 
 
@@ -96,9 +101,8 @@ def _compare_sizes(found: Found, rows: list[Annotated]) -> tuple[bool, list[str]
             f"that rotation: {len(turned):,} of {len(tried):,} checked, such as {shown(turned[0])}."
         )
     used = [(row, real.upright if is_upright else real.stored) for row, real in sizes]
-    if wrong := [(row.path, row.size, size) for row, size in used if size != row.size]:
+    if wrong := [(row.path, row.size, size) for row, size in used if row.size and size != row.size]:
         path, stated, size = wrong[0]
-        assert stated
         why = "Its boxes are scaled by the declared size, which is right only if it was resized."
         if stated == size[::-1]:
             why = "The sides are swapped, so its boxes miss their objects. Rotate the pixels."

@@ -142,8 +142,8 @@ def _annotation(root: Any) -> _Annotation:
             )
         objects.append((sides, each.findtext("name", "").strip()))
     height, width = (_number(root.findtext(f"size/{side}")) for side in ("height", "width"))
-    size = (height, width) if 0 < height < math.inf and 0 < width < math.inf else None
-    return _Annotation(root.findtext("filename", "").strip(), size, objects)
+    filename = root.findtext("filename", "").strip()
+    return _Annotation(filename, table.size_if_valid(height, width), objects)
 
 
 def _number(text: str | None) -> float:

@@ -6,7 +6,7 @@ import re
 from dataclasses import replace
 from typing import Any
 
-from feedbench.datasets.errors import UNREADABLE, BadFileError, DatasetError, cause, shown
+from feedbench.datasets.errors import UNREADABLE, DatasetError, cause, shown
 from feedbench.datasets.formats import image_sets, previews
 from feedbench.datasets.formats.boxes import table
 from feedbench.datasets.formats.file_table import FileTable, read_text, text_of
@@ -154,18 +154,18 @@ def _index(
     has_keypoints: bool,
     described_by: tuple[bytes, ...],
 ) -> FileTable:
-    def boxes_in(path: bytes | None) -> list[Box] | BadFileError:
+    def boxes_in(path: bytes | None) -> list[Box] | str:
         try:
             return _boxes(text_of(files.get(path), path), len(names), has_keypoints) if path else []
         except UNREADABLE as error:
-            return BadFileError(f"{shown(path or b'')}: {cause(error)}")
+            return f"{shown(path or b'')}: {cause(error)}"
 
     pictures = pictures[:_FILES_TRIED] if found.hints.classes_only else pictures
     labels = [_label_of(picture, texts) for picture in pictures]
     rows, damage = [], []
     for picture, boxes in zip(pictures, found.each(boxes_in, labels), strict=True):
-        if isinstance(boxes, BadFileError):
-            damage.append(str(boxes))
+        if isinstance(boxes, str):
+            damage.append(boxes)
         else:
             rows.append(table.Annotated(picture, boxes))
     remarks = []
@@ -176,21 +176,17 @@ def _index(
         )
     folders = {os.path.dirname(label) for label in labels if label}
     unused = (path for path in texts - {*labels} if os.path.dirname(path) in folders)
-    if orphans := sorted(
-        path for path in unused if path.endswith(b".txt") and not path.endswith(b"/classes.txt")
-    ):
+    unused = (path for path in unused if not path.endswith(b"/classes.txt"))
+    if orphans := sorted(path for path in unused if path.endswith(b".txt")):
         remarks.append(
             f"Left out, for want of an image: {len(orphans):,} of the label files, "
             f"such as {shown(orphans[0])}."
         )
     described_by += tuple(filter(None, labels))
-    about: dict[str, Any] = {
-        "described_by": described_by,
-        "classes": names or None,
-        "damage": damage,
-    }
-    about["class_labels"] = list(range(len(names)))
-    return table.index(found, rows, in_pixels=False, format="yolo", remarks=remarks, **about)
+    about = {"described_by": described_by, "classes": names or None, "damage": damage}
+    indexed = table.index(found, rows, in_pixels=False, format="yolo", remarks=remarks, **about)
+    indexed.class_labels = list(range(len(names)))
+    return indexed
 
 
 def _boxes(text: str, classes: int, has_keypoints: bool) -> list[Box]:

@@ -53,19 +53,16 @@ def scan(found: Found, kind: str) -> Columns:
         )
     for file, its_schema, groups in sound:
         if lacking := [name for name in wanted if name not in its_schema.names]:
-            source.damage.append(
-                f"{shown(file.path)}: expected a column {lacking[0]!r}, as in the others"
-            )
-            continue
-        if _class_names(its_schema, label) not in (source.classes, None) and source.classes:
-            source.damage.append(
+            damage.append(f"{shown(file.path)}: expected a column {lacking[0]!r}, as in the others")
+        elif _class_names(its_schema, label) not in (source.classes, None) and source.classes:
+            damage.append(
                 f"{shown(file.path)}: expected the names of classes that {shown(paths[0])} has, "
                 "or its labels would mean other classes"
             )
-            continue
-        for group in _row_groups(file.header, wanted) if kind == "parquet" else groups:
-            source.groups.append((file, group))
-            source.starts.append(source.starts[-1] + group.rows)
+        else:
+            for group in _row_groups(file.header, wanted) if kind == "parquet" else groups:
+                source.groups.append((file, group))
+                source.starts.append(source.starts[-1] + group.rows)
     return source
 
 
@@ -127,13 +124,10 @@ def _row_groups(metadata: Any, wanted: list[str]) -> Iterator[Group]:
     for number in range(metadata.num_row_groups):
         group = metadata.row_group(number)
         chunks = chunks_of(group, wanted)
-        decoded = sum(
-            max(
-                each.total_uncompressed_size,
-                each.num_values * _VALUE_BYTES.get(each.physical_type, 8),
-            )
-            for each in chunks
-        )
+        decoded = 0
+        for each in chunks:
+            values_bytes = each.num_values * _VALUE_BYTES.get(each.physical_type, 8)
+            decoded += max(each.total_uncompressed_size, values_bytes)
         # A state that FastLoader saved with no version follows these sizes, which had no mask.
         unmasked = chunks_of(group, [name for name in wanted if name != tokens.MASK_KEY])
         encoded = sum(each.total_uncompressed_size for each in unmasked)

@@ -74,9 +74,10 @@ def scan(found: Found, kind: str) -> Tables:
     paths, groups, owners, starts = found.paths(kind), Packer(), array("q"), array("q", [0])
     extracted: dict[int, bytes] = {}
     damage: list[str] = []
-    is_hdf5, chosen = kind == "hdf5", found.hints.keys
-    outcomes = hdf5.index(paths, chosen) if is_hdf5 else _index_npz(paths, found, extracted)
-    indexed = list(outcomes)
+    if kind == "hdf5":
+        indexed = list(hdf5.index(paths, found.hints.keys))
+    else:
+        indexed = list(_index_npz(paths, found, extracted))
     names = {group.strip("/") for own in indexed if not isinstance(own, str) for group, _ in own}
     layout = splits.of_files(names)  # An HDF5 file may have a group for each split.
     split = splits.choose(layout.names, found) if layout else None
@@ -118,7 +119,8 @@ def _index_npz(
                 arrays = fields.renamed(npz.mapped(folder), found.hints.keys)
                 count = layouts.checked_count(arrays)
                 one_a_file = layouts.layout_of(arrays)[0] == "one"
-                extracted |= {} if one_a_file else {file: folder}
+                if not one_a_file:
+                    extracted[file] = folder
         except DatasetError:
             raise
         except UNREADABLE as error:

@@ -185,12 +185,15 @@ class _Table:
         return replace(table, classes=list(numbers), class_labels=own_numbers)
 
 
+def _columns(first: list[Row]) -> list[str]:
+    return [key for key in dict.fromkeys(chain.from_iterable(first)) if key != rows.FAULT]
+
+
 def _chosen_columns(first: list[Row], chosen: dict[str, str]) -> dict[str, str]:
     """Return the columns that `--field` names. With no header, they are numbered from 0."""
-    columns = [key for key in dict.fromkeys(chain.from_iterable(first)) if key != rows.FAULT]
-    by_name = {str(number): key for number, key in enumerate(columns)} | {
-        key: key for key in columns
-    }
+    columns = _columns(first)
+    by_name = {str(number): key for number, key in enumerate(columns)}
+    by_name |= {key: key for key in columns}
     for name, key in chosen.items():
         if rows.column_name(key) not in by_name:
             raise ValueError(
@@ -210,8 +213,7 @@ def _split_column(first: list[Row], chosen: dict[str, str]) -> str:
 def _annotation_columns(first: list[Row], media: dict[str, str], split: str) -> dict[str, str]:
     """Return each field's column. A lone other column, of any name, is the text or the label."""
     naming_files = {key for row in first for key, cell in row.items() if _media_kind(cell)}
-    columns = dict.fromkeys(chain.from_iterable(first))
-    others = tuple(key for key in columns if key and key not in (rows.FAULT, split, *naming_files))
+    others = tuple(key for key in _columns(first) if key not in ("", split, *naming_files))
     keys = dict(fields.keys_by_field(others))
     only = others[0] if len(others) == 1 else None
     if "annotation_text" in others:
@@ -237,6 +239,6 @@ def _media_columns(first: list[Row], chosen: dict[str, str]) -> dict[str, str]:
     main = (named or [key for key in kind_of if fields.field_of(key) != "mask"] or [*kind_of])[0]
     masks = [own["mask"]] if "mask" in own else []
     masks += [key for key in kind_of if key != main and fields.field_of(key) in ("mask", "label")]
-    return {kind_of[main]: main} | (
-        {"mask": masks[0]} if masks and kind_of[main] == "image" else {}
-    )
+    if masks and kind_of[main] == "image":
+        return {"image": main, "mask": masks[0]}
+    return {kind_of[main]: main}

@@ -151,9 +151,8 @@ def _cells(content: str, delimiter: str, strict: bool) -> Iterator[tuple[int, li
 def _split(line: str, delimiter: str) -> list[str]:
     if delimiter != " ":
         return line.split(delimiter)
-    return (
-        [*match.groups()] if (match := _ID_FILE_LENGTH_TEXT.fullmatch(line)) else line.split(" ", 1)
-    )
+    match = _ID_FILE_LENGTH_TEXT.fullmatch(line)
+    return [*match.groups()] if match else line.split(" ", 1)
 
 
 def _csv_cells(lines: io.StringIO, delimiter: str, strict: bool) -> Iterator[tuple[int, list[str]]]:

@@ -59,16 +59,11 @@ def learn(first: list[Row], path_of: Callable[[Row], bytes], manifest: str) -> C
             if end <= audio.length_s(clip) + _SLACK_S:
                 continue
             if unit := _unit(start, end, _number(row, "duration", 0), audio.rate_of(clip), columns):
-                return Cut(
-                    columns,
-                    unit,
-                    f"{said} are read as {unit}: as seconds, they pass the end of a file.",
-                )
+                remark = f"{said} are read as {unit}: as seconds, they pass the end of a file."
+                return Cut(columns, unit, remark)
             outcome = "a clip ends with its file" if columns in _USUAL else "whole files are read"
-            remark = (
-                f"{said} pass the end of {path_of(row).decode(errors='replace')} as seconds, so "
-                f"{outcome}."
-            )
+            path = path_of(row).decode(errors="replace")
+            remark = f"{said} pass the end of {path} as seconds, so {outcome}."
             return Cut(columns if columns in _USUAL else None, remark=remark)
     return Cut(columns)
 

@@ -36,7 +36,7 @@ class Lines(Shards):
 
     must_stream = True
 
-    places: NDArray[np.int64] = field(default_factory=lambda: np.empty((0, 3), np.int64))
+    places: NDArray[np.int64] = field(init=False)
     key: str | None = None
     has_mask: bool = False
 
@@ -48,9 +48,8 @@ class Lines(Shards):
         if self.key:
             try:
                 row = _decoder(self.key, self.has_mask).decode(line)
-                return {self.key: row.value} | (
-                    {tokens.MASK_KEY: row.mask} if self.has_mask else {}
-                )
+                mask = {tokens.MASK_KEY: row.mask} if self.has_mask else {}
+                return {self.key: row.value} | mask
             except (msgspec.DecodeError, UnicodeDecodeError):
                 pass  # Python's parser takes NaN, and says more about the rest.
         return _parsed(line)

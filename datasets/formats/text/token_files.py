@@ -66,9 +66,8 @@ class TokenFiles(Shards):
 
     def locate(self, index: int) -> str:
         shard = self.shard_of(index)
-        return (
-            f"{shown(self.paths[shard])}, from token {(index - self.starts[shard]) * self.length:,}"
-        )
+        first = (index - self.starts[shard]) * self.length
+        return f"{shown(self.paths[shard])}, from token {first:,}"
 
 
 def scan(found: Found, kind: str) -> TokenFiles:

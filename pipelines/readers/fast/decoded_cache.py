@@ -127,8 +127,7 @@ def _key(dataset: Dataset, content: _Content) -> tuple[str, str]:
 
 
 def _write(dataset: Dataset, content: _Content, folder: Path) -> None:
-    def decode(sample: int) -> Decoded:
-        return dataset.apply(content.arrays_of, sample)
+    decode = partial(dataset.apply, content.arrays_of)
 
     def require_room(needed: float) -> None:
         storage.require_room(folder, needed, content.purpose, "FEEDBENCH_CACHE")

@@ -72,9 +72,8 @@ def _some_windows(dataset: Dataset, blocks: Blocks, window: int) -> list[NDArray
     ids, bytes_before = ordering.by_blocks(blocks, len(dataset), np.random.default_rng(0))
     firsts = np.isin(ids, blocks.starts)
     windows = np.unique(bytes_before[firsts] // window, return_inverse=True)[1]
-    is_tried = windows < (
-        _WINDOWS_OF_SHARDS if isinstance(dataset.source, Shards) else _WINDOWS_TRIED
-    )
+    most = _WINDOWS_OF_SHARDS if isinstance(dataset.source, Shards) else _WINDOWS_TRIED
+    is_tried = windows < most
 
     def labels_from(first: int) -> list[int]:
         last = blocks.starts[np.searchsorted(blocks.starts, first) + 1] - 1

@@ -36,7 +36,7 @@ def default_decode() -> str:
     return "exact"
 
 
-def of(workload: Workload, decode: str = "exact") -> tuple[Load, Augment]:
+def of(workload: Workload, decode: str) -> tuple[Load, Augment]:
     """Return what stands in for its `load` and `augment`. Only decode=scaled changes a sample."""
     augment: Augment = workload.augment
     if workload.name == "speech":

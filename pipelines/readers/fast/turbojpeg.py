@@ -55,8 +55,6 @@ class Decoder:
 
 
 def of_this_thread() -> Decoder:
-    try:
-        return _own.decoder
-    except AttributeError:
+    if not hasattr(_own, "decoder"):
         _own.decoder = Decoder()
-        return _own.decoder
+    return _own.decoder

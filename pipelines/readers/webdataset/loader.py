@@ -39,11 +39,10 @@ class Stream(IterableDataset):
         task, info = self.task, get_worker_info()
         worker = info.id if info else 0
         sizes = task.shard.batch_sizes()[worker :: max(1, task.workers)]
+        untar = webdataset.tarfile_to_samples()
         pipeline = webdataset.DataPipeline(
             webdataset.SimpleShardList([str(shard_path(task, worker))]),
-            partial(_from_emulated_storage, task)
-            if task.emulated
-            else webdataset.tarfile_to_samples(),
+            partial(_from_emulated_storage, task) if task.emulated else untar,
             webdataset.shuffle(self.shuffle, seed=hash((task.shard.seed, self.epoch, worker))),
             webdataset.map(self._load),
         )

@@ -45,7 +45,7 @@ def _replace(folder: Path, generate: Callable[[Path], None]) -> None:
         generate(partial)
         for path in filter(Path.is_file, partial.rglob("*")):
             with path.open("rb") as file:
-                os.fsync(file.fileno())  # Else a power cut may keep its size but not its content.
+                os.fsync(file.fileno())  # Or a power cut may leave the right size, but no data.
         (partial / ".whole").write_text(_contents_summary(partial))
         shutil.rmtree(folder, ignore_errors=True)
         partial.rename(folder)

@@ -18,11 +18,11 @@ class BadFileError(ValueError):
 
 
 class StoreError(Exception):
-    """A store refused or failed. It is none of UNREADABLE, so no sample is skipped for it."""
+    """A store refused or failed. It is not in UNREADABLE, so no sample is skipped for it."""
 
 
 class AccessRefused(StoreError):
-    """S3 also answers so for an absent object, to those who may not list its folder."""
+    """S3 also gives this answer for an absent object, if the user may not list its folder."""
 
 
 def shown(path: bytes) -> str:

@@ -67,7 +67,7 @@ def document_key(keys: Collection[str]) -> str | None:
 
 
 def renamed(values: Mapping[str, Any], chosen: Mapping[str, str]) -> Mapping[str, Any]:
-    """Return the values with each chosen key under its field's name, and no rival to it."""
+    """Return the values with `--field`'s keys renamed, less other keys for those fields."""
     if not chosen:
         return values
     rest = [key for key in values if key not in chosen.values() and field_of(key) not in chosen]

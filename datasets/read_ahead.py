@@ -50,7 +50,7 @@ class ReadAhead:
         expected = np.zeros(ids.max(initial=0) + 1, np.uint8)
         expected[ids] = 1
         self._expected = expected.data
-        # Whole blocks are large, so their bytes set the limit: the next shuffle window's.
+        # Blocks are large, so only about one shuffle window of them is fetched ahead.
         self._most_untouched = (
             WINDOW_BYTES / max(1, blocks.sizes.mean()) if blocks else 2 * in_flight
         )
@@ -64,7 +64,6 @@ class ReadAhead:
         return sample < len(self._expected) and bool(self._expected[sample])
 
     def apply(self, function: Callable[[Record], T], sample: int) -> T:
-        """Return what `Dataset.apply` does."""
         return self._dataset.apply(function, sample, partial(self._take, sample))
 
     def _take(self, sample: int, row: int) -> Record:

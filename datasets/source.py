@@ -24,7 +24,7 @@ T = TypeVar("T")
 Read = Callable[[int], Record]
 
 BLOCK_BYTES = 2**22  # At S3's pace, a request this long spends most of its time moving bytes.
-WINDOW_BYTES = 2**26  # Streamed samples are shuffled among so many bytes of blocks.
+WINDOW_BYTES = 2**26  # Streamed samples are shuffled within this many bytes of blocks.
 NO_CLASS_FOLDER = "."  # The one class of a flat folder.
 ALL_SPLITS = "all"
 
@@ -120,7 +120,7 @@ class Source(abc.ABC):
     def fetch(self, first: int, stop: int, link: Link) -> Read:
         """Make the requests for one sample, or some of a block, and return what reads them.
 
-        This serves the formats whose libraries do their own reading, as one request a sample.
+        By default a format's library does the reading, and a sample counts as one request.
         """
         began, record = time.monotonic(), self.read(first)
         sizes = (
@@ -139,7 +139,7 @@ class Source(abc.ABC):
         return [fields.label_of(read(index)) for index in range(first, stop)]
 
     def relabel(self, labels: Mapping[int, int]) -> None:
-        """Give the new label in place of each old one."""
+        """`labels` maps old labels to new ones."""
         named = {stored: labels[old] for stored, old in self.label_numbers.items()}
         self.label_numbers = named or dict(labels.items())
 
@@ -231,7 +231,7 @@ class Dataset:
 
     @classmethod
     def load(cls, folder: str | Path) -> Self:
-        """Return the dataset in a folder that `save` wrote, and no other: this loads a pickle."""
+        """Load a folder that `save` wrote. It holds a pickle, so never pass an untrusted one."""
 
         class Unpickler(pickle.Unpickler):
             def persistent_load(self, name: str) -> Any:

@@ -50,7 +50,7 @@ def workload_for(data: str, options: Mapping[str, Any]) -> str:
     if not contents or not contents.keys:
         return "classify"
     choices = contents.workloads
-    # Any image will do for classify, so it is meant only if there are labels or nothing else.
+    # Any image fits classify, so choose it only if there are labels, or nothing else fits.
     if "classify" in choices and contents.has_labels:
         return "classify"
     choices = [name for name in choices if name != "classify"] or choices

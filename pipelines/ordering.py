@@ -7,7 +7,7 @@ from feedbench.datasets.source import WINDOW_BYTES, Blocks
 
 Ids = NDArray[np.int64]
 
-BUCKETED_BATCHES = 50  # So many are sorted together, as by transformers' `group_by_length`.
+BUCKETED_BATCHES = 50  # This many are sorted together, as by transformers' `group_by_length`.
 
 
 def by_blocks(blocks: Blocks, samples: int, rng: np.random.Generator) -> tuple[Ids, Ids]:

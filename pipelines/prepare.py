@@ -21,7 +21,7 @@ from feedbench.pipelines import ordering
 from feedbench.pipelines.workloads.base import Workload
 from feedbench.system.logs import tolerate
 
-_SAMPLES_TRIED = 64  # An image may have no boxes, but some image among so many has.
+_SAMPLES_TRIED = 64  # More than one, since an image may have no boxes.
 _KEYS_SHOWN = 40
 _MAX_FILES_CHECKED = 200_000
 _MAX_BYTES_CHECKED = 2**31

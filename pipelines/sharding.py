@@ -20,9 +20,9 @@ def can_share(samples: int, world_size: int, batch_size: int) -> bool:
 class Shard:
     """One rank's share. `sorted_files` is the size of a sorted dataset, which is not shuffled.
 
-    With `blocks`, each of its `lanes`, which take turns at the batches, reads whole blocks, and
-    shuffles among a few unless it `is_sequential`. With `lengths`, a batch has similar ones.
-    With `shuffles_all`, blocks are only how the samples are fetched, and do not limit the order.
+    `lanes` are workers that take turns at the batches. With `blocks`, each reads whole blocks, and
+    shuffles among a few unless `is_sequential`; `shuffles_all` lifts that limit on the order.
+    With `lengths`, a batch holds samples of similar length.
     """
 
     samples: int
@@ -39,7 +39,7 @@ class Shard:
     shuffles_all: bool = False
     shuffles_cut_blocks: bool = True
     drops_last: bool = False
-    least_batch: int = 1  # Of the last step, if the step before can spare the samples.
+    least_batch: int = 1  # The least size of the last batch, if the one before can spare samples.
 
     def __post_init__(self) -> None:
         if not self.steps:
@@ -64,7 +64,7 @@ class Shard:
         return -(-self.samples // (self.world_size * self.batch_size))
 
     def as_of_version_1(self) -> Self:
-        """Return the share whose order a FastLoader's state of that version counts its steps in."""
+        """Return the share in the order that FastLoader's states of version 1 were saved for."""
         blocks = self.blocks
         if blocks and blocks.stored is not None:
             blocks = blocks._replace(sizes=blocks.stored)

@@ -112,7 +112,7 @@ class Task:
 
 
 class Lane:
-    """The reading of a DataLoader's worker, which learns its place from the keys that it gets."""
+    """Fetches ahead for a DataLoader's worker, which learns its place only from its keys."""
 
     def __init__(self, task: Task) -> None:
         self._task = self._reading = task

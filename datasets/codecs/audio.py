@@ -15,7 +15,7 @@ RATE = 16_000
 MAX_SECONDS = 3600
 MAX_RATE = 2_000_000
 MAX_VALUES = 400_000_000  # Frames times channels. An hour of 48 kHz stereo fits.
-_UNKNOWN_LENGTH = 0x7FFF0000  # What programs that write a WAV to a pipe put in its header, or more.
+_UNKNOWN_LENGTH = 0x7FFF0000  # A WAV that was written to a pipe declares at least this size.
 
 Span = tuple[float, float]
 WHOLE: Span = (0.0, np.inf)
@@ -101,6 +101,6 @@ def _from_array(samples: NDArray[Any]) -> NDArray[np.float32]:
         raise ValueError(f"expected a waveform, but found {samples.dtype} of shape {samples.shape}")
     if samples.ndim == 2 and samples.shape[0] < samples.shape[1]:
         samples = samples.T
-    # A TFRecord has only 64-bit integers, and what it holds in them is 16-bit sound.
+    # 64-bit integers come from TFRecords, which store 16-bit sound in them.
     full_scale = 1 if samples.dtype.kind == "f" else 2**31 if samples.itemsize == 4 else 2**15
     return samples.astype(np.float32) / np.float32(full_scale)

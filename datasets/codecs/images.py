@@ -25,7 +25,7 @@ _LOST_DATA = ("premature end", "bad Huffman", "instead of RST")
 _TOO_LARGE = f"expected an image of at most {MAX_PIXELS:,} pixels"
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "PPM")
 _EXIF_ORIENTATION = 0x0112
-_EXIF_REACH = 2**17  # A JPEG has it among its first segments, which hold 64 KiB each at most.
+_EXIF_REACH = 2**17  # EXIF is in a JPEG's first segments, of at most 64 KiB each.
 # For each EXIF orientation: whether to mirror the image, and then the turns anticlockwise.
 _TURNS = {2: (1, 0), 3: (0, 2), 4: (1, 2), 5: (1, 1), 6: (0, 3), 7: (1, 3), 8: (0, 1)}
 
@@ -86,7 +86,7 @@ def orientation(encoded: bytes) -> int:
     else:
         has_exif = (b"eXIf" if encoded.startswith(PNG_START) else b"EXIF") in encoded
     if has_exif:
-        with tolerate(ValueError), opened(encoded) as image:  # Decoding it names its fault.
+        with tolerate(ValueError), opened(encoded) as image:  # Decoding reports damage later.
             stated = image.getexif().get(_EXIF_ORIENTATION, 1)
             return stated if stated in _TURNS else 1
     return 1

@@ -12,7 +12,7 @@ MAX_COLOURS = 255
 
 
 class Coding(NamedTuple):
-    """`wide` ids pass 255. With `values`, a pixel's id is the place of its value among them."""
+    """`wide` ids may exceed 255. With `values`, a pixel's id is its value's index there."""
 
     wide: bool = False
     values: tuple[int, ...] = ()
@@ -25,7 +25,7 @@ def ignored(dtype: Any) -> int:
 
 
 def stored_values(stored: images.Stored, as_colour: bool = False) -> tuple[NDArray[Any], bool]:
-    """Return a number a pixel, and whether it is 0xRRGGBB. A palette gives its indices."""
+    """Return each pixel's value or palette index, and whether the values are 0xRRGGBB."""
     mask = images.as_array(stored)
     if mask is None:
         with images.opened(stored) as image:

@@ -45,7 +45,7 @@ def header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
             parsed = np.lib.format.read_array_header_1_0(head)
         else:
             parsed = np.lib.format.read_array_header_2_0(head)
-    except Exception:  # It is Python source, whose parser raises many kinds.
+    except Exception:  # The header is Python source, and its parser raises many errors.
         parsed = None
     if parsed is None:  # Raised out here, so that the parser's error is not kept as its context.
         raise ValueError("expected a .npy array, but its header is damaged")

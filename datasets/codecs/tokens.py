@@ -56,7 +56,7 @@ def unmasked(ids: Ids) -> tuple[Ids, NDArray[np.bool_]]:
 
 
 def encode(documents: Sequence[Any], tokenizer: str | None, how: Encode | None = None) -> list[Ids]:
-    """Return each one's ids, with no special tokens, padding or truncation.
+    """Return each document's ids, with no special tokens, padding or truncation.
 
     A document is a text, or its ids. `how` stands in for the tokenizer's own call.
     """
@@ -84,7 +84,7 @@ def loaded(path: str) -> Encode:
         compiled = tokenizer.compile() if hasattr(tokenizer, "compile") else None
     except StoreError:
         raise
-    except Exception as error:  # Before 1.0, it raises Exception itself.
+    except Exception as error:  # Before 1.0, the library raises a bare Exception.
         raise DatasetError(
             f"the tokenizer {path} cannot be read as a tokenizer.json: {cause(error)}"
         ) from None

@@ -162,7 +162,7 @@ class _Decoder:
             yield from packet.decode()
 
     def close(self) -> None:
-        # The generator refers to this object, which would else wait for the collector.
+        # Break the cycle through the generator, so that this object is freed at once.
         self._frames = iter(())
         self._container.close()
 

@@ -44,7 +44,7 @@ class FileTable(Source):
     labels: NDArray[np.int32] | None = None
     texts: PackedStrings | None = None
     spans: NDArray[np.float64] | None = None
-    spans_in_frames: bool = False  # And not in seconds.
+    spans_in_frames: bool = False  # Otherwise in seconds.
     boxes: Boxes | None = None
     is_upright: bool = False  # Whether the boxes are on the image as its EXIF orientation turns it.
 
@@ -59,7 +59,7 @@ class FileTable(Source):
 
     def fetch(self, first: int, stop: int, link: Link) -> Read:
         record = self._record(first, link.get)
-        return lambda _: self._turned(record)  # Not before: what waits in a queue stays encoded.
+        return lambda _: self._turned(record)  # Turned late, so that queued images stay small.
 
     def _turned(self, record: Record) -> Record:
         return record | {"image": images.upright(record["image"])} if self.is_upright else record

@@ -18,6 +18,7 @@ from feedbench.datasets.source import NO_CLASS_FOLDER
 
 _LOOSE = -1
 _SPLIT_IN_A_CLASS = re.compile(rb"(?im)^((?:[^/\n]+/)?(?:train|val|test)(?:ing|id)?)/[^/\n]+/")
+# The names of images and masks in Cityscapes, VOC, CamVid and most home-made sets.
 _MASK_FOLDER = re.compile(
     rb"gtfine|gtcoarse|segmentationclass(aug|png)?|labeledapproved_full|trimaps|ann_dir|gt|(train|val|test)annot|"
     rb"(\w+[_-])?(masks?|labels?|annotations?|segmentations?)([_-]\w+)?"
@@ -29,6 +30,7 @@ _MASK_ENDING = re.compile(
     rb"[_.-](gt(fine|coarse)_label(train)?ids|mask|seg|segmentation|label|gt|l)$|^mask[_-]"
 )
 _IMAGE_ENDING = re.compile(rb"[_.-](leftimg8bit|image|img)$|^(image|img)[_-]")
+# Instance masks and coloured previews, which are neither images nor masks of classes.
 _NEITHER = re.compile(
     rb"(^|/)(segmentationobject(png)?|masks_instances)/|_gt(fine|coarse)_(color|instanceids)\."
 )
@@ -99,7 +101,7 @@ def scan(found: Found, kind: str) -> FileTable:
 
 
 def _only_folder(names: PackedStrings, depth: int) -> bytes | None:
-    """Return the folder at that depth, if it holds all the files, and those in further folders."""
+    """Return the folder at that depth, if every file is in one of its subfolders."""
     first = names[0].split(b"/")
     prefix = b"/".join(first[: depth + 1]) + b"/"
     holds_all = all(name.startswith(prefix) and b"/" in name[len(prefix) :] for name in names)
@@ -123,10 +125,7 @@ def _empty_folders(found: Found, parents: set[bytes], seen: Container[bytes]) ->
 
 
 def pair_with_masks(found: Found) -> FileTable | None:
-    """Return an index of images and masks, named as in Cityscapes, VOC and most home-made sets.
-
-    Return None unless most masks have an image, which rules out a class that is named `masks`.
-    """
+    """Index images with masks. If most masks lack an image, `masks` may be a class: return None."""
     names = found.files["image"]
     if not _ANY_MASK_WORD.search(names.text.data):
         return None  # A shortcut, for a million files in class folders.

@@ -47,7 +47,7 @@ def chosen(found: Found, task: bytes) -> ImageSet | None:
             name = os.fsdecode(path.removeprefix(found.root).removesuffix(b".txt"))
             if splits.is_split(name) and _IMAGE.search(files.head(path, 2**12)):
                 lists[found.root, splits.usual_name(name)] = path
-    # The others, such as cat_train.txt, have every image of a split, with a 1 for a cat.
+    # A list such as cat_train.txt is no split: it marks the cats among the training images.
     names = {name for _, name in lists if splits.is_split(name) or name == found.hints.split}
     if not names:
         return None

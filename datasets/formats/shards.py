@@ -44,12 +44,12 @@ class Shards(Source):
 
     paths: list[bytes] = field(default_factory=list)
     readable: list[bytes] = field(default_factory=list)
-    gzipped: dict[int, int] = field(default_factory=dict)  # Each one's stored size.
+    gzipped: dict[int, int] = field(default_factory=dict)  # The compressed size, by shard.
     starts: list[int] = field(default_factory=lambda: [0])
 
     @abc.abstractmethod
     def spans(self, first: int, stop: int) -> NDArray[np.int64]:
-        """Return the offset and size of all that these samples of one shard are made of."""
+        """Return the offset and size of each part of these samples, which are in one shard."""
 
     @abc.abstractmethod
     def raw(self, index: int, read_at: ReadAt) -> dict[str, Any]:
@@ -152,7 +152,7 @@ class Shards(Source):
 
 
 class _GzipStream:
-    """A store's gzip file. Going on is cheap, and going back reads it again from its start."""
+    """A store's gzip file. Seeking forward is cheap, but seeking back starts it again."""
 
     def __init__(self, path: bytes, size: int) -> None:
         self._path, self._size = path, size

@@ -23,7 +23,7 @@ from feedbench.datasets.packed import PackedStrings, Packer
 from feedbench.datasets.stores.files import ReadAt
 
 MAX_HEADER_BYTES = 2**20
-# The library decodes these too. Most would need torch, or would run a pickle's code.
+# WebDataset decodes these, and feedbench does not: most would need torch, or run a pickle's code.
 _OTHER_ENCODINGS = {
     *"pth pt pyd pkl pickle ten tb mp msg msgpack cbor gz".split(),
     *fields.UNREAD_SUFFIXES,
@@ -115,7 +115,7 @@ def _index(file: IO[bytes]) -> tuple[tar_samples.Grouped, str | None]:
             members.append((member.name, member.offset_data, member.size))
     except (tarfile.TarError, zlib.error, *UNREADABLE) as error:
         grouped = tar_samples.grouped(members)
-        return grouped._replace(samples=grouped.samples[:-1]), str(error)  # It may lack members.
+        return grouped._replace(samples=grouped.samples[:-1]), str(error)  # The last may be cut.
     return tar_samples.grouped(members), None
 
 

@@ -62,7 +62,7 @@ def is_media(suffix: str) -> bool:
 
 
 def _unfolded(key: str, members: Members, is_usual: bool) -> list[tuple[str, Members]]:
-    """Split `cat.0.jpg` from `cat.1.jpg`, unless they are two views in a sample, as others have."""
+    """Split `cat.0.jpg` from `cat.1.jpg`, unless other samples show them to be two views."""
     if not any("." in suffix for suffix in members):
         return [(key, members)]
     parts: dict[str, Members] = {}

@@ -25,7 +25,7 @@ _SHARD_NUMBERS = re.compile(r"\{\d+\.\.\d+\}|[\d?]+-of-\d+|[\d?]{3,}")
 def number_as_listed(source: Source, names: Sequence[str]) -> None:
     """Make each label its class's index in `names`, unless the data has numbers of its own.
 
-    A training loader keeps those, so its `classes` must give the same here.
+    Those numbers are kept, so that passing a training loader's `classes` gives its labels.
     """
     if not source.classes or source.classes == [NO_CLASS_FOLDER]:
         raise DatasetError(f"classes cannot apply: {source.origin} has no names of classes")
@@ -121,7 +121,9 @@ def _as_training(data: str) -> Iterator[str]:
     """Yield the likely names of the training split, if `data` is named like another split."""
     place, mark, query = data.partition("?") if data.startswith("http") else (data, "", "")
     parts = locations.absolute(place).rstrip("/").split("/")
-    kept = max(3 if "://" in place else 1, len(parts) - _PARTS_SEARCHED)  # Never another host.
+    kept = max(
+        3 if "://" in place else 1, len(parts) - _PARTS_SEARCHED
+    )  # The host must not change.
     folder, rest = "/".join(parts[:kept]), "/".join(parts[kept:])
     words = [*splits.WORD.finditer(rest)]
     if not words or splits.usual_name(words[-1][0]) not in ("val", "eval", "test"):

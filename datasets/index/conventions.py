@@ -41,7 +41,7 @@ def learn(source: Source, found: Found) -> None:
 
 
 def _sound(dataset: Dataset, function: Callable[[Record], U]) -> Iterator[tuple[int, U]]:
-    """Yield each row's result. A bad sample is named later, by the check or by its reader."""
+    """Yield each row's result. Bad samples are skipped here, and reported later."""
     for sample, outcome in enumerate(survey.each_record(dataset, function)):
         if not isinstance(outcome, BadFileError):
             yield dataset.row(sample), outcome

@@ -40,7 +40,7 @@ _FORMATS = {
 # The kinds that hold one field, and so are passed over when another is wanted.
 _ONLY_FOR = {"image": "image", "audio": "audio", "video": "video", "tokens": "document"}
 _TEXT = ("parquet", "arrow", "tokens", "table", "json")
-# Beside the data itself, these only describe it. So does a stray .npy or .bin.
+# These often only describe the data, or are stray. Each gives way to any kind not listed before it.
 _DESCRIPTIONS = (("xml", "yaml"), ("json",), ("table",), ("tokens",))
 _FIND_THEIR_SPLITS = ("image", "audio", "video", "yaml")
 _FIRST_FILES = 4

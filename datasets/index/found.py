@@ -23,10 +23,9 @@ U = TypeVar("U")
 class Hints:
     """`keys` are those of `--field`, and `root` is `--data-root`.
 
-    Of files that must be read through to be indexed, only about `most_bytes` are used. With no
-    `split`, the training split is read, or if the data `evaluates` a model, the validation split.
-    With `classes_only`, the caller will decode no sample, and with `first_files_only` a few
-    containers stand for all.
+    `most_bytes` limits the files that indexing must read whole. `evaluates` makes the validation
+    split the default. `classes_only` says that no sample will be decoded, and `first_files_only`
+    that a few containers are enough.
     """
 
     keys: dict[str, str] = field(default_factory=dict)
@@ -72,7 +71,7 @@ class Found:
         return replace(self, files=self.files | {kind: names})
 
     def names_folder(self) -> bool:
-        """Whether `data` is a folder on a disk, and so all of it is meant."""
+        """Whether `data` is a folder on a disk, and not a pattern or a URL."""
         return os.path.isdir(os.path.expanduser(self.data))
 
     def within_budget(self, paths: list[bytes]) -> tuple[list[bytes], list[str]]:

@@ -48,7 +48,7 @@ _JSON_TABLE = re.compile(rb"\{.*\}[^\S\n]*\n\s*\{")
 
 
 class Sorted(NamedTuple):
-    """The files of each kind, and the ignored ones by their suffix, with one of each."""
+    """The files of each kind, and a count and an example of each ignored suffix."""
 
     files: dict[str, PackedStrings]
     ignored: Counter[str]
@@ -58,7 +58,7 @@ class Sorted(NamedTuple):
 def sort(listing: Listing, paths: Iterable[bytes]) -> Sorted:
     packers: defaultdict[str, Packer] = defaultdict(Packer)
     ignored, examples = Counter[str](), dict[str, bytes]()
-    alike: dict[bytes, str | None] = {}  # In a store, one look serves all files with such a name.
+    alike: dict[bytes, str | None] = {}  # In a store, one file of each name pattern is opened.
     is_remote = files.is_url(listing.root)
     for path in paths:
         name = path.rpartition(b"/")[2]

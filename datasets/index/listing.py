@@ -19,7 +19,7 @@ _SYSTEM_FOLDERS = frozenset({b"__MACOSX", b"@eaDir", b"$RECYCLE.BIN", b"lost+fou
 
 
 class Listing(NamedTuple):
-    """Files under `root`. `alone` says that one was named, and `missing` which were not found.
+    """Files under `root`. `alone` says that a single file was named.
 
     `remarks` are complete once `paths` has been read to its end.
     """

@@ -39,7 +39,7 @@ def is_split(word: str) -> bool:
 
 
 def choose(names: Collection[str], found: Found) -> Split:
-    """Return the split that was asked for, or else the one that the purpose calls for."""
+    """Return the split that was asked for, or the usual one for training or evaluating."""
     if found.hints.split is None:
         unusual = sorted(name for name in names if not is_split(name))
         preferred = ["train", "trainval", *unusual, "val", "eval", "test"]
@@ -144,7 +144,7 @@ def _of_folders(folders: set[str]) -> Layout | None:
 
 
 def _parts_at(paths: Iterable[str], level: int) -> Iterable[tuple[str, str]]:
-    """Yield each path's part at that level, after what comes before it."""
+    """Yield each path's parent folder and part at that level."""
     for parts in (path.split("/") for path in paths):
         if len(parts) > level:
             yield "/".join(parts[:level]), parts[level]

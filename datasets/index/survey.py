@@ -41,7 +41,7 @@ def _each_sample(count: int, function: Callable[[int], U]) -> Iterator[U | BadFi
             try:
                 outcomes.append(function(sample))
             except BadFileError as error:
-                outcomes.append(BadFileError(str(error)))  # Without the frames that hold its data.
+                outcomes.append(BadFileError(str(error)))  # A traceback would keep the data alive.
         return outcomes
 
     for chunk in in_threads(attempt, range(0, count, _CHUNK)):

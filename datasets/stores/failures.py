@@ -17,7 +17,7 @@ _SIGNED = "If the URL is signed, it may have expired."
 
 
 class Failure(NamedTuple):
-    """A cause, with what to do. Its `kind` is how it is handled."""
+    """A cause, with advice. `kind` decides whether the request is tried again."""
 
     kind: Literal["absent", "refused", "passing", "unreachable", "lasting"]
     message: str

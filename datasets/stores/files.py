@@ -15,7 +15,7 @@ from feedbench.system.logs import tolerate
 
 ReadAt = Callable[[int, int], bytes]  # Takes an offset and a count.
 
-STREAM_BYTES = 2**23  # Of each request, when a whole object is read through.
+STREAM_BYTES = 2**23  # The size of each request when a whole object is read.
 _URL_STARTS = tuple(f"{scheme}://".encode() for scheme in remote.SCHEMES)
 
 
@@ -60,7 +60,7 @@ def stats(paths: Iterable[bytes]) -> Iterator[Stat]:
 def existing(urls: list[bytes]) -> dict[bytes, Stat]:
     """Return the objects that exist. For many, the store is listed, and not asked for each."""
     folder = common_folder(urls)
-    is_in_a_folder = folder.count(b"/") > 2  # A whole bucket may hold anything.
+    is_in_a_folder = folder.count(b"/") > 2  # A whole bucket may be too large to list.
     if len(urls) > REQUESTS_AT_ONCE and is_in_a_folder and remote.can_list(folder):
         wanted = set(urls)
         with tolerate(AccessRefused):

@@ -42,7 +42,7 @@ _SILENCE = timedelta(seconds=15)
 _CLIENT = {"allow_http": True, "read_timeout": _SILENCE, "timeout": timedelta(days=1)}
 _ESCAPED_SLASH = re.compile(r"(?i)(%(?:25)*2F)")
 _PAGE = 1000
-_MOST_WITHOUT_RANGES = 2**23  # From a server that ignores them, as Python's http.server does.
+_MOST_WITHOUT_RANGES = 2**23  # Some servers ignore ranges, as Python's http.server does.
 _MOST_REMEMBERED = 100_000
 _URL = re.compile(r"([A-Za-z][\w+.-]*)://(?:([^/]*)@)?([^/]*)(.*)", re.DOTALL)
 
@@ -68,7 +68,7 @@ _granted: dict[bytes, Access] = {}
 _remembered: dict[bytes, Stat] = {}
 _first_user: list[int] = []
 _have_answered: set[str] = set()
-_jitter = random.Random()  # Its own, so that a retry draws nothing from the training's.
+_jitter = random.Random()  # So that retries leave the training's random state alone.
 
 
 def _grant(prefix: bytes, user: str, query: str) -> Access:
@@ -112,7 +112,7 @@ def get(path: bytes, offset: int = 0, size: int | None = None) -> bytes:
         return length, bytes(answer.bytes()) if length <= MAX_SAMPLE_BYTES else b""
 
     length, content = _request(path, whole)
-    check_size(length, "a file")  # Out here, since that is the file's fault and not the store's.
+    check_size(length, "a file")  # Inside `_request`, this would be blamed on the store.
     return content
 
 
@@ -170,7 +170,7 @@ def _around(odd_key: str, folder: bytes, after: str, remarks: list[str]) -> Iter
             f"Left out, since a key with // cannot be read: {bucket}/{odd_key}, and any name in "
             "that folder that starts with a space or a sign."
         )
-        # In a listing, only those come before the slash, and every digit and letter after it.
+        # Go on from "0": spaces and signs sort before a slash, and digits and letters after it.
         yield from _described(folder, max(after, f"{own}/0".lstrip("/")), remarks)
         return
     level = _request(folder, lambda store, key: store.list_with_delimiter(key or None))
@@ -202,7 +202,7 @@ def _request(path: bytes, call: Callable[[Any, str], T]) -> T:
     from obstore.exceptions import BaseError
 
     _first_user[:] = _first_user or [os.getpid()]
-    if _first_user != [os.getpid()]:  # Its threads are gone, and a request would never end.
+    if _first_user != [os.getpid()]:  # obstore's threads are gone, so a request would hang.
         raise StoreError(f"{shown(path)}: obstore cannot be used after a fork; spawn the process")
     scheme, _, host, *rest = os.fsdecode(path).split("/", 3)
     base, key = ("", "".join(rest)) if can_list(path) else _past_escapes("".join(rest))
@@ -249,7 +249,7 @@ def _except_escaped_slashes(convert: Callable[[str], str], path: str) -> str:
 
 
 def _credentials(path: bytes, host: str) -> tuple[str, str]:
-    """Return those that came with this URL, or else the latest for its host."""
+    """Return the user and query of this URL, or else the latest for its host."""
     on_host = [each for each in _granted.values() if each.prefix.split(b"/")[2] == host.encode()]
     own = [each for each in on_host if path.startswith(each.prefix)] or on_host
     return (own[-1].user, own[-1].query) if own else ("", "")

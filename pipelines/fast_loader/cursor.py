@@ -5,7 +5,7 @@ from typing import NamedTuple, TypeVar
 
 T = TypeVar("T")
 
-_FREE_LOOKS = 2  # After so many in a row, the loop is taken to train on `next(iter(loader))`.
+_FREE_LOOKS = 2  # A loop that peeks more often in a row is training on `next(iter(loader))`.
 
 
 class Position(NamedTuple):
@@ -60,7 +60,7 @@ class Cursor:
         self._move_on_from(start)
 
     def _note_look(self, start: Position, interrupted: Position | None) -> None:
-        if interrupted:  # It came after a resume, or inside the training loop.
+        if interrupted:  # The look came in mid-epoch, so keep training's place.
             self.reached = interrupted
         if start is not self._resumed:
             self._looks += 1

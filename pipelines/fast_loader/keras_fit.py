@@ -17,7 +17,7 @@ from feedbench.pipelines.fast_loader.cursor import Cursor, Position
 
 @dataclass
 class Fit:
-    """Batches that `is_endless` go on into the next epoch, and the others stop with their own."""
+    """One call of `fit`. If it `is_endless`, its batches run on into the next epoch."""
 
     cursor: Cursor
     epoch_steps: int

@@ -97,7 +97,7 @@ class FastLoader:
         self._shuffles, self._drops_last = train, boolean("drop_last", drop_last)
         self._form = _form(framework, as_tuple, transform, pin_memory)
         self._place = partial(launchers.place, rank, world_size)
-        self._place()  # It checks them, before the slow part.
+        self._place()  # Refuse a bad rank or world size before the slow part.
         with _as_usage_errors():
             self._dataset = self._open(None if classes is None else arguments.class_names(classes))
         self._given = arguments.portable(given.pop("settings") | given)
@@ -109,7 +109,7 @@ class FastLoader:
         if framework == "keras" and type(self) is FastLoader:
             from feedbench.pipelines.fast_loader.keras_loader import KerasLoader
 
-            self.__class__ = KerasLoader  # Keras tells what it is given by the class.
+            self.__class__ = KerasLoader  # Keras recognises a loader by its class.
 
     def _open(self, classes: list[str] | None) -> Dataset:
         settings, workload = self._settings, self._workload
@@ -278,7 +278,7 @@ def _as_usage_errors() -> Iterator[None]:
 
 
 def _checked(dataset: Dataset, workload: Workload, skip_bad: bool) -> Dataset:
-    """Return the samples to use, and warn of what a run would report: training has no report."""
+    """Return the samples to use, and turn findings into warnings, as there is no report."""
     source = dataset.source
     findings = source_findings(source)
     if skip_bad:

@@ -47,7 +47,7 @@ AHEAD = Setting("batches made ahead (2)", least=1)
 
 @dataclass(frozen=True)
 class Reader:
-    """A reader's entry. It imports its `needs`. With `own_ops`, it replaces the workload's code.
+    """`needs` are the modules that it imports. With `own_ops`, it replaces the workload's code.
 
     Most readers are one file and need none of the methods. The others override them.
     """
@@ -57,7 +57,7 @@ class Reader:
     settings: dict[str, Setting] = field(default_factory=dict)
     workloads: tuple[str, ...] | None = None
     own_ops: bool = False
-    in_flight: int = 0  # Its default for that setting, if not one for each worker.
+    in_flight: int = 0  # The default of that setting. 0 means one request for each worker.
 
     @property
     def framework(self) -> str | None:

@@ -17,7 +17,7 @@ from feedbench.pipelines.workloads.pictures import opencv
 
 opencv()
 
-# A tuple, since the reader compares each item with a string, which an array cannot answer.
+# A tuple, since Paddle compares each item with a string, which fails for an array.
 Item = tuple[Sample | Batch | Exception]
 
 

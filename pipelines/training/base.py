@@ -24,7 +24,7 @@ class Trainer(abc.ABC):
     """A framework's training. Making or starting one may raise `CpuFallback`."""
 
     strategy: str
-    device: Any  # This rank's first, as the framework names it.
+    device: Any  # This rank's first device, as the framework names it.
 
     def __init__(self, config: TrainerConfig) -> None:
         self.config = config

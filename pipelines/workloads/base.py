@@ -76,7 +76,6 @@ class Workload(abc.ABC):
     def load_all(
         self, apply: Apply, ids: Sequence[int], draws: Callable[[int], Draws]
     ) -> Iterable[Sample]:
-        """Return a batch's samples, each with its `id`."""
         return (apply(partial(self.load, draws=draws(each)), each) | {"id": each} for each in ids)
 
     def load(self, record: Record, draws: Draws) -> Sample:

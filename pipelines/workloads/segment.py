@@ -40,7 +40,7 @@ class Segment(PictureWorkload):
         self.wide_ids = wide_ids
 
     def decoding_settings(self) -> dict[str, Any]:
-        return {"wide_ids": True} if self.wide_ids else {}  # Stored caches' keys have no False.
+        return {"wide_ids": True} if self.wide_ids else {}  # False would change cache keys.
 
     @property
     def others(self) -> dict[str, Any]:  # type: ignore[override]

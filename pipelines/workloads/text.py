@@ -7,7 +7,7 @@ from itertools import islice
 from typing import Any
 
 import numpy as np
-import tokenizers  # noqa: F401  # Here, so that it counts towards the baseline.
+import tokenizers  # noqa: F401  # Imported early, so that it counts towards the baseline.
 
 from feedbench.datasets.codecs import tokens
 from feedbench.datasets.errors import BadFileError, DatasetError
@@ -36,7 +36,7 @@ def documents_of(record: Record) -> list[Any]:
 
 
 class Text(Workload):
-    """A sample is a document cut to `length`, or if they are packed a row of them, with no loss."""
+    """A sample is a document cut to `length`, or a packed row, which loses no tokens."""
 
     draws = 0
     loads_by_batch = True

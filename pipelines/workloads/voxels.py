@@ -24,7 +24,7 @@ def moved(points: NDArray[np.int16], draws: Draws) -> tuple[list[Any], NDArray[n
         CUBE - 1 + shift - column if draw < 0.5 else column + shift
         for column, shift, draw in zip(points.T, _shifts(draws), draws, strict=False)
     ]
-    x, y, z = (each.view(np.uint16) for each in axes)  # Unsigned, a negative one is large.
+    x, y, z = (each.view(np.uint16) for each in axes)  # Negative values become large.
     return axes, np.maximum(np.maximum(x, y), z) < CUBE
 
 

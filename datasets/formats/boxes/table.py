@@ -34,7 +34,7 @@ def size_if_valid(height: float, width: float) -> Size | None:
 
 
 def index(found: Found, rows: list[Annotated], in_pixels: bool, **about: Any) -> FileTable:
-    """Boxes that are not `in_pixels` are YOLO's, whose tools turn an image by its EXIF tag."""
+    """Boxes that are not `in_pixels` are YOLO's, and so lie on the image after EXIF rotation."""
     counts = [len(row.boxes) for row in rows]
     boxes = [box for row in rows for box in row.boxes]
     corners = np.array([box[:4] for box in boxes], np.float64).reshape(-1, 4)[:, [1, 0, 3, 2]]
@@ -69,7 +69,7 @@ class _Real(NamedTuple):
 
 def _size_to_use(is_upright: bool, row: Annotated) -> Size:
     if row.size or not (real := _real_size(row)):
-        return row.size or (1, 1)  # Reading the image names its fault.
+        return row.size or (1, 1)  # A bad image is reported when it is read.
     return real.upright if is_upright else real.stored
 
 

@@ -79,7 +79,7 @@ def scan(found: Found, kind: str) -> FileTable:
         for image, own in pairs
     ]
     bare = sorted({*pictures} - {image for image, _ in pairs})
-    if bare and not (listed and listed.split.others):  # Those of the other splits are no loss.
+    if bare and not (listed and listed.split.others):  # With splits, they may be another's.
         remarks.append(
             f"Left out, for want of an XML file: {len(bare):,} of the images, "
             f"such as {shown(bare[0])}."
@@ -134,7 +134,7 @@ def _parsed(path: bytes) -> _Annotation | str | None:
 
 def _annotation(root: Any) -> _Annotation:
     objects: list[tuple[list[float], str]] = []
-    for each in root.findall("object"):  # Not its parts, such as a head, which have boxes too.
+    for each in root.findall("object"):  # Parts, such as a head, have boxes too: skip them.
         sides = [_number(each.findtext(f"bndbox/{side}")) for side in _SIDES]
         if not all(map(math.isfinite, sides)):
             raise ValueError(

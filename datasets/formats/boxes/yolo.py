@@ -95,7 +95,7 @@ def _loaded(path: bytes) -> dict[str, Any]:
         raise DatasetError(f"{shown(path)} is larger than {MAX_YAML_BYTES >> 20} MiB")
     text = read_text(path).encode(errors="replace").decode().rstrip("\x1a")
     try:
-        config = yaml.load(text, yaml.BaseLoader)  # It builds only text, so a class may be `no`.
+        config = yaml.load(text, yaml.BaseLoader)  # Strings only, so `no` is not False.
     except (yaml.YAMLError, RecursionError) as error:
         raise DatasetError(
             f"{shown(path)}: expected YAML: {' '.join(str(error).split())}"
@@ -120,7 +120,7 @@ def _names(config: dict[str, Any], path: bytes) -> list[str]:
 
 
 def _pictures(entry: str, bases: list[str], config: bytes) -> list[bytes]:
-    """Return the images of a folder or a list. Roboflow writes `../` before a folder beside it."""
+    """Return the images of a folder or a list. Roboflow starts its paths with a stray `../`."""
     entry = entry.replace("\\", "/")
     names = dict.fromkeys((entry, entry.removeprefix("../")))
     for place in (locations.joined(base, name) for name in names for base in bases):
@@ -137,7 +137,7 @@ def _pictures(entry: str, bases: list[str], config: bytes) -> list[bytes]:
 
 
 def _labels_for(picture: bytes) -> list[bytes]:
-    """Return where its labels may be: under `labels` in place of `images`, or beside it."""
+    """Return where an image's labels may be: under `labels` in place of `images`, or beside it."""
     beside = picture.rpartition(b".")[0] + b".txt"
     return [b"/labels/".join(beside.rsplit(b"/images/", 1)), beside]
 

@@ -19,7 +19,7 @@ from feedbench.datasets.stores.link import Link
 
 @dataclass(kw_only=True)
 class Columns(Source):
-    """Group i holds samples `starts[i]` up to `starts[i + 1]`. It reads `wanted` columns."""
+    """Group i holds samples `starts[i]` up to `starts[i + 1]`. Only `wanted` is read."""
 
     must_stream = True
 
@@ -29,7 +29,7 @@ class Columns(Source):
     paths: list[bytes]
     groups: list[tuple[TableFile, Group]] = field(default_factory=list)
     starts: list[int] = field(default_factory=lambda: [0])
-    # The group that `read` was last asked for, or its fault, so that its next row costs nothing.
+    # `read` keeps its latest group, or that group's error, for the next row.
     _latest: tuple[int, Read | Exception] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -44,18 +44,18 @@ class Columns(Source):
     def read(self, index: int) -> fields.Record:
         group, latest = self._group_of(index), self._latest
         if not latest or latest[0] != group:
-            self._latest = latest = None  # So that it is freed first.
+            self._latest = latest = None  # Free the old group before reading the next.
             try:
                 latest = group, self.fetch(self.starts[group], self.starts[group + 1], Link())
             except ValueError as error:
-                latest = group, ValueError(str(error))  # Without the frames that hold its data.
+                latest = group, ValueError(str(error))  # A traceback would keep the data alive.
             self._latest = latest
         if isinstance(latest[1], Exception):
             raise latest[1]
         return latest[1](index)
 
     def fetch(self, first: int, stop: int, link: Link) -> Read:
-        # The group that was read to learn about the data is handed over, or it would be held twice.
+        # Take over the group that `read` has kept, or it would be in memory twice.
         latest, self._latest = self._latest, None
         if latest and latest[0] == self._group_of(first) and not isinstance(latest[1], Exception):
             return latest[1]
@@ -97,7 +97,7 @@ class Columns(Source):
             try:
                 yield from set(self._labels(first, stop)) if stop > first else ()
             except UNREADABLE:
-                continue  # Reading its samples names the fault.
+                continue  # The error is reported when the samples are read.
 
     def serves_single_samples(self) -> bool:
         return False

@@ -14,7 +14,7 @@ from feedbench.datasets.errors import MAX_SAMPLE_BYTES, check_size
 from feedbench.datasets.stores import files
 from feedbench.datasets.stores.link import Link, Ranges
 
-_BATCH_BYTES = 2**25  # A row group is decoded in batches of rows, which cannot be larger.
+_BATCH_BYTES = 2**25  # A row group is decoded in batches of at most this size.
 _MOST_BATCH_ROWS = 2**13
 _PAGE_BUFFER = 2**20
 
@@ -85,7 +85,7 @@ def _shared(value: Any, repeated: dict[Any, Any]) -> Any:
 
 def _arrow_batches(file: TableFile, group: Group, names: list[str], link: Link) -> Iterator[Any]:
     [*_, batch] = pa.ipc.open_stream(file.header + link.get(file.path, *group.span))
-    batch.validate(full=True)  # Its offsets are trusted otherwise.
+    batch.validate(full=True)  # Otherwise Arrow trusts the stored offsets.
     yield batch
 
 
@@ -130,7 +130,7 @@ def _values(array: Any) -> list[Any]:
     kind = array.type
     if isinstance(kind, pa.BaseExtensionType):  # Hugging Face's Array2D and the like.
         array, kind = array.storage, kind.storage_type
-    if pa.types.is_dictionary(kind):  # Its rows share their values here too.
+    if pa.types.is_dictionary(kind):  # Equal rows share one object, to save memory.
         distinct = _values(array.dictionary)
         return [None if index is None else distinct[index] for index in array.indices.to_pylist()]
     if pa.types.is_struct(kind) and kind.get_field_index("bytes") >= 0:

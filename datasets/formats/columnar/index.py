@@ -21,7 +21,7 @@ from feedbench.datasets.stores import files
 from feedbench.model.errors import nearest
 
 _ARROW_FILE = b"ARROW1\0\0"  # After this, the file format is the stream format with a footer.
-_VALUE_BYTES = {"BOOLEAN": 1, "INT32": 4, "FLOAT": 4}  # The others take 8, or are pointed to.
+_VALUE_BYTES = {"BOOLEAN": 1, "INT32": 4, "FLOAT": 4}  # Other values, or pointers, take 8.
 
 
 def scan(found: Found, kind: str) -> Columns:
@@ -95,7 +95,7 @@ def _class_names(schema: Any, column: str | None) -> list[str] | None:
 class _Opened(NamedTuple):
     file: TableFile
     schema: Any
-    batches: list[Group]  # Of an Arrow file.
+    batches: list[Group]  # Empty for Parquet.
 
 
 def _attempt(kind: str, path: bytes) -> _Opened | str:
@@ -128,7 +128,7 @@ def _row_groups(metadata: Any, wanted: list[str]) -> Iterator[Group]:
         for each in chunks:
             values_bytes = each.num_values * _VALUE_BYTES.get(each.physical_type, 8)
             decoded += max(each.total_uncompressed_size, values_bytes)
-        # A state that FastLoader saved with no version follows these sizes, which had no mask.
+        # FastLoader's states of version 1 depend on these sizes, which left out the mask.
         unmasked = chunks_of(group, [name for name in wanted if name != tokens.MASK_KEY])
         encoded = sum(each.total_uncompressed_size for each in unmasked)
         yield Group(number, max(0, group.num_rows), encoded, decoded)

@@ -42,7 +42,7 @@ def _probe_heap(arrays: Arrays) -> None:
     for values in map(arrays.__getitem__, members(arrays)[2]):
         if values.dtype.hasobject and values.size <= _MAX_ITEMS_TRIED:
             for first in range(0, len(values) if values.size > 1 else 1, _ROWS_A_READ):
-                with tolerate(*UNREADABLE, MemoryError):  # Reading the sample names the fault.
+                with tolerate(*UNREADABLE, MemoryError):  # Reported when the sample is read.
                     values[slice(first, first + _ROWS_A_READ) if values.size > 1 else ()]
 
 

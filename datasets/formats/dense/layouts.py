@@ -102,7 +102,7 @@ def sample_at(arrays: Arrays, row: int) -> dict[str, Any]:
 def _read(arrays: Arrays, name: str, where: Any, shape: tuple[int, ...]) -> Any:
     """Return part of an array, unless it is too large: a small HDF5 file can declare any shape."""
     check_size(math.prod(filter(None, shape)) * arrays[name].dtype.itemsize, name)
-    if chunk := getattr(arrays[name], "chunks", None):  # Each costs HDF5 some kilobytes.
+    if chunk := getattr(arrays[name], "chunks", None):  # HDF5 allocates kilobytes for each.
         across = (-(-side // step) for side, step in zip(shape, chunk, strict=True))
         if math.prod(across) > MAX_CHUNKS:
             raise ValueError(f"expected a sample's {name} in at most {MAX_CHUNKS:,} chunks")

@@ -61,7 +61,7 @@ def _unpacked_size(archive: zipfile.ZipFile) -> int:
 
 
 def _wanted(members: list[str], chosen: Mapping[str, str]) -> list[str]:
-    """Return the members with known names, since others may be pickles; else all, for the error."""
+    """Skip unknown members, which may be pickles. If none is known, an error will list them all."""
     keys = {name: name.removesuffix(".npy") for name in members}
     others = *OFFSETS, *fields.VAGUE, *map(str.lower, chosen.values())
     wanted = [name for name, key in keys.items() if fields.field_of(key) or key.lower() in others]

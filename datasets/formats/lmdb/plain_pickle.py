@@ -73,7 +73,7 @@ def _check(content: bytes) -> None:
 
 
 def _opcodes(content: bytes) -> Iterator[tuple[pickletools.OpcodeInfo, Any]]:
-    """Yield the opcodes. Refuse a frame that ends inside one, since loading would read others."""
+    """Yield the opcodes. If a frame ends inside one, loading would see others: refuse it."""
     file, frame_end = io.BytesIO(content), 0
     for opcode, argument, start in pickletools.genops(file):
         is_frame, is_framed = opcode.name == "FRAME", (start or 0) < frame_end
@@ -119,7 +119,7 @@ def _scalar(dtype: _Dtype, data: bytes) -> Any:
 
 _STAND_INS = {
     ("numpy", "dtype"): _Dtype,
-    ("numpy", "ndarray"): None,  # It is only named. To call it would allocate any shape.
+    ("numpy", "ndarray"): None,  # Pickles only name it. A call could allocate any shape.
     ("numpy", "_reconstruct"): lambda *_: _Array(0),
     ("numpy", "_frombuffer"): _from_buffer,
     ("numpy", "scalar"): _scalar,

@@ -23,7 +23,7 @@ from feedbench.system.logs import tolerate
 
 _SUFFIXES = {*fields.IMAGE_SUFFIXES, *fields.AUDIO_SUFFIXES}
 _LIKELY_SUFFIXES = (".wav", ".flac", ".mp3", ".jpg", ".png", ".jpeg")
-_MAX_IDS_TRIED = 10_000  # Each costs dozens of looks at the disk.
+_MAX_IDS_TRIED = 10_000  # Each costs dozens of `stat` calls.
 _MAX_IDS_TRIED_IN_A_STORE = 4
 _LONGEST_ID = 255
 _SPLIT_COLUMNS = ("split", "set", "subset", "partition", "dataset", "data_set", "phase")

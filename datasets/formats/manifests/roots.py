@@ -45,7 +45,7 @@ def _may_hold_files(folder: str) -> bool:
 def find(manifest: str, cells: list[str], given: str | None) -> Root:
     names, roots = [*map(_clean, cells)], candidates(manifest, given)
     tried = names[:_NAMES_TRIED_IN_A_STORE] if any(map(files.is_url, roots)) else names
-    if given:  # It replaces the start of a path that was written on another machine.
+    if given:  # --data-root may replace the start of a path from another machine.
         for name in tried:
             parts = name.split("/")
             for cut in range(1 if name.startswith("/") else 0, len(parts)):

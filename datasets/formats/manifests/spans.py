@@ -52,7 +52,7 @@ def learn(first: list[Row], path_of: Callable[[Row], bytes], manifest: str) -> C
         return Cut(columns, named[columns])
     said = f"{' and '.join(columns)} in {manifest}"
     for row in [row for row in first if row.get(columns[1])][-_ROWS_TRIED:]:
-        with tolerate(*UNREADABLE):  # The row's own fault is named later.
+        with tolerate(*UNREADABLE):  # A bad row is reported later.
             from feedbench.datasets.codecs import audio
 
             (start, end), clip = Cut(columns).span(row), read_file(path_of(row))

@@ -39,8 +39,8 @@ class Tails:
 class Packs(Source):
     """Pack i holds the `members` from `bounds[i]` up to `bounds[i + 1]`, as rows of `documents`.
 
-    A document that is longer than a pack is cut into pieces. Its row stands for the first, and a
-    member -1 - n for `tails[n]`, which is one of the others.
+    A document that is longer than a pack is cut into pieces. Its row number stands for the first
+    piece, and a negative member, -1 - n, for the later piece `tails[n]`.
     """
 
     must_stream = True

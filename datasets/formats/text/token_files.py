@@ -26,7 +26,7 @@ _LLM_C = {20240520: "<u2", 20240801: "<u4"}  # The first number of its header.
 _LLM_C_HEADER = 1024
 _MOST_IDS = 2**20  # No vocabulary is larger.
 _FEWEST_FLOATS = 32
-_PICKLE_STEPS = 16  # So many in a row are not valid by chance.
+_PICKLE_STEPS = 16  # Tokens do not make this many valid opcodes by chance.
 
 
 class _Tokens(NamedTuple):
@@ -113,7 +113,7 @@ def _guessed(head: bytes, size: int) -> _Tokens:
     for dtype in ("<i8", "<u4"):
         width = np.dtype(dtype).itemsize
         ids = np.frombuffer(head, dtype, len(head) // width)
-        # Pairs from a vocabulary of a few letters, as of DNA, stay below it, with both halves tiny.
+        # Pairs of ids from a tiny vocabulary, such as DNA's, also stay below _MOST_IDS.
         are_letters = (ids >> 16).any() and (ids & 0xFFFF).max() < _MOST_IDS >> 8
         if not size % width and ((ids >= 0) & (ids < _MOST_IDS)).all() and not are_letters:
             return _Tokens(0, size // width, dtype)
@@ -123,7 +123,7 @@ def _guessed(head: bytes, size: int) -> _Tokens:
 
 
 def _is_archive_or_pickle(head: bytes) -> bool:
-    """A signature alone says little: gzip's and pickle's are each as long as one token."""
+    """Parse the start, since a token may equal gzip's or pickle's two-byte signature."""
     if head.startswith(b"\x1f\x8b"):
         with tolerate(zlib.error):
             return bool(zlib.decompressobj(zlib.MAX_WBITS | 16).decompress(head, 256))
@@ -140,13 +140,13 @@ def _are_floats(words: NDArray[np.uint16]) -> bool:
 
     Those lie in a narrow band, and the ids of a text do not: its commonest tokens have low ones.
     """
-    for step in (2, 4):  # 32 and 64 bits, whose other words are digits, and so fall anywhere.
+    for step in (2, 4):  # float32 and float64, whose low words may have any value.
         highs, lows = words[step - 1 :: step], words[::step]
         highs = highs[highs != 0]
         has_exponents = len(highs) >= _FEWEST_FLOATS and _share_in(highs, 0x3000) > 0.99
         if has_exponents and _share_in(lows, 0x3000) < 0.8:
             return True
-    halves = words[words != 0]  # Half precision has no such digits, but weights have both signs.
+    halves = words[words != 0]  # float16 has no low word, but weights have both signs.
     has_signs = len(halves) >= _FEWEST_FLOATS and 0.2 < (halves >= 0x8000).mean() < 0.8
     return bool(has_signs) and _share_in(halves, 0x0400) > 0.95
 

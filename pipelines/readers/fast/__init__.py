@@ -25,7 +25,7 @@ class _Fast(Reader):
             from feedbench.pipelines.readers.fast import turbojpeg
 
             turbojpeg.library()
-        # Otherwise the rank chooses, since it is the rank that must find the library.
+        # For classify, each rank chooses the default, by whether it finds libturbojpeg.
         return settings | {"decode": "exact"} if workload != "classify" or is_cached else settings
 
     def notes(self, scenario: Scenario) -> Iterator[tuple[Code, str]]:

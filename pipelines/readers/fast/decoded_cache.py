@@ -92,7 +92,7 @@ def _ensure(dataset: Dataset, content: _Content, on_build: Callable[[], None]) -
         # Subsets of the same files share a version, so that they do not evict each other.
         source = dataset.source
         origin = repr((source.origin, content.name, content.settings))
-        if source.split and source.split.others:  # Nor do the splits of one folder.
+        if source.split and source.split.others:  # Nor may splits evict each other.
             origin += source.split.name
         version = "-".join(_key(Dataset(source), content))
         for other in filter(Path.is_dir, folder.parent.iterdir()):

@@ -21,10 +21,10 @@ _CHARACTERS_A_TOKEN = 4  # About that of English. A wrong guess costs time, and 
 
 
 def can_stop_early(tokenizer: str | None) -> bool:
-    """Whether it treats the text on each side of a word's end apart."""
+    """Whether cutting a text at a word's end leaves its tokens unchanged."""
     if not tokenizer:
         return False
-    tokens.loaded(tokenizer)  # It says what is wrong with a bad file.
+    tokens.loaded(tokenizer)  # It raises a clear error for a bad file.
     spec = json.loads(files.get(os.fsencode(tokenizer)))
     splitter, added = spec.get("pre_tokenizer") or {}, spec.get("added_tokens") or []
     return (

@@ -52,7 +52,7 @@ class Threads:
         self._whole_batch = points.Joiner().batch if is_voxels else Task.batch
         if documents.can_stop_early(getattr(task.workload, "tokenizer", None)):
             self._whole_batch = documents.batch
-        # In order, one decoder runs on through a batch's clips.
+        # Sequential clips go to one thread, so that its decoder need not seek.
         self._is_by_batch = not self._cache and (
             is_voxels or task.workload.loads_by_batch or task.shard.is_sequential
         )
@@ -91,7 +91,7 @@ class Threads:
         # Drawing for the whole batch at once is quicker: a decode evicts the interpreter's code
         # from the CPU's cache.
         drawn = [(sample, task.draws(epoch, sample)) for sample in ids]
-        if not isinstance(workload, PictureWorkload):  # Its shape is known only at the end.
+        if not isinstance(workload, PictureWorkload):  # The batch's shape is not yet known.
             samples = [pool.submit(self._sample, task, epoch, *each) for each in drawn]
             loaded = map(Future.result, samples)
             make = partial(workload.collate, loaded, len(ids), self._buffers.empty)

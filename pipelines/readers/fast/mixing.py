@@ -28,7 +28,7 @@ HOW = {
     "singly": "each sample is a request of its own",
     "copy": "it is copied once into the cache folder, and read from there",
 }
-_ENOUGH = 0.8  # Of the classes, beyond a batch's first, that a full shuffle would give.
+_ENOUGH = 0.8  # The share of a full shuffle's `_extra_classes` that counts as well mixed.
 _WINDOWS_TRIED = 16
 _WINDOWS_OF_SHARDS = 4  # Their labels cannot be read without their images.
 _LEAST_COMPARED = 2000  # Samples, so that chance does not decide for a small dataset.
@@ -77,7 +77,7 @@ def _some_windows(dataset: Dataset, blocks: Blocks, window: int) -> list[NDArray
 
     def labels_from(first: int) -> list[int]:
         last = blocks.starts[np.searchsorted(blocks.starts, first) + 1] - 1
-        with tolerate(*UNREADABLE):  # Reading its samples names the fault.
+        with tolerate(*UNREADABLE):  # Reported when the samples are read.
             return dataset.source.labels_in(dataset.row(first), dataset.row(last) + 1)
         return []
 

@@ -26,7 +26,7 @@ IDS = {0: 1, 3: 1}  # Gray levels, and a palette's indices.
 _START = b"\x89PNG\r\n\x1a\n\0\0\0\x0dIHDR"
 _HEADER = struct.Struct(">IIBBBBB")
 _CHUNK = struct.Struct(">I4s")
-_SUB, _PAETH = 1, 4  # Filters. Up to the first, a row does not need the one above it.
+_SUB, _PAETH = 1, 4  # Filter types. Those up to _SUB do not use the row above.
 _STRIP_BYTES = 2**18  # It stays in the CPU's cache, and malloc reuses its pages.
 _MOST_SIDE = 2**19
 
@@ -49,7 +49,7 @@ class Png(NamedTuple):
         return cls(stored, (height, width), types[kind]) if fits and is_plain else None
 
     def window(self, rows: slice, columns: slice) -> images.Pixels | None:
-        """Return RGB or ids, or None if anything is amiss: the whole decode then names it."""
+        """Return RGB or ids, or None if anything is amiss: a whole decode then reports it."""
         shape = rows.stop - rows.start, columns.stop - columns.start
         window = np.empty((*shape, min(3, self.channels)), np.uint8)
         above = np.zeros((1, 1 + columns.stop * self.channels), np.uint8)

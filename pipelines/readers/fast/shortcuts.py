@@ -37,7 +37,7 @@ def default_decode() -> str:
 
 
 def of(workload: Workload, decode: str) -> tuple[Load, Augment]:
-    """Return what stands in for its `load` and `augment`. Only decode=scaled changes a sample."""
+    """Return a quicker `load` and `augment`. Only decode=scaled changes a sample."""
     augment: Augment = workload.augment
     if workload.name == "speech":
         augment = partial(workload.augment, magnitudes=_magnitudes)  # type: ignore[call-arg]

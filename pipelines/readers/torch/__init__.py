@@ -11,7 +11,7 @@ _MODULES = {"torchvision": "tutorial", "v2": "v2"}
 
 class _Torch(WithTransforms):
     def module(self, name: str, settings: Settings) -> str:
-        # Imported with the module, torchvision counts towards the baseline, not the first batch.
+        # These modules import torchvision, so it counts towards the baseline, not the first batch.
         return f"{__name__}.{_MODULES.get(settings.get('transform', ''), 'loader')}"
 
     def configure(self, settings: Settings, workload: str, device: str) -> Settings:

@@ -12,7 +12,7 @@ from feedbench.model.units import MIB
 
 _MOST_WORKERS = 256
 _SLACK = 0.97  # One more worker is not worth the last 3% of a step.
-_SATURATES = 0.93  # Nor the last 7% of the cores, which the main process and the kernel take.
+_SATURATES = 0.93  # The main process and the kernel take the last 7% of the cores.
 _SEVERAL_THREADS = 1.35
 _BARE_WORKER_BYTES = 16 * MIB  # About what a forked Python copies of its parent.
 
@@ -29,7 +29,7 @@ class Costs:
     """Times are for one batch, and sizes for one loader."""
 
     gpu_step_s: float
-    host_s: float  # Of the step, in the rank's own Python.
+    host_s: float  # The part of a step that runs in the rank's own Python.
     is_shared: bool  # One loader feeds all the GPUs.
     has_workers: bool
     cpu_s: float
@@ -70,12 +70,12 @@ class Costs:
             read_bytes=min(reads, default=None),
         )
 
-    def scaled(self, times: float, sizes: float) -> Self:
-        names = dict.fromkeys(("cpu_s", "worker_s", "main_s", "opening_s"), times)
-        names |= dict.fromkeys(("worker_bytes", "shm_bytes"), sizes)
-        names |= dict.fromkeys(("fixed_bytes", "starting_bytes"), sizes**0.5)  # Measured directly.
-        changes = {name: getattr(self, name) * factor for name, factor in names.items()}
-        return replace(self, read_bytes=self.read_bytes and self.read_bytes * sizes, **changes)
+    def scaled(self, factor: float) -> Self:
+        names = "cpu_s", "worker_s", "main_s", "opening_s", "worker_bytes", "shm_bytes"
+        changes = {name: getattr(self, name) * factor for name in names}
+        for name in ("fixed_bytes", "starting_bytes"):  # Measured directly, so they err less.
+            changes[name] = getattr(self, name) * factor**0.5
+        return replace(self, read_bytes=self.read_bytes and self.read_bytes * factor, **changes)
 
     def loaders(self, gpus: int) -> int:
         return 1 if self.is_shared else gpus
@@ -158,7 +158,8 @@ def _worker_s(point: Point) -> float:
     if point.workers is None and fills_cores:
         return 0.0  # It sizes its own pool of threads, as tf.data does.
     workers = max(1, point.workers or 0) * scenario.ranks
-    busy -= use.busiest_rank * scenario.ranks * has_worker_processes(result)
+    if has_worker_processes(result):
+        busy -= use.busiest_rank * scenario.ranks
     waiting_s = max(0.0, workers - busy) * pace_s / scenario.gpus
     taken_s = workers * _pace_inside_epochs(point) / scenario.gpus
     return min(taken_s, _cpu_s(result) - _main_s(result) + waiting_s)
@@ -167,14 +168,13 @@ def _worker_s(point: Point) -> float:
 def _pace_inside_epochs(point: Point) -> float:
     """Return the drain's step without the epochs' starts, each of which brings a batch a worker."""
     window, steps = point.result.series.windows["capacity"], point.result.series.steps
-    if not window.whole_epochs:
-        return point.result.metrics.break_even_step_s or 0
-    timed = range(window.start, window.stop)
-    inside = [steps.step_s[at] for at in timed if steps.epoch[at] == steps.epoch[at - 1]]
-    ready = (len(timed) - len(inside)) * max(0, (point.workers or 0) - 1)
-    if ready >= len(inside) / 2:
-        return point.result.metrics.break_even_step_s or 0
-    return sum(inside) / (len(inside) - ready)
+    if window.whole_epochs:
+        timed = range(window.start, window.stop)
+        inside = [steps.step_s[at] for at in timed if steps.epoch[at] == steps.epoch[at - 1]]
+        ready = (len(timed) - len(inside)) * max(0, (point.workers or 0) - 1)
+        if ready < len(inside) / 2:
+            return sum(inside) / (len(inside) - ready)
+    return point.result.metrics.break_even_step_s or 0
 
 
 def _opening_s(result: Result) -> float:

@@ -22,11 +22,12 @@ _RANGED = (
 def forecast(costs: Costs, gpus: int, host: PlannedHost) -> Forecast:
     """Return the forecast. Its ranges are those of costs that are 15% lower and higher."""
     factors = 1 / _ERROR, 1.0, _ERROR
-    low, middle, high = (_at(costs.scaled(each, each), gpus, host) for each in factors)
+    low, middle, high = (_at(costs.scaled(each), gpus, host) for each in factors)
     ranges = {}
-    for name in (name for name in _RANGED if getattr(middle, name) is not None):
-        values = [getattr(each, name) for each in (low, middle, high)]
-        ranges[name] = min(values), max(values)
+    for name in _RANGED:
+        if getattr(middle, name) is not None:
+            values = [getattr(each, name) for each in (low, middle, high)]
+            ranges[name] = min(values), max(values)
     return replace(middle, ranges=ranges, assumes=_assumptions(costs, gpus))
 
 
@@ -93,7 +94,7 @@ def _assumptions(costs: Costs, gpus: int) -> list[str]:
 
 
 def lacks_cores(result: Result) -> bool:
-    """Whether its step says more of this host's cores than of the loader."""
+    """Whether the launch was slow because this host has too few cores."""
     return is_input_bound(result) and short_of_cores(result)
 
 

@@ -29,7 +29,7 @@ def host_busy(result: Result) -> Iterator[Finding]:
         if use.throttled >= least and use.used < (1 - _SLOWED) * host.usable_cpus:
             causes.append(f"the cgroup's quota held back {use.throttled:.2g} cores")
         if causes:
-            where = f" on host {host.index}" * (len(result.hosts) > 1)
+            where = f" on host {host.index}" if len(result.hosts) > 1 else ""
             message = (
                 f"While steps were timed{where}, {' and '.join(causes)}, and the loader got "
                 f"{use.used:.2g} of {counted(host.usable_cpus, 'core')}. It may be faster than "
@@ -49,11 +49,8 @@ def capacity_is_the_instruments(result: Result) -> bool:
 
 def step_is_the_instruments(result: Result) -> bool:
     """Whether the step is too short to emulate: it overran, though each fetch would fit in it."""
-    step_s, wanted_s, fetches = (
-        result.metrics.step_s,
-        result.scenario.step_time,
-        result.series.rank_fetch_s,
-    )
+    step_s, wanted_s = result.metrics.step_s, result.scenario.step_time
+    fetches = result.series.rank_fetch_s
     if not (step_s and wanted_s and fetches) or result.scenario.device != "emulated":
         return False
     fits = max(fetches) < (1 - result.scenario.host_share) * wanted_s

@@ -8,10 +8,10 @@ from feedbench.model.records import Description
 from feedbench.model.result import CpuUse, Host, Result, epoch_steps
 from feedbench.model.units import counted, duration
 
-_FULL = 0.8  # Of the cores, or of one.
+_FULL = 0.8  # From this share on, the cores or one core count as full.
 _ONE_THREAD = 1.35  # Cores. A process that holds the GIL may still use a little over one.
 _LOCKED = 0.3
-_FAR = 8  # Times the workers. Some other limit is likely to come before so many.
+_FAR = 8  # Past this many times the workers, some other limit is likely to come first.
 OTHERS_MATTER = 0.25  # Of the cores.
 
 
@@ -63,7 +63,7 @@ def _fills_cores(use: CpuUse, usable: float) -> bool:
 
 def _busy_process(result: Result, use: CpuUse) -> str | None:
     """Return "worker" or "main" if that process's computing is the limit."""
-    if stages := result.stages:  # A script's model keeps a core busy too, and these leave it out.
+    if stages := result.stages:  # Unlike CPU use, stages leave out a script's own model.
         if sum(each.wait_s_per_sample - each.cpu_s_per_sample for each in stages) > 0:
             return None
         in_workers = sum(each.share for each in stages if each.process == "worker")
@@ -74,11 +74,8 @@ def _busy_process(result: Result, use: CpuUse) -> str | None:
 
 
 def _waits_mostly_at_epoch_starts(result: Result) -> bool:
-    metrics, steps, steady = (
-        result.metrics,
-        epoch_steps(result),
-        result.series.windows.get("steady"),
-    )
+    metrics, steps = result.metrics, epoch_steps(result)
+    steady = result.series.windows.get("steady")
     if not (metrics.epoch_gap_s and metrics.step_s and steps and steady):
         return False
     waits_s = steps * metrics.step_s * (metrics.stall_fraction or 0)
@@ -89,24 +86,24 @@ def _waits_mostly_at_epoch_starts(result: Result) -> bool:
 def at_epoch_start(result: Result, loader: Description) -> str:
     """Return the advice for a wait at each epoch's start."""
     settings = result.scenario.settings
-    how = "Build the DataLoader once, with persistent_workers=True"
-    if result.scenario.reader:
-        how = (
-            "Set persistent=true"
-            if "persistent" in settings
-            else "Use a reader with persistent workers"
-        )
-    keep = f"{how}, so that its workers are not started again."
     if loader.workers and not loader.persistent:
-        return keep + " If it fills a shuffle buffer first, shrink that." * loader.is_stream
+        if not result.scenario.reader:
+            how = "Build the DataLoader once, with persistent_workers=True"
+        elif "persistent" in settings:
+            how = "Set persistent=true"
+        else:
+            how = "Use a reader with persistent workers"
+        shrink = " If it fills a shuffle buffer first, shrink that." if loader.is_stream else ""
+        return f"{how}, so that its workers are not started again.{shrink}"
     if loader.persistent or settings.get("persistent") is True:
         return (
             "Its workers are persistent, but make no batch before the epoch starts. Build the "
             "loader only once, and shrink any shuffle buffer or set-up that an epoch begins with."
         )
     buffer = "Shrink any shuffle buffer that refills, and do set-up such as indexing only once."
-    can_have_workers = loader.workers is None and not loader.is_graph
-    return buffer + " If it starts workers, make them persistent." * can_have_workers
+    if loader.workers is None and not loader.is_graph:
+        return f"{buffer} If it starts workers, make them persistent."
+    return buffer
 
 
 def _for_full_cores(use: CpuUse, usable: float) -> str:
@@ -168,14 +165,15 @@ def _for_requests(result: Result, loader: Description, needed: int) -> str:
         f"{duration(metrics.request_s or 0)} each. "
         f"To keep up, each rank needs about {needed:,} in flight: "
     )
-    how = f"use threads in each worker, or {_more(result, loader)}."
-    if result.scenario.reader:
-        how = (
-            "use more workers."
-            if result.scenario.reader == "webdataset"
-            else f"set in_flight={needed}."
-        )
-    return seen + how + " Shards would need far fewer." * ((metrics.requests_per_sample or 0) > 0.5)
+    if result.scenario.reader == "webdataset":
+        how = "use more workers."
+    elif result.scenario.reader:
+        how = f"set in_flight={needed}."
+    else:
+        how = f"use threads in each worker, or {_more(result, loader)}."
+    if (metrics.requests_per_sample or 0) > 0.5:
+        how += " Shards would need far fewer."
+    return seen + how
 
 
 def _tune_checks(result: Result) -> str:
@@ -190,5 +188,5 @@ def _more(result: Result, loader: Description) -> str:
     workers = result.scenario.workers if loader.workers is None else loader.workers
     step_s, wanted_s = result.metrics.step_s, result.scenario.step_time
     if not (workers and step_s and wanted_s) or step_s > _FAR * wanted_s:
-        return "more workers" + " or threads" * (workers is None)
+        return "more workers or threads" if workers is None else "more workers"
     return f"more workers (about {math.ceil(workers * step_s / wanted_s):,}, not {workers})"

@@ -34,7 +34,8 @@ def killed_as_a_group(host: Environment, peak: int, own_limit: int | None) -> li
         "volume that outlives the container."
     )
     too_late = (own_limit or 0) > _LATEST_SAFE_LIMIT * limit
-    message += " --memory-limit is too high to stop the run first." * too_late
+    if too_late:
+        message += " --memory-limit is too high to stop the run first."
     in_reach = too_late or peak > _NEAR_GROUP_KILL * limit
     facts = {"memory_bytes": peak, "limit_bytes": limit}
     return [Finding(Code.OOM_GROUP, "warning" if in_reach else "info", message, facts)]

@@ -37,8 +37,9 @@ class Samples:
             [[] for _ in ranks] for _ in range(max(self.whole_epochs, noted >= 0))
         ]
         for rank, deliveries in enumerate(ranks):
-            for each in (each for each in deliveries if each.epoch < len(self.epochs)):
-                self.epochs[each.epoch][rank].append(each)
+            for each in deliveries:
+                if each.epoch < len(self.epochs):
+                    self.epochs[each.epoch][rank].append(each)
         self.by_index = not self.has_ids and self._indices_name_samples()
         self.ranks_index_apart = self.by_index and not self._ranks_share_indices(alone)
         if self.by_index:
@@ -59,11 +60,8 @@ class Samples:
     def _ranks_share_indices(self, alone: Recording | None) -> bool:
         """Whether an index means the same on every rank, and not each in its own files."""
         first, *others = self.epochs[0]
-        if (
-            alone
-            and others
-            and alone.loader.dataset_length not in (None, self.loader.dataset_length)
-        ):
+        length = alone.loader.dataset_length if alone else None
+        if others and length not in (None, self.loader.dataset_length):
             return False
         asked = [
             {index for each in rank for index in each.indices or ()} for rank in self.epochs[0]
@@ -72,7 +70,7 @@ class Samples:
             return True
         lasting = self.lasting_fields
         agreed = any(all(_agree(first, other, name) for other in others) for name in lasting)
-        return agreed if lasting else bool(alone and alone.loader.dataset_length)
+        return agreed if lasting else bool(length)
 
     def _take_indices_for_ids(self) -> None:
         self.has_ids = True
@@ -88,27 +86,23 @@ class Samples:
         """The fields that differ between samples and that no augmentation changes, as a label."""
         if self.whole_epochs < 2:
             return []
-        names = dict.fromkeys(
-            name for rank in self.epochs[0] for each in rank for name in each.digests
-        )
+        names = dict.fromkeys(name for each in self.batches(0) for name in each.digests)
         values = {name: [Counter(self.column(epoch, name)) for epoch in (0, 1)] for name in names}
         return [name for name, (one, other) in values.items() if _are_alike(one, other)]
 
+    def batches(self, epoch: int) -> list[Delivery]:
+        return [each for rank in self.epochs[epoch] for each in rank]
+
     def column(self, epoch: int, name: str) -> list[int]:
-        return [
-            one
-            for rank in self.epochs[epoch]
-            for each in rank
-            for one in each.digests.get(name, ())
-        ]
+        return [one for each in self.batches(epoch) for one in each.digests.get(name, ())]
 
     def total(self, epoch: int) -> int:
-        return sum(each.samples for rank in self.epochs[epoch] for each in rank)
+        return sum(each.samples for each in self.batches(epoch))
 
     @property
     def drops_last(self) -> bool:
         """Whether every batch is full, so that a short one may have been dropped."""
-        return len({each.samples for rank in self.epochs[0] for each in rank}) == 1
+        return len({each.samples for each in self.batches(0)}) == 1
 
     @property
     def workers(self) -> int:
@@ -153,8 +147,7 @@ class Samples:
     def contents(self, epoch: int) -> dict[Hashable, Hashable]:
         return {
             one: content
-            for rank in self.epochs[epoch]
-            for each in rank
+            for each in self.batches(epoch)
             for one, content in zip(self.of(each), contents_of(each), strict=False)
         }
 
@@ -162,8 +155,7 @@ class Samples:
         """Return one field's digest for each id."""
         return {
             one: digest
-            for rank in self.epochs[epoch]
-            for each in rank
+            for each in self.batches(epoch)
             for one, digest in zip(each.ids or [], each.digests.get(name, []), strict=False)
         }
 

@@ -9,8 +9,9 @@ from typing import Any
 from feedbench.analysis.samples import LEAST_DISTINCT, Samples
 from feedbench.model.codes import Code
 from feedbench.model.findings import Finding
+from feedbench.model.records import Delivery
 
-_LEAST_LABELS = 8  # Other than the commonest.
+_LEAST_LABELS = 8  # Not counting the commonest label.
 
 
 def order_repeats(samples: Samples) -> bool:
@@ -18,25 +19,15 @@ def order_repeats(samples: Samples) -> bool:
         return False
     if samples.are_identified:
         return all(all(map(_same_order, *epochs)) for epochs in pairwise(samples.orders))
-    orders = _label_orders(samples)
-    return bool(orders) and all(all(map(_same_labels, *epochs)) for epochs in pairwise(orders))
+    names = samples.lasting_fields
+    orders = [[_labels(rank, names) for rank in ranks] for ranks in samples.epochs]
+    return bool(names) and all(all(map(_same_labels, *epochs)) for epochs in pairwise(orders))
 
 
-def _label_orders(samples: Samples) -> list[list[list[Hashable]]]:
-    """Return the lasting fields' values in the order of delivery, for each epoch and rank."""
-    if not (names := samples.lasting_fields):
-        return []
-    return [
-        [
-            [
-                one
-                for each in rank
-                for one in zip(*(each.digests.get(name, ()) for name in names), strict=False)
-            ]
-            for rank in ranks
-        ]
-        for ranks in samples.epochs
-    ]
+def _labels(batches: list[Delivery], names: list[str]) -> list[Hashable]:
+    """Return each sample's values of these fields, in the order of delivery."""
+    columns = ([each.digests.get(name, ()) for name in names] for each in batches)
+    return [one for batch in columns for one in zip(*batch, strict=False)]
 
 
 def _same_labels(one: Sequence[Hashable], other: Sequence[Hashable]) -> bool:

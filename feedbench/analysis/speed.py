@@ -54,9 +54,8 @@ def _input_bound(result: Result, loader: Description) -> Iterator[Finding]:
         return
     limit = limits.find(result, loader)
     message = f"The devices wait for data {_waiting_share(result):.0%} of the time. {limit.advice}"
-    facts = {
-        name: getattr(result.metrics, name) for name in ("stall_fraction", "break_even_step_s")
-    }
+    metrics = result.metrics
+    facts = {name: getattr(metrics, name) for name in ("stall_fraction", "break_even_step_s")}
     yield Finding(Code.INPUT_BOUND, "warning", message, facts | {"limited_by": limit.kind})
 
 

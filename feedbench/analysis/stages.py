@@ -73,7 +73,7 @@ class Profile:
             for task in timed:
                 for place, cpu_s, wait_s, queued_s in task.spent:
                     row = _Row(place, "main" if task.pid in self._takers else "worker")
-                    # Waiting for batches that others make is their time, counted again.
+                    # The loop's wait for a batch would count its makers' time twice.
                     is_idle = name == NEXT and not self._is_inline and place is task.spent[0][0]
                     self._spent[row][0] += cpu_s / samples - inside_s / len(timed)
                     self._spent[row][1] += 0.0 if is_idle else wait_s / samples
@@ -120,9 +120,8 @@ class Profile:
         ]
         if candidates:
             top, row = max(candidates, key=lambda each: each[0].share)
-            share = top.share / sum(
-                each.share for each in self.stages if each.process == row.process
-            )
+            in_process = sum(each.share for each in self.stages if each.process == row.process)
+            share = top.share / in_process
             yield _slowest_stage(top, share, self._most_gain(row, share, result))
         if slow := self._slow_samples():
             yield slow
@@ -158,14 +157,12 @@ class Profile:
         if len(timed) < 4 * _SLOW:
             return None
         usual_s = statistics.median(seconds for seconds, _ in timed)
-        slow = sorted(
-            (each for each in timed if each[0] > _SLOW * usual_s + 0.001), key=lambda each: -each[0]
-        )
+        slow = [each for each in timed if each[0] > _SLOW * usual_s + 0.001]
+        slow.sort(key=lambda each: -each[0])
         # On a busy host, any sample may be the one that waits for a core.
         queued_s = sum(each[3] for task in self._tasks if task.by_sample for each in task.spent)
-        share = (sum(seconds for seconds, _ in slow) - queued_s) / sum(
-            seconds for seconds, _ in timed
-        )
+        slow_s = sum(seconds for seconds, _ in slow)
+        share = (slow_s - queued_s) / sum(seconds for seconds, _ in timed)
         if share < _SLOW_SHARE or len(slow) > len(timed) / 5:
             return None
         shown: dict[int | str, float] = {}
@@ -173,7 +170,7 @@ class Profile:
             if len(shown) < _SHOWN_SAMPLES:
                 shown.setdefault(name, seconds)
         listed = ", ".join(
-            f"{'index ' * isinstance(name, int)}{name} ({duration(seconds)})"
+            f"{'index ' if isinstance(name, int) else ''}{name} ({duration(seconds)})"
             for name, seconds in shown.items()
         )
         message = (
@@ -245,5 +242,5 @@ def time_shares(seconds: Mapping[str, float], has_own_ops: bool) -> Finding:
     }[max(shares, key=shares.__getitem__)]
     listed = ", ".join(f"{stage} {share:.0%}" for stage, share in shares.items())
     caveat = ", with the workload's OpenCV and NumPy code and not the reader's own ops"
-    whose = caveat * has_own_ops
+    whose = caveat if has_own_ops else ""
     return Finding(Code.TIME_SHARES, "info", f"On one thread{whose}: {listed}. {advice}", shares)

@@ -32,13 +32,13 @@ def tuned(loader, accepted=0, alter=lambda tried: tried):
 
     launch(knobs.of_cautious() if loader.limit_mib < 20_000 else {})
     outcome = Outcome(knobs, tried, safety.Safety(knobs, tried, []), accepted)
-    Search(knobs, tried, launch, outcome.safety, accepted).run({})
+    Search(launch, outcome.safety, accepted).run({})
     if outcome.winner and outcome.winner.changes:
         outcome.safety.compared.append(Compared(outcome.winner.changes, samples=64))
         outcome.confirmation = Confirmation(outcome.winner.changes, knobs, [*tried])
         works = bool(outcome.original and outcome.original.works)
         outcome.confirmation.run(lambda changes: launch(changes, True), works, 600)
-    Search(knobs, tried, launch, outcome.safety, safety.OFFERED).run({})
+    Search(launch, outcome.safety, safety.OFFERED).run({})
     return outcome.tuning([], None)
 
 

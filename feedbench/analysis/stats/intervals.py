@@ -45,8 +45,7 @@ def paired_ratio(
         return Estimate(math.exp(centre))
     winsorised = [kept[0]] * cut + kept + [kept[-1]] * cut
     variance = statistics.variance(winsorised) * (count - 1) / (len(kept) * (len(kept) - 1))
-    half = min(100.0, critical_value(len(kept) - 1, (1 - level) / 2) * math.sqrt(variance))
-    return Estimate(math.exp(centre), math.exp(centre - half), math.exp(centre + half))
+    return _around(centre, critical_value(len(kept) - 1, (1 - level) / 2) * math.sqrt(variance))
 
 
 def verdict(found: Estimate, higher_is_better: bool) -> Verdict:
@@ -84,5 +83,9 @@ def _interval(
         parts = (error**2 / (len(group) - 1) for error, group in zip(errors, groups, strict=True))
         freedom = sum(errors) ** 2 / sum(parts)
         half = critical_value(freedom, (1 - level) / 2) * math.sqrt(sum(errors))
+    return _around(centre, half)
+
+
+def _around(centre: float, half: float) -> Estimate:
     half = min(half, 100.0)  # Two wildly different launches must not overflow.
     return Estimate(math.exp(centre), math.exp(centre - half), math.exp(centre + half))

@@ -16,10 +16,10 @@ from feedbench.model.findings import Finding
 from feedbench.model.progress import OnProgress
 from feedbench.model.result import StageChange
 
-_LEAST_NOISE = 0.015  # Of a pair. A few pairs can agree by luck.
+_LEAST_NOISE = 0.015  # A floor on a pair's noise, since a few pairs can agree by luck.
 _SURE = 2.5  # Standard errors.
 _MORE_PAIRS = 3
-_LEAST_PAIRS = (1, 3)  # Of a commit in the first search, and in a second if that went astray.
+_LEAST_PAIRS = (1, 3)  # For each commit: in the first search, and in a second if that one errs.
 
 
 class Bisection:
@@ -34,7 +34,8 @@ class Bisection:
         self._metric = gate.metric
         self._logs: dict[str, list[float]] = defaultdict(list)
         self._logs[span.head] = [*map(math.log, gates.costs(whole.pairs, gate.metric))]
-        # Halfway is the surest. But a large regression may have several steps: seek the first.
+        # Half the regression best tells good from bad. But a large one may have come in several
+        # steps, so the threshold is lowered to find the first.
         half = statistics.fmean(self._logs[span.head]) / 2
         self._threshold = min(half, max(math.log1p(gate.limit), 3 * self._noise()))
         self._tried: dict[str, TriedCommit] = {}
@@ -138,9 +139,8 @@ class Bisection:
             self._sides.exported(before[:8], before) as base,
             self._sides.exported(commit[:8], commit) as own,
         ):
-            paired = PairedLaunches(
-                self._sides, base, own, limits, self._on_progress, "confirming, "
-            )
+            label = "confirming, "
+            paired = PairedLaunches(self._sides, base, own, limits, self._on_progress, label)
             paired.decide(seconds)
             [self._own] = paired.gates
             self.slower_stages = paired.slower_stages()

@@ -42,7 +42,7 @@ class Checker:
         self._limits[gates.MEMORY] = options.max_memory
         self._repository = repository = Repository.around(Path.cwd())
         if not (commit := repository.commit(options.base)):
-            fetch = UNSHALLOW * repository.is_shallow
+            fetch = UNSHALLOW if repository.is_shallow else ""
             raise UsageError(f"--base {options.base} names no commit in {repository.root}.{fetch}")
         self._span = Span.up_to_head(repository, options.base, commit) if options.find else None
         self._commit = self._span.base if self._span else commit
@@ -91,7 +91,8 @@ class Checker:
 
     def _outcome(self, paired: PairedLaunches, findings: list[Finding]) -> Check:
         base, head, found = paired.base.name, paired.own.name, paired.gates
-        check = Check(
+        bisection = self._bisection
+        return Check(
             outcome="failed" if has_error(findings) else gates.overall(found),
             target=redacted(self._scenario.target),
             base=base,
@@ -104,12 +105,9 @@ class Checker:
             findings=gravest_first([*findings, *self._notes, *_writes_discarded(paired)]),
             head=head,
             slower_stages=self._stages,
+            search=bisection.search if bisection else None,
+            first_bad_commit=bisection.first_bad_commit if bisection else None,
         )
-        if bisection := self._bisection:
-            return replace(
-                check, search=bisection.search, first_bad_commit=bisection.first_bad_commit
-            )
-        return check
 
 
 def _writes_discarded(paired: PairedLaunches) -> Iterator[Finding]:

@@ -42,7 +42,7 @@ def _figures(result: Result) -> Figures:
 def gates(pairs: Sequence[Pair], limits: Mapping[str, float], final: bool) -> list[Gate]:
     """Return a Gate for each limit. A pair is the base's figures, then the working tree's.
 
-    The look is `final` if time is up, whatever the figures show. It spends all that is left.
+    If time is up, this look is `final`, and may use all the chance of an error that is left.
     """
     return [_gate(metric, pairs, limit, final) for metric, limit in limits.items()]
 

@@ -39,7 +39,7 @@ class TriedCommit(Struct, frozen=True):
 
 
 class SearchLog(Struct, frozen=True):
-    """How `--find` went. The last two fields are the last suspect's, against the commit before."""
+    """How `--find` went. `subject` and `own_cost` are the last suspect's, against its parent."""
 
     metric: str
     tried: list[TriedCommit]

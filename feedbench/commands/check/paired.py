@@ -13,7 +13,7 @@ from feedbench.model.progress import OnProgress, labelled
 from feedbench.model.result import Result, StageChange
 
 _DEFAULT_S = 300.0
-_DEFAULT_PAIRS = 4  # However long they take: fewer can seldom decide.
+_DEFAULT_PAIRS = 4  # Made however long they take, since fewer can seldom decide.
 
 
 class SideFailed(Exception):
@@ -38,7 +38,7 @@ class PairedLaunches:
         self.base, self.own = base, own
         self._sides, self._limits = sides, limits
         self._on_progress, self._label = on_progress, label
-        # The base never starts, so that a misspelt target is not blamed on it.
+        # The base runs second at first, so that a misspelt target is not blamed on it.
         self.experiment = Experiment([own, base], self._launch, starts_in_order=True)
         self.pairs: list[Pair] = []
         self.results: list[tuple[str, Result]] = []

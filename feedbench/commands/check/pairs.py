@@ -10,9 +10,9 @@ from feedbench.model.result import Result
 from feedbench.system import host
 
 _TURN_S = 0.03
-# For each side. Most of a pair's noise is that of its turns, and they cost less than launches do.
+# Each side's least and most time in turns. Longer turns cut noise more cheaply than more launches.
 _DRAIN_S = (2.0, 5.0)
-_TIGHT_LIMIT = 0.05  # Up to this one, the turns are at their longest.
+_TIGHT_LIMIT = 0.05  # A limit this tight, or tighter, gets the most time.
 _STEADY_SHARE = 0.6
 _FED_SHARE = 0.25  # While the device sets the step time, the host's speed hardly moves it.
 _KEEPS_UP = 0.7  # Of the step time.

@@ -22,7 +22,7 @@ from feedbench.measure.diagnostics import TIMED, Diagnostics
 from feedbench.measure.launch import Launch, LoaderRejected
 from feedbench.measure.launcher import Launcher
 from feedbench.measure.other_commit import CommitLacksLoader
-from feedbench.measure.spec import DEFAULT_ENV, LaunchEnv, LaunchSpec
+from feedbench.measure.spec import DEFAULT_ENV, LaunchSpec
 from feedbench.model.progress import OnProgress, Progress, labelled
 from feedbench.model.result import Result, Stage
 from feedbench.model.scenario import Scenario
@@ -36,7 +36,7 @@ class Side:
     name: str = WORKING_TREE
     commit: str = ""
     checkout: Path | None = None
-    # Of its last launch, if that left room for another and both can import at once.
+    # Its last launch's spec, if there is room for both sides to import at once.
     preloadable: LaunchSpec | None = None
 
 
@@ -46,22 +46,20 @@ class SideLacksLoader(Exception):
         self.side, self.why = side, f"It {lack}."
 
 
+@dataclass
 class Sides:
     """Launches of one scenario. `options` are those that it was resolved from."""
 
-    def __init__(
-        self, launcher: Launcher, repository: Repository, scenario: Scenario, options: Options
-    ) -> None:
-        self._launcher = launcher
-        self._repository = repository
-        self._scenario = scenario
-        self._options = options
+    launcher: Launcher
+    repository: Repository
+    scenario: Scenario
+    options: Options
 
     @contextmanager
     def exported(self, name: str, commit: str) -> Iterator[Side]:
-        folder = Path(tempfile.mkdtemp(dir=self._launcher.scratch.path))
+        folder = Path(tempfile.mkdtemp(dir=self.launcher.scratch.path))
         try:
-            self._repository.export(commit, checkout := folder / self._repository.root.name)
+            self.repository.export(commit, checkout := folder / self.repository.root.name)
             yield Side(name, commit, checkout)
         finally:
             shutil.rmtree(folder, ignore_errors=True)
@@ -72,7 +70,7 @@ class Sides:
         """Return the Results, which end at one that failed, and any figures from taking turns."""
         from_turns: Pair = {}, {}
         shown = [labelled(on_progress, f"{label}, {side.name}") for side in order]
-        if self._scenario.reader and self._repository.is_feedbench:
+        if self.scenario.reader and self.repository.is_feedbench:
             results = [self._run_its_own_command(order[0], shown[0])]
             if results[0].status == "ok":
                 results.append(self._run_its_own_command(order[1], shown[1]))
@@ -88,12 +86,12 @@ class Sides:
             second = next(launches)
             if waits and can_take_turns(second.result):
                 second.pause()
-                from_turns = pairs.figures_from_turns([first, second], self._options.max_slowdown)
+                from_turns = pairs.figures_from_turns([first, second], self.options.max_slowdown)
             return [result_of(first), result_of(second)], from_turns
 
     def profile(self, both: Sequence[Side], on_progress: OnProgress) -> list[list[Stage]]:
         """Return each side's stages. If it can, it runs both at once, to meet the same load."""
-        if self._scenario.reader:  # Its stages are timed in today's code, whatever the side.
+        if self.scenario.reader:  # Its stages are timed in today's code, whatever the side.
             return [[] for _ in both]
         seed, found = _new_seed(), []
         with ExitStack() as stack:
@@ -137,7 +135,7 @@ class Sides:
         specs, launches = [side.preloadable for side in both if side.preloadable], []
         for spec in specs if len(specs) == len(both) else ():
             scenario = spec.scenario if diagnostics.is_timed else to_profile(spec.scenario)
-            launch = self._launcher.preload(scenario, replace(spec.env, seed=seed), diagnostics)
+            launch = self.launcher.preload(scenario, replace(spec.env, seed=seed), diagnostics)
             launches.append(stack.enter_context(launch))
         for launch in launches:
             launch.await_imports(on_progress)
@@ -146,13 +144,13 @@ class Sides:
     def _start(
         self, side: Side, seed: int, on_progress: OnProgress, diagnostics: Diagnostics = TIMED
     ) -> Launch:
-        scenario = self._scenario if diagnostics.is_timed else to_profile(self._scenario)
-        env: LaunchEnv = DEFAULT_ENV
+        scenario = self.scenario if diagnostics.is_timed else to_profile(self.scenario)
+        env = DEFAULT_ENV
         try:
             if side.checkout:
-                scenario, env = other_commit.relocate(self._repository, scenario, side.checkout)
+                scenario, env = other_commit.relocate(self.repository, scenario, side.checkout)
             env = replace(env, variables=_NO_BYTECODE, seed=seed, of_a_commit=True)
-            return self._launcher.start(scenario, on_progress, env, diagnostics)
+            return self.launcher.start(scenario, on_progress, env, diagnostics)
         except CommitLacksLoader as lack:
             raise SideLacksLoader(side, lack) from None
         except LoaderRejected as error:
@@ -163,10 +161,10 @@ class Sides:
     def _run_its_own_command(self, side: Side, on_progress: OnProgress) -> Result:
         """Measure with that side's own feedbench, whose readers are the code under test."""
         on_progress(Progress("import"))
-        code = side.checkout or self._repository.root
-        flags = self._options.scenario | {"steps": self._scenario.steps}
+        code = side.checkout or self.repository.root
+        flags = self.options.scenario | {"steps": self.scenario.steps}
         try:
-            return other_commit.measure(code, self._scenario.target, flags, _NO_BYTECODE)
+            return other_commit.measure(code, self.scenario.target, flags, _NO_BYTECODE)
         except CommitLacksLoader as lack:
             raise SideLacksLoader(side, lack) from None
 

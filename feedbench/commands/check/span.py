@@ -23,7 +23,7 @@ class Span:
         """Start where HEAD left that commit's history, since later changes there are not HEAD's."""
         head, is_shallow = repository.commit("HEAD"), repository.is_shallow
         if not (head and (base := repository.merge_base(commit, head))):
-            hint = UNSHALLOW * is_shallow
+            hint = UNSHALLOW if is_shallow else ""
             raise UsageError(f"--base {name} and HEAD have no commit in common.{hint}")
         if base == head:
             raise UsageError(

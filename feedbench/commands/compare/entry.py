@@ -34,7 +34,7 @@ from feedbench.model.units import counted
 
 MAX_CELLS = 200
 _SECONDS_A_CELL = 38
-_QUICK_CELLS = 3  # Up to so many answer in two minutes, even if that leaves time for two rounds.
+_QUICK_CELLS = 3  # So few cells must finish in two minutes, even if only two rounds fit.
 _LEAST_ROUNDS, _MOST_ROUNDS = 3, 7
 
 
@@ -127,7 +127,7 @@ def launch_rounds(
 
 
 def stopping_rule(plan: Lineup) -> StoppingRule:
-    """It ignores the figures: stopping once they differ would favour chance."""
+    """The rule ignores the figures, since stopping once they differ would favour chance."""
     if plan.rounds:
         return StoppingRule(most_rounds=plan.rounds)
     return StoppingRule(

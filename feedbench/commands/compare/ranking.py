@@ -20,7 +20,7 @@ Launches = dict[Cell, list[Result]]
 
 MEMORY, PEAK = "added_memory_bytes", "peak_memory_bytes"
 METRICS = (*RATES, "step_s", "cpu_s_per_sample", "first_batch_s", PEAK, MEMORY)
-_FLOORS = {MEMORY: 4 * 2**20}  # Below this, a ratio would be one of noise.
+_LEAST_MEMORY = 4 * 2**20  # A ratio of smaller amounts would be noise.
 _ABOUT_DATA = (Code.BAD_FILE, Code.MISSING_SHARD, Code.DATA_LAYOUT, Code.EPOCH_TOO_SHORT)
 _NOTES = {
     Code.PIXELS_DIFFER: "other pixels",
@@ -75,7 +75,8 @@ def _values(results: list[Result], metric: str, floored: bool = True) -> list[fl
     values = [getattr(result.metrics, metric) for result in results]
     if None in values or has_failed(results):
         return []
-    return [max(value, _FLOORS.get(metric, 0) * floored or 1e-12) for value in values]
+    floor = _LEAST_MEMORY if floored and metric == MEMORY else 1e-12
+    return [max(value, floor) for value in values]
 
 
 def _needs(launches: Launches) -> dict[str, list[Need]]:
@@ -97,7 +98,7 @@ def _ratios(launches: Launches) -> Iterator[Ratio]:
         baseline = baselines[gpus]
         for metric in METRICS if target != baseline else ():
             own = _values(results, metric)
-            base = _values(launches.get((baseline, gpus), []), metric)
+            base = _values(launches[baseline, gpus], metric)
             found = intervals.ratio(own, base) if own and base else None
             yield intervals.with_verdict(baseline, target, gpus, metric, found)
 

@@ -43,7 +43,8 @@ def headline(comparison: Comparison) -> str:
         return f"Tied for {best}: {', '.join(others)} and {last}"
 
     gpus = summary.gpus(comparison.results[rows[0].results[0]].scenario)
-    gpus += ", with emulated storage" * any(each.scenario.storage for each in comparison.results)
+    if any(each.scenario.storage for each in comparison.results):
+        gpus += ", with emulated storage"
     parts = [first(f"fastest on {gpus}", rows[0], rows[0].speed_ties)]
     if sized := [row for row in rows if PEAK in row.metrics]:
         leanest = min(sized, key=lambda row: row.metrics[PEAK].value)
@@ -73,7 +74,7 @@ def table(comparison: Comparison, rows: list[Standing]) -> list[list[str]]:
         step = row.metrics.get("step_s")
         speeds = [_spread(row.metrics.get(speed)), against]
         speeds.append(duration(step.value) if step else "-")
-        speeds.append(_FED[row.fed] + ", short of cores" * row.short_of_cores)
+        speeds.append(_FED[row.fed] + (", short of cores" if row.short_of_cores else ""))
         added = row.metrics.get(MEMORY)
         memories = [_memory(row.metrics.get(PEAK)), _rank(row.peak_rank, row.peak_ties)]
         memories.append(_memory(added and Estimate(added.value)))
@@ -117,14 +118,11 @@ def conditions(comparison: Comparison) -> summary.Rows:
     )
     host = working[0].environment
     shared = names.shorten(row.target for row in comparison.ranking)[1]
+    stores = dict.fromkeys(map(summary.emulated_storage, working))
     return [
         *([("all targets", shared)] if shared else []),
         *((label, first[label]) for label in ("workload", "data") if label in first),
-        *(
-            ("storage", each)
-            for each in dict.fromkeys(map(summary.emulated_storage, working))
-            if each
-        ),
+        *(("storage", each) for each in stores if each),
         *(("device", device) for device in devices),
         ("host", f"{counted(host.usable_cpus, 'usable core')}, {host.cpu_model}"),
         ("intervals", f"95%, from {counted(launches, 'launch')} of each; --rounds sets how many"),
@@ -149,12 +147,8 @@ def show(comparison: Comparison, out: Console) -> None:
 def markdown(comparison: Comparison) -> bytes:
     blocks = [f"**{md.escaped(headline(comparison))}**"]
     for gpus, rows in by_gpus(comparison).items():
-        grid = md.grid(table(comparison, rows))
-        blocks += [
-            f"### {counted(gpus, 'GPU')}",
-            grid,
-            *map(md.escaped, tie_lines(comparison, rows)),
-        ]
+        blocks += [f"### {counted(gpus, 'GPU')}", md.grid(table(comparison, rows))]
+        blocks += map(md.escaped, tie_lines(comparison, rows))
     if comparison.needs:
         blocks += [f"### {forecast.NEEDS_TITLE}", md.grid(needs_table(comparison))]
     # Programs search this file for a target as it was given.

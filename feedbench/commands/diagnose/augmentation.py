@@ -11,16 +11,15 @@ from feedbench.model.records import Delivery
 from feedbench.model.units import counted
 
 _LEAST_BATCHES = 3
-_MOST_PASSES = 64  # Of a rank, since each pair is compared.
+_MOST_PASSES = 64  # For each rank, since every two passes are compared.
 
 
 def in_use(draws: Draws) -> set[str]:
     """Return the generators that most batches draw from, and not only a shuffle at the start."""
     later = draws.batches[1:]
     uses = Counter(name for batch in later for name in batch)
-    return {
-        name for name, count in uses.items() if count >= max(_LEAST_BATCHES - 1, len(later) / 2)
-    }
+    least = max(_LEAST_BATCHES - 1, len(later) / 2)
+    return {name for name, count in uses.items() if count >= least}
 
 
 def _are_same(one: Draws, other: Draws, name: str) -> bool:
@@ -46,10 +45,9 @@ def same_draws(samples: Samples, ranks: list[list[Draws]]) -> Finding | None:
             same = {name for name in used & too if _are_same(one, other, name)}
             # A stream may draw for its shuffle buffer, where one seed for all does no harm.
             if not one.is_stream or (same == used | too and not samples.content_repeats):
+                between = "epoch" if one.worker == other.worker else "worker"
                 for name in same:
-                    found.setdefault(name, set()).add(
-                        "epoch" if one.worker == other.worker else "worker"
-                    )
+                    found.setdefault(name, set()).add(between)
         for name, who in sorted(found.items()):
             message = (
                 f"Every {' and every '.join(sorted(who, reverse=True))} draws the same random "
@@ -89,11 +87,8 @@ def period(batches: list[Delivery]) -> int | None:
         return None
     length = keys.index(keys[0], 1)
     is_varied = len(set(keys[:length])) > max(_LEAST_BATCHES, length / 2)
-    return (
-        length
-        if is_varied and len(keys) > 1.2 * length and keys[length:] == keys[:-length]
-        else None
-    )
+    repeats = len(keys) > 1.2 * length and keys[length:] == keys[:-length]
+    return length if is_varied and repeats else None
 
 
 def replayed(length: int, passes: list[Draws], random_map: bool) -> Finding | None:

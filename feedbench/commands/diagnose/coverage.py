@@ -23,7 +23,7 @@ def is_reference(samples: Samples, single: Samples | None) -> bool:
 
 
 def _batch_size(samples: Samples) -> int:
-    return max(each.samples for rank in samples.epochs[0] for each in rank)
+    return max(each.samples for each in samples.batches(0))
 
 
 def _droppable(samples: Samples) -> int:
@@ -33,7 +33,7 @@ def _droppable(samples: Samples) -> int:
 
 
 def _label_drift(samples: Samples) -> int:
-    """Return how many of an epoch's samples another cannot have had, by their labels' counts."""
+    """Return how many samples must differ between two epochs, by their labels' counts."""
     drifts = [0]
     for name in samples.lasting_fields:
         first, *later = (Counter(samples.column(at, name)) for at in range(samples.whole_epochs))
@@ -93,9 +93,8 @@ def by_count(samples: Samples, single: Samples) -> Finding | None:
         )
     lost, evening_out = expected - delivered, samples.scenario.gpus * max(1, samples.workers)
     if lost >= (_droppable(samples) if samples.drops_last else max(evening_out, 0.02 * expected)):
-        return Finding(
-            Code.MISSING, "error", f"{seen} So {lost:,} are missing. {_SHARES}", evidence
-        )
+        message = f"{seen} So {lost:,} are missing. {_SHARES}"
+        return Finding(Code.MISSING, "error", message, evidence)
     # If one process shuffles anew, yet has the same labels in each epoch, then it drops none.
     is_whole = single.whole_epochs > 1 and not (
         _label_drift(single) or shuffling.order_repeats(single)
@@ -105,7 +104,7 @@ def by_count(samples: Samples, single: Samples) -> Finding | None:
         message = (
             f"The labels' counts change from epoch to epoch, by {counted(drift, 'sample')}, and "
             "not in one process. So some samples come twice, and as many not at all. "
-            + "Shard before shuffling, or shuffle with one seed in all ranks and workers."
+            "Shard before shuffling, or shuffle with one seed in all ranks and workers."
         )
         return Finding(Code.DUPLICATES, "error", message, evidence | {"at_least": drift})
     return None
@@ -117,13 +116,11 @@ def missing(samples: Samples, single: Samples | None) -> Finding | None:
     seen = {one for counts in samples.counts for one in counts}
     known: set[Hashable] = set()
     is_alike = single and (single.has_ids, single.by_index) == (samples.has_ids, samples.by_index)
-    expected = (
-        len(single.counts[0])
-        if single and is_alike and single.whole_epochs and single.are_known
-        else 0
-    )
-    if single and expected and samples.has_ids:
-        known |= single.counts[0].keys()
+    expected = 0
+    if single and is_alike and single.whole_epochs and single.are_known:
+        expected = len(single.counts[0])
+        if samples.has_ids:
+            known |= single.counts[0].keys()
     if first.total() - len(first) > gpus * _batch_size(samples):
         known, expected = known | seen, max(expected, min(len(seen), first.total()))
     lost = expected - len(first)

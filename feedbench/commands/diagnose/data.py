@@ -6,7 +6,7 @@ from feedbench.analysis import duplicates, shuffling
 from feedbench.analysis.samples import Samples
 from feedbench.commands.diagnose import augmentation, coverage, mixing
 from feedbench.model.findings import Finding
-from feedbench.model.recording import Draws, Recording
+from feedbench.model.recording import Recording
 
 CHECKS = ("duplicates", "missing samples", "order", "mixing", "augmentation")
 
@@ -22,25 +22,22 @@ class DataDiagnosis:
         self._samples = Samples(first, single)
         self._single = Samples(single) if single else None
         self._by_length = by_length
+        self._passes = first.draws[0] if first.draws else []
         self.gaps: dict[str, str] = {}
 
     def findings(self) -> list[Finding]:
-        if not self._samples.epochs or not self._samples.total(0):
+        samples = self._samples
+        if not samples.epochs or not samples.total(0):
             self.gaps = dict.fromkeys(CHECKS, "no sample was recorded")
             return []
-        if not self._samples.whole_epochs:
+        if not samples.whole_epochs:
             return list(filter(None, self._of_unfinished_epoch()))
-        is_frozen = shuffling.order_repeats(self._samples)
-        found = [
-            *self._coverage(),
-            self._order(is_frozen),
-            self._mixing(is_frozen),
-            self._augmentation(),
-        ]
+        frozen = shuffling.order_repeats(samples)
+        found = [*self._coverage(), self._order(frozen), self._mixing(frozen), self._augmentation()]
         return list(filter(None, found))
 
     def _of_unfinished_epoch(self) -> Iterator[Finding | None]:
-        samples, passes = self._samples, self._passes()
+        samples, passes = self._samples, self._passes
         length = augmentation.period(self._first.deliveries[0])
         why = "no epoch ended; use less data or --epochs 3, or one pass if it is endless"
         if self._first.result.status == "failed":
@@ -120,7 +117,7 @@ class DataDiagnosis:
         return None
 
     def _augmentation(self) -> Finding | None:
-        samples, single, passes = self._samples, self._single, self._passes()
+        samples, single, passes = self._samples, self._single, self._passes
         has_own_ids = samples.has_ids and not samples.by_index
         if samples.whole_epochs < 2:
             self.gaps["augmentation"] = _ONE_EPOCH
@@ -136,6 +133,3 @@ class DataDiagnosis:
             or augmentation.cached(samples, passes)
             or augmentation.fixed_at_launch(samples, single)
         )
-
-    def _passes(self) -> list[Draws]:
-        return self._first.draws[0] if self._first.draws else []

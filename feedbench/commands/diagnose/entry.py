@@ -42,7 +42,6 @@ _CHECKS = {
     "augmentation": (Code.REPEATED_AUGMENTATION,),
     "speed": (Code.INPUT_BOUND, Code.EPOCH_STALL, Code.STRAGGLER),
 }
-_NEED_MORE_LAUNCHES = ("speed", "growth", "duplicates", "missing samples")
 # The timed launch's findings with these codes are dropped: the checks here have better evidence.
 _JUDGED_AGAIN = (Code.DUPLICATES, Code.PADDING, Code.FROZEN_ORDER, Code.MEMORY_GROWTH)
 
@@ -63,9 +62,8 @@ def run_checks(scenario: Scenario, on_progress: OnProgress) -> Result:
         except Interrupted as stopped:  # In the first launch.
             raise Interrupted(replace(stopped.result, kind="diagnose")) from None
     if launches.is_interrupted:
-        raise Interrupted(
-            replace(result, status="failed", findings=[INTERRUPTED, *result.findings])
-        )
+        findings = [INTERRUPTED, *result.findings]
+        raise Interrupted(replace(result, status="failed", findings=findings))
     return result
 
 
@@ -77,7 +75,7 @@ def repeated_draws(recording: Recording) -> Finding | None:
 def _diagnose(launches: DiagnosticLaunches) -> Result:
     """Make the launches in turn. After Ctrl-C, judge what those that were finished show."""
     result = first = launches.first.result
-    unfinished = {*_NEED_MORE_LAUNCHES}
+    unfinished = {"speed", "growth", "duplicates", "missing samples"}  # These need more launches.
     with launches.until_interrupted():
         result = first if first.status == "failed" else launches.timed
         unfinished.remove("speed")
@@ -135,11 +133,8 @@ def _reference(launches: DiagnosticLaunches) -> Recording | None:
     if not launches.has_many_processes and not (samples.content_repeats and can_differ):
         return None
     # A second epoch shows whether a stream draws at random, which only repeats leave in doubt.
-    is_plain = (
-        samples.has_ids
-        and not samples.ranks_index_apart
-        and max(samples.counts[0].values(), default=0) < 2
-    )
+    repeats = max(samples.counts[0].values(), default=0) > 1
+    is_plain = samples.has_ids and not samples.ranks_index_apart and not repeats
     return launches.single_process(1 if is_plain else 2)
 
 

@@ -33,8 +33,9 @@ def findings(launches: DiagnosticLaunches, result: Result) -> tuple[list[Stage],
     if result.status != "ok" or not is_input_bound(result):
         return [], []
     is_python = not result.scenario.reader and not launches.first.loader.is_graph
-    timed = launches.stages(py_spy=is_python and bool(find_profiler()))
-    if not is_python or not timed.recording or not find_profiler():
+    py_spy = is_python and bool(find_profiler())
+    timed = launches.stages(py_spy)
+    if not py_spy or not timed.recording:
         return timed.stages, timed.findings
     [stacks] = timed.recording.of(Stacks) or [Stacks()]
     if not (found := _functions(stacks.raw)):

@@ -31,12 +31,13 @@ class DiagnosticLaunches:
         self.epochs = max(LEAST_EPOCHS, scenario.epochs or 0)
         # Epochs that were asked for are all run, however long they take.
         self._seconds = float("inf") if scenario.epochs else _FIRST_S
+        self._usual = Diagnostics(_PROBES, self._seconds)
         self._single: Recording | None = None
         self.is_interrupted = False
 
     @contextmanager
     def until_interrupted(self) -> Iterator[None]:
-        """Leave the block on Ctrl-C, and any later one at its first launch."""
+        """Leave the block on Ctrl-C. Later blocks then end as soon as they ask for a launch."""
         try:
             yield
         except KeyboardInterrupt:
@@ -50,12 +51,11 @@ class DiagnosticLaunches:
 
     @cached_property
     def first(self) -> Recording:
-        return self._launch("memory and data", Diagnostics(_PROBES, self._seconds))
+        return self._launch("memory and data", self._usual)
 
     @cached_property
     def timed(self) -> Result:
-        shown = self._shown("speed")
-        return measure(self.launcher, with_fixed_work(self.scenario), shown)
+        return measure(self.launcher, with_fixed_work(self.scenario), self._shown("speed"))
 
     @property
     def workers(self) -> int:
@@ -67,7 +67,7 @@ class DiagnosticLaunches:
         return self.first.result.scenario.ranks > 1 or bool(self.workers)
 
     def _with_workers(self, count: int) -> dict[str, Any]:
-        """Return the changes to the Scenario that leave at most so many."""
+        """Return the changes to the Scenario that leave it at most `count` workers."""
         own = None if self.first.result.scenario.workers is None else count
         return {"workers": own, "overrides": {MOST_WORKERS: count}}
 
@@ -89,13 +89,11 @@ class DiagnosticLaunches:
 
     def without_workers(self) -> Recording:
         """Launch as the first time, but with no workers, for as many epochs as that one began."""
-        diagnostics, epochs = Diagnostics(_PROBES, self._seconds), self.first.whole_epochs + 1
-        return self._launch("no workers", diagnostics, epochs=epochs, **self._with_workers(0))
+        epochs = self.first.whole_epochs + 1
+        return self._launch("no workers", self._usual, epochs=epochs, **self._with_workers(0))
 
     def longer(self) -> Recording:
-        return self._launch(
-            "more epochs", Diagnostics(_PROBES, self._seconds), epochs=2 * self.epochs + 1
-        )
+        return self._launch("more epochs", self._usual, epochs=2 * self.epochs + 1)
 
     def with_variables(self, variables: Mapping[str, str]) -> Recording:
         name, diagnostics = ", ".join(variables), Diagnostics(_PROBES, 2 * self._seconds)
@@ -116,7 +114,7 @@ class DiagnosticLaunches:
         return self._launch("the same batches again", diagnostics)
 
     def without_model(self) -> Recording:
-        return self._launch("no model", Diagnostics(_PROBES, self._seconds), **EMULATED)
+        return self._launch("no model", self._usual, **EMULATED)
 
     def traced(self, epochs: int) -> Recording:
         """Launch with allocations traced, slowed so that an epoch lasts for several snapshots."""

@@ -138,7 +138,7 @@ def cache(
         fit = counted(round(room / growth.rate), "sample")
         message += f"The data's length is unknown; the {size(room)} that is free holds {fit}."
     else:
-        each = f", in each of {copies} processes" * (copies > 1)
+        each = f", in each of {copies} processes" if copies > 1 else ""
         message += (
             f"Full, with {counted(samples, 'sample')}{each}, it takes {size(full)} of the "
             f"{size(room)} that is free."
@@ -148,13 +148,13 @@ def cache(
             " It is discarded unfinished at each epoch, so it saves nothing: keep the workers "
             "alive, or read the cached dataset to its end."
         )
-    if full is None or full > room:
+    fits = full is not None and full <= room
+    if not fits:
         message += (
             " Cache before decoding or in a file, or not at all. A smaller shuffle buffer will not "
             "help."
         )
     numbers = {"bytes_per_sample": growth.rate, "projected_bytes": full, "available_bytes": room}
-    fits = full is not None and full <= room
     evidence = facts | numbers | {"discarded": discarded, "fits": fits if full else None}
     severity: _Severity = "info" if fits and not discarded else "warning"
     return Finding(Code.CACHE_GROWTH, "error" if full and not fits else severity, message, evidence)
@@ -204,9 +204,8 @@ def batch_growth(trends: MemoryTrends, first: float, last: float) -> Finding:
 def descriptor_leak(trends: MemoryTrends, role: str, rate: float) -> Finding:
     where, facts = _where(trends, role)
     a_batch = rate * (trends.recording.result.scenario.batch_size or 1)
-    limit = (
-        trends.recording.loader.descriptor_limit or resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-    )
+    declared = trends.recording.loader.descriptor_limit
+    limit = declared or resource.getrlimit(resource.RLIMIT_NOFILE)[0]
     most = max(each.descriptors for each in trends.epochs[-1].steady[-1].processes.values())
     cause = "close what each sample opens"
     if role == "main":

@@ -12,8 +12,9 @@ from feedbench.model.records import Delivery
 
 _LABEL = re.compile(r"label|target|class|categor|^cls$|^y$", re.IGNORECASE)
 _LENGTH = re.compile(r"len|mask|size|shape|durat|frames|position|type_id|bucket", re.IGNORECASE)
-_WEAK = 0.55  # Of the classes, beyond a batch's first, that a full shuffle would give.
-_LEAST_EXPECTED = 30  # Such classes in all batches, so that chance cannot lose half of them.
+# Both count the classes in a batch beyond its first.
+_WEAK = 0.55  # As a share of what a full shuffle would give.
+_LEAST_EXPECTED = 30  # Over all batches, so that chance cannot lose half of them.
 
 
 class Mixing(NamedTuple):

@@ -58,7 +58,7 @@ class Epoch:
         )
         self.steady = [each for each in snapshots if each.processes.keys() == self.pids]
         cut = int(_TRIMMED * len(self.steady))
-        self.inner = self.steady[cut : len(self.steady) - cut * is_whole]
+        self.inner = self.steady[cut : len(self.steady) - cut] if is_whole else self.steady[cut:]
 
     def points(self, role: str, figure: Figure) -> list[Point]:
         if role == "shared":
@@ -202,8 +202,8 @@ class MemoryTrends:
             sum(each.proportional - each.resident for each in snapshot.processes.values())
             for snapshot in self.epochs[0].steady
         ]
-        gains = sorted(later - earlier for earlier, later in pairwise(copied))
-        # A garbage collection makes one jump in each.
+        gains = sorted(_gains(copied))
+        # A garbage collection makes one jump in each worker.
         gradual: float = sum(gains[: len(gains) - workers])
         if 2 * workers > len(gains):  # Too few snapshots to keep those jumps apart.
             gradual = self._gradual_in_each_worker()
@@ -214,9 +214,8 @@ class MemoryTrends:
         epoch, gradual = self.epochs[0], 0.0
         for pid in epoch.members("workers"):
             own = [each.processes[pid] for each in epoch.steady]
-            copied = [each.proportional - each.resident for each in own]
-            gains = [later - earlier for earlier, later in pairwise(copied)]
-            # Its jump also raises the others' shares, by less than half as much in all.
+            gains = _gains([each.proportional - each.resident for each in own])
+            # A worker's jump also raises the others' shares, by less than half as much in all.
             gradual += sum(gains) - 1.5 * max(gains, default=0)
         return gradual
 
@@ -227,7 +226,7 @@ class MemoryTrends:
             later = rises[1:] or rises
             leaking = [each for each in later if each.amount >= 12 * self.ranks]
             # The newest epoch may have met the loader's own limit.
-            if leaking and len(leaking) >= max(1, len(later) - (len(later) > 2)):
+            if leaking and len(leaking) >= (len(later) - 1 if len(later) > 2 else len(later)):
                 return role, statistics.median(each.rate for each in leaking)
         counts = [level(each.points("main", _descriptors)) for each in self.whole]
         gain = _gain_an_epoch(counts, 12 * self.ranks) if len(counts) > 2 else 0
@@ -247,9 +246,13 @@ class MemoryTrends:
         return None
 
 
+def _gains(levels: Sequence[float]) -> list[float]:
+    return [later - earlier for earlier, later in pairwise(levels)]
+
+
 def _gain_an_epoch(levels: Sequence[float], floor: float) -> float:
     """Return the median gain an epoch, or 0 unless each gains and the last has not slowed."""
-    gains = [later - earlier for earlier, later in pairwise(levels)]
+    gains = _gains(levels)
     lasting = min(gains) > floor and gains[-1] > 0.6 * statistics.median(gains[:-1][-3:])
     return statistics.median(gains[1:]) if lasting else 0.0
 

@@ -19,7 +19,7 @@ def headline(result: Result) -> str:
     unmade = sum(check.outcome == "not-checked" for check in result.checks)
     noted = ", ".join(check.detail for check in result.checks if check.outcome == "found")
     gaps = f", but {counted(unmade, 'check')} could not be made" if unmade else ""
-    return f"No fault found{gaps}." + f" Worth knowing: {noted}." * bool(noted)
+    return f"No fault found{gaps}." + (f" Worth knowing: {noted}." if noted else "")
 
 
 def checks(result: Result) -> summary.Rows:
@@ -43,8 +43,10 @@ def figures(result: Result) -> summary.Rows:
         return rows
     own_peak = max((host.peak_memory_bytes or 0 for host in result.hosts), default=0)
     if (result.metrics.peak_memory_bytes or 0) > own_peak:
-        where = f" in {_FIRST}" + f"; {size(own_peak)} in {_timed_launch(result)}" * bool(own_peak)
-        rows = [(label, text + where * (label == "peak memory")) for label, text in rows]
+        where = f" in {_FIRST}"
+        if own_peak:
+            where += f"; {size(own_peak)} in {_timed_launch(result)}"
+        rows = [(label, text + where if label == "peak memory" else text) for label, text in rows]
     return [("figures of", _timed_launch(result)), *rows]
 
 
@@ -53,7 +55,7 @@ def show(result: Result, out: Console) -> None:
     terminal.show_stages(result, out)
     terminal.show_rows(checks(result), out)
     terminal.show_rows(figures(result), out)
-    where = f" of {_timed_launch(result)}" * bool(result.checks)
+    where = f" of {_timed_launch(result)}" if result.checks else ""
     terminal.show_memory(result.series.memory, out, out.options.ascii_only, where)
     terminal.show_rows(summary.conditions(result), out)
     terminal.show_findings(result.findings, out)

@@ -15,9 +15,9 @@ def of_snapshot(now: Snapshot, require_gpu: bool) -> list[Finding]:
     host = reasons.of_host(now.environment, now.driver)
     # A framework may see a GPU that NVML does not know, such as AMD's.
     seen = any(each.probe.gpus_seen for each in now.frameworks)
-    has_gpu = seen or not host or host.key != "no-gpu"
+    wants_gpu = require_gpu or seen or not host or host.key != "no-gpu"
     found = []
-    if host and not has_gpu and not require_gpu:
+    if host and not wants_gpu:
         message = (
             f"No GPU was tested: {host.cause}. Emulated GPUs need none. "
             "Where there should be one, --require-gpu makes this an error."
@@ -27,7 +27,7 @@ def of_snapshot(now: Snapshot, require_gpu: bool) -> list[Finding]:
         cause = "none of torch, TensorFlow and Paddle is installed for this Python"
         advice = "install feedbench beside your training code's packages"
         why = [Reason("no-framework", cause, advice)]
-        why += [host] if host and (has_gpu or require_gpu) else []
+        why += [host] if host and wants_gpu else []
         message = "No framework was tested: {}. {}".format(*reasons.sentences(why))
         evidence = {"reasons": [each.key for each in why]}
         if require_gpu:
@@ -35,7 +35,7 @@ def of_snapshot(now: Snapshot, require_gpu: bool) -> list[Finding]:
         else:
             found.append(Finding(Code.NO_FRAMEWORK, "info", message, evidence))
     for framework in now.frameworks:
-        found += _of_framework(framework, now, host, wants_gpu=has_gpu or require_gpu)
+        found += _of_framework(framework, now, host, wants_gpu)
     return found
 
 

@@ -14,7 +14,7 @@ from feedbench.model.result import Environment
 from feedbench.model.units import counted
 
 
-class Change(NamedTuple):
+class Difference(NamedTuple):
     name: str
     before: str | None
     after: str | None
@@ -89,39 +89,39 @@ def _gpu_builds(snapshot: Snapshot) -> dict[str, str]:
     }
 
 
-def _lost_builds(before: Snapshot, now: Snapshot) -> Iterator[Change]:
+def _lost_builds(before: Snapshot, now: Snapshot) -> Iterator[Difference]:
     current = {each.name: each for each in now.frameworks}
     reached = {each.name: each.probe.gpus_reached for each in before.frameworks}
     for name, was in _gpu_builds(before).items():
         if not (framework := current.get(name)):
-            yield Change(name, was, f"no {name} is installed")
+            yield Difference(name, was, f"no {name} is installed")
         elif not (probe := framework.probe).build:
             broken = f"{label(framework)}, which does not get through {last_stage(probe)}"
-            yield Change(name, was, broken)
+            yield Difference(name, was, broken)
         elif probe.build == "cpu":
-            yield Change(name, was, label(framework))
+            yield Difference(name, was, label(framework))
         elif probe.gpus_reached < reached.get(name, 0):
             had, has = counted(reached[name], "GPU"), counted(probe.gpus_reached, "GPU")
-            yield Change(name, f"{was} on {had}", f"{label(framework)} on {has}")
+            yield Difference(name, f"{was} on {had}", f"{label(framework)} on {has}")
 
 
-def _lost_gpus(old: Environment, new: Environment) -> Iterator[Change]:
+def _lost_gpus(old: Environment, new: Environment) -> Iterator[Difference]:
     """Yield a loss only if there are fewer GPUs: each cluster job may be given different ones."""
     if len(new.gpus) < len(old.gpus):
         gone = f"{len(old.gpus) - len(new.gpus)} of the host's GPUs ({_models(old)})"
-        yield Change("GPUs", gone, f"the driver lists {_models(new) or 'none'}")
+        yield Difference("GPUs", gone, f"the driver lists {_models(new) or 'none'}")
 
 
-def _rebuilt(before: Snapshot, now: Snapshot) -> Iterator[Change]:
+def _rebuilt(before: Snapshot, now: Snapshot) -> Iterator[Difference]:
     """Yield the frameworks whose build changed, as it can under the same name and version."""
     earlier = {each.name: each for each in before.frameworks if each.probe.build}
     for each in now.frameworks:
         old = earlier.get(each.name) if each.probe.build else None
         if old and (old.probe.build, old.probe.cuda) != (each.probe.build, each.probe.cuda):
-            yield Change(each.name, label(old), label(each))
+            yield Difference(each.name, label(old), label(each))
 
 
-def _remedy(lost: list[Change], packages: list[Change], rebuilt: list[Change]) -> str:
+def _remedy(lost: list[Difference], packages: list[Difference], rebuilt: list[Difference]) -> str:
     names = {each.name for each in lost}
     if "GPUs" in names or not (packages or rebuilt):
         return "See what nvidia-smi lists, and whether this is the same environment, host and job."
@@ -148,6 +148,8 @@ def _models(environment: Environment) -> str:
     return ", ".join(f"{count} x {name}" for name, count in sorted(counts.items()))
 
 
-def _differences(old: Mapping[str, str | None], new: Mapping[str, str | None]) -> list[Change]:
-    every = (Change(name, old.get(name), new.get(name)) for name in sorted(old.keys() | new.keys()))
+def _differences(old: Mapping[str, str | None], new: Mapping[str, str | None]) -> list[Difference]:
+    every = (
+        Difference(name, old.get(name), new.get(name)) for name in sorted(old.keys() | new.keys())
+    )
     return [each for each in every if each.before != each.after]

@@ -66,7 +66,7 @@ def _set_up(
         yield "This clone is shallow. For its older commits, run git fetch --unshallow."
     if with_workflow:
         yield from workflow.left_to_do(device, pages)
-    prefix = f"FEEDBENCH_DEVICE={device} " * (device != "emulated")
+    prefix = f"FEEDBENCH_DEVICE={device} " if device != "emulated" else ""
     yield f"Next: {prefix}asv run --interleave-rounds --steps 20 ALL && feedbench dashboard"
 
 

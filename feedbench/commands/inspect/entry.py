@@ -80,7 +80,7 @@ def _inspect(path: str, scratch: Path, hints: "Hints") -> Inspection:
     contents = contents_of(source)
     can_count = contents.has_text and not missing_packages("tokenizers")
     if tokenizer := tokens.tokenizer_beside(source) if can_count else None:
-        tokens.loaded(tokenizer)  # Or its fault would be every sample's.
+        tokens.loaded(tokenizer)  # A broken one must fail here, and not on every sample.
     totals = survey.totals(dataset, tokenizer, hints.on_progress)
     frames = source.frames_by_file() if hasattr(source, "frames_by_file") else None
     return Inspection(

@@ -24,7 +24,8 @@ def show(found: Inspection, out: Console) -> None:
         ]
     parts += [counted(found.tokens, "token")] if found.tokens else []
     parts += [counted(found.classes, "class")] if found.classes else []
-    parts += [f"{found.boxes:,} box{'es' * (found.boxes != 1)}"] if found.boxes is not None else []
+    if found.boxes is not None:
+        parts.append(f"{found.boxes:,} {'box' if found.boxes == 1 else 'boxes'}")
     parts += [f"{duration(found.audio_s)} of audio"] if found.audio_s else []
     parts += [f"{len(found.bad_files):,} bad"] if found.bad_files else []
     if found.missing_shards:

@@ -90,10 +90,7 @@ def _of_script(
     result = replace(recording.result, stages=found.stages)
     if result.status == "ok":
         result = with_cached_step(result)
-        more = [
-            *launch_findings(recording.with_result(result)),
-            *training_findings(result),
-        ]
+        more = launch_findings(recording.with_result(result)) + training_findings(result)
         more = [each for each in more if each.code not in _NOT_JUDGED]
         more += found.findings(result) if is_input_bound(result) else ()
         result = replace(result, findings=result.findings + more)
@@ -112,10 +109,8 @@ def with_cached_step(result: Result) -> Result:
             f"The steps took {duration(step_s)}, but lived on a buffer: the loader makes a batch "
             f"only every {duration(pace_s)}. The figures are for when that buffer has run dry."
         )
-        findings = [
-            *findings,
-            Finding(Code.UNSTEADY, "warning", message, {"buffered_step_s": step_s}),
-        ]
+        evidence = {"buffered_step_s": step_s}
+        findings = [*findings, Finding(Code.UNSTEADY, "warning", message, evidence)]
         metrics = replace(metrics, samples_per_s=metrics.capacity_samples_per_s, step_p95_s=None)
         step_s, stall = pace_s, 1 - cached_s / pace_s
     metrics = replace(

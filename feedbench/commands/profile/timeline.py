@@ -54,16 +54,8 @@ def trace(tasks: list[TimedTask]) -> bytes:
     ]
     for span in spans:
         start, end = (round((at - zero) * 1e6) for at in (span.start, span.end))
-        events.append(
-            {
-                "ph": "X",
-                "name": span.name,
-                "pid": span.pid,
-                "tid": span.thread,
-                "ts": start,
-                "dur": end - start,
-            }
-        )
+        place = {"pid": span.pid, "tid": span.thread}
+        events.append({"ph": "X", "name": span.name, **place, "ts": start, "dur": end - start})
     return json.dumps({"traceEvents": events, "displayTimeUnit": "ms"}).encode()
 
 

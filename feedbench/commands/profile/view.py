@@ -27,14 +27,7 @@ def show(result: Result, out: Console) -> None:
     terminal.show_headline(headline(result), result.findings, out)
     terminal.show_stages(result, out)
     rows = summary.figures(result) + summary.conditions(result)
-    is_emulated = result.scenario.device == "emulated"
-    terminal.show_rows(
-        [
-            row
-            for row in rows
-            if row[0] in _SHOWN
-            or (row[0] == "device" and is_emulated and not result.scenario.command)
-        ],
-        out,
-    )
+    is_emulated = result.scenario.device == "emulated" and not result.scenario.command
+    shown = (*_SHOWN, "device") if is_emulated else _SHOWN
+    terminal.show_rows([row for row in rows if row[0] in shown], out)
     terminal.show_findings(result.findings, out)

@@ -5,10 +5,9 @@ import time
 from feedbench.model.progress import OnProgress, Progress
 
 _DEFAULT_S = 600.0
-_PROMPT_S = 80.0  # With no --budget, a doubt is not worth waiting for much longer.
+_PROMPT_S = 80.0  # With no --budget, confirming may go on until then, or as long as the search.
 _SEARCH_SHARE = 0.6
-_LEAST_TO_CONFIRM = 4  # Launches, as is the next.
-_TO_COMPARE = 2
+_LAUNCHES_TO_CONFIRM, _LAUNCHES_TO_COMPARE = 4, 2
 
 
 class OutOfTime(Exception):
@@ -40,11 +39,11 @@ class Budget:
 
     def is_time_to_confirm(self) -> bool:
         left_s = self.seconds - self.spent_s
-        return _LEAST_TO_CONFIRM * self.launch_s < left_s < (1 - _SEARCH_SHARE) * self.seconds
+        return _LAUNCHES_TO_CONFIRM * self.launch_s < left_s < (1 - _SEARCH_SHARE) * self.seconds
 
     def is_time_to_compare(self) -> bool:
         """Whether another trial would leave no time to compare the winner's samples."""
-        return self.seconds - self.spent_s < (1 + _TO_COMPARE) * self.launch_s
+        return self.seconds - self.spent_s < (1 + _LAUNCHES_TO_COMPARE) * self.launch_s
 
     def left_to_confirm_s(self, search_s: float) -> float:
         limit_s = self.seconds if self._is_given else max(_PROMPT_S, 2 * search_s)

@@ -1,10 +1,7 @@
 """Choose the cheapest of the fastest trials."""
 
-from collections.abc import Sequence
-
 from feedbench.commands.tune.safety import Safety
 from feedbench.commands.tune.trials import AS_FAST, Tried
-from feedbench.experiment.knobs import Knobs
 from feedbench.model.units import MIB
 
 _SAME_MEMORY = 1.03, 8 * MIB  # As a factor, and an amount on top.
@@ -14,15 +11,15 @@ def is_as_lean(peak: float, other: float) -> bool:
     return peak <= _SAME_MEMORY[0] * other + _SAME_MEMORY[1]
 
 
-def winner(tried: Sequence[Tried], knobs: Knobs, safety: Safety, accepted: int) -> Tried | None:
-    """Return the search's best trial whose risk is accepted, and whose settings never failed."""
+def winner(safety: Safety, accepted: int) -> Tried | None:
+    """Return the best trial of the search whose risk is accepted, and whose settings never failed.
+
+    Among the fastest, that has the least memory, then the fewest workers and changes.
+    """
+    knobs, tried = safety.knobs, safety.tried
     failed = [each.changes for each in tried if not each.works]
-    usable = [each for each in tried if not each.confirms and each.changes not in failed]
-    return cheapest([each for each in usable if safety.of(each.changes).level <= accepted], knobs)
-
-
-def cheapest(tried: Sequence[Tried], knobs: Knobs) -> Tried | None:
-    """Of those as fast as any, return the least memory, then fewest workers and fewest changes."""
+    tried = [each for each in tried if not each.confirms and each.changes not in failed]
+    tried = [each for each in tried if safety.of(each.changes).level <= accepted]
     if not tried:
         return None
     tried = [each for each in tried if each.is_fed] or tried

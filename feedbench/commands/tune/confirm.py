@@ -12,7 +12,7 @@ from feedbench.experiment.rounds import Experiment, StoppingRule
 from feedbench.model.files.comparison import Estimate
 
 _LEAST_PAIRS, _MOST_PAIRS = 2, 6
-_LEVEL = 1 - 0.0158  # Pocock's, for five looks: the interval at which it stops then holds at 95%.
+_LEVEL = 1 - 0.0158  # Pocock's level for five looks, so that the last interval holds at 95%.
 
 
 @dataclass
@@ -40,9 +40,8 @@ class Confirmation:
                 # With no ratio, the winner works and the original does not.
                 self.is_better = self._judge(pairs == _MOST_PAIRS) if self.speed else True
 
-        experiment = Experiment(
-            [self.changes, {}] if original_works else [self.changes], launch_round
-        )
+        sides = [self.changes, {}] if original_works else [self.changes]
+        experiment = Experiment(sides, launch_round)
         rule = StoppingRule(lambda: self.is_better is not None, _LEAST_PAIRS, _MOST_PAIRS, seconds)
         experiment.run(rule)
 
@@ -72,17 +71,12 @@ class Confirmation:
             return None
         own, base = ([*map(figure, side)] for side in self._sides())
         # Two launches say little of their own noise, so those of the search help to show it.
-        earlier = [
-            [
-                figure(each)
-                for each in self.searched
-                if each.changes == side[0].changes
-                and each.works
-                and not each.was_disturbed(side[0])
-            ]
-            for side in self._sides()
-        ]
+        earlier = [[*map(figure, self._searched_like(side[0]))] for side in self._sides()]
         return intervals.ratio(own, base, _LEVEL, earlier)
+
+    def _searched_like(self, launch: Tried) -> list[Tried]:
+        alike = [each for each in self.searched if each.changes == launch.changes and each.works]
+        return [each for each in alike if not each.was_disturbed(launch)]
 
     def _is_cheaper(self) -> bool:
         own, base = ([each.peak for each in side] for side in self._sides())

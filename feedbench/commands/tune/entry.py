@@ -1,6 +1,6 @@
 """Search, confirm the winner, and gather what `tune` found."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -93,10 +93,9 @@ class Tuner:
                 return
             self._findings += findings_with(Code.WRITES_DISCARDED, [own])
             source = "the script's own, on batches that were read ahead"
-            scenario = replace(
-                scenario, step_time=own.metrics.cached_step_s, step_time_source=source
-            )
-            scenario, trials.inline_share = replace(scenario, host_share=0.0), _inline_share(own)
+            step_s = own.metrics.cached_step_s
+            scenario = replace(scenario, step_time=step_s, step_time_source=source, host_share=0.0)
+            trials.inline_share = _inline_share(own)
         first = trials.start(scenario)
         knobs = trials.knobs
         guard = safety.Safety(knobs, trials.all, [*self._plan.vary])
@@ -104,11 +103,10 @@ class Tuner:
         if first.works and not (knobs.original or self._plan.vary):
             self._findings.append(findings.NOT_TUNABLE)
             return
-        search = partial(self._search, outcome, trials)
-        search(self._accepted)
+        self._search(outcome, trials, self._accepted)
         self._confirm(outcome, trials, SameSamples(knobs, trials.hash_samples))
         with tolerate(OutOfTime):  # The answer stands without these.
-            search(safety.OFFERED)
+            self._search(outcome, trials, safety.OFFERED)
             if (best := outcome.best) and not best.is_fed and not outcome.lacks_memory():
                 self._findings += self._slowest_stage(launcher, outcome, best)
 
@@ -133,12 +131,12 @@ class Tuner:
             return trials.run(changes)
 
         try:
-            Search(outcome.knobs, trials.all, launch, outcome.safety, accepted).run(self._plan.vary)
+            Search(launch, outcome.safety, accepted).run(self._plan.vary)
         except _TimeToConfirm:
             self._was_cut_short |= accepted == self._accepted
 
     def _confirm(self, outcome: Outcome, trials: Trials, samples: SameSamples) -> None:
-        launch: Callable[[Settings], Tried] = partial(trials.run, confirms=True)
+        launch = partial(trials.run, confirms=True)
         searched = [*trials.all]
         search_s = self._budget.spent_s
         for _ in range(_MOST_WINNERS):
@@ -147,9 +145,8 @@ class Tuner:
                 return
             outcome.confirmation = Confirmation(winner.changes, outcome.knobs, searched)
             original_works = bool(outcome.original and outcome.original.works)
-            outcome.confirmation.run(
-                launch, original_works, self._budget.left_to_confirm_s(search_s)
-            )
+            left_s = self._budget.left_to_confirm_s(search_s)
+            outcome.confirmation.run(launch, original_works, left_s)
         _with_the_same_samples(outcome, samples)
 
     def _slowest_stage(self, launcher: Launcher, outcome: Outcome, best: Tried) -> list[Finding]:

@@ -4,7 +4,7 @@ import math
 
 from feedbench.analysis import limits
 from feedbench.analysis.costs import can_fit
-from feedbench.commands.tune.safety import Risk
+from feedbench.commands.tune.safety import REORDERS, Risk
 from feedbench.commands.tune.same_samples import Compared
 from feedbench.commands.tune.trials import Tried, as_text
 from feedbench.commands.tune.workers import Workers
@@ -36,10 +36,8 @@ def none_works(tried: list[Tried], knobs: Knobs) -> Finding:
         return Finding(Code.CHANGES_DATA, "error", message)
     if not last.ran_out_of_memory:
         causes = [each for each in tried[0].result.findings if each.severity == "error"]
-        untimed = Finding(
-            Code.EPOCH_TOO_SHORT, "error", "No step could be timed. Give it more data."
-        )
-        return (causes or [untimed])[0]
+        message = "No step could be timed. Give it more data."
+        return causes[0] if causes else Finding(Code.EPOCH_TOO_SHORT, "error", message)
     ranks, imports = knobs.scenario.ranks, last.result.metrics.baseline_memory_bytes
     what = "one process" if ranks == 1 else f"{ranks} processes, one for each GPU,"
     when = f"of which {size(imports)} is imports" if imports else "before its imports had ended"
@@ -56,23 +54,24 @@ def none_works(tried: list[Tried], knobs: Knobs) -> Finding:
 def not_enough(best: Tried, tried: list[Tried], knobs: Knobs) -> Finding:
     result, gpus = best.result, knobs.scenario.gpus
     cores, step_s = result.environment.usable_cpus, result.scenario.step_time or 0
+    own = knobs.workers_in(best.changes) or 0
     wants: list[str] = []
     facts: dict[str, object] = {}
     if can_fit(result):
-        workers = Workers(best, tried, knobs)
-        costs, own = workers.costs, knobs.workers_in(best.changes)
+        costs = Workers(best, tried, knobs).costs
         needed = costs.workers_for(gpus, step_s) if knobs.workers else 0
         memory, limit = costs.memory_bytes(gpus, needed), result.scenario.memory_limit or math.inf
         shm = costs.shm_bytes * needed * costs.loaders(gpus)
-        facts = {"cores_needed": costs.cpu_a_step(gpus) / step_s, "memory_needed_bytes": memory}
+        wanted = costs.cpu_a_step(gpus) / step_s
+        facts = {"cores_needed": wanted, "memory_needed_bytes": memory}
         facts["workers_needed"] = needed or None
-        if (wanted := costs.cpu_a_step(gpus) / step_s) > cores:
+        if wanted > cores:
             wants.append(f"{counted(math.ceil(wanted), 'core')} (it has {cores:g})")
         if memory > limit:
             wants.append(f"{size(memory)} of memory (the limit is {size(limit)})")
         if shm > (result.environment.shm_bytes or math.inf):
             wants.append(f"{size(shm)} of /dev/shm")
-        if wants and needed > (own or 0):
+        if wants and needed > own:
             wants[-1] += f", for {counted(needed, 'worker')} a loader"
     advice = f"That would take about {' and '.join(wants)}."
     if not wants:
@@ -80,29 +79,25 @@ def not_enough(best: Tried, tried: list[Tried], knobs: Knobs) -> Finding:
         persists = bool(settings.get("persistent_workers"))
         count = settings.get(best.loader.workers_setting or "")
         limit_found = limits.find(result, best.loader._replace(workers=count, persistent=persists))
-        has_more = any(
-            each.works
-            and (knobs.workers_in(each.changes) or 0) > (knobs.workers_in(best.changes) or 0)
-            for each in tried
-        )
+        has_more = any(each.works and (knobs.workers_in(each.changes) or 0) > own for each in tried)
+        tried_persisting = any("persistent_workers" in each.changes for each in tried)
         advice = limit_found.advice
         if has_more and limit_found.kind == "waiting":
             advice = "It waits, for storage or a lock, and more workers did not change that."
-        elif limit_found.kind == "startup" and any(
-            "persistent_workers" in e.changes for e in tried
-        ):
+        elif limit_found.kind == "startup" and tried_persisting:
             gap = duration(result.metrics.epoch_gap_s or 0)
             advice = f"Most of the wait is the {gap} at each epoch's start, as a batch is made."
     message = f"No setting that is safe and fits keeps up with a {duration(step_s)} step. {advice}"
     return Finding(Code.NOT_ENOUGH, "warning", message, facts)
 
 
-def offered(other: Tried, best: Tried | None, risk: Risk, can_accept: bool) -> Finding:
+def offered(other: Tried, best: Tried | None, risk: Risk) -> Finding:
     gain = "fits"
     if best:
         gain = f"was {other.speed / best.speed:.2f} times as fast, in {size(other.peak)}"
     message = f"In one launch, {as_text(other.changes)} {gain}. It is left out, since {risk.why}."
-    message += " If that does not matter, add --allow-reorder." * can_accept
+    if risk.level == REORDERS:
+        message += " If that does not matter, add --allow-reorder."
     return Finding(Code.CHANGES_DATA, "warning", message, {"changes": other.changes})
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from feedbench.analysis.costs import can_fit
 from feedbench.commands.tune import choice, findings, paste
 from feedbench.commands.tune.confirm import Confirmation, typical
-from feedbench.commands.tune.safety import OFFERED, REFUSED, REORDERS, Safety
+from feedbench.commands.tune.safety import OFFERED, REFUSED, Safety
 from feedbench.commands.tune.trials import Tried
 from feedbench.commands.tune.workers import Workers
 from feedbench.experiment.knobs import Knobs, Settings
@@ -32,7 +32,7 @@ class Outcome:
 
     @property
     def winner(self) -> Tried | None:
-        return choice.winner(self.tried, self.knobs, self.safety, self.accepted)
+        return choice.winner(self.safety, self.accepted)
 
     @property
     def original(self) -> Tried | None:
@@ -59,7 +59,7 @@ class Outcome:
         return workers.most < workers.costs.useful_workers(self.knobs.scenario.gpus, cores)
 
     def _typical(self, changes: Settings) -> Tried | None:
-        """Return a launch with these changes, and if possible one that no choice rests on."""
+        """Return a launch with these changes. A confirming one is best: luck did not pick it."""
         launches = [each for each in self.tried if each.changes == changes]
         fresh = [each for each in launches if each.confirms]
         return typical(fresh or launches) if launches else None
@@ -75,7 +75,7 @@ class Outcome:
         loader = first.loader
         if not loader and seen.kind and not self.knobs.scenario.reader:
             loader = ScriptLoader(seen.kind, seen.where, first.scenario.batch_size)
-        is_failed = has_error(found)
+        is_failed, where = has_error(found), loader.where if loader else ""
         return Tuning(
             status="failed" if is_failed else "ok",
             results=[each.result for each in self.tried],
@@ -87,9 +87,7 @@ class Outcome:
             speed_ratio=checked.speed if checked else None,
             memory_ratio=checked.memory if checked else None,
             loader=loader,
-            paste=paste.lines(self.knobs, best.changes, loader.where if loader else "")
-            if best
-            else [],
+            paste=paste.lines(self.knobs, best.changes, where) if best else [],
             forecast=forecast,
             findings=gravest_first([*self._findings(best, offered, not is_failed), *found]),
         )
@@ -122,39 +120,32 @@ class Outcome:
         return Trial(settings=knobs.original, status="skipped", note=note)
 
     def _offered(self) -> Tried | None:
-        other, best = choice.winner(self.tried, self.knobs, self.safety, OFFERED), self.best
+        other, best = choice.winner(self.safety, OFFERED), self.best
         if not other or self.safety.of(other.changes).level <= self.accepted:
             return None
-        is_worth = (
-            not best
-            or max(other.speed / best.speed, best.peak / (other.peak or 1)) > _WORTH_OFFERING
-        )
-        return other if is_worth else None
+        if not best:
+            return other
+        gain = max(other.speed / best.speed, best.peak / (other.peak or 1))
+        return other if gain > _WORTH_OFFERING else None
 
     def _findings(
         self, best: Tried | None, offered: Tried | None, is_whole: bool
     ) -> Iterator[Finding]:
         if offered:
-            risk = self.safety.of(offered.changes)
-            yield findings.offered(offered, best, risk, can_accept=risk.level == REORDERS)
+            yield findings.offered(offered, best, self.safety.of(offered.changes))
         other = {self.knobs.workers or "": (self.knobs.workers_in({}) or 1) + 1}
         risks = [self.safety.of(each) for each in (other, *(one.changes for one in self.tried))]
         is_refused = (gravest := max(risks)).level == REFUSED
         if is_refused and not gravest.damages:
             yield findings.refused(gravest)
         yield from self._about_samples(best)
-        if best and best.changes and (risk := self.safety.of(best.changes)).level:
+        if not best:
+            return
+        if best.changes and (risk := self.safety.of(best.changes)).level:
             yield Finding(Code.CHANGES_DATA, "info", f"As --allow-reorder lets it, {risk.why}.")
-        if (
-            best
-            and is_whole
-            and not best.is_fed
-            and not is_refused
-            and not (offered and offered.is_fed)
-        ):
+        if is_whole and not (best.is_fed or is_refused or (offered and offered.is_fed)):
             yield findings.not_enough(best, self.tried, self.knobs)
-        if best:
-            yield from (each for each in best.result.findings if each.code in _PASSED_ON)
+        yield from (each for each in best.result.findings if each.code in _PASSED_ON)
 
     def _about_samples(self, best: Tried | None) -> Iterator[Finding]:
         for each in self.safety.compared:

@@ -27,21 +27,16 @@ def lines(knobs: Knobs, changes: Settings, where: str) -> list[str]:
     elif own:
         is_scripts = scenario.command and own.keys() <= {*LOADER_OPTIONS}
         sentence = "Set in the script:" if is_scripts else f"Call {scenario.function} with:"
-        made += [sentence, f"    {_arguments(own)}"]
+        made += [sentence, "    " + ", ".join(f"{name}={value!r}" for name, value in own.items())]
     if variables:
         made.append("Set before Python starts:")
-        made += [
-            f"    export {name}={shlex.quote(str(value))}" for name, value in variables.items()
-        ]
+        for name, value in variables.items():
+            made.append(f"    export {name}={shlex.quote(str(value))}")
     if overrides.get("multiprocessing_context") == "fork":
         made.append("A forked worker cannot use CUDA, and shares each file that was already open.")
     if overrides.get("persistent_workers") and knobs.workers_in(changes):
         made.append("Workers that persist do not see what the loop later changes in the dataset.")
     return made
-
-
-def _arguments(settings: Settings) -> str:
-    return ", ".join(f"{name}={value!r}" for name, value in settings.items())
 
 
 def _as_setting(value: object) -> str:

@@ -11,11 +11,11 @@ from feedbench.commands.tune import choice
 from feedbench.commands.tune.safety import Safety
 from feedbench.commands.tune.trials import AS_FAST, Tried
 from feedbench.commands.tune.workers import Workers, cores_are_full
-from feedbench.experiment.knobs import Knobs, Settings
+from feedbench.experiment.knobs import Settings
 from feedbench.model.units import MIB
 
 _MOST_WORKER_TRIALS = 6
-_TO_LEARN_MEMORY = 4  # Workers.
+_TO_LEARN_MEMORY = 4  # So many workers show what each one takes.
 _SEVERAL_THREADS = 1.35  # Cores that one worker runs or queues on.
 _WORTH_SAVING = 0.08, 32 * MIB  # As a share of the peak, and at least.
 _POOL = "threading.private_threadpool_size"
@@ -23,25 +23,19 @@ _POOL_GROWTH, _LARGEST_POOL = 4, 256
 
 
 class Search:
-    """`launch` adds to `tried`, or declines. No risk above `accepted` is tried."""
+    """`launch` adds to `safety.tried`, or declines. No risk above `accepted` is tried."""
 
     def __init__(
-        self,
-        knobs: Knobs,
-        tried: list[Tried],
-        launch: Callable[[Settings], Tried | None],
-        safety: Safety,
-        accepted: int,
+        self, launch: Callable[[Settings], Tried | None], safety: Safety, accepted: int
     ) -> None:
-        self._knobs = knobs
-        self._tried = tried
+        self._knobs, self._tried = safety.knobs, safety.tried
         self._launch = launch
         self._safety = safety
         self._accepted = accepted
 
     @property
     def best(self) -> Tried | None:
-        return choice.winner(self._tried, self._knobs, self._safety, self._accepted)
+        return choice.winner(self._safety, self._accepted)
 
     def run(self, vary: Mapping[str, list[Any]]) -> None:
         self._try_the_original()
@@ -58,23 +52,20 @@ class Search:
             if (best := self.best) and can_fit(best.result):
                 step(best)
 
-    def _accepts(self, changes: Settings) -> bool:
-        return self._safety.of(changes).level <= self._accepted
-
     def _try(self, changes: Settings, more: Mapping[Any, Any]) -> Tried | None:
         changes = self._knobs.changed(changes, more)
         if earlier := [each for each in self._tried if each.changes == changes]:
             return max(earlier, key=lambda each: each.speed)
-        if not self._accepts(changes):
+        if self._safety.of(changes).level > self._accepted:
             return None
         tried, best = self._launch(changes), self.best
         if not (best and tried and tried.works) or tried.is_enough or not tried.was_disturbed(best):
             return tried
-        # It may have lost to the host, and not to the other settings.
+        # Other work on the host may be what slowed it, so launch it again.
         return max(tried, self._launch(changes) or tried, key=lambda each: each.speed)
 
     def _try_the_original(self) -> None:
-        """Launch it, unless one worker's memory, and then that of a few, shows it cannot fit."""
+        """Launch the user's settings, unless trials with fewer workers show they cannot fit."""
         knobs, first = self._knobs, self._tried[0]
         own = knobs.workers_in({}) or 0
         if first.changes and first.ran_out_of_memory:
@@ -93,14 +84,13 @@ class Search:
         knobs, first = self._knobs, self._tried[0]
         ways: list[Settings] = []
         if knobs.workers and first.result.scenario.workers != 0:
-            ways += [
-                {knobs.workers: count} for count in (1, 0) if count < knobs.original[knobs.workers]
-            ]
+            own = knobs.original[knobs.workers]
+            ways += [{knobs.workers: count} for count in (1, 0) if count < own]
         if first.ran_out_of_memory and (room := _room_for_buffers(first)) > 0:
-            ways += [{"autotune.ram_budget": room}] * (
-                knobs.named("autotune.ram_budget") is not None
-            )
-            ways += [{"cache": "none"}] * (knobs.original.get("cache") == "memory")
+            if knobs.named("autotune.ram_budget"):
+                ways.append({"autotune.ram_budget": room})
+            if knobs.original.get("cache") == "memory":
+                ways.append({"cache": "none"})
         for way in ways:
             if not self.best:
                 self._try({}, way)
@@ -108,24 +98,20 @@ class Search:
     def _workers(self, _: Tried) -> None:
         knobs = self._knobs
         for _count in range(_MOST_WORKER_TRIALS if knobs.workers else 0):
-            best = self.best
-            count = (
-                Workers(best, self._tried, knobs).next() if best and can_fit(best.result) else None
-            )
-            if not best or count is None or not self._try(best.changes, {knobs.workers: count}):
+            if not (best := self.best) or not can_fit(best.result):
+                return
+            count = Workers(best, self._tried, knobs).next()
+            if count is None or not self._try(best.changes, {knobs.workers: count}):
                 return
 
     def _in_flight(self, best: Tried) -> None:
         """Have more requests under way, which costs threads where more workers cost processes."""
-        while (
-            self._knobs.scenario.reader
-            and not best.is_enough
-            and requests.waits_for_requests(best.result)
-        ):
-            now = self._knobs.in_flight_in(best.changes)
-            count = min(
-                max(2 * now, requests.in_flight_needed(best.result) or 0), requests.MOST_IN_FLIGHT
-            )
+        knobs = self._knobs
+        while knobs.scenario.reader and not best.is_enough:
+            if not requests.waits_for_requests(best.result):
+                return
+            now, needed = knobs.in_flight_in(best.changes), requests.in_flight_needed(best.result)
+            count = min(max(2 * now, needed or 0), requests.MOST_IN_FLIGHT)
             more = self._try(best.changes, {"in_flight": count}) if count > now else None
             if not more or not more.works or more.speed < AS_FAST * best.speed:
                 return
@@ -148,8 +134,10 @@ class Search:
         if best.is_enough or not has_worker_processes(result) or self._knobs.scenario.reader:
             return
         if drain_use(result).busiest_worker > _SEVERAL_THREADS:
-            names = ["OMP_NUM_THREADS"] + ["OPENCV_FOR_THREADS_NUM"] * best.loader.uses_opencv
-            self._try(best.changes, dict.fromkeys(names, 1))
+            variables = {"OMP_NUM_THREADS": 1}
+            if best.loader.uses_opencv:
+                variables["OPENCV_FOR_THREADS_NUM"] = 1
+            self._try(best.changes, variables)
 
     def _tf_threads(self, best: Tried) -> None:
         if best.is_enough or not self._knobs.named(_POOL) or self._knobs.scenario.reader:

@@ -136,19 +136,16 @@ class Trials:
         if not self.knobs.workers_in(changes):
             scenario = self._inline(scenario)
         # Each worker that is added gets a copy of any random generator in the dataset.
-        adds_copies = (
-            self.knobs.workers_in({}) or 0
-        ) <= 1 and self.knobs.loader.workers_setting in changes
+        has_one_copy = (self.knobs.workers_in({}) or 0) <= 1
+        adds_copies = has_one_copy and self.knobs.loader.workers_setting in changes
         diagnostics = _WITH_DRAWS if adds_copies and not confirms else _TRIAL
         own_size = self.all[0].result.scenario.batch_size
         if scenario.step_time and own_size and "batch_size" in changes:
             scaled = scenario.step_time * changes["batch_size"] / own_size
             scenario = replace(scenario, step_time=scaled, step_time_source="scaled with the batch")
         name = as_text(changes) or "the original"
-        launched = self._launch(
-            scenario, env, f"confirming {name}" if confirms else name, diagnostics
-        )
-        return self._keep(changes, *launched, confirms)
+        name = f"confirming {name}" if confirms else name
+        return self._keep(changes, *self._launch(scenario, env, name, diagnostics), confirms)
 
     def hash_samples(self, changes: Settings, seed: int, fetches: int) -> Recording:
         """Make a launch that is no trial: it only records what its first samples hold."""

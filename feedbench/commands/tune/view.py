@@ -17,29 +17,24 @@ def headline(tuning: Tuning) -> str:
     best, baseline = tuning.best, tuning.baseline
     if tuning.status == "failed" or not best or not baseline:
         return summary.failure(tuning.findings[0])
-    state = (
-        f"{'fed' if best.fed else 'input-bound'}, in {size(best.metrics.peak_memory_bytes or 0)}"
-    )
+    peak = size(best.metrics.peak_memory_bytes or 0)
+    state = f"{'fed' if best.fed else 'input-bound'}, in {peak}"
     if not best.changes:
         was_left_out = any("changes" in each.evidence for each in tuning.findings)
         better = "both safe and clearly better" if was_left_out else "clearly better"
         return f"Nothing tried is {better} than your settings, which leave it {state}."
-    use = f"Use {as_text(best.changes)}" if tuning.confirmed else f"Try {as_text(best.changes)}"
-    parts = [f"{use}: it is then {'still ' * (not best.fed and not baseline.fed)}{state}"]
+    verb = "Use" if tuning.confirmed else "Try"
+    still = "" if best.fed or baseline.fed else "still "
+    parts = [f"{verb} {as_text(best.changes)}: it is then {still}{state}"]
     if tuning.speed_ratio and tuning.memory_ratio:
         speed, memory = _times(tuning.speed_ratio), _times(tuning.memory_ratio)
         parts.append(f"Against yours, the speed is {speed} and the memory {memory}")
     elif baseline.status != "ok":
-        parts.append(
-            f"Yours {'failed: ' if baseline.status == 'failed' else 'were '}{baseline.note}"
-        )
-    return (
-        ". ".join(
-            parts
-            + ["It is not confirmed, for which a larger --budget may do"] * (not tuning.confirmed)
-        )
-        + "."
-    )
+        fate = "failed:" if baseline.status == "failed" else "were"
+        parts.append(f"Yours {fate} {baseline.note}")
+    if not tuning.confirmed:
+        parts.append("It is not confirmed, for which a larger --budget may do")
+    return ". ".join(parts) + "."
 
 
 def _times(ratio: Estimate) -> str:
@@ -66,11 +61,13 @@ def table(tuning: Tuning) -> list[list[str]]:
         figures = ["-", "-"]
         if trial.status == "ok":
             figures = [number(speed or 0), "fed" if trial.fed else "input-bound"]
-        notes = ["best"] * (trial == best) + ["launched afresh"] * trial.confirms
-        notes.append("failed: " * (trial.status == "failed") + trial.note)
-        rows.append(
-            [_name(trial), *figures, size(peak) if peak else "-", "; ".join(filter(None, notes))]
-        )
+        notes = [
+            "best" if trial == best else "",
+            "launched afresh" if trial.confirms else "",
+            f"failed: {trial.note}" if trial.status == "failed" else trial.note,
+        ]
+        memory = size(peak) if peak else "-"
+        rows.append([_name(trial), *figures, memory, "; ".join(filter(None, notes))])
     return rows
 
 
@@ -86,12 +83,10 @@ def conditions(tuning: Tuning) -> summary.Rows:
         ("loader", f"the {loader.kind} at {loader.where}" if loader and loader.where else ""),
         ("your settings", as_text(own)),
         ("memory limit", size(first.scenario.memory_limit) if first.scenario.memory_limit else ""),
-        ("checked by", f"{counted(fresh, 'fresh launch')}; intervals are 95%" * bool(fresh)),
-        *(
-            (label, known.get(label, ""))
-            for label in ("workload", "data", "storage", "device", "host")
-        ),
+        ("checked by", f"{counted(fresh, 'fresh launch')}; intervals are 95%" if fresh else ""),
     ]
+    for label in ("workload", "data", "storage", "device", "host"):
+        rows.append((label, known.get(label, "")))
     return [row for row in rows if row[1]]
 
 
@@ -117,7 +112,7 @@ def page(tuning: Tuning) -> bytes:
         title="feedbench: tuning",
         headline=headline(tuning),
         code="\n".join(tuning.paste),
-        rankings=[{"title": "Trials", "rows": table(tuning)}] * bool(tuning.trials),
+        rankings=[{"title": "Trials", "rows": table(tuning)}] if tuning.trials else [],
         tables=tables,
         findings=tuning.findings,
         drawn=[_chart(tuning)],
@@ -128,7 +123,8 @@ def _chart(tuning: Tuning) -> Chart:
     """Return speed against memory, with a point for each launch. One that failed has no speed."""
     groups: dict[str, list[Trial]] = {}
     for trial in tuning.trials:
-        groups.setdefault(_name(trial) + " (failed)" * (trial.status != "ok"), []).append(trial)
+        name = _name(trial) if trial.status == "ok" else f"{_name(trial)} (failed)"
+        groups.setdefault(name, []).append(trial)
     traces = []
     for name, (first, *others) in groups.items():
         is_best = bool(tuning.best and first.changes == tuning.best.changes)

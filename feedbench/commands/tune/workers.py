@@ -9,7 +9,7 @@ from feedbench.experiment.knobs import Knobs
 from feedbench.model.result import Result
 
 _FULL = 0.92  # Of the cores.
-_WORTH_A_LOOK = 1.12  # A prediction that misses by less may be the one that is wrong.
+_WORTH_A_LOOK = 1.12  # Fewer workers get a trial if they are predicted to be at most so slow.
 _POOR_SCALING = 0.35  # Of the gain that as many more workers should bring.
 _SHM_SHARE = 0.9
 
@@ -29,7 +29,7 @@ class Workers:
         self._gpus, self._host = knobs.scenario.gpus, like.result.environment
         self._by_count = {
             count: each
-            for each in sorted(tried, key=lambda each: each.speed)  # Of two, the less disturbed.
+            for each in sorted(tried, key=lambda each: each.speed)  # The faster of two is kept.
             if (count := knobs.workers_in(each.changes)) is not None
             and each.changes == knobs.changed(like.changes, {knobs.workers: count})
         }
@@ -72,7 +72,7 @@ class Workers:
         return None
 
     def _worth_trying(self) -> Iterator[int]:
-        """Never no workers: a real loop waits for its GPU, and nothing would read meanwhile."""
+        """Yield counts to try. 0 is never one: nothing would read while a real GPU computes."""
         best, own, costs, gpus = self._like, self._own, self.costs, self._gpus
         if not own and best.is_enough:
             return

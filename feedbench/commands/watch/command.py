@@ -45,7 +45,8 @@ def _run(options: Options) -> int:
 
 def _attach(options: Options, pid: int) -> int:
     """Follow a running job until it ends or watch is stopped, and return watch's exit status."""
-    detach = {each for each in _DETACH if signal.getsignal(each) != signal.SIG_IGN}  # nohup.
+    # A signal that is ignored, as under nohup, stays so.
+    detach = {each for each in _DETACH if signal.getsignal(each) != signal.SIG_IGN}
     signal.pthread_sigmask(signal.SIG_BLOCK, detach)
     output = Output(options)
     shared = shared_memory(under_way=True)

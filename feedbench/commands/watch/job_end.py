@@ -48,7 +48,8 @@ def findings(record: Record, limit: int | None) -> list[Finding]:
 
 
 def _explained(who: str, death: Death, peak: int | None) -> Finding:
-    who += f" named {death.name}" * bool(death.name and who != "The job")
+    if death.name and who != "The job":
+        who += f" named {death.name}"
     advice = _advice(death.status or 0, death.shm[0] if death.shm else 0)
     found = deaths.cause(who, death, peak, advice)
     return replace(found, evidence=found.evidence | {"at_s": round(death.at, 3)})
@@ -78,16 +79,13 @@ def _survived(lost: list[Death], peak: int | None) -> list[Finding]:
     for death in lost:
         found = _explained("A worker", death, peak)
         kinds.setdefault(found.code, []).append(found)
-    return [
-        replace(
-            first,
-            severity="warning",
-            message=f"{first.message} The job went on."
-            + f" At least {len(others)} more died like it." * bool(others),
-            evidence=first.evidence | {"deaths": 1 + len(others)},
-        )
-        for first, *others in kinds.values()
-    ]
+    warnings = []
+    for first, *others in kinds.values():
+        more = f" At least {len(others)} more died like it." if others else ""
+        message = f"{first.message} The job went on.{more}"
+        evidence = first.evidence | {"deaths": 1 + len(others)}
+        warnings.append(Finding(first.code, "warning", message, evidence))
+    return warnings
 
 
 def _unknown_end(end: Death | None) -> list[Finding]:

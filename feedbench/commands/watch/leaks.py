@@ -14,7 +14,7 @@ _LEAST_BYTES = 8 * MIB
 _ENOUGH_EXACT = 24  # Readings for a fit: two in each window of its second half.
 _LEAST_COPIED = 32 * MIB
 _LEAST_DESCRIPTORS = 32
-_LONG_S = 8.0  # One life shorter than this may be all start-up.
+_LONG_S = 8.0  # A process that lives for less may spend it all starting up.
 _OR_CACHE = (
     "One run cannot tell a leak from a cache or buffer that is still filling: see whether it "
     "levels off after a whole epoch, or run `feedbench diagnose` on the loader."
@@ -109,9 +109,10 @@ def _leak(record: Record, group: list[_ProcessTrend]) -> Finding:
     pace, evidence = _pace(record, per_s, rise)
     who = process.label
     if len(group) > 1:
+        pace += " in all"
         who = f"{counted(len(group), 'worker')}, {max(map(len, at_once))} at a time, such as "
         who += f"{process.name} (pid {process.pid}),"
-    message = f"The memory of {who} grows by {pace}{' in all' * (len(group) > 1)}."
+    message = f"The memory of {who} grows by {pace}."
     resets = _generations(group) > 1
     if resets:
         life_s = max(each.process.life_s for each in group)

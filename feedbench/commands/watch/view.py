@@ -15,7 +15,7 @@ from feedbench.report import charts, html, summary, terminal
 
 
 def _is_the_jobs_own_end(finding: Finding) -> bool:
-    """Whether it has a worker's code only because the JSON has none for the main process."""
+    """Whether the main process died. The JSON has only a worker's code for that."""
     is_cause = finding.code == Code.WORKER_DIED and finding.severity == "error"
     return is_cause and "job_status" not in finding.evidence
 
@@ -61,7 +61,7 @@ def text(result: Result, record: Record, saved: Path | None) -> str:
     out = Console(file=written, force_terminal=like.is_terminal, width=like.width, highlight=False)
     out.print()
     terminal.show_headline(headline(result, record), result.findings, out)
-    terminal.show_rows(figures(result, record) + [("record", str(saved))] * bool(saved), out)
+    terminal.show_rows(figures(result, record) + ([("record", str(saved))] if saved else []), out)
     terminal.show_memory(result.series.memory, out, like.options.ascii_only)
     terminal.show_findings(_findings(result), out)
     return written.getvalue()

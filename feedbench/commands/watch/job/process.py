@@ -93,7 +93,8 @@ class Job:
         statuses = [status] if pid else []
         with tolerate(ChildProcessError):
             while (change := os.waitpid(-1, how))[0]:
-                statuses += [change[1]] * (change[0] == self.pid)
+                if change[0] == self.pid:
+                    statuses.append(change[1])
         return statuses
 
     def _pass_on(self, number: int, sender: int) -> None:

@@ -45,7 +45,7 @@ class Costs:
 
     @classmethod
     def of(cls, points: Sequence[Point], epoch_batches: int | None = None) -> Self:
-        """Fit launches that differ only in workers. The fewest show a worker least disturbed."""
+        """Fit launches that differ only in workers. A worker is timed where there are fewest."""
         points = sorted(points, key=lambda each: each.workers or math.inf)
         with_workers = [each for each in points if each.workers] or points
         least, most = with_workers[0], with_workers[-1]

@@ -22,7 +22,7 @@ OVERLAPPING_RANKS = (
 
 
 def are_intended(samples: Samples) -> bool:
-    """Whether it draws with replacement on purpose, and not the same samples on every rank."""
+    """Whether the loader samples with replacement on purpose, and each rank draws its own."""
     first, *others = samples.orders[0]
     if others and all(other == first for other in others):
         return False

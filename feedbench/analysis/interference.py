@@ -40,7 +40,7 @@ def host_busy(result: Result) -> Iterator[Finding]:
 
 
 def capacity_is_the_instruments(result: Result) -> bool:
-    """Whether the drain spent longer between fetches than in them."""
+    """Whether the capacity shows feedbench's own cost: more time between fetches than in them."""
     drained_s, host = result.metrics.break_even_step_s, slowest_host(result)
     if not drained_s or not host or host.fetch_s is None:
         return False

@@ -10,7 +10,7 @@ _MATTERS = 0.1  # Of a step.
 
 
 def waits_for_requests(result: Result) -> bool:
-    """Whether requests serve its samples, and not a cache, and hold up a good part of a step."""
+    """Whether samples come from requests, not a cache, and waiting for them slows a step."""
     metrics, scenario = result.metrics, result.scenario
     served = sum(host.requests.samples for host in result.hosts if host.requests)
     if not (metrics.request_wait_s_per_sample and metrics.step_s and metrics.samples):

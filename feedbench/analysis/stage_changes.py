@@ -11,7 +11,7 @@ _Times = dict[str, tuple[float, float]]
 
 _LEAST_PART = 1 / 3  # Of the slowdown.
 _LEAST_RISE = 0.02  # Of a sample's time. Two profiles of the same code differ by about as much.
-_TOO_LITTLE = 0.1  # Of the CPU time: less cannot show how fast the host was.
+_TOO_LITTLE = 0.1  # Stages with a smaller share of the CPU time cannot show the host's speed.
 
 
 def slower_stages(

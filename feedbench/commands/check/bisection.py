@@ -121,9 +121,9 @@ class Bisection:
         return max(_LEAST_NOISE, math.sqrt(squares / sum(len(logs) - 1 for logs in groups)))
 
     def _is_confirmed(self, seconds: float | None) -> bool:
-        """Check the last suspect against the commit before them, with launches of their own.
+        """Compare the last suspect with the commit before the suspects, in fresh launches.
 
-        The pairs that chose it cannot also vouch for it.
+        The search's own pairs may have picked it by luck.
         """
         last, parent = self._suspects[-1], self._span.repository.commit(f"{self._suspects[0]}^")
         try:

@@ -60,7 +60,7 @@ def has_failed(results: list[Result]) -> bool:
 
 
 def _ranks_in_order(rows: list[Standing], rank: str, metric: str, sign: int) -> list[Standing]:
-    """Return the rows with no rank ahead of a better value's, which noise alone could cause."""
+    """Raise ranks so that no row outranks one with a better value, as noise can make it."""
     worst: dict[int, int] = {}
     ranked = {}
     measured = [row for row in rows if metric in row.metrics]

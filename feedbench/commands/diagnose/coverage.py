@@ -47,10 +47,10 @@ def resamples(single: Samples) -> bool:
         return single.loader.replaces
     first, second = single.counts[:2]
     has_repeats = any(len(each) < 0.9 * each.total() for each in (first, second))
-    if single.are_known and has_repeats and (first - second).total() > _batch_size(single):
+    size = _batch_size(single)
+    if single.are_known and has_repeats and (first - second).total() > size:
         return True
     classes = min((len(set(single.column(0, name))) for name in single.lasting_fields), default=0)
-    size = _batch_size(single)
     most = size if classes > size or single.are_identified else 1.1 * (classes * size) ** 0.5
     return _label_drift(single) > most
 

@@ -8,7 +8,7 @@ from feedbench.commands.diagnose.launches import DiagnosticLaunches
 from feedbench.model.codes import Code
 from feedbench.model.findings import Finding
 
-# torch words it in several ways, as descriptors carry its batches.
+# torch sends batches as descriptors, and has several messages for running out of them.
 _OUT_OF_DESCRIPTORS = re.compile(r"Too many open files|items of ancdata|Errno 24|os error 24")
 
 

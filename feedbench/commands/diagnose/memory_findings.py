@@ -91,7 +91,7 @@ def _outlook(
 def leak(
     trends: MemoryTrends, growth: Growth, source: Origin, samples_per_s: float | None, **more: Any
 ) -> Finding:
-    """Return the finding for a leak. `more` may give a `culprit` (loader, model) and a `doubt`."""
+    """`more` may give a `culprit` (loader, model) and a `doubt`."""
     where, facts = _where(trends, growth.role)
     resets = len(trends.epochs) > 1 and not trends.keeps(growth.rate)
     outlook, numbers = _outlook(trends, growth.rate, resets, samples_per_s)
@@ -127,7 +127,7 @@ def undecided(trends: MemoryTrends, growth: Growth, samples_per_s: float | None)
 def cache(
     trends: MemoryTrends, growth: Growth, copies: int = 1, discarded: bool = False
 ) -> Finding:
-    """Return the finding for a cache, of which `copies` processes would each hold the whole."""
+    """`copies` is how many processes would each hold the whole cache."""
     where, facts = _where(trends, growth.role)
     result = trends.recording.result
     samples = max(trends.epoch_samples or 0, result.environment.storage.stored_samples or 0)
@@ -161,7 +161,7 @@ def cache(
 
 
 def retention(trends: MemoryTrends, setting: Mapping[str, str], peak_with: int) -> Finding:
-    """Return the finding for freed memory that malloc keeps. Some batches' worth is only info."""
+    """Report freed memory that malloc keeps. It is a warning only beyond a few batches' worth."""
     peaks = [each.peak for each in trends.whole]
     usual = min(_USUAL_SLACK_BATCHES * trends.batch_bytes * trends.ranks, 0.1 * _limit(trends))
     words = " ".join(f"{name}={value}" for name, value in setting.items())

@@ -102,8 +102,6 @@ class Epoch:
 
 
 class MemoryTrends:
-    """The trends of memory within and across the epochs of one launch."""
-
     def __init__(self, recording: Recording) -> None:
         self.recording = recording
         grouped = groupby(recording.snapshots, lambda each: each.epoch)

@@ -17,23 +17,21 @@ from feedbench.model.files.atomic import write_new
 from feedbench.report import terminal
 from feedbench.system.git import Repository, git
 
-_SUITE_FOLDER = "asv_benchmarks"  # asv imports all of it, and a `benchmarks` may hold scripts.
+_SUITE_FOLDER = "asv_benchmarks"  # asv imports every file, and `benchmarks` may hold scripts.
 
 
 def main(options: Options) -> int:
-    with_workflow = options.workflow or options.pages
-    for line in _set_up(options.target, options.scenario, with_workflow, options.pages):
+    for line in _set_up(options):
         terminal.console().print(terminal.plain(line), soft_wrap=True)
     return 0
 
 
-def _set_up(
-    target: str, given: Mapping[str, Any], with_workflow: bool, pages: bool
-) -> Iterator[str]:
+def _set_up(given: Options) -> Iterator[str]:
     """Write all the files or none, and yield the lines to show the user."""
+    target, pages, with_workflow = given.target, given.pages, given.workflow or given.pages
     options = {
         name: value
-        for name, value in given.items()
+        for name, value in given.scenario.items()
         if value not in (None, {}) and value is not False
     }
     counts = list(dict.fromkeys(gpu_counts(options.pop("gpus", "1"))))

@@ -18,7 +18,8 @@ _LEAST_SHARE = 0.25  # With less, the loader could become at most a third faster
 
 def findings(stages: list[Stage]) -> Iterator[Finding]:
     """A stage counts only if it is the library's own: a user's `Resize` may do anything."""
-    known = [each for each in stages if each.name in _DONE_BY_IT and _is_a_librarys(each)]
+    of_libraries = [each for each in stages if (each.where or "").startswith(_LIBRARIES)]
+    known = [each for each in of_libraries if each.name in _DONE_BY_IT]
     names, share = {each.name for each in known}, sum(each.share for each in known)
     trains = "RandomResizedCrop" in names
     if not names & _FOLDERS or not (trains or "Resize" in names) or share < _LEAST_SHARE:
@@ -35,7 +36,3 @@ def findings(stages: list[Stage]) -> Iterator[Finding]:
     message += "To see its speed here: feedbench run fast --data FOLDER"
     evidence = {"replaces": sorted(names), "share": share, "others": others}
     yield Finding(Code.REPLACEABLE, "info", message, evidence)
-
-
-def _is_a_librarys(stage: Stage) -> bool:
-    return (stage.where or "").startswith(_LIBRARIES)

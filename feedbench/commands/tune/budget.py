@@ -2,7 +2,7 @@
 
 import time
 
-from feedbench.model.progress import OnProgress, Progress
+from feedbench.model.progress import OnProgress, Progress, labelled
 
 _DEFAULT_S = 600.0
 _PROMPT_S = 80.0  # With no --budget, confirming may go on until then, or as long as the search.
@@ -25,7 +25,7 @@ class Budget:
     def spent_s(self) -> float:
         return time.monotonic() - self._began
 
-    def guard(self, on_progress: OnProgress) -> OnProgress:
+    def guard(self, on_progress: OnProgress, name: str) -> OnProgress:
         """Return a callback that ends its launch with the budget, or raise if none would fit."""
 
         def guarded(progress: Progress) -> None:
@@ -35,7 +35,7 @@ class Budget:
 
         if self.spent_s + self.launch_s / 2 > self.seconds:
             raise OutOfTime
-        return guarded
+        return labelled(guarded, name)
 
     def is_time_to_confirm(self) -> bool:
         left_s = self.seconds - self.spent_s

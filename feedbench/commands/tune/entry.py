@@ -9,7 +9,7 @@ from feedbench.commands.profile.entry import time_launches
 from feedbench.commands.tune import findings, plan, safety
 from feedbench.commands.tune.budget import Budget, OutOfTime
 from feedbench.commands.tune.confirm import Confirmation
-from feedbench.commands.tune.outcome import Outcome, without_trials
+from feedbench.commands.tune.outcome import Outcome
 from feedbench.commands.tune.same_samples import Compared, SameSamples
 from feedbench.commands.tune.search import Search
 from feedbench.commands.tune.trials import Trials, Tried
@@ -21,9 +21,9 @@ from feedbench.measure.target import as_target
 from feedbench.model.codes import Code
 from feedbench.model.files.stored import SaveSoFar
 from feedbench.model.files.tuning import Tuning
-from feedbench.model.findings import Finding
+from feedbench.model.findings import Finding, gravest_first
 from feedbench.model.forecast import Forecast
-from feedbench.model.progress import OnProgress, labelled, no_progress
+from feedbench.model.progress import OnProgress, no_progress
 from feedbench.model.result import Result, findings_with
 from feedbench.model.scenario import MOST_WORKERS, Scenario
 from feedbench.system.logs import tolerate
@@ -80,7 +80,9 @@ class Tuner:
         found, outcome = [*causes, *self._findings], self._outcome
         if self._was_cut_short:
             found.append(findings.out_of_time(self._budget.seconds, bool(outcome and outcome.best)))
-        return outcome.tuning(found, self._forecast) if outcome else without_trials(found)
+        if outcome:
+            return outcome.tuning(found, self._forecast)
+        return Tuning(status="failed", results=[], trials=[], findings=gravest_first(found))
 
     def _tune(self, launcher: Launcher) -> None:
         trials = Trials(launcher, self._budget, self._on_progress, self._save)
@@ -110,14 +112,12 @@ class Tuner:
             if (best := outcome.best) and not best.is_fed and not outcome.lacks_memory():
                 self._findings += self._slowest_stage(launcher, outcome, best)
 
-    def _guarded(self, name: str) -> OnProgress:
-        return self._budget.guard(labelled(self._on_progress, name))
-
     def _profile(self, launcher: Launcher, scenario: Scenario) -> Result:
-        """Let the script train. Under a limit it has one worker, since its own may not fit."""
+        """Time the script's own step. Under a memory limit, use one worker: more may not fit."""
         overrides = {MOST_WORKERS: 1} if scenario.memory_limit else None
         as_written = replace(scenario, gpus=1, steps=None, epochs=None, overrides=overrides)
-        return time_launches(launcher, as_written, self._guarded("timing the script's own step"))[0]
+        shown = self._budget.guard(self._on_progress, "timing the script's own step")
+        return time_launches(launcher, as_written, shown)[0]
 
     def _search(self, outcome: Outcome, trials: Trials, accepted: int) -> None:
         def launch(changes: Settings) -> Tried | None:
@@ -151,7 +151,8 @@ class Tuner:
 
     def _slowest_stage(self, launcher: Launcher, outcome: Outcome, best: Tried) -> list[Finding]:
         scenario, _ = outcome.knobs.launch_of(best.changes)
-        timed = time_stages(launcher, scenario, best.result, self._guarded("stages"))
+        shown = self._budget.guard(self._on_progress, "stages")
+        timed = time_stages(launcher, scenario, best.result, shown)
         return [each for each in timed.findings if each.code != Code.NOT_CHECKED]
 
 

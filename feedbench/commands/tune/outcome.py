@@ -155,7 +155,3 @@ class Outcome:
                 yield findings.partly_compared(each)
         if (winner := self.winner) and self.safety.must_be_compared(winner.changes):
             yield findings.not_compared(winner)
-
-
-def without_trials(found: list[Finding]) -> Tuning:
-    return Tuning(status="failed", results=[], trials=[], findings=gravest_first(found))

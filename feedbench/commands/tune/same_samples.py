@@ -61,7 +61,7 @@ def _hashes(recording: Recording, reorders: bool) -> _Hashes:
     deliveries = [each for rank in recording.deliveries[:1] for each in rank if not each.epoch]
     for step, batch in enumerate(deliveries):
         keys: list[Any] = batch.ids or []
-        if batch.indices:  # Its pinned draws and any padding depend on the whole batch.
+        if batch.indices:  # A sample's pinned draws and padding depend on its whole batch.
             whole = hash(tuple(batch.indices))
             keys = [(whole, at) for at in range(batch.samples)]
         elif not keys and not reorders:

@@ -16,7 +16,7 @@ from feedbench.measure.launcher import Launcher
 from feedbench.measure.spec import DEFAULT_ENV, LaunchEnv
 from feedbench.model.codes import Code
 from feedbench.model.findings import Finding
-from feedbench.model.progress import OnProgress, labelled
+from feedbench.model.progress import OnProgress
 from feedbench.model.recording import Recording
 from feedbench.model.records import Description, WorkersCounted
 from feedbench.model.result import CpuUse, Result
@@ -90,7 +90,7 @@ class Tried:
         return self.step_s / (self.result.scenario.step_time or self.step_s)
 
     def was_disturbed(self, beside: "Tried") -> bool:
-        """Whether other work took clearly more of the cores during this launch than in that."""
+        """Whether other work took clearly more of the cores in this launch than in `beside`."""
         return self._taken > beside._taken + _DISTURBED
 
     @property
@@ -153,7 +153,7 @@ class Trials:
         scenario = replace(scenario, gpus=1, steps=None, epochs=1)
         env = replace(env, seed=seed, variables=env.variables | {"PYTHONHASHSEED": "0"})
         name = f"comparing the samples of {as_text(changes) or 'the original'}"
-        shown = self._budget.guard(labelled(self._on_progress, name))
+        shown = self._budget.guard(self._on_progress, name)
         probes = Contents(), PinnedDraws(fetches), SharedFiles()
         diagnostics = Diagnostics(
             probes, _HASHED_S * fetches, _MOST_HASHED_STEPS, _LEAST_HASHED_STEPS
@@ -168,9 +168,9 @@ class Trials:
     def _launch(
         self, scenario: Scenario, env: LaunchEnv, name: str, diagnostics: Diagnostics = _TRIAL
     ) -> tuple[Recording, Result]:
-        shown = labelled(self._on_progress, f"trial {len(self.all) + 1}, {name}")
+        shown = self._budget.guard(self._on_progress, f"trial {len(self.all) + 1}, {name}")
         began = time.monotonic()
-        with self._launcher.start(scenario, self._budget.guard(shown), env, diagnostics) as launch:
+        with self._launcher.start(scenario, shown, env, diagnostics) as launch:
             result = result_of(launch)
             self._budget.launch_s = time.monotonic() - began
             return launch.finish(), result
@@ -179,16 +179,20 @@ class Trials:
         self, changes: Settings, recording: Recording, result: Result, confirms: bool
     ) -> Tried:
         ids = [one for rank in recording.deliveries[:1] for each in rank for one in each.ids or ()]
-        facts = (
+        ranks = range(result.scenario.ranks)
+        tried = Tried(
+            changes,
+            result,
             recording.loader,
             recording.malloc_kept_bytes,
             ids[:_FIRST_IDS],
             repeated_draws(recording),
-            any(recording.of(WorkersCounted, rank) for rank in range(result.scenario.ranks)),
+            any(recording.of(WorkersCounted, rank) for rank in ranks),
+            confirms,
         )
-        self.all.append(Tried(changes, result, *facts, confirms))
+        self.all.append(tried)
         self._after()
-        return self.all[-1]
+        return tried
 
 
 def as_text(settings: Settings) -> str:

@@ -43,18 +43,17 @@ class Workers:
         self.costs = Costs.of(self._points or lone, like.loader.batches)
 
     @property
-    def knows_memory(self) -> bool:
-        return sum(bool(each.workers) for each in self._points) > 1
-
-    @property
     def most(self) -> int:
         """The most workers that are expected to fit, in memory and in /dev/shm."""
         result, costs = self._like.result, self.costs
         limit = result.scenario.memory_limit or math.inf
         most = costs.workers_that_fit(self._gpus, limit)
-        if not self.knows_memory and not has_worker_processes(result):
+        knows_memory = sum(bool(each.workers) for each in self._points) > 1
+        if not knows_memory and not has_worker_processes(result):
             # Nothing shows yet what a worker takes. At worst, it is as much as all there is.
-            at_worst = int(limit / max(1, self._like.peak) * max(1, self._own)) - (not self._own)
+            at_worst = int(limit / max(1, self._like.peak) * max(1, self._own))
+            if not self._own:  # The main process is one of those that fit.
+                at_worst -= 1
             most = min(most, max(self._own + 1, at_worst))
         shm = _SHM_SHARE * (self._host.shm_bytes or math.inf)
         return min(most, costs.workers_that_fit_shm(self._gpus, shm))

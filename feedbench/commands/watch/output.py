@@ -35,8 +35,10 @@ class Output:
         name = f"{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}.json"
         self._json, self._html = options.json or cache_folder() / "watch" / name, options.html
         given = {"pid": options.pid, "step_pattern": options.step_pattern}
+        command = options.command or _command_of(options.pid or 0)
+        remember(command)
         self._scenario = Scenario(
-            target=_shown(options.command or _command_of(options.pid or 0)),
+            target=shlex.join(redacted(command)),
             module="",
             function="",
             workload="",
@@ -105,11 +107,6 @@ def _refuse_stream(path: Path | None, option: str) -> None:
     """Refuse what cannot be replaced whole, since the record is saved again and again."""
     if path and is_stream(path) and not path.samefile(os.devnull):
         raise UsageError(f"{option}: {path} is a stream or takes the job's output; name a file")
-
-
-def _shown(command: list[str]) -> str:
-    remember(command)
-    return shlex.join(redacted(command))
 
 
 def _command_of(pid: int) -> list[str]:

@@ -138,7 +138,7 @@ class JobRecorder:
             self._batch_bytes = max([self._batch_bytes, *alike])
 
     def _record_exact(self, reading: Reading, estimate: Reading) -> None:
-        if reading.at < estimate.at:  # A process ended during the read, so this is an old one.
+        if reading.at < estimate.at:  # A process ended during the read, so this one is stale.
             return
         self._histories.add_exact(reading.at - self._started, reading)
         self._tree.forget_ended(but=segments.named_pids())

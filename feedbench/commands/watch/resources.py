@@ -44,7 +44,7 @@ class JobResources:
             self._shm.popleft()
 
     def claim_oom_kill(self, at: float, surely_killed: bool) -> bool | None:
-        """Whether a recent out-of-memory kill explains this death; `None` if none are counted.
+        """Whether a recent out-of-memory kill explains this death; `None` with no kill counter.
 
         Each kill explains only one death. A death of unknown cause must follow it closely.
         """

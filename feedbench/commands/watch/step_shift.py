@@ -19,7 +19,7 @@ _BLOCK_SHARE = 0.02  # Of the steps so far, in a long run.
 _BEFORE, _AFTER, _NEAR = 4, 6, 12  # In blocks.
 _LEAST_STEPS = _BLOCK_STEPS[0] * (_BEFORE + _AFTER)
 _LEAST_RATIO = 1.25
-_STANDARD_ERRORS = 5  # So many, because every place in the run is tried.
+_STANDARD_ERRORS = 5  # High, because every place in the run is tested.
 _STRAY = 0.15  # The share of blocks that may lie on the wrong side.
 
 

@@ -29,7 +29,7 @@ class _Stream:
         source, self.inlet = os.openpty() if self.is_terminal else os.pipe()
         if self.is_terminal:
             modes = termios.tcgetattr(descriptors[0])
-            modes[1] &= ~termios.OPOST  # The real terminal will do that, once.
+            modes[1] &= ~termios.OPOST  # Only the real terminal should translate newlines.
             termios.tcsetattr(self.inlet, termios.TCSANOW, modes)
             self.resize()
         self._reports, outlet = os.pipe()

@@ -68,7 +68,7 @@ class Job:
             try:
                 for status in self._status_changes():
                     if os.WIFEXITED(status) or os.WIFSIGNALED(status):
-                        # One sent to the group may have ended the job before its turn here.
+                        # A signal to the group may have ended the job before it was read here.
                         self.signals |= signal.sigpending()
                         return os.waitstatus_to_exitcode(status)
                     stopped = os.WIFSTOPPED(status)
@@ -127,7 +127,7 @@ class Job:
 def end_like(status: int) -> int:
     """Die of the job's signal, or return its status. Ctrl-C then still stops a shell's loop."""
     if status < 0:
-        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # Ours would overwrite the job's.
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # Our core dump would replace the job's.
         _raise_with_default_action(-status)
     return 128 - status if status < 0 else status
 

@@ -24,7 +24,7 @@ from feedbench.datasets.index import braces
 from feedbench.datasets.index.detect import open_source
 from tests.support import stores
 from tests.support.stores import write_files
-from tools.fuzzing.sandbox import Sandbox
+from tools.faults.fuzzing.sandbox import Sandbox
 
 HANG_S = 60
 

@@ -14,7 +14,7 @@ from feedbench.measure.target import (
     parse_target,
     parse_value,
 )
-from tools.fuzzing.sandbox import Sandbox
+from tools.faults.fuzzing.sandbox import Sandbox
 
 
 def test_a_targets_settings_beat_the_options():

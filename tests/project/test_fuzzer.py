@@ -8,9 +8,10 @@ import numpy as np
 import pytest
 
 from feedbench.datasets.errors import DatasetError
-from tools import fuzz
-from tools.fuzzing import parsers
-from tools.fuzzing.sandbox import Sandbox
+from tools.faults import fuzz
+from tools.faults.__main__ import main
+from tools.faults.fuzzing import parsers
+from tools.faults.fuzzing.sandbox import Sandbox
 
 HANG_S = 60
 
@@ -44,7 +45,6 @@ def test_a_fault_keeps_its_input_and_fails_the_command(tmp_path, monkeypatch, ca
     monkeypatch.setitem(parsers.PARSERS, "size", (lambda *_: "2GiB", vague))
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     monkeypatch.setattr(fuzz, "numbers_for", lambda seconds: range(1))
-    monkeypatch.setattr("sys.argv", ["fuzz", "size"])
-    assert fuzz.main() == 1
+    assert main(["fuzz", "size"]) == 1
     assert "| size | 1 | 1 |" in capsys.readouterr().out
     assert next(tmp_path.rglob(".argument")).read_text() == "2GiB"

@@ -1,1 +1,4 @@
-"""Measure feedbench against known truths. docs/calibration.md holds the figures."""
+"""Measure feedbench against known truths.
+
+docs/calibration.md and docs/figures.md hold the figures.
+"""

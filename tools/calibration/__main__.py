@@ -10,7 +10,8 @@ from tools.calibration.common import Options, Unavailable
 
 PARTS = (
     "steps memory spikes cost sampler profiling holding decode growth speed gates bisection "
-    "tuning forecasts storage peers fastest gil accuracy"
+    "tuning forecasts storage peers fastest gil accuracy watch_cost dashboard_scale "
+    "known_failures measured_history"
 ).split()
 
 
@@ -24,16 +25,23 @@ def main() -> None:
     parser.add_argument(
         "--rows", type=re.compile, default="", help="a pattern, for parts with many rows"
     )
+    parser.add_argument(
+        "--pictures", type=Path, help="a folder for the docs' pictures, which are otherwise skipped"
+    )
+    parser.add_argument(
+        "--keep", type=Path, help="a folder for the files of dashboard_scale and known_failures"
+    )
     args = parser.parse_args()
     if unknown := set(args.parts) - set(PARTS):
         parser.error(f"there is no part {min(unknown)!r}; choose from {', '.join(PARTS)}")
     if args.trials < 1:
         parser.error("--trials must be 1 or more")
+    options = Options(args.photos, args.trials, args.rows, args.pictures, args.keep)
     for name in args.parts or PARTS:
         part, started = importlib.import_module(f"tools.calibration.{name}"), time.monotonic()
         print(f"\n## {name}\n\n| {' | '.join(part.COLUMNS)} |\n{'|---' * len(part.COLUMNS)}|")
         try:
-            for row in part.rows(Options(args.photos, args.trials, args.rows)):
+            for row in part.rows(options):
                 print(f"| {' | '.join(row)} |", flush=True)
         except Unavailable as reason:
             print(f"\nNot measured: {reason}")

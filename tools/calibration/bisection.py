@@ -32,7 +32,7 @@ def rows(options: Options) -> Rows:
         right, wrong, seconds = 0, 0, []
         for _ in range(trials := math.ceil(options.trials / 4)):
             first_bad = random.randrange(1, _COMMITS)
-            slowdowns = [_SLOWDOWN * (at >= first_bad) for at in range(_COMMITS)]
+            slowdowns = [_SLOWDOWN if at >= first_bad else 0 for at in range(_COMMITS)]
             with project(loader, slowdowns, options) as made, other_job("changing"):
                 started = time.monotonic()
                 if named := search(made):

@@ -2,11 +2,14 @@
 
 import os
 import re
+import shutil
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -26,9 +29,19 @@ class Options(NamedTuple):
     photos: Path | None
     trials: int
     rows: re.Pattern[str]
+    pictures: Path | None = None
+    keep: Path | None = None
 
     def wants(self, labels: Sequence[str]) -> bool:
         return bool(self.rows.search(" ".join(labels).replace("`", "")))
+
+    @contextmanager
+    def folder(self, name: str) -> Iterator[Path]:
+        """Yield a folder to work in, which outlasts the part only under `--keep`."""
+        with tempfile.TemporaryDirectory() as scratch:
+            folder = Path(self.keep or scratch, name).resolve()
+            folder.mkdir(parents=True, exist_ok=True)
+            yield folder
 
 
 class Unavailable(Exception):
@@ -69,6 +82,14 @@ _, status, usage = os.wait4(pid, 0)
 print(usage.ru_maxrss)
 sys.exit(bool(status))
 """
+
+
+@contextmanager
+def chromium() -> Iterator[Any]:
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as driver:
+        yield driver.chromium.launch(executable_path=shutil.which("chromium"))
 
 
 def supervisor_of(command: int | None = None) -> psutil.Process | None:

@@ -61,7 +61,7 @@ _GROUPS = [
 
 def rows(options: Options) -> Rows:
     for group in _GROUPS:
-        labels = group.workload, group.dtype, "photographs" * group.on_photos
+        labels = group.workload, group.dtype, "photographs" if group.on_photos else None
         work = ", ".join(filter(None, labels))
         if not options.wants([work]) or (group.on_photos and not options.photos):
             continue
@@ -72,6 +72,7 @@ def rows(options: Options) -> Rows:
             best, least = max(others, key=means.__getitem__), min(map(memory.__getitem__, others))
             lead = intervals.ratio(rates[own], rates[best])
             is_met = lead.value >= goal if goal else (lead.low or 0) > 1
+            sizes = judged(f"{memory[own]} and {least}", memory[own] <= 1.1 * least)
             yield (
                 work,
                 f"`{own}`",
@@ -79,7 +80,7 @@ def rows(options: Options) -> Rows:
                 f"{means[own]:,.0f} and {means[best]:,.0f}",
                 judged(with_interval(lead, decimals=2), is_met),
                 f"{goal or 'over 1'}",
-                judged(f"{memory[own]} and {least}", memory[own] <= 1.1 * least) * compares_memory,
+                sizes if compares_memory else "",
             )
 
 

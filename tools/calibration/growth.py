@@ -7,11 +7,10 @@ from collections.abc import Callable
 from pathlib import Path
 
 from tools.calibration.common import FEEDBENCH, LOADERS, MIB, Options, Rows, Spent, judged, spent_on
-from tools.constructed_history import ConstructedHistory
+from tools.calibration.dashboard_scale import empty_history
 
 COLUMNS = ("Job", "Sizes", "Time, s", "Ratio", "Largest process, MiB", "Ratio")
 _FILES_A_CLASS = 1000
-_READERS = ("tfdata", "torch", "paddle", "fast", "grain")
 
 
 def rows(_: Options) -> Rows:
@@ -64,9 +63,7 @@ def _files(files: int) -> Spent:
 
 def _commits(commits: int) -> Spent:
     with tempfile.TemporaryDirectory() as root:
-        subjects = [f"Change number {number}" for number in range(commits)]
-        workloads = "Classify", "Segment"
-        history = ConstructedHistory(Path(root), subjects, workloads, _READERS, (1, 2, 4, 8))
+        history = empty_history(Path(root), commits)
         for commit in range(commits):
             history.measure(commit)
         return spent_on(*FEEDBENCH, "dashboard", cwd=root)

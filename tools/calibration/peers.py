@@ -19,7 +19,7 @@ _RATE = "capacity_samples_per_s"
 def rows(options: Options) -> Rows:
     os.environ["HF_HUB_OFFLINE"] = "1"
     cores = len(os.sched_getaffinity(0))
-    decoders = ["pyav", *["torchcodec"] * is_installed("torchcodec")]
+    decoders = ["pyav", "torchcodec"] if is_installed("torchcodec") else ["pyav"]
     groups = [("text", "fast", [f"streaming:workers={count}" for count in (0, cores)])]
     for order in ("shuffled", "sequential"):
         groups.append(

@@ -38,7 +38,7 @@ def rows(_: Options) -> Rows:
 
 def _row(name: str, seconds: Sequence[float], target_s: float) -> list[str]:
     median = statistics.median(seconds)
-    spread = f" ({min(seconds):.3g} to {max(seconds):.3g})" * (len(seconds) > 1)
+    spread = f" ({min(seconds):.3g} to {max(seconds):.3g})" if len(seconds) > 1 else ""
     return [name, judged(f"{median:.3g}{spread}", median <= target_s), f"{target_s:g}"]
 
 

@@ -32,7 +32,7 @@ class Photos:
     def __getitem__(self, index: int) -> tuple[Any, int]:
         from PIL import Image
 
-        time.sleep(self.latency_s + self.stall_s * (random.random() < 0.02))
+        time.sleep(self.latency_s + (self.stall_s if random.random() < 0.02 else 0))
         return self.transform(Image.open(self.paths[index]).convert("RGB")), index % 10
 
 

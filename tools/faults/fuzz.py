@@ -1,21 +1,17 @@
-"""Give each parser mutated input, under a cap on time and memory. Linux only.
-
-Usage: python -m tools.fuzz [--seconds N] [--seed N] [PARSER...]
-"""
+"""Give each parser mutated input, under a cap on time and memory."""
 
 import argparse
 import itertools
 import random
 import shutil
-import sys
 import tempfile
 import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from feedbench.model import units
-from tools.fuzzing.parsers import PARSERS
-from tools.fuzzing.sandbox import CAP_BYTES, CAP_S, Sandbox
+from tools.faults.fuzzing.parsers import PARSERS
+from tools.faults.fuzzing.sandbox import CAP_BYTES, CAP_S, Sandbox
 
 
 def trials(name: str, seed: int, numbers: Iterable[int], keep_in: Path) -> Iterator[str | None]:
@@ -38,15 +34,21 @@ def numbers_for(seconds: float) -> Iterator[int]:
     return itertools.takewhile(lambda _: time.monotonic() < deadline, itertools.count())
 
 
-def main() -> int:
-    options = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    options.add_argument("parsers", nargs="*", metavar="PARSER", help=", ".join(PARSERS))
+def add_options(options: argparse.ArgumentParser) -> None:
+    names = ", ".join(PARSERS)
+    options.add_argument("parsers", nargs="*", type=_parser_name, metavar="PARSER", help=names)
     options.add_argument("--seconds", type=float, default=120, help="shared among the parsers")
     options.add_argument("--seed", type=int, default=0)
-    given = options.parse_args()
+
+
+def _parser_name(name: str) -> str:
+    if name not in PARSERS:
+        raise argparse.ArgumentTypeError(f"{name!r} is none of {', '.join(PARSERS)}")
+    return name
+
+
+def run(given: argparse.Namespace) -> list[str]:
     names = given.parsers or list(PARSERS)
-    if unknown := [name for name in names if name not in PARSERS]:
-        options.error(f"there is no parser {unknown[0]!r}. Choose from: {', '.join(PARSERS)}.")
     keep_in = Path(tempfile.mkdtemp(prefix="feedbench-fuzz-"))
     print(f"Seed {given.seed}. An input may take {CAP_S} s and {units.size(CAP_BYTES)}.\n")
     print("| Parser | Inputs | Faults |\n|---|---:|---:|", flush=True)
@@ -55,12 +57,8 @@ def main() -> int:
         outcomes = list(trials(name, given.seed, numbers_for(given.seconds / len(names)), keep_in))
         faults += (found := list(filter(None, outcomes)))
         print(f"| {name} | {len(outcomes):,} | {len(found):,} |", flush=True)
-    if not faults:
+    if faults:
+        print("\nEach folder below holds the input's files, and its text in .argument.")
+    else:
         keep_in.rmdir()
-        return 0
-    print("\nEach folder holds the input's files, and its text in .argument:", *faults, sep="\n")
-    return 1
-
-
-if __name__ == "__main__":
-    sys.exit(main())
+    return faults

@@ -7,19 +7,15 @@ import argparse
 import contextlib
 import random
 import signal
-import sys
-import tempfile
 import time
 from collections import Counter
-from pathlib import Path
 from subprocess import Popen
 
 import psutil
 
 import feedbench
-from feedbench.datasets.generators import photos
 from tools.calibration.common import supervisor_of
-from tools.faults import Trial
+from tools.faults.trial import Trial, Violation, home_with_photos
 
 # Its buffer outlasts a run, so no step need ever wait for a worker that has died.
 _BUFFERED = """
@@ -65,11 +61,10 @@ def _workers(command: Popen[bytes]) -> list[psutil.Process]:
 
 
 def _attempt(
-    home: Path, run: tuple[str, ...], delay_s: float | None, chance: random.Random
+    trial: Trial, words: tuple[str, ...], delay_s: float | None, chance: random.Random
 ) -> tuple[str | None, float]:
     """Return how it ended, or `None` if no worker was hit in time, and how long it had workers."""
-    trial = Trial(home)
-    command = trial.start(*run, "--steps=16", "--timeout=5", "--verbose")
+    command = trial.start(*words, "--steps=16", "--timeout=5", "--verbose")
     while command.poll() is None and not _workers(command):
         time.sleep(0.01)
     began, struck = time.monotonic(), False
@@ -84,35 +79,32 @@ def _attempt(
                 struck = _LAST_STEP not in trial.output()
         time.sleep(0.01)
     lasted_s = time.monotonic() - began
-    command.wait()
+    command.wait()  # Not `finish`, since --verbose logs tracebacks on purpose.
     trial.require_no_process()
     result = feedbench.Result.load(trial.out / "run")
     ended = "ok" if result.status == "ok" else result.findings[0].code
     return ended if struck else None, lasted_s
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m tools.worker_kills", description=__doc__)
-    parser.add_argument("--runs", type=int, default=100)
-    parser.add_argument("--seed", type=int, default=0)
-    args = parser.parse_args()
+def run(args: argparse.Namespace) -> list[str]:
     chance, endings = random.Random(args.seed), Counter[str]()
-    with tempfile.TemporaryDirectory() as folder:
-        home = Path(folder)
-        (home / "buffered.py").write_text(_BUFFERED)
-        (home / "photos").mkdir()
-        photos.generate(home / "photos", 128)
-        lengths_s = {run: _attempt(home, run, None, chance)[1] for run in _RUNS}
-        while endings.total() < args.runs:
-            run = _RUNS[endings.total() % len(_RUNS)]
-            delay_s = chance.uniform(0, lengths_s[run])
-            if ended := _attempt(home, run, delay_s, chance)[0]:
-                endings[ended] += 1
-                if ended != "worker-died":
-                    print(f"{ended}: {run[0]}, after {delay_s:.2f} s", flush=True)
+    with home_with_photos(buffered=_BUFFERED) as home:
+        lengths_s = {}
+        for words in _RUNS:
+            with home.trial(f"{words[0]} undisturbed") as trial:
+                lengths_s[words] = _attempt(trial, words, None, chance)[1]
+        if home.violations:
+            return home.violations
+        while (done := endings.total() + len(home.violations)) < args.runs:
+            words = _RUNS[done % len(_RUNS)]
+            delay_s = chance.uniform(0, lengths_s[words])
+            with home.trial(title := f"{words[0]}, after {delay_s:.2f} s") as trial:
+                ended = _attempt(trial, words, delay_s, chance)[0]
+                if ended == "ok":
+                    raise Violation("it did not notice the kill")
+                if ended:
+                    endings[ended] += 1
+                    if ended != "worker-died":
+                        print(f"{ended}: {title}", flush=True)
     print(dict(endings))
-    sys.exit("ok" in endings)
-
-
-if __name__ == "__main__":
-    main()
+    return home.violations

@@ -18,8 +18,8 @@ import lmdb
 import numpy as np
 
 from feedbench.datasets.formats import example, tfrecord
-from tools.fuzzing import samples
-from tools.fuzzing.mutations import EDGES, spoil_bytes, spoil_text
+from tools.faults.fuzzing import samples
+from tools.faults.fuzzing.mutations import EDGES, spoil_bytes, spoil_text
 
 
 def _at_times_spoilt(rng: Random, content: bytes, chance: float = 0.3) -> bytes:

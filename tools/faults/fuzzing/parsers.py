@@ -18,9 +18,9 @@ from feedbench.model.errors import UsageError
 from feedbench.model.result import Result
 from feedbench.pipelines.catalog import WORKLOADS
 from feedbench.pipelines.task import workload_of
-from tools.fuzzing import containers, files, samples, texts
-from tools.fuzzing.mutations import spoil_bytes
-from tools.fuzzing.sandbox import Use
+from tools.faults.fuzzing import containers, files, samples, texts
+from tools.faults.fuzzing.mutations import spoil_bytes
+from tools.faults.fuzzing.sandbox import Use
 
 _SAMPLES_READ = 4
 

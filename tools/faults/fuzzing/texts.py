@@ -12,8 +12,8 @@ from feedbench.model.codes import Code
 from feedbench.model.findings import Finding
 from feedbench.model.result import Environment, Metrics, Result
 from feedbench.model.scenario import Scenario
-from tools.fuzzing import samples
-from tools.fuzzing.mutations import spoil_bytes, spoil_text, spoil_value
+from tools.faults.fuzzing import samples
+from tools.faults.fuzzing.mutations import spoil_bytes, spoil_text, spoil_value
 
 _TARGETS = (
     "torch",

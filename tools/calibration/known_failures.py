@@ -1,32 +1,27 @@
-"""Runs the commands in docs/known-failures.md, prints their figures and draws that page's plots.
+"""The figures and plots of docs/known-failures.md.
 
-Usage: python tools/known_failures.py [--results FOLDER] [cache] [sorted] [parser] [buffer]
-
-The commands are read from the page, so the two cannot differ. Results that are already in FOLDER
-are drawn again without a run. Drawing takes playwright and Chromium.
+The commands are read from the page, so the two cannot differ. Results that `--keep` already has
+are used again without a run.
 """
 
-import argparse
 import re
 import shlex
-import shutil
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import plotly.graph_objects as go
 from PIL import Image
-from playwright.sync_api import sync_playwright
 
 from feedbench.model.result import Result
+from tools.calibration.common import FEEDBENCH, MIB, Options, Rows, chromium
 
-ROOT = Path(__file__).resolve().parent.parent
+COLUMNS = ("Plot", "Run", "Figures")
+ROOT = Path(__file__).resolve().parents[2]
 PAGE = ROOT / "docs" / "known-failures.md"
 COLOURS = ("#D55E00", "#0072B2", "#E69F00", "#009E73", "#CC79A7")
-MIB = 2**20
 SMOOTHED_STEPS = 8  # Several readers deliver in bursts.
 
 
@@ -39,7 +34,7 @@ def commands(name: str) -> dict[str, list[str]]:
 
 def measure(words: list[str], saved: Path) -> Result:
     if not saved.exists():
-        command = [sys.executable, "-m", "feedbench", *words, f"--json={saved}"]
+        command = [*FEEDBENCH, *words, f"--json={saved}"]
         ended = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
         if not saved.exists():  # A failed run still has its result.
             sys.exit(f"feedbench {shlex.join(words)}: {ended.stderr}")
@@ -72,15 +67,13 @@ def memory_figures(result: Result) -> str:
     slope = np.polyfit(delivered[middle], mib[middle], 1)[0] * 1024
     ending = result.findings[0].code if result.status == "failed" else "ok"
     peak = (result.metrics.peak_memory_bytes or 0) / MIB
-    return (
-        f"{slope:.1f} KiB a sample | peak {peak:,.0f} MiB | {ending} after {sum(steps.samples):,}"
-    )
+    return f"{slope:.1f} KiB a sample, peak {peak:,.0f} MiB, {ending} after {sum(steps.samples):,}"
 
 
 def step_figures(result: Result) -> str:
     steps = np.array(result.series.steps.step_s[1:]) * 1000
     early, late = steps[:10].mean(), steps[-len(steps) // 3 :].mean()
-    return f"first ten {early:.1f} ms | last third {late:.1f} ms"
+    return f"first ten {early:.1f} ms, last third {late:.1f} ms"
 
 
 MEMORY = memory_by_samples, memory_figures, "memory of all processes, MiB"
@@ -92,7 +85,7 @@ PLOTS = {
 }
 
 
-def draw(name: str, results: dict[str, Result]) -> None:
+def draw(name: str, results: dict[str, Result], path: Path) -> None:
     line, _, title = PLOTS[name]
     figure = go.Figure()
     for (label, result), colour in zip(results.items(), COLOURS, strict=False):
@@ -110,9 +103,8 @@ def draw(name: str, results: dict[str, Result]) -> None:
         xaxis_title="samples delivered",
         yaxis={"title": title, "rangemode": "normal" if name != "buffer" else "tozero"},
     )
-    path = PAGE.with_name(f"failure-{name}.png")
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+    with chromium() as browser:
+        page = browser.new_page()
         page.set_content(figure.to_html(config={"staticPlot": True}))
         page.wait_for_selector(".scatterlayer .trace", state="attached")
         page.locator(".plotly-graph-div").screenshot(path=path)
@@ -121,27 +113,15 @@ def draw(name: str, results: dict[str, Result]) -> None:
     )
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument("--results", type=Path, metavar="FOLDER")
-    parser.add_argument("names", nargs="*")
-    args = parser.parse_args()
-    if unknown := set(args.names) - set(PLOTS):
-        parser.error(f"there is no plot {unknown.pop()!r}")
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(args.results or scratch).resolve()
-        folder.mkdir(parents=True, exist_ok=True)
-        for name in args.names or PLOTS:
+def rows(options: Options) -> Rows:
+    with options.folder("known-failures") as folder:
+        for name, (_, figures, _) in PLOTS.items():
+            if not options.wants([name]):
+                continue
             results = {}
             for label, words in commands(name).items():
                 saved = folder / (re.sub(r"\W+", "-", " ".join(words)) + ".json")
-                results[label] = result = measure(words, saved)
-                print(f"{name} | {label} | {PLOTS[name][1](result)}", flush=True)
-            print(f"on {result.environment.usable_cpus:g} cores of {result.environment.cpu_model}")
-            draw(name, results)
-
-
-if __name__ == "__main__":
-    main()
+                results[label] = measure(words, saved)
+                yield name, label, figures(results[label])
+            if options.pictures:
+                draw(name, results, options.pictures / f"failure-{name}.png")

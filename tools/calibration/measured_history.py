@@ -1,14 +1,14 @@
 """Measure a staged history of a real DataLoader, and photograph its dashboard for the docs."""
 
-import argparse
-import shutil
+import json
+import subprocess
 import tempfile
 from pathlib import Path
 
-from playwright.sync_api import sync_playwright
-
+from tools.calibration.common import FEEDBENCH, Options, Rows, Unavailable, chromium
 from tools.calibration.projects import Project, source_of
 
+COLUMNS = ("Commit that is named", "Verdict", "After over before")
 _HOLD = "photos.held = [Image.open(path).convert('RGB') for path, _ in photos.samples]"
 _EDITS = {
     "Add the loader": ("", ""),
@@ -23,35 +23,35 @@ _EDITS = {
 }
 
 
-def measure(made: Project) -> Path:
+def measure(made: Project, rounds: int) -> Path:
     source = source_of("torch")
     for subject, edit in _EDITS.items():
         made.commit(subject, source := source.replace(*edit))
-    made.asv("run", "--interleave-rounds", "--attribute=rounds=3", "ALL").check_returncode()
+    made.asv("run", "--interleave-rounds", f"--attribute=rounds={rounds}", "ALL").check_returncode()
     made.asv("publish").check_returncode()
     return made.root / ".asv/html/dashboard.html"
 
 
 def photograph(page: Path, picture: Path) -> None:
-    with sync_playwright() as driver:
-        browser = driver.chromium.launch(executable_path=shutil.which("chromium"))
+    with chromium() as browser:
         tab = browser.new_page(viewport={"width": 1200, "height": 1400})
         tab.goto(page.as_uri())
         tab.wait_for_timeout(3000)  # The charts are drawn one by one.
         below = tab.evaluate("document.querySelector('#result').offsetTop")
         whole = {"x": 0, "y": 0, "width": 1200, "height": below}
-        tab.screenshot(path=picture, full_page=True, clip=whole)  # type: ignore[arg-type]
+        tab.screenshot(path=picture, full_page=True, clip=whole)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m tools.measured_history", description=__doc__)
-    parser.add_argument("photos", type=Path, help="a folder with a folder of JPEGs for each class")
-    parser.add_argument("picture", type=Path, help="the PNG to write")
-    args = parser.parse_args()
+def rows(options: Options) -> Rows:
+    if not options.photos:
+        raise Unavailable("give --photos, with a folder of JPEGs for each class")
     with tempfile.TemporaryDirectory() as folder:
-        page = measure(Project(Path(folder, "training"), args.photos.resolve()))
-        photograph(page, args.picture)
-
-
-if __name__ == "__main__":
-    main()
+        made = Project(Path(folder, "training"), options.photos.resolve())
+        page = measure(made, min(options.trials, 3))
+        if options.pictures:
+            photograph(page, options.pictures / "dashboard.png")
+        listing = [*FEEDBENCH, "dashboard", "--json=changes.json"]
+        subprocess.run(listing, cwd=made.root, check=True, capture_output=True)
+        for change in json.loads((made.root / "changes.json").read_text())["changes"]:
+            ratios = (f"{each['metric']} {each['ratio']:.2f}" for each in change["effects"])
+            yield change["commit"]["subject"], change["verdict"], ", ".join(ratios)

@@ -10,7 +10,7 @@ import soundfile
 from PIL import Image
 
 from feedbench.datasets.codecs import images
-from tools.fuzzing.mutations import EDGES, odd_array, spoil_text, spoil_value
+from tools.faults.fuzzing.mutations import EDGES, odd_array, spoil_text, spoil_value
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (40, 24, 3), np.uint8)
 WAVE = np.sin(np.arange(800, dtype=np.float32))

@@ -12,8 +12,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from feedbench.datasets.generators import films
-from tools.fuzzing import samples
-from tools.fuzzing.mutations import spoil_bytes, spoil_text
+from tools.faults.fuzzing import samples
+from tools.faults.fuzzing.mutations import spoil_bytes, spoil_text
 
 _VOC = (
     "<annotation><size><width>24</width><height>40</height></size><object><name>a</name><bndbox>"

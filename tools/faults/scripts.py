@@ -17,6 +17,7 @@ from pathlib import Path
 import psutil
 
 from tools.calibration.common import FEEDBENCH, supervisor_of
+from tools.faults.trial import GRACE_S, kill
 
 _SCRIPT = """
 import os, subprocess, threading, time, torch
@@ -35,14 +36,9 @@ for batch in torch.utils.data.DataLoader(range(10**6), 8, shuffle=True, num_work
 _FILES = "project/out/best.pt project/runs/1/best.pt elsewhere/last.pt elsewhere/log.csv".split()
 _VICTIMS = ("command", "holder", "supervisor", "script", "everything")
 _LONGEST_S = 8.0
-_GRACE_S = 10.0
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m tools.script_kills", description=__doc__)
-    parser.add_argument("--runs", type=int, default=50)
-    parser.add_argument("--seed", type=int, default=0)
-    args = parser.parse_args()
+def run(args: argparse.Namespace) -> list[str]:
     chance, outcomes = random.Random(args.seed), Counter[str]()
     with tempfile.TemporaryDirectory() as folder:
         home = Path(folder)
@@ -57,7 +53,7 @@ def main() -> None:
             if outcome := _kill(home / "project", victim, chance.uniform(0.3, _LONGEST_S)):
                 outcomes[f"{victim}: {outcome if _state(home) == before else 'CHANGED'}"] += 1
     print(*(f"{count} x {outcome}" for outcome, count in sorted(outcomes.items())), sep="\n")
-    sys.exit(any(not outcome.endswith("unchanged") for outcome in outcomes))
+    return [outcome for outcome in outcomes.elements() if not outcome.endswith("unchanged")]
 
 
 def _kill(project: Path, victim: str, delay_s: float) -> str | None:
@@ -74,10 +70,8 @@ def _kill(project: Path, victim: str, delay_s: float) -> str | None:
                 chosen["holder"] = [holder]
                 chosen["supervisor"] = holder.children()[:1]
                 chosen["script"] = chosen["supervisor"][0].children()[:1]
-        for process in chosen.get(victim, ()):
-            with contextlib.suppress(psutil.Error):
-                process.kill()
-    left = psutil.wait_procs(everything[1:], _GRACE_S)[1]
+        kill(chosen.get(victim, ()))
+    left = psutil.wait_procs(everything[1:], GRACE_S)[1]
     if any(each.status() != psutil.STATUS_ZOMBIE for each in left):
         return "PROCESSES LEFT"
     return "unchanged" if chosen.get(victim) else None
@@ -89,7 +83,3 @@ def _state(home: Path) -> dict[Path, object]:
         for path in (home, *home.rglob("*"))
         if (status := os.lstat(path))
     }
-
-
-if __name__ == "__main__":
-    main()

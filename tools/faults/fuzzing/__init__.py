@@ -1,0 +1,1 @@
+"""The inputs, parsers and sandbox of `python -m tools.faults fuzz`."""

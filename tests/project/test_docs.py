@@ -1,5 +1,10 @@
-"""The commands that the docs show, run in order in a user's project, on less work."""
+"""The commands that the docs show, run in order in a user's project, on less work.
 
+Each must print, write and exit as the docs say.
+"""
+
+import csv
+import json
 import os
 import re
 import shutil
@@ -8,6 +13,7 @@ import sys
 import sysconfig
 import venv
 from pathlib import Path
+from typing import NamedTuple
 
 import pytest
 
@@ -21,10 +27,11 @@ from tests.support.stores import picture
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 NOT_RUN = {
-    r"make |source |(uv )?pip (install|list)|git clone": "it installs, or is the test command",
-    r"python (-m )?tools": "it is a benchmark of minutes",
-    r"torchrun |first=|srun ": "it needs several hosts; tests/run/test_hosts.py has two",
-    r"FEEDBENCH_GRID": "it needs feedbench's own repository, as in tests/history/test_asv.py",
+    r"make (bench|test)": "each has its own test below",
+    r"pip (install|list)": "it installs; tests/project/installs has that",
+    r"make (?!calibrate)": "it installs, or runs tests",
+    r"make calibrate|python (-m )?tools": "it is a benchmark of minutes",
+    r"first=|srun ": "it needs several hosts; tests/run/test_hosts.py has two",
     r"feedbench run examples/segmentation\S+ (?!.*--workers.*--feed)": "the last has all the flags",
     r"feedbench run tfdata:cache=none": "it differs from the one before only in a setting",
     r".* --data '?(s3|gs)://": "it needs a store; tests/run/test_storage.py has one",
@@ -43,17 +50,67 @@ EDITS = {
     r"^(feedbench compare .*?)( --rounds \d)?$": r"\1 --rounds 1 --epochs 1 --step-time 0",
     r"(native_parser.py:build:\S+) (?=--epochs)": r"\1 --samples 64 ",
     r"(segmentation_reader.py:build)": r"\1:startup=0,samples=16",
+    r"^(feedbench compare (?!.*loader.py).*)": r"\1 --batch-size 1",
     r"^(feedbench (run|compare) (?!.*(--samples|examples/|loader.py)).*)": r"\1 --samples 16",
     r"^(feedbench (check) .*)": r"\1 --max-time 1",
+    r"asv run$": "asv run --bench step_time",
     r"\basv (run|continuous)": r"asv \1 --attribute rounds=1",
     r"OLD\.\.NEW": "HEAD~1..HEAD",
     r"--base v[\d.]+": "--base HEAD~2",
+    r"^feedbench(?= doctor -)": "~/bare/bin/python -m feedbench",
     r"~/envs/\w+": sys.prefix,
     r"--nproc-per-node 8": "--standalone --nproc-per-node 1",
     r"--pid 4242": "--pid $(sleep 2 >/dev/null 2>&1 & echo $!)",
 }
-# Where the host, and not the command, decides between 0 and 1.
-MAY_FIND_A_FAULT = r"--require-gpu|asv (continuous|find)"
+
+
+class Promise(NamedTuple):
+    """`prints` are patterns. Files that a flag names are checked without being listed here."""
+
+    prints: tuple[str, ...]
+    writes: tuple[str, ...] = ()
+    statuses: tuple[int, ...] = (0,)
+
+
+# Which verdict a command reaches is up to the host, so each of them is accepted.
+VERDICT = r"\A((Fed|Input-bound) at a|No verdict)"
+PEAK = r"^  peak memory +[\d.]+ [MG]iB"
+RUN = VERDICT, r"^  step +\d", r"^  capacity ", PEAK
+SUITE = "asv.conf.json", "asv_benchmarks/loader.py", ".asv/.gitignore"
+GATES = "step time", "time a sample at capacity", "CPU a sample", "peak memory"
+FRAMEWORK_ROWS = tuple(
+    rf"^  {name} +{name}.* build\)" for name in ("torch", "tensorflow", "paddle")
+)
+# A command is held to the first that matches it.
+PROMISES = {
+    r"feedbench run .*--device": Promise((*RUN, r"^  cached step +\d")),
+    r"feedbench run .*--epochs": Promise((VERDICT, r"^  delivered +\d+ samples", PEAK)),
+    r"feedbench run ": Promise(RUN),
+    r"feedbench profile ": Promise((r"^stage +CPU, ms a sample +waiting, ms", r"loader\.py:\d")),
+    r"feedbench diagnose ": Promise((r"^  duplicates +passed", r"^  growth +(passed|not checked)")),
+    r"feedbench compare .*storage=s3": Promise((r"\A(Fastest|Tied)", r"^  storage +emulated, s3")),
+    r"feedbench compare .*1\|2": Promise((r"\A(Fastest|Tied)", "workers=1", "workers=2")),
+    r"feedbench compare ": Promise((r"\A(Fastest|Tied)", r"^rank +target +samples/s")),
+    r"feedbench inspect ": Promise((r"\Aimage-folder: 16 samples", r"^  workloads +classify")),
+    r"feedbench watch .*--pid": Promise(("memory growth",)),
+    r"feedbench watch ": Promise((r"^batch_cost: 0\.01$", "keeping the record in")),
+    r"feedbench check .*--find": Promise(("No regression was found",)),
+    r"feedbench check ": Promise((r"\A(Passed|Unclear)", *(f"^{gate} " for gate in GATES))),
+    r"feedbench init .*--workflow": Promise(("^Next: ",), (".github/workflows/feedbench.yml",)),
+    r"feedbench init ": Promise(("^Next: asv run",), SUITE),
+    r"feedbench dashboard": Promise((r"3 measured commits", r"^Dashboard: .*\.html")),
+    r"feedbench doctor --require-gpu": Promise(("^error cpu-fallback",), statuses=(1,)),
+    r"feedbench doctor --since": Promise(("no package, build or GPU has changed",)),
+    r"feedbench doctor --json": Promise(("^info no-framework",)),
+    r"feedbench doctor": Promise(FRAMEWORK_ROWS),
+    r"FEEDBENCH_DEVICE": Promise(("devicecpu", "track_step_time +ok"), (".asv/results/*/*.json",)),
+    r"asv run": Promise(
+        ("3 commits", "track_step_time +ok", "track_relative_cpu +ok"),
+        tuple(f".asv/results/*/*.{end}" for end in ("json", "packages", "launches", "stages")),
+    ),
+    r"asv find": Promise(("Greatest regression found",)),
+    r"asv continuous": Promise(("track_relative_cpu +ok", "BENCHMARKS|PERFORMANCE"), (), (0, 1)),
+}
 
 LOADER = """
 import numpy as np
@@ -70,6 +127,7 @@ def make_step(device):
 if __name__ == "__main__":
     print("batch_cost: 0.01")
 """
+COMMIT = "git -c user.name=A -c user.email=a@example.com commit -qm Change --allow-empty"
 
 
 def blocks(page, language):
@@ -96,11 +154,39 @@ def shape(command):
 
 
 def shell(command, project):
-    path = f"{project.parent}/env/bin:{Path(sys.executable).parent}:{os.environ['PATH']}"
+    path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
     variables = os.environ | {"HOME": str(project.parent), "PATH": path, "HF_HUB_OFFLINE": "1"}
+    variables["COLUMNS"] = "200"  # So that no phrase is wrapped.
     return subprocess.run(
         ["bash", "-c", command], cwd=project, env=variables, capture_output=True, text=True
     )
+
+
+def assert_keeps(promise, command, project):
+    done = shell(command, project)
+    printed = done.stdout + done.stderr
+    assert done.returncode in promise.statuses, f"{command}\n{printed}"
+    assert "Traceback" not in done.stderr
+    for pattern in promise.prints:
+        assert re.search(pattern, printed, re.MULTILINE), f"{command}\n{printed}"
+    for pattern in promise.writes:
+        assert list(project.glob(pattern)), (command, pattern)
+    for flag, name in re.findall(r"--(json|html|csv|markdown|trace) (\S+)", command):
+        assert_is_a(flag, (project / name).read_text(), re.search(r"feedbench (\w+)", command)[1])
+
+
+def assert_is_a(flag, text, kind):
+    if flag == "json":
+        assert {"schema": 1, "kind": kind}.items() <= json.loads(text).items()
+    elif flag == "trace":
+        assert json.loads(text)["traceEvents"]
+    elif flag == "html":
+        assert text.lower().startswith("<!doctype html>")
+        assert not re.search(r"<script[^>]* src=", text), "it must work offline"
+    elif flag == "csv":
+        assert "loader.py:build" in [row["target"] for row in csv.DictReader(text.splitlines())]
+    else:
+        assert re.search(r"^\|[-:| ]+\|$", text, re.MULTILINE), "it must hold a table"
 
 
 @pytest.fixture
@@ -114,38 +200,23 @@ def project(tmp_path):
     (root / "photos").symlink_to(tmp_path / "photos")
     (root / "loader.py").write_text(LOADER)
     (root / "train.py").write_text(TRAIN)
-    commit = "git -c user.name=A -c user.email=a@example.com commit -qm Change --allow-empty"
-    shell(f"git init -qb main && git add . && {commit} && {commit} && {commit}", root)
+    shell(f"git init -qb main && git add . && {COMMIT} && {COMMIT} && {COMMIT}", root)
     return root
 
 
-def with_a_history(project):
-    """The same one in ci/, and on a branch, for the dashboard's options."""
-    setup = "feedbench init {}loader.py:build --epochs 1 --step-time 0 && asv run --quick"
-    steps = "git branch release", setup.format(""), "mkdir ci", "cd ci", setup.format("../")
-    assert shell(" && ".join(steps), project).returncode == 0
-
-
-def with_a_suite(project):
-    assert shell("feedbench init loader.py:build --epochs 1", project).returncode == 0
-
-
-def with_no_framework(project):
-    """Each `doctor` would import all three. The README's does."""
-    venv.create(root := project.parent / "env", symlinks=True)
+def make_bare_environment(root):
+    """Each `doctor` would import all three frameworks. Only the README's does."""
+    venv.create(root, symlinks=True)
     [site] = root.glob("lib/python*/site-packages")
     for entry in Path(sysconfig.get_path("purelib")).iterdir():
         if not entry.name.startswith(FRAMEWORKS):
             (site / entry.name).symlink_to(entry)
-    (root / "bin/feedbench").write_text(f'#!/bin/sh\nexec "{root}/bin/python" -m feedbench "$@"')
-    (root / "bin/feedbench").chmod(0o755)
 
 
-SETUP = {
-    "dashboard.md": with_a_history,
-    "doctor.md": with_no_framework,
-    "gpus.md": with_a_suite,
-}
+def recipe(target):
+    """What make would run, in the environment that runs these tests."""
+    words = ["make", "--dry-run", "--no-print-directory", "--assume-old=setup"]
+    return subprocess.check_output([*words, f"VENV={sys.prefix}", target], cwd=ROOT, text=True)
 
 
 @pytest.fixture(scope="module")
@@ -159,16 +230,46 @@ def already_run():
 def test_a_pages_commands_run(page, project, already_run, request):
     if any(re.search("torchrun|cuda", command) for command in commands(page)):
         request.getfixturevalue("only_loopback")
-    SETUP.get(page.name, lambda _: None)(project)
+    if page.name == "gpus.md":
+        make_bare_environment(project.parent / "bare")
+        assert shell("feedbench init loader.py:build --epochs 1", project).returncode == 0
     for shown in commands(page):
         command = quickened(shown)
         if shape(command) in already_run or any(re.match(pattern, shown) for pattern in NOT_RUN):
             continue
-        done = shell(command, project)
-        allowed = (0, 1) if re.search(MAY_FIND_A_FAULT, command) else (0,)
-        assert done.returncode in allowed, f"{command}\n{done.stdout}{done.stderr}"
-        assert "Traceback" not in done.stderr
+        promises = [each for pattern, each in PROMISES.items() if re.match(pattern, shown)]
+        assert promises, f"Add what the docs say of `{shown}` to PROMISES."
+        assert_keeps(promises[0], command, project)
         already_run.add(shape(command))
+
+
+def test_the_readme_opens_with_the_commands_that_run_and_test_the_suite():
+    assert commands(ROOT / "README.md")[:2] == ["make bench", "make test"]
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("little_default_data")
+def test_make_bench_narrowed_to_one_cell_prints_a_table_and_writes_the_dashboard(tmp_path):
+    clone = tmp_path / "clone"
+    for folder in ("feedbench", "datasets", "pipelines", "benchmarks"):
+        shutil.copytree(ROOT / folder, clone / folder, symlinks=True)
+    for file in ("asv.conf.json", ".gitignore"):
+        shutil.copy(ROOT / file, clone)
+    assert shell(f"git init -qb main && git add . && {COMMIT}", clone).returncode == 0
+    narrowed, count = re.subn(r"(--bench '[^']+)'", r"\1.*paddle., 1'", recipe("bench"))
+    assert count == 1
+    # The table lists the whole grid, with figures for the cell that ran.
+    grid = [rf"^ +{name} +{gpus} " for name in ("tfdata", "torch", "paddle") for gpus in (1, 4, 8)]
+    prints = *grid, r"^ +paddle +1 +[\d.]+ m?s +[\d.]+ [MG]iB", r"^Dashboard: "
+    writes = ".asv/html/index.html", ".asv/html/dashboard.html"
+    assert_keeps(Promise(prints, writes), narrowed, clone)
+
+
+@pytest.mark.slow
+def test_make_test_would_lint_check_types_and_test_with_installed_programs():
+    programs = {Path(line.split()[0]) for line in recipe("test").replace("\\\n", "").splitlines()}
+    assert {"ruff", "mypy", "pytest"} <= {program.name for program in programs}
+    assert [program for program in programs if not shutil.which(program)] == []
 
 
 @pytest.mark.slow
@@ -199,8 +300,8 @@ def test_the_example_of_a_reader_delivers_each_sample_once(project):
 @pytest.mark.slow
 def test_the_tools_and_make_targets_that_are_named_exist():
     text = "".join(page.read_text() for page in PAGES)
-    for module in set(re.findall(r"python (?:-m )?tools[./](\w+)", text)):
-        assert list(ROOT.glob(f"tools/{module}*")), module
+    for module, part in set(re.findall(r"python (?:-m )?tools[./](\w+) ?([a-z_]*)", text)):
+        assert list(ROOT.glob(f"tools/{module}/{part}.py" if part else f"tools/{module}*")), module
     targets = set(re.findall(r"(?:^|`)make (\w+)", text, re.MULTILINE))
     subprocess.run(["make", "--dry-run", *targets], cwd=ROOT, check=True, capture_output=True)
 

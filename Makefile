@@ -1,7 +1,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+# One more process than two cores, since many tests mostly wait.
+PYTEST := $(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
 UV := $(shell grep '^uv==' constraints.txt)
 # Tests compare boxes with its reader. It is kept apart, since it asks for a second OpenCV.
 ULTRALYTICS := ultralytics==8.4.190

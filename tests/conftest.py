@@ -33,12 +33,14 @@ settings.load_profile("quick")
 
 # These start first. The others are ordered by their number of slow tests.
 LONGEST = """
-pipelines/test_readers.py project/test_docs.py run/test_real_steps.py run/test_hosts.py
-profile/test_scripts.py released/test_released_runs.py pipelines/test_training.py
-diagnose/test_diagnose.py history/init/test_init.py released/test_released_history.py
-released/test_released_docs.py pipelines/test_tutorials.py project/installs/test_beside_training.py
-history/test_asv.py history/dashboard/test_page.py project/installs/test_newest_python.py
-project/installs/test_lower_bounds.py report/test_pages.py
+pipelines/test_readers.py project/test_docs.py run/test_storage.py run/test_real_steps.py
+profile/test_scripts.py history/test_asv.py harm/test_stops.py diagnose/test_diagnose.py
+run/test_hosts.py tune/test_same_samples.py pipelines/test_tutorials.py harm/test_writes.py
+tune/test_tune.py history/init/test_init.py check/test_check.py frameworks/test_extending.py
+harm/test_frameworks.py released/test_released_runs.py pipelines/test_mixing.py
+pipelines/test_training.py harm/test_secrets.py pipelines/test_owners.py
+pipelines/test_training_loops.py released/test_released_history.py released/test_released_docs.py
+history/dashboard/test_page.py check/test_gates.py report/test_pages.py
 """.split()
 QUICK_RELEASED = ("test_released_api.py", "test_released_files.py")
 

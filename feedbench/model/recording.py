@@ -41,10 +41,11 @@ class RecordSet:
     def __init__(self, files: Iterable[bytes] = ()) -> None:
         self._written: dict[tuple[str, int], list[Any]] = defaultdict(list)  # By kind and rank.
         for content in files:
-            for line in content.split(b"\n")[
-                :-1
-            ]:  # A process that is killed may leave half a line.
-                kind, rank, records = json.loads(line)
+            for line in content.splitlines():
+                try:
+                    kind, rank, records = json.loads(line)
+                except ValueError:  # A kill or a full disk may leave half a line.
+                    continue
                 self._written[kind, rank] += records
 
     def of(self, kind: type[Record], rank: int = 0) -> list[Record]:

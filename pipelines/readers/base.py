@@ -66,7 +66,8 @@ class Reader:
     def module(self, name: str, settings: Settings) -> str:
         """Return the module whose `build` a rank calls: NAME.py, or loader.py in a folder NAME."""
         module = f"{__package__}.{name}"
-        return f"{module}.loader" if Path(__file__).with_name(name).is_dir() else module
+        is_folder = (Path(__file__).with_name(name) / "loader.py").is_file()
+        return f"{module}.loader" if is_folder else module
 
     def configure(self, settings: Settings, workload: str, device: str) -> Settings:
         """Return the settings to run with. Raise `UsageError` if they do not go together."""

@@ -22,7 +22,7 @@ FED = {"step_time": 0.003, "epochs": 3}
 @pytest.fixture(autouse=True)
 def brief(monkeypatch):
     monkeypatch.setattr(launches, "_FIRST_S", 2.0)
-    monkeypatch.setattr(launches, "_TRACED_S", (1.5, 3.0))
+    monkeypatch.setattr(launches, "_TRACED_S", 3.0)
     monkeypatch.setattr(hot_spots, "find_profiler", lambda: None)
 
 

@@ -28,7 +28,7 @@ def test_a_flag_that_a_commit_does_not_know_is_lacking_in_it():
 
 @pytest.mark.slow
 def test_data_that_is_missing_is_bad_usage():
-    with pytest.raises(UsageError, match=r"ended with 2.*no/such/folder"):
+    with pytest.raises(UsageError, match=r"(?s)ended with 2.*no/such/folder"):
         other_commit.measure(ROOT, "fast", {"data": "no/such/folder"})
 
 

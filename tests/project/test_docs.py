@@ -289,7 +289,7 @@ assert feedbench.Result.load("result.json").status == "ok"
 
 @pytest.mark.slow
 def test_the_example_of_a_reader_delivers_each_sample_once(project):
-    [example] = blocks(ROOT / "docs/architecture.md", "python")
+    [example] = [each for each in blocks(ROOT / "docs/architecture.md", "python") if "Task" in each]
     exec(example, defined := {})
     Dataset(open_source(str(project / "photos"), project, ("image",))).save(project / "index")
     common = {"workload": "classify", "samples": 16, "batch_size": 4, "workers": 0, "seed": 0}

@@ -11,7 +11,7 @@ import gpu_paths
 import numpy as np
 
 from feedbench.measure.protocol import Assignment
-from feedbench.measure.rank import imports
+from feedbench.measure.rank import imports, seeding
 from feedbench.model import nests
 from feedbench.model.scenario import Scenario
 from feedbench.pipelines.catalog import WORKLOADS
@@ -54,6 +54,7 @@ def batch(name, count):
 
 
 framework, scratch = sys.argv[1:]
+seeding.seed_on_import(0)  # From some first weights, ResNet-50's loss does not fall in four steps.
 module = importlib.import_module(f"feedbench.pipelines.training.{framework}")
 trainer = module.create(TrainerConfig("cpu", 0, 0, 1, 1))
 trainer.start()

@@ -87,7 +87,9 @@ def at_epoch_start(result: Result, loader: Description) -> str:
     """Return the advice for a wait at each epoch's start."""
     settings = result.scenario.settings
     if loader.workers and not loader.persistent:
-        if not result.scenario.reader:
+        if loader.kind and not loader.kind.endswith("DataLoader"):
+            how = "Keep the loader running between epochs"
+        elif not result.scenario.reader:
             how = "Build the DataLoader once, with persistent_workers=True"
         elif "persistent" in settings:
             how = "Set persistent=true"

@@ -185,7 +185,24 @@ class Profile:
 
 
 def of_launch(recording: Recording) -> Profile:
-    return Profile(recording.tasks, next((host.cpu for host in recording.result.hosts), None))
+    """With workers that recorded nothing, the wait for them would pass for the loader's work."""
+    tasks = [] if _lacks_its_workers(recording) else recording.tasks
+    return Profile(tasks, next((host.cpu for host in recording.result.hosts), None))
+
+
+def _lacks_its_workers(recording: Recording) -> bool:
+    threads = {(task.pid, task.thread) for task in recording.tasks}
+    return bool(recording.loader.workers) and len(threads) == 1
+
+
+def not_timed(recording: Recording) -> Finding:
+    """Say why a launch gave no stages."""
+    why = "Too few batches came."
+    if recording.result.status == "failed":
+        why = recording.result.findings[0].message
+    elif _lacks_its_workers(recording):
+        why = "The loader's workers run its code in a way that feedbench does not see."
+    return Finding(Code.NOT_CHECKED, "info", f"The stages were not timed. {why}")
 
 
 def _position(row: _Row) -> tuple[int, bool]:

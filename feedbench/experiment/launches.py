@@ -91,9 +91,7 @@ def time_stages(
     found = stages.of_launch(recording)
     findings = list(found.findings(timed)) if is_input_bound(timed) else []
     if not found.stages:
-        failed = recording.result.status == "failed"
-        why = recording.result.findings[0].message if failed else "Too few batches came."
-        findings.append(Finding(Code.NOT_CHECKED, "info", f"The stages were not timed. {why}"))
+        findings.append(stages.not_timed(recording))
     return TimedStages(found.stages, findings, recording)
 
 

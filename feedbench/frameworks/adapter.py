@@ -95,7 +95,7 @@ class Loader:
     def describe(self, fully: bool = False) -> Description:
         """Return what it shows of itself. `fully` adds what may be slow to ask, such as lengths."""
         where, setting = str(self.made_at) if self.made_at.file else "", self.workers_setting
-        workers = getattr(self.target, setting) if setting else None
+        workers = int(getattr(self.target, setting) or 0) if setting else None
         return Description(self.kind, where, workers=workers, workers_setting=setting)
 
     def may_shuffle(self) -> bool:

@@ -104,7 +104,10 @@ def _is_stream(dataset: Any) -> bool:
 
 def _subsets(dataset: Any) -> list[Any]:
     """Return the dataset, and each that it is a Subset of."""
-    return [dataset, *_subsets(dataset.dataset)] if "Subset" in kinds_of(dataset) else [dataset]
+    is_subset = "Subset" in kinds_of(dataset) and hasattr(
+        dataset, "dataset"
+    )  # Users have their own.
+    return [dataset, *_subsets(dataset.dataset)] if is_subset else [dataset]
 
 
 def _samplers(loader: Any) -> Iterator[Any]:

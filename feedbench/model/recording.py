@@ -43,7 +43,7 @@ class RecordSet:
         for content in files:
             for line in content.splitlines():
                 try:
-                    kind, rank, records = json.loads(line)
+                    kind, rank, records = json.loads(line, parse_constant=float)
                 except ValueError:  # A kill or a full disk may leave half a line.
                     continue
                 self._written[kind, rank] += records

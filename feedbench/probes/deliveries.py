@@ -46,7 +46,7 @@ def _plain_column(column: Any) -> list[Any]:
         return [each for item in column for each in _plain_column(item)]
     if type(column) in (int, str, float):
         return [column]
-    if (array := as_array(column)) is None:
+    if type(column) is bytes or (array := as_array(column)) is None:
         return [str(column)]  # A path or a UUID, say.
     items = array.tolist() if array.ndim else [array.item()]
     if array.ndim == 1 and array.dtype.kind in "iu":

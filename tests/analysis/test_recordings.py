@@ -16,7 +16,7 @@ from feedbench.analysis import stages
 from feedbench.commands.diagnose.data import DataDiagnosis
 from feedbench.commands.diagnose.trends import MemoryTrends
 from feedbench.model.recording import Recording, RecordSet
-from feedbench.model.records import Delivery
+from feedbench.model.records import NEXT, Delivery
 from feedbench.probes.probe import Recorder, recorded
 
 
@@ -65,6 +65,14 @@ def test_a_scripts_stages_have_their_known_costs():
     assert found["Warp"].cpu_s_per_sample == pytest.approx(0.004, rel=0.02)
     assert found["Fetch"].wait_s_per_sample == pytest.approx(0.002, rel=0.1)
     assert (recording.loader.kind, recording.loader.workers) == ("torch.DataLoader", 1)
+
+
+def test_workers_that_recorded_nothing_give_no_stages_rather_than_wrong_ones():
+    recording = stored("stages")
+    taker = next(task.pid for task in recording.tasks if task.track == NEXT)
+    recording.tasks = [task for task in recording.tasks if task.pid == taker]
+    assert stages.of_launch(recording).stages == []
+    assert "does not see" in stages.not_timed(recording).message
 
 
 def test_records_come_back_whole_past_a_line_that_was_cut(tmp_path):

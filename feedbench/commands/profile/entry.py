@@ -92,7 +92,10 @@ def _of_script(
         result = with_cached_step(result)
         more = launch_findings(recording.with_result(result)) + training_findings(result)
         more = [each for each in more if each.code not in _NOT_JUDGED]
-        more += found.findings(result) if is_input_bound(result) else ()
+        if not found.stages:
+            more.append(stages.not_timed(recording))
+        elif is_input_bound(result):
+            more += found.findings(result)
         result = replace(result, findings=result.findings + more)
     return result, recording.tasks
 

@@ -29,6 +29,8 @@ class NativeOps:
         if self._batches > 1 and self._batches.bit_count() == 1:
             with tolerate(Exception):  # Without autotuning there are no statistics.
                 tasks += self._since_last_time()
+            if not any(each.calls for each in tasks):  # It was only peeked at, and feeds nothing.
+                tasks = []
             self._samples = 0
         return tasks
 

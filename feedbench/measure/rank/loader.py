@@ -138,6 +138,8 @@ class LoaderFunction:
         holders = source, getattr(source, "batch_sampler", None)
         sizes = [getattr(each, "batch_size", None) for each in holders]
         self._own_size = next((size for size in sizes if type(size) is int), None)
+        if not isinstance(source, Iterator):
+            self.passes.expect_outermost()
         return _iterate(source)
 
     def batch_size(self) -> tuple[int | None, bool]:

@@ -53,19 +53,25 @@ class Passes(Overrides):
         super().__init__(assignment)
         self._recorder = Recorder(assignment.scratch, assignment.rank)
         self._is_timed = assignment.diagnostics.is_timed
-        self._is_settled = False
+        self._is_settled, self._expects_outermost = False, True
         self.latest = Description()
 
     def _begin(self, loader: Loader) -> dict[str, Any]:
         own = super()._begin(loader)
-        # One of another kind is inside the first, as tf.data may be inside a torch dataset.
-        if not self._is_settled and self.latest.kind in ("", loader.kind):
+        # A stream may iterate a loader of its own, and a dataset may hold one of another framework.
+        is_inner = self.latest.is_stream or self.latest.kind != loader.kind
+        if not self._is_settled and (self._expects_outermost or not is_inner):
+            self._expects_outermost = False
             with tolerate(Exception):  # A subclass may lack any attribute.
                 self.latest = loader.describe(fully=not self._is_timed)._replace(settings=own)
             if self._values is not None:  # `tune` needs the settings even if no batch comes.
                 self.latest = self.latest._replace(batches=length_of(loader.target))
                 record(self.latest, self._recorder)
         return own
+
+    def expect_outermost(self) -> None:
+        """The passes so far were only part of building the loader, which is now to be started."""
+        self._expects_outermost, self._has_begun_here = True, False
 
     def settle(self, batches: int | None) -> None:
         """Record it as the first batch comes. `batches` is the length of all that is iterated."""

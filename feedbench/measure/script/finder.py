@@ -55,15 +55,16 @@ class Finder(Listener):
             threading.Thread(target=self._await_function, daemon=True).start()
 
     def patch_failed(self, adapter: Adapter, error: Exception) -> None:
-        if not self._wants_function and (version := getattr(adapter.module, "__version__", None)):
+        if not self._wants_function:
+            name = f"{adapter.name} {getattr(adapter.module, '__version__', '')}".strip()
             why = f"its internals differ from those that feedbench knows ({error})"
-            self._note("unfit", f"{adapter.name} {version} cannot be hooked: {why}")
+            self._note("unfit", f"{name} cannot be hooked: {why}")
 
     def loader_made(self, loader: Loader) -> None:
         if not self._wants_function and not self._use.is_busy:
             with tolerate(Exception):
-                self._any_shuffles |= bool(loader.describe().shuffles)
                 self._note("made", str(sites.user_site()))
+                self._any_shuffles |= bool(loader.describe().shuffles)
 
     def loader_fitted(self, loader: Loader) -> bool:
         if is_chosen := self._is_chosen(loader, by_fit=True):

@@ -18,6 +18,7 @@ from typing import NoReturn
 from feedbench.frameworks.adapter import Loader
 from feedbench.frameworks.registry import TRAINING_MODULES
 from feedbench.measure.protocol import Assignment, Claimed, Rejected, encode
+from feedbench.model.records import Description
 from feedbench.system.logs import tolerate
 
 _VARIABLE = "FEEDBENCH_SCRIPT"  # The file that holds the assignment.
@@ -81,6 +82,9 @@ def own_assignment() -> Assignment:
 
 def claim(assignment: Assignment, loader: Loader) -> Connection | None:
     """Tell the supervisor of the loader, and return the connection, unless another has taken it."""
+    described = Description(loader.kind)
+    with tolerate(Exception):  # A subclass may lack any attribute.
+        described = loader.describe()
     with tolerate(OSError, IndexError), socket.socket(socket.AF_UNIX) as keeper:
         with _address(assignment) as address:
             keeper.connect(address)
@@ -88,7 +92,7 @@ def claim(assignment: Assignment, loader: Loader) -> Connection | None:
         os.set_inheritable(descriptor, False)
         faulthandler.register(signal.SIGUSR2)  # The supervisor asks a hung rank where it is.
         supervisor = Connection(descriptor)
-        supervisor.send_bytes(encode(Claimed(os.getpid(), loader.describe())))
+        supervisor.send_bytes(encode(Claimed(os.getpid(), described)))
         return supervisor
     return None
 

@@ -31,6 +31,7 @@ class Stages(Probe):
         super().start(recorder)
         self._dataset: int | None = None  # The id of the one to time, if there may be others.
         self._native: Callable[[int], list[TimedTask]] | None = None
+        self._has_asked = False  # For a batch of this epoch.
         timer.start(recorder)
         _hand_over("loads").apply()
         Patch(concurrent.futures.thread.__name__, "_WorkItem.run", None, _as_task).apply()
@@ -56,14 +57,16 @@ class Stages(Probe):
             iterator = call()
         finally:
             self.is_starting_workers = False
-        self._native = self._native or loader.native_tasks(iterator)
+        if not (self._native and self._has_asked):  # A pass after that is inside this one.
+            self._native = loader.native_tasks(iterator)
         return iterator
 
     def epoch_begun(self) -> None:
-        self._native = None
+        self._native, self._has_asked = None, False
         discovery.look_again()
 
     def take_batch(self, call: Call, stream: Iterator[Any] | None, count: Wrap) -> Any:
+        self._has_asked = True
         batch = run_task(NEXT, call, count)
         if self._native:
             self.recorder.try_to_write(*self._native(count(batch)))

@@ -65,7 +65,7 @@ def test_profile_finds_the_loader_and_its_stage(command):
 
 
 def test_tune_changes_its_own_setting(command):
-    result = command("tune", "--step-time=0.02", "--budget=40")
+    result = command("tune", "--budget=60")
     threads = result["best"]["changes"]["threads"]
     assert threads > 1
     assert result["paste"][:2] == ["Give the Feeder at with_toy.py:15:", f"    threads={threads}"]

@@ -2,13 +2,11 @@
 
 import json
 import re
-import shutil
 import sys
 
 import pytest
 
-from tests.support.paths import ROOT
-from tests.support.repositories import Repo
+from tests.support.repositories import Repo, copy_feedbench
 from tests.support.stores import picture
 
 pytestmark = pytest.mark.slow
@@ -45,17 +43,13 @@ def repo(tmp_path_factory):
     """Commits: one without the reader, one with it, and one that makes it hold 100 MiB more."""
     home = tmp_path_factory.mktemp("home")
     root = home / "a repo"
-    for folder in ("feedbench", "datasets", "pipelines"):
-        shutil.copytree(ROOT / folder, root / folder, symlinks=True)
-    for file in ("asv.conf.json", ".gitignore"):
-        shutil.copy(ROOT / file, root)
+    copy_feedbench(root)
     picture(0).save(home / "one.jpg")
     (root / "benchmarks").mkdir()
     (root / "benchmarks/__init__.py").touch()
     (root / "benchmarks/tiny.py").write_text(SUITE.format(data=str(home / "one.jpg")))
 
     made = Repo(root)
-    made.variables["PYTHONDONTWRITEBYTECODE"] = ""  # Else each process compiles its checkout.
     made.commit("Lack the reader")
     with (root / "pipelines/catalog.py").open("a") as catalog:
         catalog.write(CATALOG)

@@ -22,6 +22,7 @@ from feedbench.datasets.source import Dataset
 from feedbench.model.codes import Code
 from tests.support.paths import ROOT
 from tests.support.quick_guard import FRAMEWORKS
+from tests.support.repositories import copy_feedbench
 from tests.support.stores import picture
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -251,10 +252,7 @@ def test_the_readme_opens_with_the_commands_that_run_and_test_the_suite():
 @pytest.mark.usefixtures("little_default_data")
 def test_make_bench_narrowed_to_one_cell_prints_a_table_and_writes_the_dashboard(tmp_path):
     clone = tmp_path / "clone"
-    for folder in ("feedbench", "datasets", "pipelines", "benchmarks"):
-        shutil.copytree(ROOT / folder, clone / folder, symlinks=True)
-    for file in ("asv.conf.json", ".gitignore"):
-        shutil.copy(ROOT / file, clone)
+    copy_feedbench(clone, "benchmarks")
     assert shell(f"git init -qb main && git add . && {COMMIT}", clone).returncode == 0
     narrowed, count = re.subn(r"(--bench '[^']+)'", r"\1.*paddle., 1'", recipe("bench"))
     assert count == 1

@@ -1,10 +1,15 @@
 """Scratch git repositories, as a user would have them."""
 
+import compileall
 import hashlib
 import json
 import os
+import py_compile
+import shutil
 import subprocess
 import sys
+
+from tests.support.paths import ROOT
 
 HOLDER = """
 import numpy as np
@@ -20,6 +25,16 @@ def build(batch_size=4):
         yield {{"id": np.arange(start, start + batch_size)}}
 """
 QUICK = ("--step-time", "0.001", "--epochs", "3")
+
+
+def copy_feedbench(root, *more):
+    """Copy the source with bytecode to commit, or each process would compile its whole checkout."""
+    for folder in ("feedbench", "datasets", "pipelines", *more):
+        shutil.copytree(ROOT / folder, root / folder, symlinks=True)
+    by_hash = py_compile.PycInvalidationMode.CHECKED_HASH  # A checkout changes the files' times.
+    compileall.compile_dir(root, force=True, quiet=1, invalidation_mode=by_hash)
+    shutil.copy(ROOT / "asv.conf.json", root)
+    (root / ".gitignore").write_text((ROOT / ".gitignore").read_text().replace("__pycache__/", ""))
 
 
 class Repo:

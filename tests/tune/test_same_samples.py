@@ -16,7 +16,7 @@ from tests.support.paths import LOADERS
 
 @pytest.mark.slow
 def test_workers_that_share_a_files_position_are_not_advised(command):
-    done = command("tune", "tunable.py:records:fault=position", "--step-time=0.005")
+    done = command("tune", "tunable.py:records:fault=position", "--step-time=0.015")
     assert done.result["best"]["changes"] == {} and "both safe and clearly better" in done.output
     assert "Open each file" in done.finding("changes-data")["message"]
 

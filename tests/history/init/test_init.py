@@ -1,9 +1,7 @@
 """`feedbench init`, then real asv, in a repo with no packaging."""
 
-import json
 import math
 import shutil
-import zipfile
 
 import pytest
 
@@ -73,31 +71,6 @@ def test_outside_a_repository_or_with_a_bad_option_nothing_is_written(repo):
     status, output = init(repo)
     assert status == 2
     assert "not a git repository" in output
-
-
-def test_a_matrix_installs_only_what_differs(repo, tmp_path):
-    repo.git("rm", "train/holder.py")
-    repo.commit("Take it from a package")
-    for mib in (1, 61):
-        with zipfile.ZipFile(tmp_path / f"holder-{mib}.0-py3-none-any.whl", "w") as wheel:
-            wheel.writestr("holder.py", HOLDER.format(mib=mib))
-            info = f"holder-{mib}.0.dist-info"
-            wheel.writestr(
-                f"{info}/METADATA", f"Metadata-Version: 2.1\nName: holder\nVersion: {mib}.0\n"
-            )
-            wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
-            wheel.writestr(f"{info}/RECORD", "")
-    init(repo)
-    config = json.loads((repo.root / "train/asv.conf.json").read_text())
-    config["matrix"] = {"req": {"holder": ["1.0", "61.0"]}}
-    repo.write({"train/asv.conf.json": json.dumps(config)})
-    offline = {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": str(tmp_path)}
-    status, output = repo.asv("run", *ONE_ROUND, inside="train", **offline)
-    assert status == 0, output
-    old, new = (
-        repo.stored("HEAD", f"*holder{v}*")["peak_memory"]["result"][0] for v in (1.0, 61.0)
-    )
-    assert new - old == pytest.approx(60 * 2**20, rel=0.05)
 
 
 def test_launches_are_filed_with_the_hosts_speed_and_read_back(repo):

@@ -15,4 +15,4 @@ class SlowDataset:
 feeder = Feeder(SlowDataset(), batch_size=8)
 for _ in range(1000):
     for _batch in feeder:
-        time.sleep(0.01)
+        time.sleep(0.02)

@@ -13,7 +13,7 @@ from feedbench.commands.diagnose.data import DataDiagnosis
 from feedbench.measure.diagnostics import Diagnostics
 from feedbench.measure.protocol import Assignment
 from feedbench.measure.rank.loader import LoaderFunction
-from feedbench.measure.rank.steps import Steps
+from feedbench.measure.rank.steps import RankSteps
 from feedbench.model.recording import Recording
 from feedbench.model.records import Ending
 from feedbench.model.result import Environment, Result
@@ -26,7 +26,7 @@ from tests.support.loaders import no_ids
 
 def run_rank(assignment):
     loader = LoaderFunction(getattr(no_ids, assignment.scenario.function), assignment)
-    for _ in Steps(loader, assignment):
+    for _ in RankSteps(loader, assignment):
         pass
 
 

@@ -21,7 +21,7 @@ from feedbench.measure.protocol import Assignment, Imported, Schedule, decode, e
 from feedbench.measure.rank import exits, imports, set_up
 from feedbench.measure.rank.devices import EmulatedDevice, RealDevice
 from feedbench.measure.rank.loader import LoaderFunction, NeedsData, find_function
-from feedbench.measure.rank.steps import Steps
+from feedbench.measure.rank.steps import RankSteps
 from feedbench.model.codes import Code
 from feedbench.model.credentials import remember
 from feedbench.model.errors import CpuFallback, UsageError
@@ -44,7 +44,7 @@ class Rank:
         self._files = FilesAtFork(self._assignment.scratch)
         self._baseline: int | None = None
         self._late_import_cpu_s = 0.0
-        self._steps: Steps
+        self._steps: RankSteps
         self._device: EmulatedDevice | RealDevice = EmulatedDevice()
 
     def run(self, find: Callable[[], Callable[..., Any]] | None = None) -> None:
@@ -112,7 +112,7 @@ class Rank:
     def _feed(self, loader: LoaderFunction) -> None:
         """Fetch a batch while the device computes the one before it, and get no further ahead."""
         self._next_schedule()
-        self._steps, epoch = Steps(loader, self._assignment), 0
+        self._steps, epoch = RankSteps(loader, self._assignment), 0
         with contextlib.closing(iter(self._steps)) as steps:
             for ready, batches in steps:
                 opens_epoch = ready.epoch != epoch

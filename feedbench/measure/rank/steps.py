@@ -18,7 +18,7 @@ from feedbench.system.logs import log
 _MOST_EMPTY_STEPS = 32  # No launch is timed on fewer steps than this.
 
 
-class Steps:
+class RankSteps:
     """Making it starts the probes. Setting `ends_epoch` cuts the current epoch short."""
 
     def __init__(self, loader: LoaderFunction, assignment: Assignment) -> None:

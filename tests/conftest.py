@@ -5,6 +5,7 @@ import ctypes
 import fcntl
 import json
 import os
+import random
 import shutil
 import socket
 import struct
@@ -55,6 +56,13 @@ def pytest_collection_modifyitems(items):
     places = {ROOT / "tests" / name: place for place, name in enumerate(LONGEST)}
     slow = Counter(item.path for item in items if item.get_closest_marker("slow"))
     items.sort(key=lambda item: (places.get(item.path, len(places)), -slow[item.path]))
+
+
+@pytest.fixture(autouse=True)
+def seeded_launch_order(monkeypatch):
+    """Seeded noise is drawn launch by launch, so it repeats only if the order of launches does."""
+    seeds = random.Random(0)
+    monkeypatch.setattr("feedbench.experiment.rounds.Random", lambda: random.Random(seeds.random()))
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -1,9 +1,9 @@
 """Launch every side once a round, until a stopping rule ends the experiment."""
 
 import math
-import random
 import time
 from collections.abc import Callable, Iterable, Sequence
+from random import Random
 from typing import Generic, NamedTuple, TypeVar
 
 Side = TypeVar("Side")
@@ -34,7 +34,7 @@ class Experiment(Generic[Side]):
         self._launch = launch
         self._starts_in_order = starts_in_order
         self._order: list[Side] = []
-        self._random = random.Random()  # The global generator is the caller's.
+        self._random = Random()  # The global generator is the caller's.
         self.rounds = 0
         self.is_out_of_time = False
 
